@@ -1,0 +1,79 @@
+"""Arrays of other libraries: recognising them, viewing them and making more of them."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+import numpy as np
+
+from poolkit.core.arrays.kind import HOST, Description, Kind, Place
+from poolkit.core.arrays.numpy_kind import NUMPY
+from poolkit.core.errors import BadTypeError
+
+__all__ = ["HOST", "KINDS", "NUMPY", "Description", "Kind", "Place", "adopt", "describe", "restore"]
+
+#: The array types seen so far that kernels address directly.
+KINDS: dict[type, Kind] = {np.ndarray: NUMPY}
+
+_ADAPTERS = {("torch", "Tensor"): "torch", ("cupy", "ndarray"): "cupy", ("pyopencl", "Array"): "pyopencl"}
+_DLPACK_HOST = (1, 3)
+_DLPACK_CUDA = (2, 13)
+
+
+def adopt(name: str, value: Any) -> tuple[Kind, Any]:
+    """The adapter for ``value``, and ``value`` itself or a view of it that the adapter understands."""
+    kind = KINDS.get(type(value))
+    if kind is not None:
+        return kind, value
+    for base in type(value).__mro__:
+        library = _ADAPTERS.get((base.__module__.partition(".")[0], base.__name__))
+        if library:
+            kind = KINDS[type(value)] = importlib.import_module(f"{__name__}.{library}_kind").KIND
+            return kind, value
+    return adopt(name, _view(name, value))
+
+
+def describe(name: str, kind: Kind, array: Any) -> Description:
+    return kind.describe(name, kind.key(array))
+
+
+def restore(result: Any, model: Any) -> Any:
+    """A result as the kind of array that ``model`` is, where that kind follows the array API."""
+    if type(model) in KINDS or isinstance(model, np.ndarray | np.generic):
+        return result
+    if hasattr(model, "__array_namespace__"):
+        namespace = model.__array_namespace__()
+        return namespace.asarray(result) if isinstance(result, np.ndarray) else namespace.from_dlpack(result)
+    return result
+
+
+def _view(name: str, value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        if hasattr(value, "mask"):
+            raise BadTypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled()")
+        return np.asarray(value)
+    try:
+        if hasattr(value, "__dlpack__"):
+            return _from_dlpack(name, value)
+        return np.asarray(memoryview(value))
+    except BadTypeError:
+        raise
+    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+        raise BadTypeError(
+            f"{name} must be an array that offers DLPack or the buffer protocol, "
+            f"not {type(value).__name__} {value!r:.60}"
+        ) from error
+
+
+def _from_dlpack(name: str, value: Any) -> Any:
+    device_type = value.__dlpack_device__()[0]
+    if device_type in _DLPACK_HOST:
+        return np.from_dlpack(value)
+    if device_type in _DLPACK_CUDA:
+        for library in ("cupy", "torch"):
+            if importlib.util.find_spec(library):
+                return importlib.import_module(library).from_dlpack(value)
+    raise BadTypeError(
+        f"{name} is on DLPack device type {device_type}; it must be on the CPU, "
+        "or on CUDA with CuPy or PyTorch installed to hold the result"
+    )

@@ -1,0 +1,51 @@
+"""CuPy arrays. Imported only once one has been seen."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import cupy
+
+from poolkit.core.arrays.kind import Description, Kind, Place
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import OutOfMemoryError
+from poolkit.core.tensor import TensorInfo
+
+
+class CupyKind(Kind):
+    def key(self, array: Any) -> Hashable:
+        return array.shape, array.dtype, array.strides, array.data.device_id
+
+    def describe(self, name: str, key: Any) -> Description:
+        shape, dtype, strides, device = key
+        return Description(shape, dtype, strides, Place("cuda", device))
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
+        shape, dtype, strides, nbytes = tensor.shape, tensor.dtype, tensor.strides, tensor.nbytes
+
+        def allocate(model: Any) -> Any:
+            try:
+                with model.device:
+                    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
+            except MemoryError as error:
+                raise OutOfMemoryError(
+                    f"no memory on cuda:{place.handle} for a {dtype.name} array of shape {shape}"
+                ) from error
+
+        return allocate
+
+    def to_numpy(self, array: Any) -> NDArray:
+        values: NDArray = array.get()
+        return values
+
+    def assign(self, array: Any, values: NDArray) -> None:
+        with array.device:
+            array[...] = cupy.asarray(values)
+
+    def stream(self, array: Any) -> Any:
+        return cupy.cuda.get_current_stream(array.data.device_id).ptr
+
+
+KIND = CupyKind()

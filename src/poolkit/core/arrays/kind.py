@@ -1,0 +1,64 @@
+"""What poolkit needs from an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from poolkit.core.dtypes import DType, NDArray
+from poolkit.core.tensor import TensorInfo
+
+
+class Place(NamedTuple):
+    """Where an array's memory is."""
+
+    backend: str
+    handle: Any = None
+    """The number of a CUDA device, or a PyOpenCL context."""
+
+
+HOST = Place("cpu")
+
+
+class Description(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DType
+    strides: tuple[int, ...]
+    place: Place
+
+
+class Kind(ABC):
+    """An adapter for one array library. ``key``, ``address`` and ``stream`` run on every call."""
+
+    @abstractmethod
+    def key(self, array: Any) -> Hashable:
+        """A cheap value from which ``describe`` can tell all but the address."""
+
+    @abstractmethod
+    def describe(self, name: str, key: Any) -> Description:
+        """Decode a key, refusing arrays that no kernel can address."""
+
+    @abstractmethod
+    def address(self, array: Any) -> int:
+        """Where the first element is; on OpenCL, within the array's buffer."""
+
+    @abstractmethod
+    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
+        """A function from a model array to a new, dense array beside it that matches ``tensor``."""
+
+    @abstractmethod
+    def to_numpy(self, array: Any) -> NDArray:
+        """A view of a host array, or a copy of a device array."""
+
+    @abstractmethod
+    def assign(self, array: Any, values: NDArray) -> None:
+        """Copy host values into an array."""
+
+    def stream(self, array: Any) -> Any:
+        """The stream or queue that orders work on a device array."""
+        return None
+
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+    def mark_written(self, array: Any) -> None:  # noqa: B027
+        """Tell the library that a kernel changes the array behind its back."""

@@ -1,0 +1,52 @@
+"""NumPy arrays."""
+
+import ctypes
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from poolkit.core.arrays.kind import HOST, Description, Kind, Place
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import OutOfMemoryError
+from poolkit.core.tensor import TensorInfo
+
+# NumPy's C ABI fixes the data pointer as the first field after the object header. Reading it takes a
+# quarter of the time of ``array.ctypes.data``, and unlike ``from_buffer`` it accepts read-only arrays.
+_DATA_FIELD = object.__basicsize__
+_read_word = ctypes.c_size_t.from_address
+
+
+class NumpyKind(Kind):
+    def key(self, array: Any) -> Hashable:
+        return array.shape, array.dtype, array.strides
+
+    def describe(self, name: str, key: Any) -> Description:
+        shape, dtype, strides = key
+        return Description(shape, dtype, strides, HOST)
+
+    def address(self, array: Any) -> int:
+        return _read_word(id(array) + _DATA_FIELD).value
+
+    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
+        shape, dtype, strides = tensor.shape, tensor.dtype, tensor.strides
+
+        def allocate(_: Any) -> NDArray:
+            try:
+                return np.ndarray(shape, dtype, None, 0, strides)
+            except MemoryError:
+                raise OutOfMemoryError(f"no host memory for a {dtype.name} array of shape {shape}") from None
+
+        return allocate
+
+    def to_numpy(self, array: Any) -> NDArray:
+        return np.asarray(array)
+
+    def assign(self, array: Any, values: NDArray) -> None:
+        array[...] = values
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+
+NUMPY = NumpyKind()

@@ -1,0 +1,79 @@
+"""PyTorch tensors, on the CPU or on CUDA. Imported only once a tensor has been seen."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import torch
+
+from poolkit.core.arrays.kind import HOST, Description, Kind, Place
+from poolkit.core.dtypes import BFLOAT16, NDArray
+from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
+from poolkit.core.tensor import TensorInfo
+
+
+class TorchKind(Kind):
+    def key(self, array: Any) -> Hashable:
+        if array.requires_grad and torch.is_grad_enabled():
+            raise BadValueError(
+                "a tensor has requires_grad=True, and this function would lose its gradient; "
+                "use poolkit.torch, or pass tensor.detach()"
+            )
+        try:
+            if array.is_neg() or not (array.data_ptr() or array.numel() == 0):
+                raise BadTypeError("a tensor is lazily negated or has no memory; pass a plain tensor")
+            return array.shape, array.dtype, array.stride(), array.device
+        except RuntimeError as error:
+            raise BadTypeError(f"a tensor must be dense and hold its own data ({error})") from None
+
+    def describe(self, name: str, key: Any) -> Description:
+        shape, dtype, strides, device = key
+        if device.type not in ("cpu", "cuda"):
+            raise BadTypeError(f"{name} is on {device}; a tensor must be on the CPU or on CUDA")
+        try:
+            element = np.dtype(str(dtype).removeprefix("torch."))
+        except TypeError:
+            raise BadTypeError(
+                f"{name} has dtype {dtype}, which is not supported; "
+                "for a quantised tensor pass its int_repr() and quant="
+            ) from None
+        place = HOST if device.type == "cpu" else Place("cuda", device.index)
+        return Description(tuple(shape), element, tuple(s * element.itemsize for s in strides), place)
+
+    address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
+
+    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
+        shape, dtype = tensor.shape, getattr(torch, tensor.dtype.name)
+        strides = tuple(stride // tensor.dtype.itemsize for stride in tensor.strides)
+        device = torch.device("cpu") if place == HOST else torch.device("cuda", place.handle)
+
+        def allocate(_: Any) -> torch.Tensor:
+            try:
+                return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+            except RuntimeError as error:
+                if "memory" not in str(error):
+                    raise
+                raise OutOfMemoryError(f"no memory on {device} for a {dtype} tensor of {shape}") from error
+
+        return allocate
+
+    def to_numpy(self, array: Any) -> NDArray:
+        host = array.detach().cpu()
+        values: NDArray = (
+            host.view(torch.int16).numpy().view(BFLOAT16) if host.dtype == torch.bfloat16 else host.numpy()
+        )
+        return values
+
+    def assign(self, array: Any, values: NDArray) -> None:
+        bits = np.array(values).view(f"i{values.itemsize}")
+        array.copy_(torch.from_numpy(bits).view(array.dtype))
+
+    def stream(self, array: Any) -> Any:
+        # The public current_stream() builds a Python object, which takes longer than a launch.
+        return torch._C._cuda_getCurrentRawStream(array.get_device())
+
+    def mark_written(self, array: Any) -> None:
+        torch.autograd.graph.increment_version(array)
+
+
+KIND = TorchKind()

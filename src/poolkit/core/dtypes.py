@@ -1,0 +1,44 @@
+"""Element types."""
+
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from poolkit.core.errors import BadTypeError
+
+DType: TypeAlias = np.dtype[Any]
+NDArray: TypeAlias = np.ndarray[Any, Any]
+
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOATS = ("float32", "float16", "bfloat16", "float64")
+QUANTISED = ("uint8", "int8")
+
+_SHORT_FLOATS = {"float16": "f16", "bfloat16": "bf16"}
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or dtype == BFLOAT16
+
+
+def short_name(dtype: DType) -> str:
+    """``f32``, ``u8`` and so on. To a kernel, bool is ``u8``."""
+    return _SHORT_FLOATS.get(dtype.name) or f"{dtype.kind.replace('b', 'u')}{8 * dtype.itemsize}"
+
+
+def integer_range(dtype: DType) -> tuple[int, int]:
+    if dtype.kind == "b":
+        return 0, 1
+    limits = np.iinfo(dtype)
+    return int(limits.min), int(limits.max)
+
+
+def infinity_bits(dtype: DType) -> int:
+    """The bit pattern of +inf. A larger magnitude is a NaN."""
+    return int(np.array(np.inf, dtype).view(f"u{dtype.itemsize}"))
+
+
+def require(name: str, dtype: DType, allowed: Collection[str]) -> None:
+    if dtype.name not in allowed:
+        raise BadTypeError(f"{name} has dtype {dtype.name}; it must be one of {', '.join(allowed)}")

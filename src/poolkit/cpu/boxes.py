@@ -1,0 +1,223 @@
+"""The schedule of the ROI operators: boxes, then bins, with vectors along the channels.
+
+A channels-first map is transposed into scratch one block of channels at a time, which all its boxes then
+share; the results of a box are transposed back. An operator supplies the arithmetic as a `Method`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from poolkit.core.tensor import Nchw, TensorInfo, sizes_of, strides_of
+from poolkit.core.window import Window, image_box
+from poolkit.cpu import rounding, tiles
+from poolkit.cpu.elements import Element, ceil_div, floor_power_of_two
+from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
+from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.runtime.target import Target
+from poolkit.cpu.runtime.values import F32, F64, I64, Type, Value, transpose
+from poolkit.cpu.status import INVALID
+from poolkit.ops.roi import FARTHEST, RoiPoolingInfo, RoiProblem
+
+_SQUARE = 8
+_STAGED_BYTES = 8 << 20
+_BOXES_PER_ITEM = 4
+
+
+class Side(NamedTuple):
+    """One axis of a box and of the map under it."""
+
+    near: Value
+    far: Value
+    bins: Value
+    size: Value
+    step_bytes: Value
+    table: Pointer
+
+
+def scaled(b: KernelBuilder, coordinate: Value) -> Value:
+    return (coordinate * b.float32("scale").to(coordinate.type)).clamp(-FARTHEST, FARTHEST)
+
+
+def read_box(b: KernelBuilder, rois: Element, box: Value, real: Type) -> tuple[Value, list[Value]]:
+    """A box's image and corners. An invalid one sets the status, and lies far off image 0."""
+    row = b.arrays[1] + box * b["rois_row"]
+    stored = [(row + b["rois_column"] * i).load(rois.stored) for i in range(5)]
+    exact = F64 if real == F64 else rois.real
+    batch, *corners = (rois.widen(b, n).to(exact) if rois.is_float else n.to(exact) for n in stored)
+    image = batch.clamp(0, (b["images"] - 1).to(exact)).to(I64)
+    valid = image.to(exact).eq(batch) if rois.is_float else stored[0].to(I64).within(b["images"])
+    for corner in corners:
+        valid &= (corner - corner).eq(0)
+    b.result.set(b.result | valid.select(b.word(0), INVALID))
+    largest = 3.4028234663852886e38 if real == F32 else 1e300
+    return valid.select(image, 0), [valid.select(c.to(real).clamp(-largest, largest), -largest) for c in corners]
+
+
+@dataclass(frozen=True)
+class Method(ABC):
+    element: Element
+
+    @property
+    @abstractmethod
+    def name(self) -> str: ...
+
+    @property
+    def coordinates(self) -> Type:
+        return F32
+
+    @property
+    def accumulator_size(self) -> int:
+        return self.element.size
+
+    @abstractmethod
+    def table_bytes(self, bins: int, size: int) -> int: ...
+
+    @abstractmethod
+    def write_table(self, b: KernelBuilder, side: Side) -> None:
+        """Work out, once for a box, what its bins need along one axis."""
+
+    def prepare(self, b: KernelBuilder, stored: Value) -> Value:
+        """Work that can be done on a cell once, however many bins read it."""
+        return stored
+
+    @abstractmethod
+    def bin(self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]) -> Value:
+        """One bin's stored result. ``read`` gives the prepared cell at a byte offset."""
+
+
+@dataclass(frozen=True)
+class Boxes:
+    method: Method
+    rois: Element
+    lanes: int
+    source: str
+    """``packed`` along the channels, ``staged`` through a transpose, or ``strided``."""
+    target: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.method.name}_{self.source}"
+
+    def build(self, b: KernelBuilder) -> None:
+        staged = self.source == "staged"
+        for group, block in b.items(b["blocks"]):
+            c = (block * self.lanes).min(b["channels"] - self.lanes)
+            # A staged item is one image, with whichever boxes are on it. Otherwise it is a run of boxes.
+            first, last = (b["run_start"], b["run_stop"]) if staged else tiles.share(b, "run", group)
+            ready = b.variable(0)
+            for box in b.range(first, last):
+                image, corners = read_box(b, self.rois, box, self.method.coordinates)
+                with b.when(image.eq(group if staged else image)):
+                    if staged:
+                        with b.when(ready.eq(0)):
+                            self._stage(b, image, c)
+                            ready.set(1)
+                    self._pool(b, box, image, c, corners)
+
+    def _stage(self, b: KernelBuilder, image: Value, c: Value) -> None:
+        element = self.method.element
+        for h in b.range(0, b["height"]):
+            for group in b.range(0, self.lanes, _SQUARE):
+                rows = [tiles.address(b, "src", 0, n=image, c=c + group + i, h=h) for i in range(_SQUARE)]
+                for w in b.sweep(b["width"], _SQUARE):
+                    square = transpose([(row + w * element.size).load(element.stored, _SQUARE) for row in rows])
+                    cells = b.scratch + b["map"] + ((h * b["width"] + w) * self.lanes + group) * element.size
+                    for i, cell in enumerate(square):
+                        (cells + i * self.lanes * element.size).store(self.method.prepare(b, cell))
+
+    def _pool(self, b: KernelBuilder, box: Value, image: Value, c: Value, corners: list[Value]) -> None:
+        method, element, (x1, y1, x2, y2) = self.method, self.method.element, corners
+        cell_bytes = self.lanes * element.size
+        origin, down, across = tiles.address(b, "src", 0, n=image, c=c), b["src_h"], b["src_w"]
+        if self.source == "staged":
+            origin, down, across = b.scratch + b["map"], b["width"] * cell_bytes, b.word(cell_bytes)
+
+        def read(offset: Value) -> Value:
+            cell = (origin + offset).load(element.stored, self.lanes, b["src_c"] if self.source == "strided" else None)
+            return cell if self.source == "staged" else method.prepare(b, cell)
+
+        sides = [
+            Side(y1, y2, b["bin_rows"], b["height"], down, b.scratch),
+            Side(x1, x2, b["bin_columns"], b["width"], across, b.scratch + b["column_table"]),
+        ]
+        for side in sides:
+            method.write_table(b, side)
+        results = b.scratch + b["results"]
+        for i in b.range(b["first_h"], b["last_h"]):
+            for j in b.range(b["first_w"], b["last_w"]):
+                result = method.bin(b, sides, [i, j], self.lanes, read)
+                if self.target == "staged":
+                    (results + (i * b["bin_columns"] + j) * cell_bytes).store(result)
+                else:
+                    step = b["dst_c"] if self.target == "strided" else None
+                    tiles.address(b, "dst", 2, n=box, c=c, h=i, w=j).store(result, step)
+        if self.target == "staged":
+            for group in b.range(0, self.lanes, _SQUARE):
+                for at in b.sweep(b["bin_rows"] * b["bin_columns"], _SQUARE):
+                    cells = results + at * cell_bytes + group * element.size
+                    square = transpose([(cells + i * cell_bytes).load(element.stored, _SQUARE) for i in range(_SQUARE)])
+                    for i, row in enumerate(square):
+                        (tiles.address(b, "dst", 2, n=box, c=c + group + i) + at * element.size).store(row)
+
+
+def box_parameters(rois: TensorInfo, size: Nchw, info: RoiPoolingInfo) -> dict[str, float]:
+    return {
+        "rois_row": rois.strides[0],
+        "rois_column": rois.strides[1],
+        "images": size.n,
+        "height": size.h,
+        "width": size.w,
+        "scale": info.spatial_scale,
+        "bin_rows": info.output_size[0],
+        "bin_columns": info.output_size[1],
+    }
+
+
+def plan(problem: RoiProblem, window: Window, target: Target, method: Method) -> Plan:
+    corner, box = image_box(window, problem.dst)
+    size, element, (bin_rows, bin_columns) = sizes_of(problem.src), method.element, problem.info.output_size
+    src, dst, bins, cells = strides_of(problem.src), strides_of(problem.dst), bin_rows * bin_columns, size.h * size.w
+
+    lanes = min(floor_power_of_two(box.c), 8 * target.vector_bytes // method.accumulator_size)
+    source = "packed" if src.c == element.size else "strided"
+    repays = box.n * bins * 8 >= size.n * cells
+    if source == "strided" and src.w == element.size and min(lanes, size.w) >= _SQUARE and repays:
+        room = floor_power_of_two(_STAGED_BYTES // (cells * element.size))
+        if room >= _SQUARE:
+            source, lanes = "staged", min(lanes, room)
+    if source == "strided":
+        lanes = min(lanes, _SQUARE)
+    output = "packed" if dst.c == element.size else "strided"
+    dense_bins = (dst.h, dst.w) == (bin_columns * element.size, element.size) and box[2:] == (bin_rows, bin_columns)
+    if output == "strided" and dense_bins and min(lanes, bins) >= _SQUARE and bins <= 4096:
+        output = "staged"
+    if output == "strided":
+        lanes = min(lanes, 2 * _SQUARE)
+
+    column_table = method.table_bytes(bin_rows, size.h)
+    results = ceil_div(column_table + method.table_bytes(bin_columns, size.w), 64) * 64
+    staged_map = results + (output == "staged") * bins * lanes * element.size
+    runs, blocks = max(box.n // _BOXES_PER_ITEM, 1), ceil_div(box.c, lanes)
+    origin = Nchw(0, corner.c, 0, 0)
+    parameters = {
+        **rounding.rescale_parameters(problem.rescale),
+        **tiles.tensor_parameters("src", problem.src, origin),
+        **tiles.tensor_parameters("dst", problem.dst, origin),
+        **tiles.share_parameters("run", corner.n, box.n, runs),
+        **box_parameters(problem.inputs[1], size, problem.info),
+        "channels": box.c,
+        "blocks": blocks,
+        "first_h": corner.h,
+        "last_h": corner.h + box.h,
+        "first_w": corner.w,
+        "last_w": corner.w + box.w,
+        "column_table": column_table,
+        "results": results,
+        "map": staged_map,
+    }
+    variant = Boxes(method, Element(problem.inputs[1].dtype), lanes, source, output)
+    items = (size.n if source == "staged" else runs) * blocks
+    scratch = staged_map + (source == "staged") * cells * lanes * element.size
+    return Plan(variant, parameters, items, 6 * box.n * box.c * bins * element.size, scratch)

@@ -1,0 +1,147 @@
+"""Pooling straight from the input, one pixel at a time, with vectors along the channels.
+
+Loops over the taps serve any window. Small windows also get an unrolled body for the interior, in which
+neighbouring pixels share their columns.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+
+from poolkit.core.tensor import Nchw, strides_of
+from poolkit.cpu import tiles
+from poolkit.cpu.elements import ceil_div, floor_power_of_two
+from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
+from poolkit.cpu.runtime.builder import Index, KernelBuilder
+from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.runtime.target import Target
+from poolkit.cpu.runtime.values import Value
+from poolkit.ops.pool2d import Pool2d
+
+_TILE_BYTES = 96 << 10
+
+
+@dataclass(frozen=True)
+class Interior:
+    pixels: int
+    lanes: int
+    pixel_bytes: int
+
+
+@dataclass(frozen=True)
+class Pixels:
+    layer: Layer
+    lanes: int
+    packed: bool
+    channels: int | None
+    """The channels of every tile, if they are compiled in."""
+    interior: Interior | None
+
+    @property
+    def name(self) -> str:
+        return self.layer.name("pixels")
+
+    def build(self, b: KernelBuilder) -> None:
+        frame = Frame(b, self.layer, self.packed)
+        for n, row, strip, part in b.items(b["height"], b["strip_parts"], b["channel_parts"]):
+            first, last = tiles.share(b, "strip", strip)
+            c0, c1 = tiles.share(b, "channel", part)
+            at = {"n": n, "c": c0, "h": b["first_row"] + row}
+            channels = self.channels or c1 - c0
+            # Pixels from skip_from up to skip_to go to the unrolled body.
+            skip_from = skip_to = last
+            if self.interior:
+                low, high = first.max(b["interior_start"]), last.min(b["interior_stop"])
+                fits = frame.b.word(frame.rows.cells(at["h"])[1]).eq(frame.rows.kernel)
+                fits &= high - low >= self.interior.pixels
+                skip_from, skip_to = fits.select(low, last), fits.select(high, last)
+                with b.when(fits):
+                    for offset in b.sweep(high - low, self.interior.pixels):
+                        self._unrolled(frame, at | {"w": low + offset}, channels)
+            for index in b.range(first, last - (skip_to - skip_from)):
+                column = (index < skip_from).select(index, index + (skip_to - skip_from))
+                self._looped(frame, at | {"w": column}, channels)
+
+    def _unrolled(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
+        b, layer, interior = frame.b, self.layer, self.interior
+        assert interior and layer.rows.kernel and layer.columns.kernel and layer.columns.stride
+        top, left = frame.rows.start(at["h"]), frame.columns.start(at["w"])
+        corner = tiles.address(b, "src", 0, n=at["n"], c=at["c"], w=left)
+        rows = [top + dy * layer.rows.dilation for dy in range(layer.rows.kernel)]
+        for c in b.sweep(channels, interior.lanes):
+            lines = [corner + (row * b["src_h"]) + c * layer.element.size for row in rows]
+
+            @cache
+            def column(dx: int) -> Value:
+                cells = [
+                    frame.reducer.lift(
+                        b,
+                        (line + dx * interior.pixel_bytes).load(layer.element.stored, interior.lanes),
+                        layer.total,
+                        lambda row=row: frame.position(row, left + dx, top),  # type: ignore[misc]
+                    )
+                    for row, line in zip(rows, lines, strict=True)  # noqa: B023
+                ]
+                return frame.reducer.fold(b, cells)
+
+            for pixel in range(interior.pixels):
+                taps = [pixel * layer.columns.stride + dx * layer.columns.dilation for dx in range(layer.columns.kernel)]
+                total = frame.reducer.fold(b, [column(dx) for dx in taps])
+                here = at | {"c": at["c"] + c, "w": at["w"] + pixel}
+                frame.write(total, frame.taps, frame.taps, here, frame.channel_lanes(interior.lanes), top)
+
+    def _looped(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
+        b, layer, reducer = frame.b, self.layer, frame.reducer
+        (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
+        divisor = frame.taps
+        if layer.divisor_varies:
+            divisor = frame.rows.counted(at["h"]) * frame.columns.counted(at["w"])
+        empty = reducer.identity(b, layer.total).splat(self.lanes)
+        # Float sums must take their terms in the order of the unrolled body, which is by columns.
+        by_columns = self.interior is not None
+        outer_count, inner_count = (width, height) if by_columns else (height, width)
+        for c in b.sweep(channels, self.lanes):
+            origin = tiles.address(b, "src", 0, n=at["n"], c=at["c"] + c)
+            total = b.variable(empty)
+            for outer in b.range(0, outer_count):
+                # Summing each line apart keeps the rounding error of a large window small.
+                line = b.variable(empty) if reducer.order_matters else total
+                for inner in b.range(0, inner_count):
+                    dy, dx = (inner, outer) if by_columns else (outer, inner)
+                    row, column = top + dy * layer.rows.dilation, left + dx * layer.columns.dilation
+                    cell = (origin + row * b["src_h"] + column * b["src_w"]).load(layer.element.stored, self.lanes)
+                    lifted = reducer.lift(b, cell, layer.total, lambda: frame.position(row, column, top))  # noqa: B023
+                    line.set(reducer.combine(b, line.get(), lifted))
+                if line is not total:
+                    total.set(reducer.combine(b, total.get(), line.get()))
+            here = at | {"c": at["c"] + c}
+            frame.write(total.get(), b.word(height) * width, divisor, here, frame.channel_lanes(self.lanes), top)
+
+
+def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: bool, cost: int) -> Plan:
+    rows, columns = problem.rows, problem.columns
+    layer = Layer.of(problem, unrolled or problem.info.kernel_size is not None, rows.extent)
+    size, stride = layer.element.size, strides_of(problem.src)
+    available = floor_power_of_two(box.c) if stride.c == size else 1
+    register = max(target.vector_bytes // layer.total.size, 1)
+    lanes = min(available, 4 * register)
+    interior = None
+    if unrolled:
+        pixels = 4 if columns.stride < columns.extent else 2
+        interior = Interior(pixels, min(available, target.vector_bytes // size, 2 * register), stride.w)
+
+    row_bytes = box.w * box.c * size * min(rows.kernel, rows.stride) * min(columns.kernel, columns.stride)
+    parts = ceil_div(row_bytes, _TILE_BYTES)
+    strips = max(min(parts, box.w // 8), 1)
+    channel_parts = 1 if unrolled else max(min(parts // strips, box.c // lanes), 1)
+    packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
+    parameters = {
+        **layer_parameters(problem, corner),
+        **tiles.share_parameters("strip", corner.w, box.w, strips),
+        **tiles.share_parameters("channel", 0, box.c, channel_parts),
+        "first_row": corner.h,
+        "height": box.h,
+        "interior_start": ceil_div(columns.before, columns.stride),
+        "interior_stop": (columns.size + columns.before - columns.extent) // columns.stride + 1,
+    }
+    variant = Pixels(layer, lanes, packed, box.c if unrolled else None, interior)
+    return Plan(variant, parameters, box.n * box.h * strips * channel_parts, cost)

@@ -1,0 +1,130 @@
+"""The vertical pass of the separable schedule: input rows to the band."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+from poolkit.cpu import tiles
+from poolkit.cpu.pooling.band import Tile, Vertical
+from poolkit.cpu.runtime.builder import Index, Pointer
+from poolkit.cpu.runtime.values import I32, Value
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One vector's width of the tile, from top to bottom."""
+
+    tile: Tile
+    spec: Vertical
+    source: Pointer
+    band_offset: Value
+    columns: Callable[[], Value]
+
+    def cell(self, row: Value) -> Value:
+        """The lifted vector of any row, in the input or not."""
+        tile, frame, b = self.tile, self.tile.frame, self.tile.b
+        # An unrolled step can run past the band's last row, so even an unpadded layer clamps.
+        inside = row.clamp(0, frame.rows.size - 1)
+        step = None if tile.form.src_packed else b["src_w"]
+        stored = (self.source + inside * b["src_h"]).load(tile.layer.element.stored, self.spec.lanes, step)
+        lifted = frame.reducer.lift(b, stored, self.spec.type, lambda: frame.position(inside, self.columns(), tile.top))
+        # Undilated, the edge row is already in the window, so repeating it keeps a max.
+        if not tile.layer.padded or (frame.reducer.idempotent and frame.rows.dilation == 1):
+            return lifted
+        return row.eq(inside).select(lifted, frame.reducer.padding(b, self.spec.type, 1))
+
+    def slot(self, row: Value) -> Pointer:
+        return self.tile.band_row(row, self.spec.type) + self.band_offset * self.spec.type.size
+
+
+def reduce_rows(tile: Tile, spec: Vertical) -> None:
+    b = tile.b
+    if spec.rows:
+        for row in b.range(tile.first_row, tile.last_row, spec.rows):
+            for column in _columns(tile, spec):
+                _unrolled(column, row)
+    elif spec.scans:
+        group = b["group"]
+        for anchor in b.range(tile.first_row // group * group, tile.last_row, group):
+            for column in _columns(tile, spec):
+                _scan(column, anchor, anchor.max(tile.first_row), (anchor + group).min(tile.last_row))
+    else:
+        for row in b.range(tile.first_row, tile.last_row):
+            for column in _columns(tile, spec):
+                _looped(column, row)
+
+
+def _columns(tile: Tile, spec: Vertical) -> Iterator[_Column]:
+    b, form, size = tile.b, tile.form, tile.layer.element.size
+    first = tile.left.max(0)
+    count = tile.frame.columns.stop(tile.last_column - 1).min(tile.frame.columns.size) - first
+    origin = tiles.address(b, "src", 0, n=tile.n, c=tile.c, w=first)
+    skipped = (first - tile.left) * form.channels
+    if form.flat:
+        for at in b.sweep(count * form.channels, spec.lanes):
+            source = origin + at * (size if form.src_packed else b["src_w"])
+            lane = b.iota(spec.lanes) + at.to(I32)
+            yield _Column(tile, spec, source, skipped + at, lambda: lane // form.channels + first.to(I32))  # noqa: B023
+    else:
+        for pixel in b.range(0, count):
+            for c in b.sweep(form.channels, spec.lanes):
+                source = origin + pixel * b["src_w"] + c * size
+                yield _Column(tile, spec, source, skipped + pixel * form.channels + c, lambda: first + pixel)  # noqa: B023
+
+
+def _unrolled(column: _Column, first: Value) -> None:
+    """Several output rows at once, so that each input row is loaded and lifted once for all of them."""
+    tile, steps = column.tile, column.tile.layer.rows
+    reducer, top = tile.frame.reducer, tile.frame.rows.start(first)
+    assert steps.kernel and steps.stride
+
+    @cache
+    def total(rows: range) -> Value:
+        if len(rows) == 1:
+            return column.cell(top + rows[0])
+        cut = len(rows) - 1
+        if not reducer.order_matters:
+            # Cutting at the roundest row gives neighbouring windows pieces in common.
+            cut = max(range(1, len(rows)), key=lambda i: rows[i] // rows.step & -(rows[i] // rows.step))
+        return reducer.combine(tile.b, total(rows[:cut]), total(rows[cut:]))
+
+    for i in range(column.spec.rows):
+        start = i * steps.stride
+        column.slot(first + i).store(total(range(start, start + steps.kernel * steps.dilation, steps.dilation)))
+
+
+def _looped(column: _Column, row: Value) -> None:
+    b, rows, reducer = column.tile.b, column.tile.frame.rows, column.tile.frame.reducer
+    total = b.variable(reducer.identity(b, column.spec.type).splat(column.spec.lanes))
+    for source in b.range(rows.start(row), rows.stop(row), rows.dilation):
+        total.set(reducer.combine(b, total.get(), column.cell(source)))
+    column.slot(row).store(total.get())
+
+
+def _scan(column: _Column, anchor: Value, first: Value, last: Value) -> None:
+    """Van Herk's method, at a cost independent of the window's height.
+
+    All windows of a group meet at a pivot. Running totals go up from it and down from it, and each window
+    is one of each. Nothing is subtracted, so it serves max as well as sums, and no error builds up.
+    """
+    b, rows, reducer = column.tile.b, column.tile.frame.rows, column.tile.frame.reducer
+    empty = reducer.identity(b, column.spec.type).splat(column.spec.lanes)
+    pivot, total = rows.stop(anchor), b.variable(empty)
+
+    def take(start: Value, count: Index, direction: int) -> None:
+        for i in b.repeat(count, unroll=2):
+            total.set(reducer.combine(b, total.get(), column.cell(start + i * direction)))
+
+    take(pivot - 1, pivot - rows.start(last - 1), -1)
+    column.slot(last - 1).store(total.get())
+    for step in b.range(1, last - first):
+        row = last - 1 - step
+        take(rows.start(row + 1) - 1, rows.stride, -1)
+        column.slot(row).store(total.get())
+
+    total.set(empty)
+    take(pivot, rows.stop(first) - pivot, 1)
+    for row in b.range(first, last):
+        slot = column.slot(row)
+        slot.store(reducer.combine(b, slot.load(total.type, total.lanes), total.get()))
+        take(rows.stop(row), rows.stride, 1)

@@ -1,0 +1,79 @@
+"""ROI max pooling on the CPU."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from poolkit.core.window import Window
+from poolkit.cpu import boxes
+from poolkit.cpu.boxes import Method, Side
+from poolkit.cpu.elements import Element
+from poolkit.cpu.reducers import Extreme
+from poolkit.cpu.runtime.builder import KernelBuilder
+from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.runtime.target import Target
+from poolkit.cpu.runtime.values import F32, F64, I64, Value
+from poolkit.ops.roi import RoiPool
+
+
+def _whole(value: Value) -> Value:
+    """Round towards zero."""
+    return value.to(I64).to(value.type)
+
+
+def write_bin_edges(b: KernelBuilder, side: Side, rule: str) -> None:
+    """The table holds each bin's half-open range of cells."""
+
+    def rounded(coordinate: Value) -> Value:
+        exact = boxes.scaled(b, coordinate).to(F64)
+        return _whole((exact < 0).select(exact - 0.5, exact + 0.5)).to(F32)
+
+    anchor, bins = rounded(side.near), side.bins.to(F32)
+    extent = (rounded(side.far - side.near) if rule == "disjoint" else rounded(side.far) - anchor + 1).max(1)
+    for index in b.range(0, side.bins):
+        steps = [index.to(F32), (index + 1).to(F32)]
+        if rule == "disjoint":
+            edges = [_whole(step / bins * extent) for step in steps]
+        else:
+            start, stop = (step * (extent / bins) for step in steps)
+            edges = [_whole(start), _whole(stop) + (_whole(stop) < stop).to(F32)]
+        for end, edge in enumerate(edges):
+            (side.table + index * 16 + end * 8).store((edge + anchor).clamp(0, side.size.to(F32)).to(I64))
+
+
+def bin_edges(side: Side, index: Value) -> tuple[Value, Value]:
+    return (side.table + index * 16).load(I64), (side.table + index * 16 + 8).load(I64)
+
+
+@dataclass(frozen=True)
+class MaxOfBin(Method):
+    reducer: Extreme
+    rule: str
+
+    @property
+    def name(self) -> str:
+        return f"roi_pool_{self.element.name}_{self.rule}"
+
+    def table_bytes(self, bins: int, size: int) -> int:
+        return 16 * bins
+
+    def write_table(self, b: KernelBuilder, side: Side) -> None:
+        write_bin_edges(b, side, self.rule)
+
+    def prepare(self, b: KernelBuilder, stored: Value) -> Value:
+        return self.reducer.lift(b, stored, stored.type, lambda: b.word(0))
+
+    def bin(self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]) -> Value:
+        (top, bottom), (left, right) = (bin_edges(side, index) for side, index in zip(sides, at, strict=True))
+        zero = self.prepare(b, b["zero_in"].to(self.element.stored))
+        start = ((top < bottom) & (left < right)).select(self.reducer.identity(b, zero.type), zero)
+        best = b.variable(start.splat(lanes))
+        for h in b.range(top, bottom):
+            for w in b.range(left, right):
+                best.set(best.max(read(h * sides[0].step_bytes + w * sides[1].step_bytes)))
+        return self.reducer.finish(b, best.get(), 1, 1).value
+
+
+def plans(problem: RoiPool, window: Window, target: Target) -> list[Plan]:
+    element, convention = Element(problem.src.dtype), problem.info.convention
+    reducer = Extreme(element, "max", convention.ties, problem.rescale.changes)
+    return [boxes.plan(problem, window, target, MaxOfBin(element, reducer, convention.roi_bins))]

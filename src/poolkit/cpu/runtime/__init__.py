@@ -1,0 +1,1 @@
+"""Generating, compiling and running vector code. Nothing here knows any operator."""

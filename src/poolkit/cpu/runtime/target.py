@@ -1,0 +1,63 @@
+"""The instruction set to generate code for."""
+
+import os
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+from poolkit.core import checks
+from poolkit.core.errors import DeviceError
+
+_SSE4 = ("ssse3", "sse4.2", "popcnt")
+_AVX2 = (*_SSE4, "avx2", "fma", "f16c", "bmi2")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+
+# Widest first: bytes in a vector, LLVM's generic model, and the features it needs.
+_X86_LEVELS = {
+    "avx512": (64, "x86-64-v4", _AVX512),
+    "avx2": (32, "x86-64-v3", _AVX2),
+    "sse4": (16, "x86-64-v2", _SSE4),
+    "sse2": (16, "x86-64", ()),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    vector_bytes: int
+    model: str
+    features: str
+
+    @property
+    def converts_half(self) -> bool:
+        return self.name in ("avx512", "avx2", "neon")
+
+    @property
+    def registers(self) -> int:
+        return 32 if self.name in ("avx512", "neon") else 16
+
+
+@cache
+def host_target() -> Target:
+    """The widest instruction set of this processor, or the narrower one named by ``POOLKIT_CPU``."""
+    architecture = llvm.get_process_triple().partition("-")[0]
+    try:
+        features = llvm.get_host_cpu_features()
+    except RuntimeError:
+        features = llvm.FeatureMap()
+    if architecture == "x86_64":
+        usable = {
+            name: Target(name, width, model, "")
+            for name, (width, model, needs) in _X86_LEVELS.items()
+            if all(features.get(feature) for feature in needs)
+        }
+    elif architecture in ("aarch64", "arm64"):
+        usable = {"neon": Target("neon", 16, "generic", "+neon")}
+    else:
+        raise DeviceError(f"the cpu back end needs x86-64 or AArch64, not {architecture}")
+    widest = next(iter(usable))
+    name = checks.choice("POOLKIT_CPU", os.environ.get("POOLKIT_CPU") or widest, usable)
+    if name != widest:
+        return usable[name]
+    return Target(name, usable[name].vector_bytes, llvm.get_host_cpu_name(), features.flatten())

@@ -1,0 +1,65 @@
+"""How many threads a call may use."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from poolkit.core import checks
+
+MAX_THREADS = 256
+
+_chosen: int | None = None
+
+
+def set_num_threads(n: int) -> None:
+    """Let each later CPU call use up to ``n`` threads, the caller's included.
+
+    >>> before = get_num_threads()
+    >>> set_num_threads(1)
+    >>> get_num_threads()
+    1
+    >>> set_num_threads(before)
+    """
+    global _chosen
+    _chosen = checks.integer("n", n, 1, MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    """The most threads that a CPU call will use.
+
+    Without `set_num_threads` it is ``POOLKIT_NUM_THREADS``, or else the processors that this process
+    may run on, within its container's quota.
+    """
+    return _chosen or _from_environment() or min(_processors(), _quota(), MAX_THREADS)
+
+
+@cache
+def _from_environment() -> int | None:
+    text = os.environ.get("POOLKIT_NUM_THREADS", "").strip()
+    if not text:
+        return None
+    return checks.integer("POOLKIT_NUM_THREADS", int(text) if text.isdecimal() else text, 1, MAX_THREADS)
+
+
+def _processors() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _quota(root: Path = Path("/")) -> int:
+    """The tightest CPU quota of this process's control groups and their ancestors, in whole processors."""
+    groups = ["/"]
+    with suppress(OSError):
+        groups += [line.split(":", 2)[-1] for line in (root / "proc/self/cgroup").read_text().splitlines()]
+    folders = {folder for group in groups for folder in (Path(group), *Path(group).parents)}
+    versions = (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]))
+    limits = [MAX_THREADS]
+    for folder in folders:
+        for controller, files in versions:
+            with suppress(OSError, ValueError):
+                base = root / "sys/fs/cgroup" / controller / folder.relative_to("/")
+                quota, period = map(int, " ".join((base / name).read_text() for name in files).split())
+                if quota > 0:
+                    limits.append(max(quota // period, 1))
+    return min(limits)

@@ -1,0 +1,1 @@
+"""The validate / configure / run classes, which pick a back end."""

@@ -1,0 +1,147 @@
+"""What all kernel classes share."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from poolkit.core import checks
+from poolkit.core.arrays import HOST, NUMPY, adopt
+from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError, Status
+from poolkit.core.tensor import TensorInfo
+from poolkit.core.window import Window, check_inside, whole
+from poolkit.cpu.runtime.threads import MAX_THREADS
+from poolkit.kernels import backends, operands
+from poolkit.ops.problem import Problem
+
+P = TypeVar("P", bound=Problem)
+
+
+def status_of(resolve: Callable[..., Problem], *arguments: Any) -> Status:
+    try:
+        resolve(*arguments)
+    except PoolkitError as error:
+        return Status(str(error))
+    return Status()
+
+
+class Kernel(Generic[P]):
+    """An operator configured for given tensors on one device. It holds no arrays, so threads can share it.
+
+    Make one with ``configure``, whose keywords are:
+
+    - ``device``: ``"cpu"``, ``"opencl[:n]"``, ``"cuda[:n]"`` or ``"reference"``.
+    - ``context``: your own ``pyopencl.Context`` or ``cuda.core.Context``.
+    - ``work_group``: the work-items in a group, in place of the tuned or default number.
+    - ``batch_size``: Arm's work-group batch size, used if the driver has ``cl_arm_scheduling_controls``.
+
+    The keywords of ``run`` are:
+
+    - ``window``: the part of the output to compute. The rest is left as it is.
+    - ``stream`` or ``queue``: where to order the work on a GPU. The default is the arrays' current one.
+    - ``workspace``: a buffer of ``working_size(threads)`` bytes for the CPU, in place of the kernel's own.
+    - ``check``: False skips reporting bad indices or boxes, which on a GPU saves a synchronisation.
+    """
+
+    def __init__(
+        self,
+        problem: P,
+        device: str = "cpu",
+        context: Any = None,
+        work_group: int | None = None,
+        batch_size: int | None = None,
+    ) -> None:
+        self._problem = problem
+        self._executable = backends.build(problem, device, context, work_group=work_group, batch_size=batch_size)
+        self._bind = lru_cache(maxsize=MAX_THREADS)(self._executable.bind)
+
+    @property
+    def name(self) -> str:
+        """The variant that was chosen."""
+        return self._executable.name
+
+    @property
+    def config_id(self) -> str:
+        """The variant together with the problem's size: the key under which tuning is stored."""
+        return self._executable.config_id
+
+    @property
+    def dst(self) -> TensorInfo:
+        """The (first) output."""
+        return self._problem.dst
+
+    @property
+    def window(self) -> Window:
+        """All the work: the whole of the output."""
+        return whole(self.dst)
+
+    @property
+    def is_parallelisable(self) -> bool:
+        """Whether parts of the window may run at the same time, which holds for every kernel."""
+        return True
+
+    @property
+    def border_size(self) -> tuple[int, int, int, int]:
+        """How far windows reach past the input: (top, bottom, left, right). No memory is needed there."""
+        return self._problem.border
+
+    def working_size(self, threads: int = 1) -> int:
+        """The bytes of scratch memory that a run on so many threads uses."""
+        return self._executable.working_size(checks.integer("threads", threads, 1))
+
+    def source(self) -> str:
+        """The LLVM IR, OpenCL C or CUDA C++ that was compiled."""
+        return self._executable.source()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def _run(
+        self,
+        inputs: Sequence[Any],
+        outputs: dict[str, Any],
+        window: Window | None = None,
+        stream: Any = None,
+        queue: Any = None,
+        workspace: Any = None,
+        check: bool = True,
+    ) -> None:
+        problem = self._problem
+        given = {name: array for name, array in outputs.items() if array is not None}
+        if len(given) != len(problem.outputs):
+            raise BadTypeError(
+                f"the kernel was configured for {len(problem.outputs)} output(s), "
+                f"but run was given {', '.join(given) or 'none'}"
+            )
+        if stream is not None and queue is not None:
+            raise BadValueError("stream and queue are two names for one argument; pass one of them")
+        stream = queue if stream is None else stream
+        if stream is not None and self._executable.place == HOST and self.dst.size:
+            raise BadValueError(f"stream={stream!r} applies to GPU devices, not to {self.name}")
+        window = self.window if window is None else window
+        check_inside(window, self.dst)
+
+        names, tensors = [*problem.input_names, *given], list(problem.inputs + problem.outputs)
+        kind, place, arrays = operands.common_kind(names, [*inputs, *given.values()])
+        for name, array, tensor in zip(names, arrays, tensors, strict=True):
+            operands.check_matches(name, kind, array, tensor)
+        if place not in (HOST, self._executable.place) and self.dst.size:
+            raise BadValueError(f"{names[0]} is on another device or context than {self.name} was configured for")
+        operands.check_outputs(names, kind, place, arrays, tensors, len(inputs))
+        if workspace is not None:
+            workspace = _as_workspace(workspace, names, [kind.to_numpy(a) for a in arrays if place == HOST])
+        if all(window.shape):
+            for array in arrays[len(inputs) :]:
+                kind.mark_written(array)
+            self._bind(kind, place, window, checks.flag("check", check))(arrays, stream, workspace)
+
+
+def _as_workspace(value: Any, names: Sequence[str], arrays: Sequence[Any]) -> Any:
+    kind, workspace = adopt("workspace", value)
+    if kind is not NUMPY or not (workspace.flags.c_contiguous and workspace.flags.writeable) or workspace.dtype.hasobject:
+        raise BadValueError("workspace must be a contiguous, writable buffer or NumPy array of numbers")
+    for name, array in zip(names, arrays, strict=False):
+        if np.may_share_memory(workspace, array):
+            raise BadValueError(f"workspace overlaps {name} in memory; it must have its own")
+    return workspace

@@ -1,0 +1,1 @@
+"""What each operator means: its parameters, their validation and its output shape."""

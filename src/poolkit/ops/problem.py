@@ -1,0 +1,71 @@
+"""What all operators have in common."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from poolkit.core import checks
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.quantization import Quantization, check_quantization
+from poolkit.core.tensor import TensorInfo, may_overlap_itself
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A validated operator with all its tensors described: all that a back end needs but the data."""
+
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+
+    operator: ClassVar[str]
+    """The name of the operator's module in each back end."""
+    input_names: ClassVar[tuple[str, ...]] = ("x",)
+    images: ClassVar[int] = 1
+    """How many of the first inputs have a layout that matters."""
+    checked_input: ClassVar[int | None] = None
+    """The input, if any, whose values can be invalid."""
+
+    @property
+    def src(self) -> TensorInfo:
+        return self.inputs[0]
+
+    @property
+    def dst(self) -> TensorInfo:
+        return self.outputs[0]
+
+    @property
+    def border(self) -> tuple[int, int, int, int]:
+        """How far windows reach past the top, bottom, left and right of the input."""
+        return 0, 0, 0, 0
+
+    def check_values(self, values: NDArray) -> None:
+        """Raise for the first invalid entry of the checked input."""
+
+
+def output_quantization(
+    src: TensorInfo, dst: TensorInfo | None, requested: Quantization | None
+) -> Quantization | None:
+    described = None if dst is None else checks.instance("dst", dst, TensorInfo).quant
+    check_quantization("out_quant", requested, src.dtype)
+    if described and requested and described != requested:
+        raise BadValueError(f"out_quant={requested} contradicts the output's own {described}")
+    quant = described or requested
+    if quant and not src.quant:
+        raise BadValueError(f"out_quant={quant} needs the input's quant too")
+    return quant or src.quant
+
+
+def match_output(name: str, given: TensorInfo | None, inferred: TensorInfo) -> TensorInfo:
+    """The inferred output, with the strides of the caller's own description if there is one."""
+    if given is None:
+        return inferred
+    checks.instance(name, given, TensorInfo)
+    if given.dtype != inferred.dtype:
+        raise BadTypeError(f"{name} has dtype {given.dtype.name}; the result is {inferred.dtype.name}")
+    if given.shape != inferred.shape:
+        raise BadValueError(f"{name} has shape {given.shape}; the result has shape {inferred.shape}")
+    if given.layout != inferred.layout:
+        raise BadValueError(f"{name} has layout {given.layout}; the result has layout {inferred.layout}")
+    if may_overlap_itself(given):
+        raise BadValueError(f"{name} has strides {given.strides}; its elements must not share memory")
+    return TensorInfo(given.shape, given.dtype, given.layout, inferred.quant, given.strides)
