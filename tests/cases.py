@@ -27,7 +27,9 @@ class Case:
     """The size of a float result's terms, or None if the result must have the same bytes."""
 
     def __call__(self, device, arrays=None, **extra):
-        result = getattr(pk, self.function)(*(arrays or self.arrays), *self.args, **self.options, device=device, **extra)
+        result = getattr(pk, self.function)(
+            *(arrays or self.arrays), *self.args, **self.options, device=device, **extra
+        )
         return result if isinstance(result, tuple) else (result,)
 
     def __str__(self):
@@ -102,7 +104,9 @@ def convention(rng):
 
 
 def side(rng):
-    return int(pick(rng, [rng.integers(1, 10), rng.integers(5, 40), rng.integers(5, 40), rng.integers(30, 150)]))
+    return int(
+        pick(rng, [rng.integers(1, 10), rng.integers(5, 40), rng.integers(5, 40), rng.integers(30, 150)])
+    )
 
 
 def window(rng, size):
@@ -146,7 +150,9 @@ def unpool2d(rng):
     original, layout, (n, c, h, w) = image(rng, dtype, side(rng) + 3, side(rng) + 3)
     rules = convention(rng)
     options = {"layout": layout, "convention": rules}
-    x, indices = pk.max_pool2d(original, kernel, stride, padding, return_indices=True, device="reference", **options)
+    x, indices = pk.max_pool2d(
+        original, kernel, stride, padding, return_indices=True, device="reference", **options
+    )
     if rules.indices != "window" and rng.random() < 0.4:
         count = {"plane": h * w, "item": c * h * w, "tensor": n * c * h * w}[rules.indices]
         wild = rng.random(indices.shape) < pick(rng, [0.02, 1])
@@ -185,7 +191,9 @@ def roi_align(rng):
 
 def polar(rng):
     dtype = pick(rng, ["int16", "int16", "int32", "float32", pick(rng, FLOATS)])
-    shape = tuple(side(rng) if axis < 2 else int(rng.integers(1, 4)) for axis in range(rng.integers(0, 6)))[::-1]
+    shape = tuple(side(rng) if axis < 2 else int(rng.integers(1, 4)) for axis in range(rng.integers(0, 6)))[
+        ::-1
+    ]
     gx, gy = values(rng, shape, dtype), values(rng, shape, dtype)
     if dtype in ("int16", "int32"):
         shift = rng.integers(0, 8 * gx.itemsize)

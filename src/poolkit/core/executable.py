@@ -17,7 +17,6 @@ class Executable(ABC):
     """One problem, compiled for one device."""
 
     name: str
-    config_id: str
     place: Place = HOST
     """Where arrays must be, if they are not on the host."""
 

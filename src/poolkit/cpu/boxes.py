@@ -9,10 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, TensorInfo, sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu import rounding, tiles
-from poolkit.cpu.elements import Element, ceil_div, floor_power_of_two
+from poolkit.cpu.elements import Element
 from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
@@ -52,7 +53,9 @@ def read_box(b: KernelBuilder, rois: Element, box: Value, real: Type) -> tuple[V
         valid &= (corner - corner).eq(0)
     b.result.set(b.result | valid.select(b.word(0), INVALID))
     largest = 3.4028234663852886e38 if real == F32 else 1e300
-    return valid.select(image, 0), [valid.select(c.to(real).clamp(-largest, largest), -largest) for c in corners]
+    return valid.select(image, 0), [
+        valid.select(c.to(real).clamp(-largest, largest), -largest) for c in corners
+    ]
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,9 @@ class Method(ABC):
         return stored
 
     @abstractmethod
-    def bin(self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]) -> Value:
+    def bin(
+        self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]
+    ) -> Value:
         """One bin's stored result. ``read`` gives the prepared cell at a byte offset."""
 
 
@@ -122,7 +127,9 @@ class Boxes:
             for group in b.range(0, self.lanes, _SQUARE):
                 rows = [tiles.address(b, "src", 0, n=image, c=c + group + i, h=h) for i in range(_SQUARE)]
                 for w in b.sweep(b["width"], _SQUARE):
-                    square = transpose([(row + w * element.size).load(element.stored, _SQUARE) for row in rows])
+                    square = transpose(
+                        [(row + w * element.size).load(element.stored, _SQUARE) for row in rows]
+                    )
                     cells = b.scratch + b["map"] + ((h * b["width"] + w) * self.lanes + group) * element.size
                     for i, cell in enumerate(square):
                         (cells + i * self.lanes * element.size).store(self.method.prepare(b, cell))
@@ -135,7 +142,9 @@ class Boxes:
             origin, down, across = b.scratch + b["map"], b["width"] * cell_bytes, b.word(cell_bytes)
 
         def read(offset: Value) -> Value:
-            cell = (origin + offset).load(element.stored, self.lanes, b["src_c"] if self.source == "strided" else None)
+            cell = (origin + offset).load(
+                element.stored, self.lanes, b["src_c"] if self.source == "strided" else None
+            )
             return cell if self.source == "staged" else method.prepare(b, cell)
 
         sides = [
@@ -157,7 +166,9 @@ class Boxes:
             for group in b.range(0, self.lanes, _SQUARE):
                 for at in b.sweep(b["bin_rows"] * b["bin_columns"], _SQUARE):
                     cells = results + at * cell_bytes + group * element.size
-                    square = transpose([(cells + i * cell_bytes).load(element.stored, _SQUARE) for i in range(_SQUARE)])
+                    square = transpose(
+                        [(cells + i * cell_bytes).load(element.stored, _SQUARE) for i in range(_SQUARE)]
+                    )
                     for i, row in enumerate(square):
                         (tiles.address(b, "dst", 2, n=box, c=c + group + i) + at * element.size).store(row)
 
@@ -178,7 +189,12 @@ def box_parameters(rois: TensorInfo, size: Nchw, info: RoiPoolingInfo) -> dict[s
 def plan(problem: RoiProblem, window: Window, target: Target, method: Method) -> Plan:
     corner, box = image_box(window, problem.dst)
     size, element, (bin_rows, bin_columns) = sizes_of(problem.src), method.element, problem.info.output_size
-    src, dst, bins, cells = strides_of(problem.src), strides_of(problem.dst), bin_rows * bin_columns, size.h * size.w
+    src, dst, bins, cells = (
+        strides_of(problem.src),
+        strides_of(problem.dst),
+        bin_rows * bin_columns,
+        size.h * size.w,
+    )
 
     lanes = min(floor_power_of_two(box.c), 8 * target.vector_bytes // method.accumulator_size)
     source = "packed" if src.c == element.size else "strided"
@@ -190,7 +206,10 @@ def plan(problem: RoiProblem, window: Window, target: Target, method: Method) ->
     if source == "strided":
         lanes = min(lanes, _SQUARE)
     output = "packed" if dst.c == element.size else "strided"
-    dense_bins = (dst.h, dst.w) == (bin_columns * element.size, element.size) and box[2:] == (bin_rows, bin_columns)
+    dense_bins = (dst.h, dst.w) == (bin_columns * element.size, element.size) and box[2:] == (
+        bin_rows,
+        bin_columns,
+    )
     if output == "strided" and dense_bins and min(lanes, bins) >= _SQUARE and bins <= 4096:
         output = "staged"
     if output == "strided":

@@ -10,14 +10,6 @@ from poolkit.cpu.runtime.builder import Builder
 from poolkit.cpu.runtime.values import F16, F32, F64, I16, I32, U16, U32, Type, Value
 
 
-def floor_power_of_two(number: int) -> int:
-    return 1 << max(number, 1).bit_length() - 1
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 @dataclass(frozen=True)
 class Element:
     """Floats are loaded and stored as signed integers; ``widen`` and ``narrow`` give them meaning."""

@@ -20,7 +20,6 @@ class CpuExecutable(Executable):
         self._plans = self._plan(self._whole)
         self._job = Job(self._plans[0])
         self.name = self._job.compiled.name
-        self.config_id = f"{self.name}_{'x'.join(map(str, problem.src.shape))}"
 
     def _plan(self, window: Window) -> list[Plan]:
         module = importlib.import_module(f"poolkit.cpu.{self._problem.operator}")

@@ -3,9 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from poolkit.core.integers import floor_power_of_two
 from poolkit.core.window import Window
 from poolkit.cpu import polar_math, tiles
-from poolkit.cpu.elements import Element, floor_power_of_two
+from poolkit.cpu.elements import Element
 from poolkit.cpu.runtime.builder import Builder, KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
@@ -32,11 +33,6 @@ def outputs(b: Builder, info: MagnitudePhaseInfo, element: Element, gx: Value, g
     return [element.narrow(b, result) for result in results] if element.is_float else results
 
 
-def describe(info: MagnitudePhaseInfo) -> str:
-    magnitude, phase = f"magnitude_{info.norm}", f"phase_{'signed' if info.signed else 'unsigned'}"
-    return {"magnitude": magnitude, "phase": phase}.get(info.outputs, f"{magnitude}_{phase}")
-
-
 @dataclass(frozen=True)
 class Elementwise:
     info: MagnitudePhaseInfo
@@ -47,7 +43,7 @@ class Elementwise:
 
     @property
     def name(self) -> str:
-        return f"{describe(self.info)}_{self.element.name}"
+        return f"{self.info.name}_{self.element.name}"
 
     def build(self, b: KernelBuilder) -> None:
         counts = [b[f"count{loop}"] for loop in range(1, self.outer_loops)]
@@ -56,14 +52,18 @@ class Elementwise:
             rows = [b.arrays[i] + b[f"offset{i}"] for i in range(len(self.packed))]
             for loop, index in enumerate(outer[: self.outer_loops]):
                 rows = [row + index * b[f"stride{loop}_{i}"] for i, row in enumerate(rows)]
-            steps = [None if packed else b[f"stride{self.outer_loops}_{i}"] for i, packed in enumerate(self.packed)]
+            steps = [
+                None if packed else b[f"stride{self.outer_loops}_{i}"] for i, packed in enumerate(self.packed)
+            ]
             for offset in b.sweep(last - first, self.lanes):
                 at, stored = first + offset, self.element.stored
                 gx, gy = (
                     (row + at * (stored.size if step is None else step)).load(stored, self.lanes, step)
                     for row, step in zip(rows[:2], steps[:2], strict=True)
                 )
-                for row, step, result in zip(rows[2:], steps[2:], outputs(b, self.info, self.element, gx, gy), strict=True):
+                for row, step, result in zip(
+                    rows[2:], steps[2:], outputs(b, self.info, self.element, gx, gy), strict=True
+                ):
                     (row + at * (result.type.size if step is None else step)).store(result, step)
 
 

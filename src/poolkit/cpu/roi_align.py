@@ -58,7 +58,12 @@ class Sampling:
                     position = position.clamp(0, last.to(real))
                     low = position.to(I64)
                     fraction, entry = position - low.to(real), self._sample(side, written.get())
-                    words = (low * side.step_bytes, (low + 1).min(last) * side.step_bytes, 1 - fraction, fraction)
+                    words = (
+                        low * side.step_bytes,
+                        (low + 1).min(last) * side.step_bytes,
+                        1 - fraction,
+                        fraction,
+                    )
                     for i, word in enumerate(words):
                         (entry + 8 * i).store(word)
                     written.set(written + 1)
@@ -104,7 +109,9 @@ class MeanOfSamples(Method):
     def write_table(self, b: KernelBuilder, side: Side) -> None:
         self.sampling.write_table(b, side)
 
-    def bin(self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]) -> Value:
+    def bin(
+        self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]
+    ) -> Value:
         element = self.element
         total = b.variable(b.constant(element.real, 0, lanes))
         for offset, weight in self.sampling.taps(b, sides, at):

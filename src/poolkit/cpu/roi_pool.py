@@ -62,7 +62,9 @@ class MaxOfBin(Method):
     def prepare(self, b: KernelBuilder, stored: Value) -> Value:
         return self.reducer.lift(b, stored, stored.type, lambda: b.word(0))
 
-    def bin(self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]) -> Value:
+    def bin(
+        self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]
+    ) -> Value:
         (top, bottom), (left, right) = (bin_edges(side, index) for side, index in zip(sides, at, strict=True))
         zero = self.prepare(b, b["zero_in"].to(self.element.stored))
         start = ((top < bottom) & (left < right)).select(self.reducer.identity(b, zero.type), zero)

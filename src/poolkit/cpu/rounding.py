@@ -56,7 +56,11 @@ def integer_mean(b: KernelBuilder, total: Value, divisor: Index, element: Elemen
         shift = divisor.bit_length() - 1
         mean = (numerator - 1 + ((total >> shift ^ origin) & 1)) >> shift
     else:
-        mean = numerator // divisor if isinstance(divisor, int) and type_ == U16 else _divide(numerator, count, element)
+        mean = (
+            numerator // divisor
+            if isinstance(divisor, int) and type_ == U16
+            else _divide(numerator, count, element)
+        )
         if not (isinstance(divisor, int) and divisor % 2):
             tie = (mean * count).eq(numerator) & (count & 1).eq(0)
             mean = mean - (tie & _tie_goes_down(mean, origin, ties)).to(type_)

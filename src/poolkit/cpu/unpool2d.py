@@ -8,10 +8,10 @@ kernel redoes the work in the input's row-major order.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu import tiles
-from poolkit.cpu.elements import ceil_div
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target

@@ -37,7 +37,9 @@ class Given(NamedTuple):
         if index >= len(self.outputs):
             return None
         shape, dtype, strides, _ = self.outputs[index]
-        return TensorInfo(shape, dtype, layout if layout and len(layout) == len(shape) else None, None, strides)
+        return TensorInfo(
+            shape, dtype, layout if layout and len(layout) == len(shape) else None, None, strides
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,9 @@ class _Elsewhere(Exception):
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _prepare(operator: Operator, kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, *options: Any) -> _Ready:
+def _prepare(
+    operator: Operator, kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, *options: Any
+) -> _Ready:
     names = [*operator.names, "out", "out"]
     described = [kind.describe(name, key) for name, key in zip(names, keys, strict=False)]
     place = described[0].place
@@ -70,7 +74,9 @@ def _prepare(operator: Operator, kind: Kind, keys: tuple[Any, ...], device: Any,
     count = len(operator.names)
     problem = operator.resolve(Given(described[:count], described[count:]), *options)
     if len(keys) - count not in (0, len(problem.outputs)):
-        raise BadValueError(f"out has {len(keys) - count} array(s); this call has {len(problem.outputs)} result(s)")
+        raise BadValueError(
+            f"out has {len(keys) - count} array(s); this call has {len(problem.outputs)} result(s)"
+        )
     executable = backends.build_at(problem, place) if in_place else backends.build(problem, device)
     check = checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
@@ -78,14 +84,18 @@ def _prepare(operator: Operator, kind: Kind, keys: tuple[Any, ...], device: Any,
     return _Ready(launch, allocators, problem, place)
 
 
-def call(operator: Operator, arrays: tuple[Any, ...], device: Any, out: Any, check: Any, *options: Any) -> Any:
+def call(
+    operator: Operator, arrays: tuple[Any, ...], device: Any, out: Any, check: Any, *options: Any
+) -> Any:
     """Run an operator, and return its one result or a tuple of them."""
     first = arrays[0]
     kind = KINDS.get(type(first))
     if kind is None or out is not None or type(arrays[-1]) is not type(first):
         return _call_slowly(operator, arrays, device, out, check, options)
     try:
-        launch, allocators, _, _ = _prepare(operator, kind, tuple(map(kind.key, arrays)), device, check, *options)
+        launch, allocators, _, _ = _prepare(
+            operator, kind, tuple(map(kind.key, arrays)), device, check, *options
+        )
     except (_Elsewhere, TypeError):
         launch = None  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
     if launch is None:
@@ -108,7 +118,9 @@ def _call_slowly(
     outs = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
     adopted_outs = [adopt("out", value) for value in outs]
     if any(describe("out", *o).place != place or (place != HOST and o[0] is not kind) for o in adopted_outs):
-        raise BadValueError(f"out must be on the same device as {operator.names[0]}, and from the same library")
+        raise BadValueError(
+            f"out must be on the same device as {operator.names[0]}, and from the same library"
+        )
     arguments = (_hashable(device), _hashable(check), *map(_hashable, options))
 
     inputs = [_move(name, *a, kind, place, first) for name, a in zip(operator.names, adopted, strict=True)]
@@ -122,11 +134,17 @@ def _call_slowly(
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _run(operator: Operator, kind: Kind, inputs: list[Any], outs: list[Any], arguments: tuple[Any, ...]) -> list[Any]:
-    launch, allocators, problem, place = _prepare(operator, kind, tuple(map(kind.key, inputs + outs)), *arguments)
+def _run(
+    operator: Operator, kind: Kind, inputs: list[Any], outs: list[Any], arguments: tuple[Any, ...]
+) -> list[Any]:
+    launch, allocators, problem, place = _prepare(
+        operator, kind, tuple(map(kind.key, inputs + outs)), *arguments
+    )
     if outs:
         names = [*operator.names, *(["out"] if len(outs) == 1 else ["out[0]", "out[1]"])]
-        operands.check_outputs(names, kind, place, inputs + outs, problem.inputs + problem.outputs, len(inputs))
+        operands.check_outputs(
+            names, kind, place, inputs + outs, problem.inputs + problem.outputs, len(inputs)
+        )
         for array in outs:
             kind.mark_written(array)
     results = outs or [allocate(inputs[0]) for allocate in allocators]
@@ -147,7 +165,9 @@ def _run_from_host(
     views = [out_kind.to_numpy(array) for out_kind, array in outs]
     if not all(out_kind.is_writable(array) for out_kind, array in outs):
         raise BadValueError("out is read-only; an output must be writable")
-    targets = [view if view.dtype.isnative else np.empty_like(view, view.dtype.newbyteorder()) for view in views]
+    targets = [
+        view if view.dtype.isnative else np.empty_like(view, view.dtype.newbyteorder()) for view in views
+    ]
     results = _run(operator, NUMPY, [kind.to_numpy(array) for array in inputs], targets, arguments)
     for (out_kind, array), view, result in zip(outs, views, results, strict=False):
         out_kind.mark_written(array)
@@ -162,7 +182,9 @@ def _move(name: str, source: Kind, array: Any, kind: Kind, place: Place, model: 
     if source is kind and origin == place and dtype.isnative:
         return array
     if origin != HOST:
-        raise BadValueError(f"{name} must be on the host, or on the first input's device and from its library")
+        raise BadValueError(
+            f"{name} must be on the host, or on the first input's device and from its library"
+        )
     values = source.to_numpy(array)
     if not dtype.isnative:
         values = values.astype(dtype.newbyteorder())
@@ -185,5 +207,7 @@ def _hashable(option: Any) -> Any:
     try:
         hash(option)
     except TypeError:
-        raise BadTypeError(f"the option {option!r:.80} must be a number, a string or a sequence of numbers") from None
+        raise BadTypeError(
+            f"the option {option!r:.80} must be a number, a string or a sequence of numbers"
+        ) from None
     return option

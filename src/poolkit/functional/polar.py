@@ -13,7 +13,9 @@ def _resolve(given: Given, layout: Any, convention: Any, norm: Any, signed: Any,
     given.input(0, layout)
     as_convention(convention)
     targets = (None, given.output(0)) if outputs == "phase" else (given.output(0), given.output(1))
-    return polar.resolve(given.input(0), given.input(1), *targets, polar.MagnitudePhaseInfo(norm, signed, outputs))
+    return polar.resolve(
+        given.input(0), given.input(1), *targets, polar.MagnitudePhaseInfo(norm, signed, outputs)
+    )
 
 
 _POLAR = Operator(("gx", "gy"), _resolve)

@@ -16,10 +16,14 @@ def _resolve(given: Given, layout: Any, quant: Any, info: PoolingInfo) -> Proble
     return pool2d.resolve(given.input(0, layout, quant), given.output(0, layout), info, indices)
 
 
-def _resolve_sliding(given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any) -> Problem:
+def _resolve_sliding(
+    given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any
+) -> Problem:
     op, kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, return_indices = options
     if kernel_size is None:
-        raise BadTypeError("kernel_size=None must be an integer or a pair; the adaptive functions pool globally")
+        raise BadTypeError(
+            "kernel_size=None must be an integer or a pair; the adaptive functions pool globally"
+        )
     info = PoolingInfo(
         op,
         kernel_size,
@@ -35,7 +39,9 @@ def _resolve_sliding(given: Given, layout: Any, quant: Any, out_quant: Any, conv
     return _resolve(given, layout, quant, info)
 
 
-def _resolve_adaptive(given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any) -> Problem:
+def _resolve_adaptive(
+    given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any
+) -> Problem:
     op, output_size, return_indices = options
     if output_size is None:
         raise BadTypeError("output_size=None must be an integer or a (height, width) pair")
@@ -45,7 +51,9 @@ def _resolve_adaptive(given: Given, layout: Any, quant: Any, out_quant: Any, con
     return _resolve(given, layout, quant, info)
 
 
-def _resolve_unpool(given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any) -> Problem:
+def _resolve_unpool(
+    given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any
+) -> Problem:
     kernel_size, stride, padding, output_size = options
     src, dst = given.input(0, layout, quant), given.output(0, layout)
     if output_size is not None:
@@ -187,7 +195,9 @@ def adaptive_avg_pool2d(
     >>> adaptive_avg_pool2d(np.array([[1.0, 2], [3, 6]]), 1)
     array([[3.]])
     """
-    return call(_ADAPTIVE, (x,), device, out, True, layout, quant, out_quant, convention, "avg", output_size, False)
+    return call(
+        _ADAPTIVE, (x,), device, out, True, layout, quant, out_quant, convention, "avg", output_size, False
+    )
 
 
 def adaptive_max_pool2d(

@@ -20,14 +20,20 @@ def _tensors(given: Given, layout: Any, quant: Any) -> tuple[TensorInfo, TensorI
     return src, given.input(1), given.output(0, roi.output_layout(src))
 
 
-def _resolve_pool(given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any) -> Problem:
+def _resolve_pool(
+    given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any
+) -> Problem:
     info = roi.RoiPoolingInfo(*options, out_quant=out_quant, convention=convention)
     return roi.resolve_pool(*_tensors(given, layout, quant), info)
 
 
-def _resolve_align(given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any) -> Problem:
+def _resolve_align(
+    given: Given, layout: Any, quant: Any, out_quant: Any, convention: Any, *options: Any
+) -> Problem:
     size, scale, ratio, aligned = options
-    info = roi.RoiAlignInfo(size, scale, sampling_ratio=ratio, aligned=aligned, out_quant=out_quant, convention=convention)
+    info = roi.RoiAlignInfo(
+        size, scale, sampling_ratio=ratio, aligned=aligned, out_quant=out_quant, convention=convention
+    )
     return roi.resolve_align(*_tensors(given, layout, quant), info)
 
 
@@ -43,7 +49,9 @@ def _as_rows(rois: Any) -> Any:
         try:
             return np.array(rois, np.float64).reshape(len(rois), 5)
         except (TypeError, ValueError):
-            raise BadValueError(f"rois={rois!r:.80} must have five numbers in each row: batch, x1, y1, x2, y2") from None
+            raise BadValueError(
+                f"rois={rois!r:.80} must have five numbers in each row: batch, x1, y1, x2, y2"
+            ) from None
     parts = []
     for image, value in enumerate(rois):
         name = f"rois[{image}]"

@@ -27,9 +27,13 @@ def build(problem: Problem, device: Any, context: Any = None, **hints: Any) -> E
     hints = {name: hint for name, hint in hints.items() if hint is not None}
     if backend in ("cpu", "reference"):
         if context is not None or hints:
-            raise BadValueError(f"{next(iter(hints), 'context')} applies to GPU devices, not to device={device!r}")
+            raise BadValueError(
+                f"{next(iter(hints), 'context')} applies to GPU devices, not to device={device!r}"
+            )
         # With nothing to compute, there is nothing to compile.
-        return CpuExecutable(problem) if backend == "cpu" and problem.dst.size else ReferenceExecutable(problem)
+        return (
+            CpuExecutable(problem) if backend == "cpu" and problem.dst.size else ReferenceExecutable(problem)
+        )
 
     from poolkit.gpu.executable import GpuExecutable
     from poolkit.gpu.runtime import open_device

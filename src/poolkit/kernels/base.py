@@ -53,7 +53,9 @@ class Kernel(Generic[P]):
         batch_size: int | None = None,
     ) -> None:
         self._problem = problem
-        self._executable = backends.build(problem, device, context, work_group=work_group, batch_size=batch_size)
+        self._executable = backends.build(
+            problem, device, context, work_group=work_group, batch_size=batch_size
+        )
         self._bind = lru_cache(maxsize=MAX_THREADS)(self._executable.bind)
 
     @property
@@ -63,8 +65,8 @@ class Kernel(Generic[P]):
 
     @property
     def config_id(self) -> str:
-        """The variant together with the problem's size: the key under which tuning is stored."""
-        return self._executable.config_id
+        """The operator, its window, its type and its size: the key under which tuning is stored."""
+        return self._problem.config_id
 
     @property
     def dst(self) -> TensorInfo:
@@ -127,7 +129,9 @@ class Kernel(Generic[P]):
         for name, array, tensor in zip(names, arrays, tensors, strict=True):
             operands.check_matches(name, kind, array, tensor)
         if place not in (HOST, self._executable.place) and self.dst.size:
-            raise BadValueError(f"{names[0]} is on another device or context than {self.name} was configured for")
+            raise BadValueError(
+                f"{names[0]} is on another device or context than {self.name} was configured for"
+            )
         operands.check_outputs(names, kind, place, arrays, tensors, len(inputs))
         if workspace is not None:
             workspace = _as_workspace(workspace, names, [kind.to_numpy(a) for a in arrays if place == HOST])
@@ -139,7 +143,11 @@ class Kernel(Generic[P]):
 
 def _as_workspace(value: Any, names: Sequence[str], arrays: Sequence[Any]) -> Any:
     kind, workspace = adopt("workspace", value)
-    if kind is not NUMPY or not (workspace.flags.c_contiguous and workspace.flags.writeable) or workspace.dtype.hasobject:
+    if (
+        kind is not NUMPY
+        or not (workspace.flags.c_contiguous and workspace.flags.writeable)
+        or workspace.dtype.hasobject
+    ):
         raise BadValueError("workspace must be a contiguous, writable buffer or NumPy array of numbers")
     for name, array in zip(names, arrays, strict=False):
         if np.may_share_memory(workspace, array):

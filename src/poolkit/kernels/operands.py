@@ -33,7 +33,12 @@ def check_matches(name: str, kind: Kind, array: Any, tensor: TensorInfo) -> None
 
 
 def check_outputs(
-    names: Sequence[str], kind: Kind, place: Place, arrays: Sequence[Any], tensors: Sequence[TensorInfo], first: int
+    names: Sequence[str],
+    kind: Kind,
+    place: Place,
+    arrays: Sequence[Any],
+    tensors: Sequence[TensorInfo],
+    first: int,
 ) -> None:
     """The arrays from ``first`` on must be writable, and share no memory with any before them."""
     spans = [[kind.address(a) + end for end in byte_span(t)] for a, t in zip(arrays, tensors, strict=True)]

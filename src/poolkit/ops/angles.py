@@ -13,7 +13,17 @@ from poolkit.core.dtypes import DType
 
 #: ``atan(t) = t * P(t * t)`` on [0, 1], lowest power first. Minimax fits; the errors are in radians.
 ATAN_COARSE = (0.999977219, -0.332622829, 0.193540382, -0.116426495, 0.0526473652, -0.0117191408)  # 1.7e-6
-ATAN_FINE = (0.999999985, -0.333330733, 0.199926195, -0.142036449, 0.106409358, -0.0750429833, 0.0426915636, -0.016068656, 0.00284989636)  # relative, 1.5e-8
+ATAN_FINE = (
+    0.999999985,
+    -0.333330733,
+    0.199926195,
+    -0.142036449,
+    0.106409358,
+    -0.0750429833,
+    0.0426915636,
+    -0.016068656,
+    0.00284989636,
+)  # relative, 1.5e-8
 
 #: An estimate within this many steps of a boundary is settled exactly. The coarse fit is off by under
 #: 1.0e-4 of a degree, and float32 arithmetic with a loose division adds under 4e-5.

@@ -65,6 +65,9 @@ class Axis:
             return 0
         return max((self.out - 1) * self.stride - self.before + self.extent - self.size, 0)
 
+    def __str__(self) -> str:
+        return f"k{self.kernel}s{self.stride}d{self.dilation}p{self.before}o{self.out}"
+
     def span(self, outputs: int) -> int:
         """The cells, padding included, that so many neighbouring windows cover."""
         return (outputs - 1) * self.stride + self.extent

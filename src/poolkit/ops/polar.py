@@ -31,6 +31,12 @@ class MagnitudePhaseInfo:
         checks.choice("outputs", self.outputs, ("both", "magnitude", "phase"))
         checks.normalise(self, signed=checks.flag("signed", self.signed))
 
+    @property
+    def name(self) -> str:
+        """The outputs and their variants, as in the name of a kernel."""
+        magnitude, phase = f"magnitude_{self.norm}", f"phase_{'signed' if self.signed else 'unsigned'}"
+        return {"magnitude": magnitude, "phase": phase}.get(self.outputs, f"{magnitude}_{phase}")
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -49,6 +55,10 @@ class Polar(Problem):
     operator = "polar"
     input_names = ("gx", "gy")
     images = 0
+
+    @property
+    def settings(self) -> str:
+        return self.info.name
 
     def traverse(self, window: Window) -> tuple[list[int], list[Loop]]:
         """Each tensor's offset to a window, and the fewest loops that cover it, outermost first."""

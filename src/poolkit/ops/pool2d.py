@@ -112,6 +112,10 @@ class Pool2d(Problem):
         return self.rows.before, self.rows.overhang, self.columns.before, self.columns.overhang
 
     @property
+    def settings(self) -> str:
+        return f"{'arg' * self.info.return_indices}{self.info.op}_{self.rows}_{self.columns}"
+
+    @property
     def taps(self) -> int:
         return self.rows.kernel * self.columns.kernel
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from poolkit.core import checks
-from poolkit.core.dtypes import NDArray
+from poolkit.core.dtypes import NDArray, short_name
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, check_quantization
-from poolkit.core.tensor import TensorInfo, may_overlap_itself
+from poolkit.core.tensor import TensorInfo, is_channels_last, may_overlap_itself, sizes_of
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,20 @@ class Problem:
     def border(self) -> tuple[int, int, int, int]:
         """How far windows reach past the top, bottom, left and right of the input."""
         return 0, 0, 0, 0
+
+    @property
+    def settings(self) -> str:
+        """The operator's own part of `config_id`."""
+        return ""
+
+    @property
+    def config_id(self) -> str:
+        """Names what bears on speed. Tuning files hold it, so its form must not change."""
+        shape, order = self.src.shape, ""
+        if self.images:
+            shape, order = sizes_of(self.src), "nhwc" if is_channels_last(self.src) else "nchw"
+        parts = (self.operator, self.settings, short_name(self.src.dtype), order, "x".join(map(str, shape)))
+        return "_".join(part for part in parts if part)
 
     def check_values(self, values: NDArray) -> None:
         """Raise for the first invalid entry of the checked input."""

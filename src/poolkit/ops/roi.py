@@ -78,7 +78,9 @@ class RoiAlignInfo(RoiPoolingInfo):
     ) -> None:
         super().__init__(output_size, spatial_scale, out_quant=out_quant, convention=convention)
         ratio = checks.integer("sampling_ratio", sampling_ratio, -MAX_SAMPLES, MAX_SAMPLES)
-        checks.normalise(self, sampling_ratio=ratio if ratio > 0 else -1, aligned=checks.flag("aligned", aligned))
+        checks.normalise(
+            self, sampling_ratio=ratio if ratio > 0 else -1, aligned=checks.flag("aligned", aligned)
+        )
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,11 @@ class RoiProblem(Problem):
     input_names = ("x", "rois")
     checked_input = 1
 
+    @property
+    def settings(self) -> str:
+        """The number of boxes changes from call to call, so it is left out."""
+        return "x".join(map(str, self.info.output_size))
+
     def check_values(self, values: NDArray) -> None:
         images = sizes_of(self.src).n
         boxes = values.astype(np.float64)
@@ -98,7 +105,7 @@ class RoiProblem(Problem):
         if bad.any():
             row = int(bad.argmax())
             rule = (
-                f"its batch number must be a whole number under {images}, the number of images, and not negative"
+                f"its batch number must be a whole number from 0 to {images - 1}"
                 if finite[row]
                 else "all five numbers must be finite"
             )

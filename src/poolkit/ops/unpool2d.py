@@ -34,6 +34,10 @@ class Unpool2d(Problem):
         return Numbering.of(self.space, self.dst.layout, sizes_of(self.dst), taps)
 
     @property
+    def settings(self) -> str:
+        return f"{self.rows}_{self.columns}"
+
+    @property
     def fill(self) -> int:
         """The bits of real zero."""
         return self.src.quant.zero_point % 256 if self.src.quant else 0
@@ -96,7 +100,9 @@ def resolve(src: TensorInfo, indices: TensorInfo, dst: TensorInfo | None, info: 
         given = sizes_of(dst)[2:]
     rows, columns = _axis(info, 0, size.h, given[0]), _axis(info, 1, size.w, given[1])
     inferred = image_like(src, size._replace(h=rows.size, w=columns.size), src.dtype, quant)
-    return Unpool2d((src, indices), (match_output("out", dst, inferred),), info.convention.indices, rows, columns)
+    return Unpool2d(
+        (src, indices), (match_output("out", dst, inferred),), info.convention.indices, rows, columns
+    )
 
 
 def _axis(info: PoolingInfo, axis: int, pooled: int, size: int | None) -> Axis:

@@ -46,11 +46,16 @@ def reduce_columns(tile: Tile, spec: Horizontal, band: Type) -> None:
             lanes = max(2 * b.target.vector_bytes // wide.size, 1)
             for at in b.range(0, (last - first) * b["pitch"], lanes):
                 source = buffers[level] + at * narrow.size
-                taps = [(source + i * spacing * narrow.size).load(narrow, lanes).to(wide) for i in range(spec.radix)]
+                taps = [
+                    (source + i * spacing * narrow.size).load(narrow, lanes).to(wide)
+                    for i in range(spec.radix)
+                ]
                 (buffers[level + 1] + at * wide.size).store(layer.reducer.fold(b, taps))
         for row in b.range(first, last):
             offset = (row - first) * b["pitch"]
-            _reduce_row(tile, spec, row, [(p + offset * t.size, t) for p, t in zip(buffers, types, strict=True)])
+            _reduce_row(
+                tile, spec, row, [(p + offset * t.size, t) for p, t in zip(buffers, types, strict=True)]
+            )
 
 
 def _reduce_row(tile: Tile, spec: Horizontal, row: Value, levels: list[tuple[Pointer, Type]]) -> None:
@@ -75,7 +80,11 @@ def _reduce_row(tile: Tile, spec: Horizontal, row: Value, levels: list[tuple[Poi
             entry = column * channels if tile.form.flat else column
             for c in b.sweep(channels, spec.lanes):
                 at = start * channels + c
-                total = _window(tile, spec, levels, at, 1, spec.lanes) if spec.taps else _loop(tile, spec, levels[0], at, entry)
+                total = (
+                    _window(tile, spec, levels, at, 1, spec.lanes)
+                    if spec.taps
+                    else _loop(tile, spec, levels[0], at, entry)
+                )
                 write(total, column, c, frame.channel_lanes(spec.lanes)._replace(axis=inner), entry, 1)
     elif stride == 1 and channels > 1:
         # At stride 1 a row of outputs is one flat run, whatever the number of channels.
@@ -120,7 +129,9 @@ def _window(
     def stream(level: int) -> Stream:
         row, type_ = levels[level]
         origin, cell_bytes = row + at * type_.size, tile.form.channels * type_.size
-        return lambda first, count: (origin + first * cell_bytes).load(type_, count * width).to(tile.layer.total)
+        return lambda first, count: (
+            (origin + first * cell_bytes).load(type_, count * width).to(tile.layer.total)
+        )
 
     def every(cells: Value, step: int, first: int = 0) -> Value:
         return cells.pick([i for i in range(cells.lanes) if i // width % step == first])

@@ -160,7 +160,11 @@ class Frame:
     @property
     def taps(self) -> Index:
         rows, columns = self.rows.kernel, self.columns.kernel
-        return rows * columns if isinstance(rows, int) and isinstance(columns, int) else self.b.word(rows) * columns
+        return (
+            rows * columns
+            if isinstance(rows, int) and isinstance(columns, int)
+            else self.b.word(rows) * columns
+        )
 
     def channel_lanes(self, lanes: int) -> Lanes:
         return Lanes("c", lambda: self.b.iota(lanes), lambda: self.b.constant(I32, 0))
@@ -190,7 +194,9 @@ class Frame:
         assert type_ is not None
         if self.layer.index_space == "window":
             down = ((position.to(F64) + 0.5) / width.to(F64)).to(I32)
-            first = self.columns.start(at["w"]).to(I32) + lanes.columns() * b.word(self.columns.stride).to(I32)
+            first = self.columns.start(at["w"]).to(I32) + lanes.columns() * b.word(self.columns.stride).to(
+                I32
+            )
             dy = (down + (top - self.rows.start(at["h"])).to(I32)) // self.rows.dilation
             dx = (position - down * width.to(I32) - first) // self.columns.dilation
             return (dy * b.word(self.columns.kernel).to(I32) + dx).to(U32).to(type_)

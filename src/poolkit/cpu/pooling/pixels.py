@@ -7,9 +7,9 @@ neighbouring pixels share their columns.
 from dataclasses import dataclass
 from functools import cache
 
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, strides_of
 from poolkit.cpu import tiles
-from poolkit.cpu.elements import ceil_div, floor_power_of_two
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
 from poolkit.cpu.runtime.builder import Index, KernelBuilder
 from poolkit.cpu.runtime.job import Plan
@@ -84,7 +84,10 @@ class Pixels:
                 return frame.reducer.fold(b, cells)
 
             for pixel in range(interior.pixels):
-                taps = [pixel * layer.columns.stride + dx * layer.columns.dilation for dx in range(layer.columns.kernel)]
+                taps = [
+                    pixel * layer.columns.stride + dx * layer.columns.dilation
+                    for dx in range(layer.columns.kernel)
+                ]
                 total = frame.reducer.fold(b, [column(dx) for dx in taps])
                 here = at | {"c": at["c"] + c, "w": at["w"] + pixel}
                 frame.write(total, frame.taps, frame.taps, here, frame.channel_lanes(interior.lanes), top)
@@ -108,13 +111,17 @@ class Pixels:
                 for inner in b.range(0, inner_count):
                     dy, dx = (inner, outer) if by_columns else (outer, inner)
                     row, column = top + dy * layer.rows.dilation, left + dx * layer.columns.dilation
-                    cell = (origin + row * b["src_h"] + column * b["src_w"]).load(layer.element.stored, self.lanes)
+                    cell = (origin + row * b["src_h"] + column * b["src_w"]).load(
+                        layer.element.stored, self.lanes
+                    )
                     lifted = reducer.lift(b, cell, layer.total, lambda: frame.position(row, column, top))  # noqa: B023
                     line.set(reducer.combine(b, line.get(), lifted))
                 if line is not total:
                     total.set(reducer.combine(b, total.get(), line.get()))
             here = at | {"c": at["c"] + c}
-            frame.write(total.get(), b.word(height) * width, divisor, here, frame.channel_lanes(self.lanes), top)
+            frame.write(
+                total.get(), b.word(height) * width, divisor, here, frame.channel_lanes(self.lanes), top
+            )
 
 
 def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: bool, cost: int) -> Plan:

@@ -7,9 +7,9 @@ lanes of all of them.
 import math
 from dataclasses import dataclass
 
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, strides_of
 from poolkit.cpu import tiles
-from poolkit.cpu.elements import ceil_div, floor_power_of_two
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
 from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import Plan
@@ -86,7 +86,9 @@ def applies(problem: Pool2d) -> bool:
 def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) -> Plan:
     layer, cells = Layer.of(problem, False, problem.rows.size), problem.taps
     large = cells >= _LARGE_PLANE
-    lanes = min(floor_power_of_two(cells), max(target.vector_bytes // layer.total.size, 1) * (4 if large else 1))
+    lanes = min(
+        floor_power_of_two(cells), max(target.vector_bytes // layer.total.size, 1) * (4 if large else 1)
+    )
     group = _GROUP if box.c >= _GROUP and not large else 1
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
     groups = ceil_div(box.c, group)

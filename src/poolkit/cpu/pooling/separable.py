@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, sizes_of, strides_of
 from poolkit.cpu import tiles
-from poolkit.cpu.elements import ceil_div, floor_power_of_two
 from poolkit.cpu.pooling import horizontal, vertical
 from poolkit.cpu.pooling.band import Form, Horizontal, Tile, Vertical
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
@@ -142,7 +142,9 @@ def _pieces(columns: Axis, idempotent: bool) -> tuple[int, int, tuple[tuple[int,
 def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) -> Plan:
     rows, columns = problem.rows, problem.columns
     # Adaptive windows follow the image size, so only the few small ones are compiled in.
-    fixed = problem.info.kernel_size is not None or (max(rows.kernel, columns.kernel) <= 4 and not problem.uneven)
+    fixed = problem.info.kernel_size is not None or (
+        max(rows.kernel, columns.kernel) <= 4 and not problem.uneven
+    )
     layer = Layer.of(problem, fixed, _rows_spanned(rows))
     band_type = layer.reducer.accumulator(rows.kernel)
     form = _form(problem, box, band_type.size)
@@ -151,7 +153,9 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
     strip = max(_ROW_BYTES // (cell_bytes * columns.stride), 4 * columns.extent // columns.stride, 1)
     strips = max(box.w // strip, 1)
     narrowest, widest = box.w // strips, box.w // strips + box.w % strips
-    real_cells = min(_real_cells(columns, corner.w, narrowest), _real_cells(columns, corner.w + box.w - widest, widest))
+    real_cells = min(
+        _real_cells(columns, corner.w, narrowest), _real_cells(columns, corner.w + box.w - widest, widest)
+    )
 
     def register(type_size: int) -> int:
         return max(min(target.vector_bytes // layer.element.size, 2 * target.vector_bytes // type_size), 1)
@@ -215,7 +219,9 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         "level_bytes": level_bytes,
     }
     variant = Separable(layer, form, down, Horizontal(h_lanes, along_row, radix, levels, taps))
-    return Plan(variant, parameters, box.n * bands * blocks * strips, cost, first_level + levels * level_bytes)
+    return Plan(
+        variant, parameters, box.n * bands * blocks * strips, cost, first_level + levels * level_bytes
+    )
 
 
 def _real_cells(columns: Axis, first: int, outputs: int) -> int:

@@ -27,7 +27,9 @@ class _Column:
         inside = row.clamp(0, frame.rows.size - 1)
         step = None if tile.form.src_packed else b["src_w"]
         stored = (self.source + inside * b["src_h"]).load(tile.layer.element.stored, self.spec.lanes, step)
-        lifted = frame.reducer.lift(b, stored, self.spec.type, lambda: frame.position(inside, self.columns(), tile.top))
+        lifted = frame.reducer.lift(
+            b, stored, self.spec.type, lambda: frame.position(inside, self.columns(), tile.top)
+        )
         # Undilated, the edge row is already in the window, so repeating it keeps a max.
         if not tile.layer.padded or (frame.reducer.idempotent and frame.rows.dilation == 1):
             return lifted
@@ -90,7 +92,9 @@ def _unrolled(column: _Column, first: Value) -> None:
 
     for i in range(column.spec.rows):
         start = i * steps.stride
-        column.slot(first + i).store(total(range(start, start + steps.kernel * steps.dilation, steps.dilation)))
+        column.slot(first + i).store(
+            total(range(start, start + steps.kernel * steps.dilation, steps.dilation))
+        )
 
 
 def _looped(column: _Column, row: Value) -> None:

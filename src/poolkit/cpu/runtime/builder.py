@@ -57,7 +57,9 @@ class Pointer:
 
     def fill(self, byte: Value, count: Value) -> None:
         self.code.declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-        self.code.lines.append(f"call void @llvm.memset.p0.i64(ptr {self.name}, {byte.typed}, {count.typed}, i1 0)")
+        self.code.lines.append(
+            f"call void @llvm.memset.p0.i64(ptr {self.name}, {byte.typed}, {count.typed}, i1 0)"
+        )
 
     def atomic_load(self) -> Value:
         return Value(self.code, self.code.emit(f"load atomic i64, ptr {self.name} seq_cst, align 8"), I64)
@@ -65,7 +67,9 @@ class Pointer:
     def atomic(self, operation: str, value: Index) -> Value:
         """``add``, ``or`` or ``xchg`` on an aligned 64-bit word; returns what it held before."""
         operand = value.typed if isinstance(value, Value) else f"i64 {value}"
-        return Value(self.code, self.code.emit(f"atomicrmw {operation} ptr {self.name}, {operand} seq_cst"), I64)
+        return Value(
+            self.code, self.code.emit(f"atomicrmw {operation} ptr {self.name}, {operand} seq_cst"), I64
+        )
 
 
 class Builder(Code):
@@ -100,7 +104,9 @@ class Builder(Code):
 
     def call(self, address: Index, *arguments: Index) -> Value:
         callee = self.pointer(self.word(address)).name
-        return Value(self, self.emit(f"call i64 {callee}({', '.join(self.word(a).typed for a in arguments)})"), I64)
+        return Value(
+            self, self.emit(f"call i64 {callee}({', '.join(self.word(a).typed for a in arguments)})"), I64
+        )
 
     def pause(self) -> None:
         """Tell the processor that this is a spin loop."""
@@ -160,7 +166,9 @@ class Builder(Code):
     def text(self) -> str:
         returned = self.result.typed
         header = f"define i64 @{self.name}({', '.join(a.typed for a in self.arguments)}) nounwind {{"
-        return "\n".join([*sorted(self.declarations), header, *self._entry, *self.lines, f"ret {returned}", "}"])
+        return "\n".join(
+            [*sorted(self.declarations), header, *self._entry, *self.lines, f"ret {returned}", "}"]
+        )
 
 
 class KernelBuilder(Builder):

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol
 
-
 from poolkit.core.arrays import HOST, NUMPY
 from poolkit.core.errors import BadValueError
 from poolkit.core.tensor import TensorInfo

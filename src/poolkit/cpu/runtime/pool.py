@@ -104,7 +104,9 @@ def _build_run() -> Builder:
             b.pause()
             spins.set(spins + 1)
             with b.when(spins > 4 * _SPINS):
-                b.call(_c_function("PyThread_acquire_lock_timed"), (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0)
+                b.call(
+                    _c_function("PyThread_acquire_lock_timed"), (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0
+                )
         b.result.set((pool + _STATUS).atomic("xchg", 0))
         (pool + _BUSY).atomic("xchg", 0)
     return b

@@ -278,7 +278,11 @@ class Value:
     def pick(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """The given lanes of this vector followed by ``other``."""
         if len(lanes) == 1:
-            return self.lane(lanes[0]) if other is None or lanes[0] < self.lanes else other.lane(lanes[0] - self.lanes)
+            return (
+                self.lane(lanes[0])
+                if other is None or lanes[0] < self.lanes
+                else other.lane(lanes[0] - self.lanes)
+            )
         if self.lanes == 1:
             return join([self if other is None or lane == 0 else other for lane in lanes])
         second = f"{self.spelling} poison" if other is None else other.typed

@@ -22,7 +22,7 @@ class ReferenceExecutable(Executable):
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._module = importlib.import_module(f"poolkit.ops.reference.{problem.operator}")
-        self.name = self.config_id = f"{problem.operator}_{short_name(problem.src.dtype)}_reference"
+        self.name = f"{problem.operator}_{short_name(problem.src.dtype)}_reference"
 
     def source(self) -> str:
         return inspect.getsource(self._module)

@@ -1,0 +1,82 @@
+"""Plans ``roi.cl``, for both ROI operators."""
+
+from poolkit.core.dtypes import short_name
+from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.tensor import sizes_of
+from poolkit.core.window import Window, image_box
+from poolkit.gpu.planning import PACKET, Defines, Setting, packet_lanes
+from poolkit.gpu.runtime.step import Step
+from poolkit.ops.roi import FARTHEST, MAX_SAMPLES, RoiAlign, RoiProblem
+
+SEARCH = {
+    "staged": (0, 1),
+    "packet_bytes": (4, 8, 16),
+    "cells_together": (1, 2, 4, 8, 16, 32),
+    "cells_each": (1, 2, 4, 8, 16),
+    "work_group": (32, 64, 128, 256, 512),
+}
+
+_FILES = ("rounding.cl", "reducer.cl", "boxes.cl", "roi.cl")
+_LIST_BYTES = 28  # What a staged group keeps about one box.
+
+
+def geometry_defines(defines: Defines, problem: RoiProblem) -> None:
+    """For ``boxes.cl``."""
+    info, size, rois = problem.info, sizes_of(problem.src), problem.inputs[1]
+    defines.element(rois.dtype, "BOX_")
+    defines.fixed(BIN_ROWS=info.output_size[0], BIN_COLUMNS=info.output_size[1], FARTHEST=FARTHEST)
+    defines.passed(IMAGES=size.n, HEIGHT=size.h, WIDTH=size.w, SCALE=info.spatial_scale)
+    defines.passed(BOX_ROW=rois.strides[0], BOX_COLUMN=rois.strides[1])
+    defines.fixed(ALIGNS=isinstance(problem, RoiAlign), DISJOINT=info.convention.roi_bins == "disjoint")
+    if isinstance(problem, RoiAlign):
+        defines.fixed(
+            SAMPLING_RATIO=problem.info.sampling_ratio, ALIGNED=problem.info.aligned, MAX_SAMPLES=MAX_SAMPLES
+        )
+
+
+def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
+    corner, box = image_box(window, problem.dst)
+    size, itemsize = sizes_of(problem.src), problem.src.dtype.itemsize
+    src_lanes = setting.alignment(0, problem.src, "c", corner.c, box.c)
+    lanes = min(
+        packet_lanes(setting, itemsize), floor_power_of_two(box.c), src_lanes if src_lanes > 1 else PACKET
+    )
+
+    work_group = setting.work_group(2 * setting.family.work_group)
+    room = setting.traits.local_bytes - _LIST_BYTES * work_group - 1024
+    fitting = room // (size.h * size.w * itemsize)
+    repays = src_lanes == 1 and fitting * itemsize >= 8 and box.n * box.h * box.w >= size.n * size.h * size.w
+    staged = fitting > 0 and bool(setting.knob("staged", repays and setting.family.tile_kib > 0, 1, 0))
+    if staged:
+        lanes = min(lanes, floor_power_of_two(fitting))
+    cells = ceil_div(box.c, lanes)
+
+    defines = Defines(problem)
+    defines.reducer("max", problem.rescale, problem.info.convention.ties, 1)
+    geometry_defines(defines, problem)
+    defines.tensor("SRC", problem.src)
+    defines.tensor("DST", problem.dst)
+    defines.box(corner, box)
+    # The bins' sizes belong to the layer, not to the image.
+    for name in ("BOX_H", "BOX_W", "DST_H"):
+        defines.constants[name] = defines.parameters.pop(name)
+    packed = setting.alignment(2, problem.dst, "c", corner.c, box.c) >= lanes
+    defines.fixed(
+        LANES=lanes,
+        INDICES=0,
+        STAGED=staged,
+        SRC_PACKED=src_lanes >= lanes,
+        DST_PACKED=packed,
+        CELLS_ACROSS=cells,
+    )
+    name = f"{problem.operator}_{short_name(problem.src.dtype)}_{'staged' if staged else 'bins'}"
+    if staged:
+        defines.fixed(
+            MAP_CAPACITY=min(ceil_div(size.h * size.w * lanes * itemsize, 4096) * 4096, room + 512) // 16 * 16
+        )
+        return [defines.step(name, _FILES, size.n * cells, work_group)]
+    together = setting.knob("cells_together", 8 if src_lanes > 1 else 1, cells)
+    each = setting.knob("cells_each", 2, ceil_div(cells, together))
+    groups = ceil_div(cells, together * each)
+    defines.fixed(CELLS_TOGETHER=together, CELLS_EACH=each, CELL_GROUPS=groups)
+    return [defines.step_over(name, _FILES, box.n * groups * box.h * box.w * together, work_group)]

@@ -1,0 +1,157 @@
+"""A problem compiled for a GPU."""
+
+import importlib
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, reduce
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from poolkit.core import checks
+from poolkit.core.arrays import HOST, NUMPY, Kind, Place
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.executable import Executable, Launch
+from poolkit.core.tensor import TensorInfo, dense_like, memory_order
+from poolkit.core.window import Window, whole
+from poolkit.gpu import store
+from poolkit.gpu.planning import PACKET, Setting
+from poolkit.gpu.runtime.device import Device, Launcher, Memory
+from poolkit.gpu.runtime.step import Step
+from poolkit.ops.problem import Problem
+
+
+def planner(problem: Problem) -> ModuleType:
+    name = "boxes" if problem.operator in ("roi_pool", "roi_align") else problem.operator
+    return importlib.import_module(f"poolkit.gpu.{name}")
+
+
+class GpuExecutable(Executable):
+    def __init__(
+        self,
+        problem: Problem,
+        device: Device,
+        work_group: int | None = None,
+        batch_size: int | None = None,
+        knobs: Mapping[str, int] | None = None,
+    ) -> None:
+        """Without ``knobs``, those that were tuned for this device and problem apply."""
+        _check_supported(problem)
+        self._problem, self._device, self.place = problem, device, device.place
+        self._knobs = dict(
+            store.tuned_knobs(device.traits.name, problem.config_id) if knobs is None else knobs
+        )
+        if work_group is not None:
+            self._knobs["work_group"] = checks.integer(
+                "work_group", work_group, 1, device.traits.max_work_group
+            )
+        self._batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
+        self._aligned = (PACKET,) * len(problem.inputs + problem.outputs)
+        self._launchers = lru_cache(maxsize=256)(self._compile)
+        self.steps = self._plan(problem, whole(problem.dst), self._aligned)
+        self.name = self.steps[0].name
+        self._launchers(problem, whole(problem.dst), self._aligned)
+
+    def _plan(self, problem: Problem, window: Window, alignments: tuple[int, ...]) -> list[Step]:
+        for tensor, alignment in zip(problem.inputs + problem.outputs, alignments, strict=True):
+            if math.gcd(alignment, *tensor.strides) % tensor.dtype.itemsize:
+                raise BadValueError(
+                    f"a {tensor.dtype.name} array on a GPU must be aligned to its element size"
+                )
+        steps: list[Step] = planner(problem).steps(
+            problem, window, Setting(self._device.traits, self._knobs, alignments)
+        )
+        return steps
+
+    def _compile(self, problem: Problem, window: Window, alignments: tuple[int, ...]) -> list[Launcher]:
+        return [
+            self._device.launcher(step, self._batch_size) for step in self._plan(problem, window, alignments)
+        ]
+
+    def source(self) -> str:
+        return self.steps[0].source(self._device.traits.dialect)
+
+    def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
+        if place == HOST:
+            return self._bind_host(kind, window, check)
+        problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
+        usual, checked = self._launchers(problem, window, self._aligned), problem.checked_input
+
+        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+            addresses, launchers = list(map(address, arrays)), usual
+            if reduce(operator.or_, addresses) % PACKET:
+                launchers = self._launchers(problem, window, tuple(math.gcd(a, PACKET) for a in addresses))
+            stream = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
+            epoch = 0 if checked is None else device.next_epoch()
+            for launcher in launchers:
+                launcher(arrays, addresses, stream, epoch)
+            if check and checked is not None and device.may_be_invalid(epoch, stream):
+                problem.check_values(kind.to_numpy(arrays[checked]))
+
+        return launch
+
+    def _bind_host(self, kind: Kind, window: Window, check: bool) -> Launch:
+        """Host arrays travel as dense copies, which needs no more than their own size on the device."""
+        problem, device = densely(self._problem), self._device
+        launchers, count = self._launchers(problem, window, self._aligned), len(problem.inputs)
+
+        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+            views = [kind.to_numpy(array) for array in arrays]
+            if check and problem.checked_input is not None:
+                problem.check_values(views[problem.checked_input])
+            stream = None if stream is None else device.as_stream(stream)
+            memories = [
+                upload(device, view, tensor, stream)
+                for view, tensor in zip(views, problem.inputs, strict=False)
+            ]
+            memories += [device.allocate(tensor.nbytes) for tensor in problem.outputs]
+            epoch = device.next_epoch()
+            for launcher in launchers:
+                launcher(memories, [memory.address for memory in memories], stream, epoch)
+            for view, tensor, memory in zip(views[count:], problem.outputs, memories[count:], strict=True):
+                if view.strides == tensor.strides and window.shape == tensor.shape:
+                    device.read(_flat(view, tensor), memory, stream)
+                else:
+                    view[(*window.slices, ...)] = download(device, memory, tensor, stream)[
+                        (*window.slices, ...)
+                    ]
+
+        return launch
+
+
+def densely(problem: Problem) -> Problem:
+    return replace(
+        problem,
+        inputs=tuple(map(dense_like, problem.inputs)),
+        outputs=tuple(map(dense_like, problem.outputs)),
+    )
+
+
+def upload(device: Device, values: NDArray, tensor: TensorInfo, stream: Any = None) -> Memory:
+    memory = device.allocate(tensor.nbytes)
+    device.write(memory, _flat(values, tensor), stream)
+    return memory
+
+
+def download(device: Device, memory: Memory, tensor: TensorInfo, stream: Any = None) -> NDArray:
+    values: NDArray = NUMPY.allocator(tensor, HOST)(None)
+    device.read(_flat(values, tensor), memory, stream)
+    return values
+
+
+def _flat(values: NDArray, tensor: TensorInfo) -> NDArray:
+    """In the memory order of a dense tensor: a view if ``values`` is laid out so, else a copy."""
+    return np.ascontiguousarray(values.transpose(memory_order(tensor))).reshape(-1)
+
+
+def _check_supported(problem: Problem) -> None:
+    if problem.src.dtype == np.float64:
+        raise BadTypeError(
+            f"{problem.input_names[0]} has dtype float64, which only 'cpu' and 'reference' take"
+        )
+    if problem.images and max(*problem.src.shape, *problem.dst.shape) >= 2**31:
+        raise BadValueError(f"x has shape {problem.src.shape}; on a GPU each axis must be under 2**31")

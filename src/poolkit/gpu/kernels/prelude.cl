@@ -1,0 +1,156 @@
+// All that differs between OpenCL C 1.2 and CUDA C++. PTX is the compute capability of an NVIDIA device,
+// through either API, and 0 elsewhere.
+
+#ifdef __CUDACC__
+
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+typedef long long i64;
+typedef unsigned long long u64;
+
+#define ENTRY extern "C" __global__ void __launch_bounds__(WORK_GROUP)
+#define INLINE static __device__ __forceinline__
+#define GLOBAL
+#define LOCAL
+#define SHARED __shared__
+#define CONSTANT static __device__ const
+#define LOCAL_ID ((int)threadIdx.x)
+#define GROUP_ID ((int)blockIdx.x)
+#define BARRIER() __syncthreads()
+#define LOCAL_ADDRESS(p) ((uint)__cvta_generic_to_shared(p))
+#define as_float(x) __uint_as_float(x)
+#define as_uint(x) __float_as_uint(x)
+#define atomic_max atomicMax
+#define atomic_add atomicAdd
+
+#else
+
+#pragma OPENCL FP_CONTRACT OFF
+typedef long i64;
+typedef ulong u64;
+
+#define ENTRY __kernel __attribute__((reqd_work_group_size(WORK_GROUP, 1, 1))) void
+#define INLINE static inline __attribute__((always_inline))
+#define GLOBAL __global
+#define LOCAL __local
+#define SHARED __local
+#define CONSTANT __constant
+#define LOCAL_ID ((int)get_local_id(0))
+#define GROUP_ID ((int)get_group_id(0))
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
+
+#endif
+
+// DECLARATIONS
+
+#define UNROLL _Pragma("unroll")
+#define UNROLL_8 _Pragma("unroll 8")
+#define ROLLED _Pragma("unroll 1")
+#define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
+#define KERNEL(name)                                                                            \
+    ENTRY name(GLOBAL uchar* __restrict__ array0, GLOBAL uchar* __restrict__ array1,            \
+               GLOBAL uchar* __restrict__ array2, GLOBAL uchar* __restrict__ array3,            \
+               GLOBAL uint* __restrict__ status, const Args args)
+#define ARRAY(i) (array##i + args.offsets[i])
+#define AT(tensor, n, c, h, w) \
+    ((offset)(n) * tensor##_N + (offset)(c) * tensor##_C + (offset)(h) * tensor##_H + (offset)(w) * tensor##_W)
+#define GLOBAL_ID ((count)GROUP_ID * WORK_GROUP + LOCAL_ID)
+
+// A flag is raised by writing this launch's epoch to it, so flags never need clearing.
+#define FLAG(which) (status + args.flags + (which))
+#define RAISE(which) atomic_max(FLAG(which), args.epoch)
+#define IS_RAISED(which) (*FLAG(which) >= args.epoch)
+#define INVALID 0
+#define IRREGULAR 1
+
+#define INFINITE as_float(0x7F800000u)
+
+INLINE int clamp_int(int x, int low, int high) { return min(max(x, low), high); }
+
+// Take the innermost coordinate off a row-major number.
+INLINE int take(count* rest, int extent) {
+    const count outer = *rest / (count)extent;
+    const int digit = (int)(*rest - outer * (count)extent);
+    *rest = outer;
+    return digit;
+}
+
+#if PTX
+
+INLINE float half_to_float(uint bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((ushort)bits));
+    return x;
+}
+
+INLINE uint float_to_half(float x) {
+    ushort bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+// A product that is never fused with a sum.
+INLINE float multiply_rn(float a, float b) {
+    asm("mul.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+// Within a few units in the last place, for normal numbers.
+INLINE float rough_root(float x) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+INLINE float rough_quotient(float a, float b) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(b));
+    return a * b;
+}
+
+#else
+
+INLINE float half_to_float(uint bits) {
+    const ushort stored = (ushort)bits;
+    return vload_half(0, (const half*)&stored);
+}
+
+INLINE uint float_to_half(float x) {
+    ushort stored;
+    vstore_half_rte(x, 0, (half*)&stored);
+    return stored;
+}
+
+INLINE float multiply_rn(float a, float b) { return a * b; }
+INLINE float rough_root(float x) { return sqrt(x); }
+INLINE float rough_quotient(float a, float b) { return a / b; }
+
+#endif
+
+// The correctly rounded quotient by a positive b. OpenCL's own may be 2.5 units off.
+INLINE float divide_rn(float a, float b) {
+#if EXACT_DIVISION
+    return a / b;
+#else
+    const float size = fabs(a), rough = size / b;
+    const float near = rough + fma(-rough, b, size) / b;
+    const float excess = fma(-near, b, size);
+    const float other = as_float(as_uint(near) + (excess > 0 ? 1u : -1u));
+    return copysign(fabs(fma(-other, b, size)) < fabs(excess) ? other : near, a);
+#endif
+}
+
+// Start a copy of 16 aligned bytes. After finish_copies and a barrier, the group can read them.
+INLINE void start_copy(LOCAL uchar* to, GLOBAL const uchar* from) {
+#if PTX >= 80
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(LOCAL_ADDRESS(to)), "l"(from) : "memory");
+#else
+    *(LOCAL uint4*)to = *(GLOBAL const uint4*)from;
+#endif
+}
+
+INLINE void finish_copies(void) {
+#if PTX >= 80
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}

@@ -1,0 +1,225 @@
+// The arithmetic of pooling, apart from any schedule. A cell is LANES elements in a packet.
+//
+//   identity()          the accumulator of no cells
+//   padding(args)       the accumulator of one cell outside the input
+//   lift(cell, at)      the accumulator of one cell, whose place in its plane is `at`
+//   combine(a, b)       the cells of a, then those of b
+//   finish(args, total, cells, divisor)   the stored result; `cells` went in, padding included
+
+#define WORDS ((LANES * SIZE + 3) / 4)
+
+#if IDEMPOTENT
+
+INLINE uint requantise_stored(const Args args, uint bits) {
+    return REQUANTISES ? requantise(args, (float)(to_int(bits) - ZERO_IN), 1.0f) : bits;
+}
+
+#endif
+
+#if INDICES  // The first maximum or minimum, and its place.
+
+// Equal values have equal ranks, both zeros and all NaNs included.
+typedef struct { int rank[LANES]; uint bits[LANES]; int at[LANES]; } Total;
+
+INLINE Total identity(void) {
+    Total t;
+    EACH(i, LANES) t.rank[i] = -0x7FFFFFFF - 1, t.bits[i] = 0, t.at[i] = 0x7FFFFFFF;
+    return t;
+}
+
+INLINE Total lift(Packet cell, int at) {
+    Total t;
+    EACH(i, LANES) {
+        const uint bits = get(cell, i, SIZE);
+        const int magnitude = (int)(bits & ~SIGN), nan = FLOAT && magnitude > (int)INFINITY_BITS;
+        const int value = !FLOAT ? to_int(bits) : bits & SIGN ? -magnitude : magnitude;
+        t.rank[i] = nan ? 0x7FFFFFFF : MAXIMUM ? value : ~value;
+        t.bits[i] = bits;
+        t.at[i] = at;
+    }
+    return t;
+}
+
+INLINE Total combine(Total a, Total b) {
+    EACH(i, LANES) {
+        // Only an int32 can rank as low as the identity, and only a team combines out of order.
+        const bool ties = (ANY_ORDER || (SIZE == 4 && !FLOAT)) && b.rank[i] == a.rank[i] && b.at[i] < a.at[i];
+        if (b.rank[i] > a.rank[i] || ties) a.rank[i] = b.rank[i], a.bits[i] = b.bits[i], a.at[i] = b.at[i];
+    }
+    return a;
+}
+
+INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
+    Packet p = packet_of(0);
+    EACH(i, LANES) put(&p, i, SIZE, FLOAT && t.rank[i] == 0x7FFFFFFF ? NAN_BITS : requantise_stored(args, t.bits[i]));
+    return p;
+}
+
+#elif IDEMPOTENT  // Max and min, on one 32-bit lane or two 16-bit lanes of each word.
+
+#define NATIVE (FLOAT && PTX >= 80)
+#define PAIRS (SIZE < 4 && (LANES > 1 || NATIVE))
+// Bytes ride in the high halves of 16-bit lanes, where whatever lies below them cannot change the order.
+#define SPREAD (SIZE == 1 && LANES > 1 ? 2 : 1)
+#define WORST (MAXIMUM ? (FLOAT ? SIGN | INFINITY_BITS : BIAS) : (FLOAT ? INFINITY_BITS : MASK ^ BIAS))
+#define NANS (SIGN - 1 - INFINITY_BITS)
+
+typedef struct { uint w[WORDS * SPREAD]; } Total;
+
+#if MAXIMUM
+#define BEST max
+#define BEST_PTX "max"
+#else
+#define BEST min
+#define BEST_PTX "min"
+#endif
+#define BEST_AS(type, a, b) asm(BEST_PTX type " %0, %0, %1;" : "+r"(a) : "r"(b))
+
+INLINE uint best_word(uint a, uint b) {
+#if NATIVE && FLOAT == 23
+    float x = as_float(a);
+    asm(BEST_PTX ".NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(as_float(b)));
+    a = as_uint(x);
+#elif NATIVE && FLOAT == 10
+    BEST_AS(".NaN.f16x2", a, b);
+#elif NATIVE
+    BEST_AS(".NaN.bf16x2", a, b);
+#elif !PAIRS
+    a = (uint)BEST((int)a, (int)b);
+#elif PTX >= 90 && SIGNED
+    BEST_AS(".s16x2", a, b);
+#elif PTX >= 90
+    BEST_AS(".u16x2", a, b);
+#elif SIGNED
+    a = ((uint)BEST((int)a, (int)b) & 0xFFFF0000u) | (uint)BEST((int)(a << 16), (int)(b << 16)) >> 16;
+#else
+    a = (BEST(a, b) & 0xFFFF0000u) | BEST(a << 16, b << 16) >> 16;
+#endif
+    return a;
+}
+
+// Without a NaN-propagating instruction, floats compare as integer keys: in IEEE order, every NaN the best.
+INLINE uint ordered(uint bits) { return bits & SIGN ? bits ^ (SIGN - 1) : bits; }
+INLINE uint key_of(uint bits) { return (ordered(bits) + (MAXIMUM ? 0u - NANS : NANS)) & MASK; }
+INLINE uint bits_of(uint key) {
+    const uint bits = ordered((key + (MAXIMUM ? NANS : 0u - NANS)) & MASK);
+    return (bits & ~SIGN) > INFINITY_BITS ? NAN_BITS : bits;
+}
+
+INLINE Total lift(Packet cell, int at) {
+    Total t;
+    if (FLOAT && !NATIVE) {
+        const Packet stored = cell;
+        EACH(i, LANES) put(&cell, i, SIZE, key_of(get(stored, i, SIZE)));
+    }
+    EACH(i, WORDS) {
+        t.w[i] = PAIRS ? cell.w[i] : (uint)to_int(get(cell, i, SIZE));
+        if (SPREAD == 2) t.w[WORDS * (SPREAD - 1) + i] = cell.w[i] << 8;
+    }
+    return t;
+}
+
+INLINE Total identity(void) { return lift(packet_of(EVERY(WORST)), 0); }
+
+INLINE Total combine(Total a, Total b) {
+    EACH(i, WORDS * SPREAD) a.w[i] = best_word(a.w[i], b.w[i]);
+    return a;
+}
+
+INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
+    // The instruction is what makes every NaN the same NaN.
+    if (NATIVE && cells == 1) t = combine(t, identity());
+    Packet p = packet_of(0);
+    EACH(i, WORDS) p.w[i] = SPREAD == 1 ? t.w[i] : (t.w[i] & 0xFF00FF00u) | (t.w[WORDS * (SPREAD - 1) + i] >> 8 & 0x00FF00FFu);
+    if (REQUANTISES || (FLOAT && !NATIVE)) {
+        const Packet best = p;
+        EACH(i, LANES) put(&p, i, SIZE, FLOAT ? bits_of(get(best, i, SIZE)) : requantise_stored(args, get(best, i, SIZE)));
+    }
+    return p;
+}
+
+#elif FLOAT  // Means and L2 norms.
+
+typedef struct { float x[LANES]; } Total;
+
+INLINE Total identity(void) {
+    Total t;
+    EACH(i, LANES) t.x[i] = -0.0f;
+    return t;
+}
+
+INLINE Total lift(Packet cell, int at) {
+    Total t;
+    EACH(i, LANES) {
+        const float x = to_float(get(cell, i, SIZE));
+        t.x[i] = SQUARES ? x * x : x;
+    }
+    return t;
+}
+
+INLINE Total combine(Total a, Total b) {
+    EACH(i, LANES) a.x[i] += b.x[i];
+    return a;
+}
+
+INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
+    Packet p = packet_of(0);
+    EACH(i, LANES) {
+        // A 16-bit result hides the rounding of the reciprocal.
+        const float x = !DIVIDES ? t.x[i] : SIZE == 2 ? t.x[i] * (1.0f / divisor) : t.x[i] / divisor;
+        put(&p, i, SIZE, from_float(SQUARES ? sqrt(x) : x));
+    }
+    return p;
+}
+
+#else  // Integer means. Short sums of bytes go two to a word.
+
+#define PAIRS (SHORT_SUMS && LANES >= 4)
+#define SUMS (PAIRS ? LANES / 2 : LANES)
+
+typedef struct { sum w[SUMS]; } Total;
+
+INLINE Total identity(void) {
+    Total t;
+    EACH(i, SUMS) t.w[i] = 0;
+    return t;
+}
+
+INLINE Total lift(Packet cell, int at) {
+    Total t;
+    EACH(i, SUMS) t.w[i] = PAIRS ? (cell.w[i / 2] ^ EVERY(BIAS)) >> (i % 2 * 8) & 0x00FF00FFu : get(cell, i, SIZE) ^ BIAS;
+    return t;
+}
+
+INLINE Total combine(Total a, Total b) {
+    EACH(i, SUMS) a.w[i] += b.w[i];
+    return a;
+}
+
+INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
+    const sum zero = (uint)ZERO_IN + BIAS;
+    Packet p = packet_of(0);
+    if (PAIRS && POWER_OF_TWO_SHIFT && TIES_EVEN && !REQUANTISES) {
+        // Both lanes of a word at once: add just under a half, and the last bit of the quotient.
+        const uint ones = 0x00010001u, parity = TIES_STORED || !(zero & 1) ? 0 : ones;
+        EACH(i, SUMS) {
+            const uint total = (uint)t.w[i] + (uint)zero * (uint)(divisor - cells) * ones;
+            const uint odd = (total >> POWER_OF_TWO_SHIFT ^ parity) & ones;
+            const uint mean = (total + (uint)(divisor / 2 - 1) * ones + odd) >> POWER_OF_TWO_SHIFT;
+            p.w[i / 2] |= ((mean & 0x00FF00FFu) ^ BIAS * ones) << (i % 2 * 8);
+        }
+        return p;
+    }
+    EACH(i, LANES) {
+        const sum total = PAIRS ? t.w[i / 4 * 2 + i % 2] >> (i / 2 % 2 * 16) & 0xFFFF : t.w[i];
+        put(&p, i, SIZE, REQUANTISES ? requantise(args, (float)(signed_sum)(total - zero * cells), (float)divisor)
+                                     : integer_mean(args, total + zero * divisor - zero * cells, divisor));
+    }
+    return p;
+}
+
+#endif
+
+INLINE Total padding(const Args args) {
+    return IDEMPOTENT || FLOAT ? identity() : lift(packet_of(EVERY(ZERO_IN & MASK)), 0);
+}

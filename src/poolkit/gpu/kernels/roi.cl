@@ -1,0 +1,123 @@
+// ROI max pooling and ROI align. A work-item does one bin of one box, for LANES channels.
+//
+// Channels-last cells are loaded whole. For a channels-first map that fits, a STAGED group transposes LANES
+// planes of one image into local memory, and does every box that lies on that image.
+
+#define CELL_BYTES (LANES * SIZE)
+
+#if STAGED
+#define MAP LOCAL
+#define load_cell(map, h, w) load_local(map + ((h) * WIDTH + (w)) * CELL_BYTES, CELL_BYTES)
+#else
+#define MAP GLOBAL
+#define load_cell(map, h, w) \
+    (SRC_PACKED ? load_global(map + AT(SRC, 0, 0, h, w), CELL_BYTES) : gather(map + AT(SRC, 0, 0, h, w), SRC_C, LANES, SIZE))
+#endif
+
+#if ALIGNS
+
+INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j) {
+    float totals[LANES];
+    EACH(lane, LANES) totals[lane] = 0.0f;
+    const int down = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : rows.samples;
+    const int across = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : columns.samples;
+    for (int y = 0; y < down; y++) {
+        const Sample row = sample_of(rows, i, y, HEIGHT);
+        for (int x = 0; row.inside && x < across; x++) {
+            const Sample column = sample_of(columns, j, x, WIDTH);
+            if (column.inside) EACH(tap, 4) {
+                const Packet cell = load_cell(map, row.cells[tap / 2], column.cells[tap % 2]);
+                const float weight = row.weights[tap / 2] * column.weights[tap % 2];
+                EACH(lane, LANES) {
+                    const float value = to_float(get(cell, lane, SIZE));
+                    totals[lane] = FLOAT ? fma(value, weight, totals[lane]) : totals[lane] + multiply_rn(value - (float)ZERO_IN, weight);
+                }
+            }
+        }
+    }
+    const float samples = (float)max(down * across, 1);
+    Packet p = packet_of(0);
+    EACH(lane, LANES) put(&p, lane, SIZE, FLOAT ? from_float(totals[lane] * (1.0f / samples)) : requantise(args, totals[lane], samples));
+    return p;
+}
+
+#else
+
+INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j) {
+    const int top = bin_edge(rows, i, 0, BIN_ROWS, HEIGHT), bottom = bin_edge(rows, i, 1, BIN_ROWS, HEIGHT);
+    const int left = bin_edge(columns, j, 0, BIN_COLUMNS, WIDTH), right = bin_edge(columns, j, 1, BIN_COLUMNS, WIDTH);
+    Total best = top < bottom && left < right ? identity() : lift(packet_of(EVERY(ZERO_IN & MASK)), 0);
+    // Two cells a step keep two loads in flight. Taking the last one twice changes nothing.
+    ROLLED for (int h = top; h < bottom; h++) {
+        ROLLED for (int w = left; w < right; w += 2) {
+            const Total first = lift(load_cell(map, h, w), 0), second = lift(load_cell(map, h, min(w + 1, right - 1)), 0);
+            best = combine(best, combine(first, second));
+        }
+    }
+    return finish(args, best, 0, 1);
+}
+
+#endif
+
+INLINE void write_bin(const Args args, GLOBAL uchar* dst, int box, int c, int i, int j, Packet result) {
+    GLOBAL uchar* to = dst + AT(DST, box, c, i, j);
+    if (DST_PACKED) store_global(to, CELL_BYTES, result);
+    else scatter(to, DST_C, LANES, SIZE, result);
+}
+
+// The last cell steps back over its neighbour.
+#define CHANNEL_OF(cell) (FIRST_C + min((cell) * LANES, BOX_C - LANES))
+
+#if STAGED
+
+KERNEL(NAME) {
+    SHARED uint4 memory[MAP_CAPACITY / 16];
+    SHARED Side sides[WORK_GROUP][2];
+    SHARED int chosen[WORK_GROUP];
+    SHARED int found;
+    LOCAL uchar* map = (LOCAL uchar*)memory;
+    count rest = GROUP_ID;
+    const int cell = take(&rest, CELLS_ACROSS), c = CHANNEL_OF(cell), image = (int)rest;
+    for (int at = LOCAL_ID; at < HEIGHT * WIDTH; at += WORK_GROUP) {
+        const Packet p = gather(ARRAY(0) + AT(SRC, image, c, at / WIDTH, at % WIDTH), SRC_C, LANES, SIZE);
+        store_local(map + at * CELL_BYTES, CELL_BYTES, p);
+    }
+    for (int first = 0; first < BOX_N; first += WORK_GROUP) {
+        if (LOCAL_ID == 0) found = 0;
+        BARRIER();
+        if (first + LOCAL_ID < BOX_N) {
+            const Box box = read_box(args, ARRAY(1), status, FIRST_N + first + LOCAL_ID);
+            if (box.image == image) {
+                const int slot = atomic_add(&found, 1);
+                chosen[slot] = FIRST_N + first + LOCAL_ID;
+                sides[slot][0] = side_of(args, box.y1, box.y2, BIN_ROWS);
+                sides[slot][1] = side_of(args, box.x1, box.x2, BIN_COLUMNS);
+            }
+        }
+        BARRIER();
+        for (int item = LOCAL_ID; item < found * BOX_H * BOX_W; item += WORK_GROUP) {
+            count slot = item;
+            const int j = FIRST_W + take(&slot, BOX_W), i = FIRST_H + take(&slot, BOX_H);
+            write_bin(args, ARRAY(2), chosen[slot], c, i, j, pool_bin(args, map, sides[slot][0], sides[slot][1], i, j));
+        }
+        BARRIER();
+    }
+}
+
+#else
+
+// A group takes the bins of a few cells, not the cells of a few bins, so overlapping bins meet in its cache.
+KERNEL(NAME) {
+    count rest = GLOBAL_ID;
+    if (rest >= (count)ITEMS) return;
+    const int near = take(&rest, CELLS_TOGETHER), j = FIRST_W + take(&rest, BOX_W), i = FIRST_H + take(&rest, BOX_H);
+    const int cell = take(&rest, CELL_GROUPS) * CELLS_TOGETHER * CELLS_EACH + near, index = FIRST_N + (int)rest;
+    const Box box = read_box(args, ARRAY(1), status, index);
+    const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
+    ROLLED for (int k = 0; k < CELLS_EACH && cell + k * CELLS_TOGETHER < CELLS_ACROSS; k++) {
+        const int c = CHANNEL_OF(cell + k * CELLS_TOGETHER);
+        write_bin(args, ARRAY(2), index, c, i, j, pool_bin(args, ARRAY(0) + AT(SRC, box.image, c, 0, 0), rows, columns, i, j));
+    }
+}
+
+#endif

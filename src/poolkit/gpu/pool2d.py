@@ -1,0 +1,34 @@
+"""2-D pooling on a GPU: the choice of schedule."""
+
+from poolkit.core.tensor import is_channels_last
+from poolkit.core.window import Window, image_box
+from poolkit.gpu.planning import Setting
+from poolkit.gpu.pooling import blocks, teams
+from poolkit.gpu.runtime.step import Step
+from poolkit.ops.pool2d import Pool2d
+
+SEARCH = {
+    "staged": (0, 1),
+    "packet_bytes": (4, 8, 16),
+    "columns": (1, 2, 3, 4, 5, 7, 8),
+    "rows": (1, 2, 4, 7, 10, 14, 20),
+    "team": (1, 2, 4, 16, 64, 256),
+    "tile_kib": (8, 16, 24, 40),
+    "work_group": (32, 64, 128, 256, 512),
+}
+
+
+def steps(problem: Pool2d, window: Window, setting: Setting) -> list[Step]:
+    schedule = teams if _needs_teams(problem, setting) else blocks
+    return [schedule.step(problem, *image_box(window, problem.dst), setting)]
+
+
+def _needs_teams(problem: Pool2d, setting: Setting) -> bool:
+    """Blocks pay off where windows are small or share their cells."""
+    axes = (problem.rows, problem.columns)
+    if problem.uneven or any(max(axis.extent, axis.stride) > 256 for axis in axes):
+        return True
+    if problem.is_global:
+        in_packets = teams.row_lanes(teams.as_one_row(problem), setting) * problem.src.dtype.itemsize >= 8
+        return is_channels_last(problem.src) or in_packets or problem.taps > 128
+    return problem.taps > 64 and all(axis.extent <= axis.stride for axis in axes)

@@ -1,0 +1,1 @@
+"""The schedules of 2-D pooling on a GPU."""

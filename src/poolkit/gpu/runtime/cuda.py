@@ -1,0 +1,210 @@
+"""CUDA devices: NVRTC through ``cuda.core``, and launches through the driver bindings beneath it."""
+
+import ctypes
+import hashlib
+import struct
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver
+from cuda.core import Context, Program, ProgramOptions
+
+from poolkit.core.arrays import Place
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
+from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher, Memory, Traits
+from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
+
+_STATIC_SHARED_BYTES = 48 << 10
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    status, *values = result
+    if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise OutOfMemoryError("the CUDA device is out of memory")
+    if status:
+        raise DeviceError(f"CUDA failed: {status.name}")
+    return values[0] if values else None
+
+
+@cache
+def device_names() -> list[str]:
+    try:
+        _checked(driver.cuInit(0))
+        count = _checked(driver.cuDeviceGetCount())
+    except Exception as error:  # The bindings raise various types for a missing driver library.
+        reason = str(error).partition("\n")[0][:120]
+        raise DeviceError(f"the cuda back end needs an NVIDIA GPU and its driver ({reason})") from error
+    names = [_checked(driver.cuDeviceGetName(256, number)) for number in range(count)]
+    return [name.partition(b"\0")[0].decode() for name in names]
+
+
+def open_device(number: int | None, context: Any) -> Device:
+    device_names()
+    if context is None:
+        if number is None:
+            status, current = driver.cuCtxGetDevice()
+            number = 0 if status else int(current)
+        return _open(number, _primary_context(number))
+    if not isinstance(context, Context | driver.CUcontext):
+        raise BadTypeError(f"context={context!r} must be a cuda.core.Context for device 'cuda'")
+    handle = int(getattr(context, "handle", context))
+    with _current(handle):
+        own = int(_checked(driver.cuCtxGetDevice()))
+    if number not in (None, own):
+        raise BadValueError(f"context is on cuda:{own}, not on device='cuda:{number}'")
+    return _open(own, handle)
+
+
+@cache
+def _primary_context(number: int) -> int:
+    return int(_checked(driver.cuDevicePrimaryCtxRetain(number)))
+
+
+@cache
+def _open(number: int, context: int) -> Device:
+    return CudaDevice(number, context)
+
+
+@contextmanager
+def _current(context: int) -> Iterator[None]:
+    _checked(driver.cuCtxPushCurrent(context))
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()
+
+
+def dialect(capability: int) -> dict[str, int]:
+    return {"PTX": capability, "EXACT_DIVISION": 1}
+
+
+def compile_source(source: str, capability: int) -> bytes:
+    """Machine code for a compute capability. This needs no GPU."""
+    try:
+        options = ProgramOptions(arch=f"sm_{capability}", fma=False, disable_warnings=True)
+        return bytes(Program(source, "c++", options).compile("cubin").code)
+    except Exception as error:  # NVRTC's own error, with its log, or a missing NVRTC library.
+        raise DeviceError(f"NVRTC failed: {error}") from error
+
+
+class _Allocation(Memory):
+    def __init__(self, context: int, nbytes: int) -> None:
+        with _current(context):
+            self.address = int(_checked(driver.cuMemAlloc(max(nbytes, 1))))
+        weakref.finalize(self, driver.cuMemFree, self.address).atexit = False
+
+
+class CudaDevice(Device):
+    def __init__(self, number: int, context: int) -> None:
+        def attribute(name: str) -> int:
+            key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(_checked(driver.cuDeviceGetAttribute(key, number)))
+
+        self._context, self.place = context, Place("cuda", number)
+        self.traits = Traits(
+            f"cuda {device_names()[number]}",
+            "nvidia",
+            attribute("MAX_THREADS_PER_BLOCK"),
+            _STATIC_SHARED_BYTES,
+            attribute("MULTIPROCESSOR_COUNT"),
+            dialect(10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")),
+        )
+        # Never unloaded: a captured graph may launch a function at any later time.
+        self._functions: dict[bytes, Any] = {}
+        super().__init__()
+
+    def holds(self, place: Place) -> bool:
+        return place == self.place
+
+    def as_stream(self, stream: Any) -> Any:
+        if hasattr(stream, "__cuda_stream__"):
+            return int(stream.__cuda_stream__()[1])
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+        if isinstance(handle, bool) or not isinstance(handle, int | driver.CUstream):
+            raise BadTypeError(
+                f"stream={stream!r} must be a stream of PyTorch, CuPy or cuda.core, or its handle"
+            )
+        return int(handle)
+
+    def _function(self, step: Step) -> Any:
+        source = step.source(self.traits.dialect)
+        key = hashlib.sha256(source.encode()).digest()
+        if key not in self._functions:
+            code = compile_source(source, self.traits.dialect["PTX"])
+            with _current(self._context):
+                module = _checked(driver.cuModuleLoadData(code))
+                self._functions[key] = _checked(driver.cuModuleGetFunction(module, step.name.encode()))
+        return self._functions[key]
+
+    def launcher(self, step: Step, batch_size: int | None) -> Launcher:
+        function, groups, work_group, context = (
+            self._function(step),
+            step.groups,
+            step.work_group,
+            self._context,
+        )
+        # The arguments are the arrays' pointers, the flags' pointer, and Args with its offsets left at zero.
+        args_at = 8 * (ARRAYS + 1)
+        arguments = ctypes.create_string_buffer(bytes(args_at + HEAD.size) + step.tail())
+        pointers = (ctypes.c_void_p * (ARRAYS + 2))(
+            *(ctypes.addressof(arguments) + 8 * i for i in range(ARRAYS + 2))
+        )
+        table, lock = ctypes.addressof(pointers), threading.Lock()
+        write = [
+            struct.Struct(f"{n}Q{8 * (ARRAYS - n)}xQ{8 * ARRAYS}xII").pack_into for n in range(ARRAYS + 1)
+        ]
+        enqueue, current = driver.cuLaunchKernel, driver.cuCtxGetCurrent
+
+        def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
+            if int(current()[1]) != context:
+                with _current(context):
+                    return launch(arrays, addresses, stream, epoch)
+            with lock:
+                slot = epoch % FLAG_SLOTS * FLAG_BYTES // 4
+                write[len(addresses)](arguments, 0, *addresses, self._flags.address, epoch, slot)
+                result = enqueue(function, groups, 1, 1, work_group, 1, 1, 0, stream or 0, table, 0)
+            if result[0]:
+                _checked(result)
+            return None
+
+        launch.pointers = pointers  # type: ignore[attr-defined]  # Keeps the table alive.
+        return launch
+
+    def allocate(self, nbytes: int) -> Memory:
+        return _Allocation(self._context, nbytes)
+
+    def write(self, memory: Memory, values: NDArray, stream: Any) -> None:
+        with _current(self._context):
+            _checked(driver.cuMemcpyHtoDAsync(memory.address, values.ctypes.data, values.nbytes, stream or 0))
+            _checked(driver.cuStreamSynchronize(stream or 0))
+
+    def read(self, values: NDArray, memory: Memory, stream: Any, offset: int = 0) -> None:
+        with _current(self._context):
+            if _checked(driver.cuStreamIsCapturing(stream or 0)):
+                raise DeviceError(
+                    "this call waits for the GPU, which a graph cannot capture; pass check=False"
+                )
+            _checked(
+                driver.cuMemcpyDtoHAsync(
+                    values.ctypes.data, memory.address + offset, values.nbytes, stream or 0
+                )
+            )
+            _checked(driver.cuStreamSynchronize(stream or 0))
+
+    def time(self, work: Callable[[], object], stream: Any = None) -> float:
+        with _current(self._context):
+            start, end = (_checked(driver.cuEventCreate(0)) for _ in range(2))
+            try:
+                _checked(driver.cuEventRecord(start, stream or 0))
+                work()
+                _checked(driver.cuEventRecord(end, stream or 0))
+                _checked(driver.cuEventSynchronize(end))
+                return float(_checked(driver.cuEventElapsedTime(start, end))) * 1e-3
+            finally:
+                driver.cuEventDestroy(start)
+                driver.cuEventDestroy(end)

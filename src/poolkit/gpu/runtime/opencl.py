@@ -1,0 +1,182 @@
+"""OpenCL devices, through PyOpenCL."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from poolkit.core.arrays import Place
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
+from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher, Memory, Traits
+from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
+
+_FAMILIES = {"nvidia": "nvidia", "mali": "mali", "adreno": "adreno", "qualcomm": "adreno", "intel": "intel"}
+_FAMILIES |= {"advanced micro": "amd", "amd": "amd"}
+
+
+@cache
+def _devices() -> list[Any]:
+    """GPUs first. A broken platform hides only itself."""
+    found = []
+    with suppress(cl.Error):
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):
+                found += platform.get_devices()
+    if not found:
+        raise DeviceError(
+            "the opencl back end found no device; install your GPU's OpenCL driver, "
+            "or PoCL to run on the CPU (Debian: apt install pocl-opencl-icd)"
+        )
+    return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)
+
+
+def device_names() -> list[str]:
+    return [f"{device.name.strip()} ({device.platform.name.strip()})" for device in _devices()]
+
+
+def open_device(number: int | None, context: Any) -> Device:
+    if context is None:
+        return _own(number or 0)
+    if not isinstance(context, cl.Context):
+        raise BadTypeError(f"context={context!r} must be a pyopencl.Context for device 'opencl'")
+    if number is not None and _devices()[number] != context.devices[0]:
+        raise BadValueError(f"context is on {context.devices[0].name}, which is not device='opencl:{number}'")
+    return _in_context(context)
+
+
+@cache
+def _own(number: int) -> Device:
+    with _translated():
+        return OpenClDevice(cl.Context([_devices()[number]]))
+
+
+@lru_cache(maxsize=16)
+def _in_context(context: Any) -> Device:
+    with _translated():
+        return OpenClDevice(context)
+
+
+def _translate(error: Exception) -> DeviceError:
+    if isinstance(error, cl.MemoryError) or "INVALID_BUFFER_SIZE" in str(error):
+        return OutOfMemoryError(f"the OpenCL device is out of memory: {error}")
+    return DeviceError(f"OpenCL failed: {error}")
+
+
+@contextmanager
+def _translated() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise _translate(error) from error
+
+
+def _traits(device: Any) -> Traits:
+    label = f"{device.name} {device.vendor}".lower()
+    family = next((family for word, family in _FAMILIES.items() if word in label), "other")
+    ptx = 0
+    if "cl_nv_device_attribute_query" in device.extensions:
+        ptx = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    exact = bool(device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT)
+    return Traits(
+        f"opencl {device.name.strip()}",
+        family if device.type & cl.device_type.GPU and not device.type & cl.device_type.CPU else "cpu",
+        min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        device.local_mem_size,
+        device.max_compute_units,
+        {"PTX": ptx, "EXACT_DIVISION": exact},
+    )
+
+
+class _Buffer(Memory):
+    """Has the two attributes of a PyOpenCL array that a launch uses."""
+
+    def __init__(self, context: Any, nbytes: int) -> None:
+        self.base_data = cl.Buffer(context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
+        self.events: list[Any] = []
+
+
+class OpenClDevice(Device):
+    def __init__(self, context: Any) -> None:
+        self._context, self._device = context, context.devices[0]
+        self._queue = cl.CommandQueue(context, self._device, cl.command_queue_properties.PROFILING_ENABLE)
+        self.place, self.traits = Place("opencl", context), _traits(self._device)
+        self._compile = lru_cache(maxsize=256)(self._build)
+        super().__init__()
+
+    def holds(self, place: Place) -> bool:
+        return bool(place.handle.devices[0] == self._device)
+
+    def as_stream(self, stream: Any) -> Any:
+        if not isinstance(stream, cl.CommandQueue):
+            raise BadTypeError(f"queue={stream!r} must be a pyopencl.CommandQueue")
+        if stream.context != self._context:
+            raise BadValueError("queue belongs to another context; pass that one to configure as context=")
+        return stream
+
+    def _build(self, source: str, name: str, batch_size: int | None) -> tuple[Any, threading.Lock]:
+        options = ["-cl-std=CL1.2", "-w"]
+        if self.traits.dialect["EXACT_DIVISION"]:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        with _translated(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)
+            # Without a cache folder, a read-only home is no obstacle; drivers keep caches of their own.
+            kernel = cl.Kernel(cl.Program(self._context, source).build(options, cache_dir=False), name)
+            if batch_size is not None and "cl_arm_scheduling_controls" in self._device.extensions:
+                from poolkit.gpu.runtime.arm import set_batch_size
+
+                set_batch_size(kernel.int_ptr, batch_size)
+        return kernel, threading.Lock()
+
+    def launcher(self, step: Step, batch_size: int | None) -> Launcher:
+        kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
+        tail, sizes = step.tail(), ((step.groups * step.work_group,), (step.work_group,))
+
+        def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
+            spare = ARRAYS - len(arrays)
+            head = HEAD.pack(*addresses, *[0] * spare, epoch, epoch % FLAG_SLOTS * FLAG_BYTES // 4)
+            buffers = [*(array.base_data for array in arrays), *[None] * spare, self._flags.base_data]  # type: ignore[attr-defined]
+            earlier = [event for array in arrays for event in array.events]
+            try:
+                with lock:
+                    for index, argument in enumerate([*buffers, head + tail]):
+                        kernel.set_arg(index, argument)
+                    event = cl.enqueue_nd_range_kernel(
+                        stream or self._queue, kernel, *sizes, wait_for=earlier
+                    )
+            except cl.Error as error:
+                raise _translate(error) from error
+            # This event follows all the earlier ones, so it can stand for them.
+            for array in arrays[len(arrays) - step.outputs :]:
+                array.events[:] = [event]
+
+        return launch
+
+    def allocate(self, nbytes: int) -> Memory:
+        with _translated():
+            return _Buffer(self._context, nbytes)
+
+    def write(self, memory: Any, values: NDArray, stream: Any) -> None:
+        with _translated():
+            cl.enqueue_copy(stream or self._queue, memory.base_data, values.view(np.uint8))
+
+    def read(self, values: NDArray, memory: Any, stream: Any, offset: int = 0) -> None:
+        queue = stream or self._queue
+        with _translated():
+            earlier = [cl.enqueue_marker(queue)]  # The caller's queue may be out of order.
+            cl.enqueue_copy(
+                queue, values.view(np.uint8), memory.base_data, src_offset=offset, wait_for=earlier
+            )
+
+    def time(self, work: Callable[[], object], stream: Any = None) -> float:
+        with _translated():
+            start = cl.enqueue_marker(stream or self._queue)
+            work()
+            end = cl.enqueue_marker(stream or self._queue)
+            end.wait()
+            return float(end.profile.end - start.profile.end) * 1e-9

@@ -1,0 +1,69 @@
+"""One launch of one kernel, and the source text that it needs."""
+
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from typing import TypeAlias
+
+Define: TypeAlias = int | float | str
+
+ARRAYS = 4
+#: The start of ``Args``: each array's offset in its buffer, the launch's epoch, and where its flags are.
+HEAD = struct.Struct(f"{ARRAYS}qII")
+
+
+@dataclass(frozen=True)
+class Step:
+    """The kernel text names constants and parameters alike, so any value can be either."""
+
+    name: str
+    files: tuple[str, ...]
+    types: Mapping[str, str]
+    constants: Mapping[str, Define]
+    parameters: Mapping[str, float]
+    groups: int
+    work_group: int
+    outputs: int
+    """How many of the last arrays it writes."""
+
+    def source(self, dialect: Mapping[str, int]) -> str:
+        fields = {name: _c_type(value) for name, value in self.parameters.items()}
+        constants = {"NAME": self.name, "WORK_GROUP": self.work_group, **dialect, **self.constants}
+        prelude, marker, rest = _read("prelude.cl").partition("// DECLARATIONS\n")
+        assert marker
+        return "\n".join(
+            [
+                *(f"#define {name} {literal(value)}" for name, value in constants.items()),
+                *(f"#define {name} (args.{name.lower()}_)" for name in fields),
+                prelude,
+                *(f"typedef {c_type} {name};" for name, c_type in self.types.items()),
+                f"typedef struct {{\n    i64 offsets[{ARRAYS}];\n    uint epoch, flags;",
+                *(f"    {c_type} {name.lower()}_;" for name, c_type in fields.items()),
+                "} Args;",
+                rest,
+                *map(_read, self.files),
+            ]
+        )
+
+    def tail(self) -> bytes:
+        """The rest of ``Args``, after `HEAD`."""
+        codes = "".join({"float": "f", "int": "i", "i64": "q"}[_c_type(v)] for v in self.parameters.values())
+        return struct.pack(codes + "0q", *self.parameters.values())
+
+
+def literal(value: Define) -> str:
+    if isinstance(value, str):
+        return value
+    text = f"{value!r}f" if isinstance(value, float) else str(int(value))
+    return f"({text})" if value < 0 else text
+
+
+def _c_type(value: float) -> str:
+    return "float" if isinstance(value, float) else "int" if abs(value) < 2**31 else "i64"
+
+
+@cache
+def _read(name: str) -> str:
+    return (resources.files("poolkit.gpu") / "kernels" / name).read_text()

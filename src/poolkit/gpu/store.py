@@ -1,0 +1,103 @@
+"""The tuner's file: the best knobs for each device and ``config_id``.
+
+Format 1 is ``{"format": 1, "devices": {device: {config_id: {knob: integer}}}}``.
+"""
+
+import json
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import platformdirs
+
+from poolkit.core.errors import BadValueError
+from poolkit.core.files import replacing
+
+FORMAT = 1
+_LARGEST_FILE = 64 << 20
+
+Winners: TypeAlias = dict[str, dict[str, dict[str, int]]]
+
+
+def default_path() -> Path:
+    return Path(
+        os.environ.get("POOLKIT_TUNING_FILE") or platformdirs.user_data_path("poolkit") / "tuning.json"
+    )
+
+
+def read(path: Path) -> dict[str, Any]:
+    """The whole document, checked. A missing file is an empty one."""
+    try:
+        if path.stat().st_size > _LARGEST_FILE or not path.is_file():
+            raise ValueError("it is not a regular file under 64 MiB")
+        document = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return {"format": FORMAT, "devices": {}}
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadValueError(f"the tuning file {path} is damaged: {error}") from None
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is int and version > FORMAT:
+        raise BadValueError(
+            f"the tuning file {path} has format {version}, newer than this poolkit's {FORMAT}"
+        )
+    if version != FORMAT or not _is_nested(document.get("devices"), 3):
+        raise BadValueError(f"the tuning file {path} is damaged: it does not follow format {FORMAT}")
+    return dict(document)
+
+
+def _is_nested(value: Any, depth: int) -> bool:
+    if not depth:
+        return type(value) is int
+    return isinstance(value, dict) and all(_is_nested(inner, depth - 1) for inner in value.values())
+
+
+def tuned_knobs(device: str, config_id: str) -> Mapping[str, int]:
+    path = default_path()
+    try:
+        status = path.stat()
+    except OSError:
+        return {}
+    return _winners(path, status.st_mtime_ns, status.st_size).get(device, {}).get(config_id, {})
+
+
+@lru_cache(maxsize=4)
+def _winners(path: Path, *version: int) -> Winners:
+    try:
+        return dict(read(path)["devices"])
+    except BadValueError as error:
+        warnings.warn(f"{error}; using the defaults", RuntimeWarning, stacklevel=2)
+        return {}
+
+
+def save(path: Path, device: str, config_id: str, knobs: Mapping[str, int]) -> None:
+    """Merge one winner into the file. A damaged or newer file is refused, and left as it is."""
+    path = path.resolve()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(path.with_name(f".{path.name}.lock")):
+            document = read(path)
+            document["devices"].setdefault(device, {})[config_id] = dict(knobs)
+            with replacing(path) as draft:
+                draft.write_text(json.dumps(document, indent=1, sort_keys=True) + "\n")
+    except OSError as error:
+        raise BadValueError(f"the tuning file {path} cannot be written: {error}") from None
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system drops the lock with the file, so a crashed writer blocks nobody."""
+    with path.open("a") as file:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
