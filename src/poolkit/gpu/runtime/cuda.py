@@ -37,7 +37,7 @@ def device_names() -> list[str]:
         _checked(driver.cuInit(0))
         count = _checked(driver.cuDeviceGetCount())
     except Exception as error:  # The bindings raise various types for a missing driver library.
-        reason = str(error).partition("\n")[0][:120]
+        reason = str(error).partition("\n")[0].partition(". ")[0]
         raise DeviceError(f"the cuda back end needs an NVIDIA GPU and its driver ({reason})") from error
     names = [_checked(driver.cuDeviceGetName(256, number)) for number in range(count)]
     return [name.partition(b"\0")[0].decode() for name in names]

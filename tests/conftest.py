@@ -1,0 +1,44 @@
+from collections import Counter
+
+import pytest
+
+import needs
+import poolkit as pk
+
+
+@pytest.fixture(params=["reference", "cpu", "opencl", "cuda"])
+def device(request):
+    return needs.backend(request.param)
+
+
+@pytest.fixture(params=["cpu", "opencl", "cuda"])
+def compiled(request):
+    """Each back end that generates code."""
+    return needs.backend(request.param)
+
+
+@pytest.fixture(params=["opencl", "cuda"])
+def gpu(request):
+    return needs.backend(request.param)
+
+
+@pytest.fixture
+def set_threads():
+    before = pk.get_num_threads()
+    yield pk.set_num_threads
+    pk.set_num_threads(before)
+
+
+@pytest.fixture(autouse=True)
+def tuning_file(tmp_path, monkeypatch):
+    """No test reads or writes the user's own tuning file."""
+    path = tmp_path / "tuning" / "tuning.json"
+    monkeypatch.setenv("POOLKIT_TUNING_FILE", str(path))
+    return path
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Each reason for a skip, once."""
+    reasons = Counter(report.longrepr[2] for report in terminalreporter.stats.get("skipped", []))
+    for reason, count in reasons.items():
+        terminalreporter.write_line(f"{count} x {reason}")
