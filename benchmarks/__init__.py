@@ -1,0 +1,1 @@
+"""poolkit beside its fastest peers. ``python -m benchmarks --help`` lists the suites."""

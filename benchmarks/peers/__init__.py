@@ -1,0 +1,11 @@
+"""The other libraries. Each module's ``contenders(row, arrays, threads)`` yields those that take a row.
+
+A contender is a name and a function that builds its graph and returns the call to time.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from benchmarks.timing import Call
+
+Contender: TypeAlias = tuple[str, Callable[[], Call]]

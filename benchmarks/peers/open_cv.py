@@ -1,0 +1,27 @@
+"""OpenCV: dilation and blurring for stride 1, area resizing for blocks, and ``cartToPolar``."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+
+from benchmarks.peers import Contender
+from benchmarks.workloads import Row
+
+
+def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:
+    cv2.setNumThreads(threads)
+    image = arrays[0][0]
+    if row.op == "polar":
+        gx, gy = (g[0, 0] for g in arrays)
+        yield "OpenCV", lambda: lambda: cv2.cartToPolar(gx.astype(np.float32), gy.astype(np.float32))
+    elif row.layout == "NHWC" and row.op in ("max", "avg") and row.dtype != "float16":
+        kernel, stride, _ = row.window
+        size, ones = (row.size[2] // stride, row.size[1] // stride), np.ones((kernel, kernel), np.uint8)
+        if row.op == "avg" and kernel == stride:
+            yield "OpenCV", lambda: lambda: cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        elif row.op == "avg" and stride == 1:
+            yield "OpenCV", lambda: lambda: cv2.blur(image, (kernel, kernel), borderType=cv2.BORDER_CONSTANT)
+        elif stride == 1:
+            yield "OpenCV", lambda: lambda: cv2.dilate(image, ones)
