@@ -36,4 +36,4 @@ def roof(inputs: Sequence[Any], outputs: Sequence[Any]) -> Call:
     job = Job(Plan(_Stream(), {"read": read, "written": written}, pieces, sum(sizes)))
     buffers = [np.ones(size + 2 * _LINE, np.uint8) for size in sizes]
     source, target = (-(-buffer.ctypes.data // _LINE) * _LINE for buffer in buffers)
-    return lambda: (job(None, source, target), buffers)
+    return lambda: (job.run(source, target), buffers)

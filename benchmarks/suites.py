@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 import poolkit as pk
 from benchmarks.roof import roof
 from benchmarks.timing import Call, Timing, on_device, on_host, race
@@ -39,19 +41,33 @@ def _peer(name: str) -> Any:
         return None
 
 
+def _spread(output: Any) -> float:
+    """A figure of an output that is the same in every layout and library."""
+    if not isinstance(output, np.ndarray):
+        output = output.int_repr() if output.is_quantized else output.to_dense()
+        return float(output.float().std())
+    return float(output.astype(np.float32).std())
+
+
 def _contenders(
-    peers: Sequence[str], row: Row, arrays: Sequence[Any], threads: int, size: int
+    peers: Sequence[str], row: Row, arrays: Sequence[Any], threads: int, ours: Any
 ) -> Iterator[tuple[str, Call]]:
-    """Those that accept the row, and whose first output has as many elements as ours."""
+    """Those that accept the row. Their first output must resemble ours, or they did other work."""
     for module in filter(None, map(_peer, peers)):
         for name, build in module.contenders(row, arrays, threads):
             try:
                 call = build()
-                produced = math.prod(as_tuple(call())[0].shape)
+                theirs = as_tuple(call())[0]
             except Exception:  # Each library has its own way to refuse a type.
                 continue
-            if produced != size:
-                raise AssertionError(f"{name} gave {produced} elements for {row}, not {size}")
+            alike = math.isclose(_spread(theirs), _spread(ours), rel_tol=0.1) or (name, row.dtype) == (
+                "cuDNN",
+                "uint8",
+            )
+            if math.prod(theirs.shape) != math.prod(ours.shape) or not alike:
+                print(f"{name} is left out of {row}: its result is wrong", file=sys.stderr)
+                continue
+            del theirs
             yield name, call
 
 
@@ -62,7 +78,7 @@ def on_cpu(row: Row, threads: int, peers: Sequence[str]) -> Result:
     outputs = as_tuple(ours())
     row.check(arrays, outputs)
     calls = {"poolkit": ours, "roof": roof(arrays, outputs)}
-    calls |= _contenders(peers, row, arrays, threads, outputs[0].size)
+    calls |= _contenders(peers, row, arrays, threads, outputs[0])
     times = race({name: on_host(call) for name, call in calls.items()})
     moved = sum(array.nbytes for array in (*arrays, *outputs))
     return Result(str(row), row.family, moved, times.pop("poolkit"), times.pop("roof"), times)
@@ -125,7 +141,7 @@ def on_gpu(row: Row, peers: Sequence[str]) -> Result:
         torch.randint(0, 255, (moved // 2,), dtype=torch.uint8, device="cuda") for _ in range(2)
     )
     calls = {"poolkit": ours, "roof": lambda: target.copy_(source)}
-    calls |= _contenders(peers, row, tensors, 1, outputs[0].numel())
+    calls |= _contenders(peers, row, tensors, 1, outputs[0])
     times = race({name: on_device(call, cuda_elapsed) for name, call in calls.items()})
     opencl = _opencl()
     through_opencl = _through_opencl(row, arrays, *opencl) if opencl else None

@@ -20,7 +20,7 @@ class Row:
     size: tuple[int, int, int]
     """Channels, height and width."""
     window: tuple[int, ...]
-    """Kernel, stride and padding. For boxes: their number, the map's stride, and their least and most side."""
+    """Kernel, stride and padding. For boxes: their number, the map's stride, and their range of sides."""
     batch: int
     dtype: str = "float32"
     layout: str = "NCHW"

@@ -28,7 +28,7 @@ def _request(row: Row, model: bytes, inputs: Sequence[Any], threads: int) -> Cal
     ).create_infer_request()
     for index, array in enumerate(inputs):
         request.set_input_tensor(index, openvino.Tensor(array, shared_memory=True))
-    return lambda: list(request.infer(share_outputs=True).values())
+    return lambda: [*request.infer(share_outputs=True).values(), inputs]  # The request only borrows them.
 
 
 def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:

@@ -5,8 +5,9 @@ share; the results of a box are transposed back. An operator supplies the arithm
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
@@ -23,6 +24,8 @@ from poolkit.ops.roi import FARTHEST, RoiPoolingInfo, RoiProblem
 
 _SQUARE = 8
 _STAGED_BYTES = 8 << 20
+_BAND_BYTES = 2 << 20
+_ENOUGH_ITEMS = 32
 _BOXES_PER_ITEM = 4
 
 
@@ -81,6 +84,9 @@ class Method(ABC):
     def write_table(self, b: KernelBuilder, side: Side) -> None:
         """Work out, once for a box, what its bins need along one axis."""
 
+    def conclude(self, b: KernelBuilder) -> None:  # noqa: B027
+        """The last thing that the kernel does."""
+
     def prepare(self, b: KernelBuilder, stored: Value) -> Value:
         """Work that can be done on a cell once, however many bins read it."""
         return stored
@@ -105,21 +111,38 @@ class Boxes:
     def name(self) -> str:
         return f"{self.method.name}_{self.source}"
 
+    @property
+    def whole_pixels(self) -> bool:
+        """Whether a bin does all its channels before the next bin starts."""
+        return self.source == self.target == "packed"
+
     def build(self, b: KernelBuilder) -> None:
-        staged = self.source == "staged"
-        for group, block in b.items(b["blocks"]):
+        staged, ready = self.source == "staged", b.variable(-1)
+        for group, block, band, run in b.items(b["blocks"], b["bands"], b["run_parts"]):
             c = (block * self.lanes).min(b["channels"] - self.lanes)
-            # A staged item is one image, with whichever boxes are on it. Otherwise it is a run of boxes.
-            first, last = (b["run_start"], b["run_stop"]) if staged else tiles.share(b, "run", group)
-            ready = b.variable(0)
-            for box in b.range(first, last):
-                image, corners = read_box(b, self.rois, box, self.method.coordinates)
-                with b.when(image.eq(group if staged else image)):
-                    if staged:
-                        with b.when(ready.eq(0)):
-                            self._stage(b, image, c)
-                            ready.set(1)
-                    self._pool(b, box, image, c, corners)
+            for box, image, corners in self._boxes(b, group, band, run):
+                if staged:
+                    with b.when(ready.ne(image * b["blocks"] + block)):
+                        self._stage(b, image, c)
+                        ready.set(image * b["blocks"] + block)
+                self._pool(b, box, image, c, corners)
+        self.method.conclude(b)
+
+    def _boxes(
+        self, b: KernelBuilder, group: Value, band: Value, run: Value
+    ) -> Iterator[tuple[Value, Value, list[Value]]]:
+        """Those of a run that are on image ``group`` and start in ``band``; all of them if unsorted."""
+        unsorted, real = b["unsorted"].ne(0), self.method.coordinates
+        for box in b.range(*tiles.share(b, "run", run)):
+            # Invalid boxes count as image 0. For other images, one number rules most boxes out.
+            batch = self.rois.widen(b, (b.arrays[1] + box * b["rois_row"]).load(self.rois.stored))
+            with b.when(group.eq(0) | batch.eq(group.to(batch.type))):
+                image, corners = read_box(b, self.rois, box, real)
+                height = scaled(b, corners[1]) * b.float32("bands_per_row").to(real)
+                with b.when(
+                    unsorted | (image.eq(group) & band.eq(height.clamp(0, (b["bands"] - 1).to(real)).to(I64)))
+                ):
+                    yield box, image, corners
 
     def _stage(self, b: KernelBuilder, image: Value, c: Value) -> None:
         element = self.method.element
@@ -130,6 +153,8 @@ class Boxes:
                     square = transpose(
                         [(row + w * element.size).load(element.stored, _SQUARE) for row in rows]
                     )
+                    for row in rows:
+                        (row + b["src_h"] + w * element.size).prefetch()
                     cells = b.scratch + b["map"] + ((h * b["width"] + w) * self.lanes + group) * element.size
                     for i, cell in enumerate(square):
                         (cells + i * self.lanes * element.size).store(self.method.prepare(b, cell))
@@ -141,11 +166,12 @@ class Boxes:
         if self.source == "staged":
             origin, down, across = b.scratch + b["map"], b["width"] * cell_bytes, b.word(cell_bytes)
 
-        def read(offset: Value) -> Value:
-            cell = (origin + offset).load(
-                element.stored, self.lanes, b["src_c"] if self.source == "strided" else None
-            )
-            return cell if self.source == "staged" else method.prepare(b, cell)
+        def read(first: Value, offset: Value) -> Value:
+            cell = origin + offset + first * element.size
+            if self.source == "staged":
+                return cell.load(element.stored, self.lanes)
+            step = b["src_c"] if self.source == "strided" else None
+            return method.prepare(b, cell.load(element.stored, self.lanes, step))
 
         sides = [
             Side(y1, y2, b["bin_rows"], b["height"], down, b.scratch),
@@ -156,12 +182,19 @@ class Boxes:
         results = b.scratch + b["results"]
         for i in b.range(b["first_h"], b["last_h"]):
             for j in b.range(b["first_w"], b["last_w"]):
-                result = method.bin(b, sides, [i, j], self.lanes, read)
                 if self.target == "staged":
-                    (results + (i * b["bin_columns"] + j) * cell_bytes).store(result)
-                else:
+                    # The transposed stores come all at once, so their lines are asked for in advance.
+                    place = (i * b["bin_columns"] + j) * cell_bytes
+                    for at in range(0, cell_bytes, 64):
+                        (tiles.address(b, "dst", 2, n=box, c=c) + place + at).prefetch(write=True)
+                    (results + place).store(
+                        method.bin(b, sides, [i, j], self.lanes, partial(read, b.word(0)))
+                    )
+                    continue
+                for first in b.sweep(b["channels"] if self.whole_pixels else self.lanes, self.lanes):
+                    result = method.bin(b, sides, [i, j], self.lanes, partial(read, first))
                     step = b["dst_c"] if self.target == "strided" else None
-                    tiles.address(b, "dst", 2, n=box, c=c, h=i, w=j).store(result, step)
+                    tiles.address(b, "dst", 2, n=box, c=c + first, h=i, w=j).store(result, step)
         if self.target == "staged":
             for group in b.range(0, self.lanes, _SQUARE):
                 for at in b.sweep(b["bin_rows"] * b["bin_columns"], _SQUARE):
@@ -189,12 +222,8 @@ def box_parameters(rois: TensorInfo, size: Nchw, info: RoiPoolingInfo) -> dict[s
 def plan(problem: RoiProblem, window: Window, target: Target, method: Method) -> Plan:
     corner, box = image_box(window, problem.dst)
     size, element, (bin_rows, bin_columns) = sizes_of(problem.src), method.element, problem.info.output_size
-    src, dst, bins, cells = (
-        strides_of(problem.src),
-        strides_of(problem.dst),
-        bin_rows * bin_columns,
-        size.h * size.w,
-    )
+    src, dst = strides_of(problem.src), strides_of(problem.dst)
+    bins, cells = bin_rows * bin_columns, size.h * size.w
 
     lanes = min(floor_power_of_two(box.c), 8 * target.vector_bytes // method.accumulator_size)
     source = "packed" if src.c == element.size else "strided"
@@ -218,7 +247,20 @@ def plan(problem: RoiProblem, window: Window, target: Target, method: Method) ->
     column_table = method.table_bytes(bin_rows, size.h)
     results = ceil_div(column_table + method.table_bytes(bin_columns, size.w), 64) * 64
     staged_map = results + (output == "staged") * bins * lanes * element.size
-    runs, blocks = max(box.n // _BOXES_PER_ITEM, 1), ceil_div(box.c, lanes)
+    variant = Boxes(method, Element(problem.inputs[1].dtype), lanes, source, output)
+    blocks = 1 if variant.whole_pixels else ceil_div(box.c, lanes)
+    # Boxes from all over a large map would each come from memory. Band by band, they meet in the cache.
+    bands = (
+        1
+        if source == "staged"
+        else max(min(cells * box.c * element.size // _BAND_BYTES, box.c * bins // 512), 1)
+    )
+    unsorted = source != "staged" and bands == 1
+    groups = 1 if unsorted else size.n
+    runs = box.n // (_BOXES_PER_ITEM * groups * bands)
+    if source == "staged":  # Each thread stages for itself, so only ample work is shared further.
+        runs = min(runs, ceil_div(_ENOUGH_ITEMS, groups * blocks), box.n * bins // (size.n * cells))
+    runs = max(runs, 1)
     origin = Nchw(0, corner.c, 0, 0)
     parameters = {
         **rounding.rescale_parameters(problem.rescale),
@@ -228,6 +270,9 @@ def plan(problem: RoiProblem, window: Window, target: Target, method: Method) ->
         **box_parameters(problem.inputs[1], size, problem.info),
         "channels": box.c,
         "blocks": blocks,
+        "bands": bands,
+        "bands_per_row": bands / size.h,
+        "unsorted": unsorted,
         "first_h": corner.h,
         "last_h": corner.h + box.h,
         "first_w": corner.w,
@@ -236,7 +281,6 @@ def plan(problem: RoiProblem, window: Window, target: Target, method: Method) ->
         "results": results,
         "map": staged_map,
     }
-    variant = Boxes(method, Element(problem.inputs[1].dtype), lanes, source, output)
-    items = (size.n if source == "staged" else runs) * blocks
+    items = groups * blocks * bands * runs
     scratch = staged_map + (source == "staged") * cells * lanes * element.size
     return Plan(variant, parameters, items, 6 * box.n * box.c * bins * element.size, scratch)

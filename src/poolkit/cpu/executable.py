@@ -1,16 +1,22 @@
 """A problem compiled for the CPU."""
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from poolkit.core.arrays import Kind, Place
+from poolkit.core.arrays import NUMPY, Kind, Place
+from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.executable import Executable, Launch
 from poolkit.core.window import Window, whole
+from poolkit.cpu import polar, pool2d, roi_align, roi_pool, unpool2d
+from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan
 from poolkit.cpu.runtime.target import host_target
-from poolkit.cpu.status import INVALID
+from poolkit.cpu.status import INVALID, IRREGULAR
 from poolkit.ops.problem import Problem
+
+_OPERATORS = {
+    module.__name__.rpartition(".")[2]: module for module in (pool2d, unpool2d, roi_pool, roi_align, polar)
+}
 
 
 class CpuExecutable(Executable):
@@ -22,8 +28,7 @@ class CpuExecutable(Executable):
         self.name = self._job.compiled.name
 
     def _plan(self, window: Window) -> list[Plan]:
-        module = importlib.import_module(f"poolkit.cpu.{self._problem.operator}")
-        plans: list[Plan] = module.plans(self._problem, window, host_target())
+        plans: list[Plan] = _OPERATORS[self._problem.operator].plans(self._problem, window, host_target())
         return plans
 
     def source(self) -> str:
@@ -38,16 +43,23 @@ class CpuExecutable(Executable):
     def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
         plans = self._plans if window == self._whole else self._plan(window)
         job = self._job if window == self._whole else Job(plans[0])
-        problem, address = self._problem, kind.address
+        problem, address, alone = self._problem, None if kind is NUMPY else kind.address, job.alone
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            status = job(workspace, *map(address, arrays))
+            memory = arrays if address is None else [*map(address, arrays)]
+            status = (
+                alone(*memory)
+                if alone and workspace is None
+                else job.run(*memory, kind=kind, workspace=workspace)
+            )
             if not status:
                 return
-            if status & INVALID and check:
+            if status != NO_MEMORY and status & INVALID and check:
                 assert problem.checked_input is not None
                 problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
-            if status & ~INVALID:
-                Job(plans[1])(workspace, *map(address, arrays))
+            if status != NO_MEMORY and status & IRREGULAR:
+                status = Job(plans[1]).run(*memory, kind=kind, workspace=workspace)
+            if status == NO_MEMORY:
+                raise OutOfMemoryError(f"no host memory for the scratch of {self.name}")
 
         return launch

@@ -1,26 +1,45 @@
 """2-D pooling on the CPU: the choice of schedule."""
 
-from poolkit.core.tensor import sizes_of, strides_of
+from dataclasses import replace
+from typing import Any
+
+from poolkit.core.tensor import Nchw, sizes_of, strides_of
 from poolkit.core.window import Window, image_box
-from poolkit.cpu.pooling import pixels, planes, separable
+from poolkit.cpu.pooling import pixels, planes, separable, tiled
+from poolkit.cpu.pooling.separable import Separable
+from poolkit.cpu.reducers import QuickMaximum
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
 from poolkit.ops.pool2d import Pool2d
 
 
 def plans(problem: Pool2d, window: Window, target: Target) -> list[Plan]:
+    exact = _plan(problem, *image_box(window, problem.dst), target)
+    variant: Any = exact.variant
+    quick = QuickMaximum.replaces(variant.layer.reducer, target)
+    if (
+        quick is None
+        or problem.taps == 1
+        or (isinstance(variant, Separable) and not variant.combines_only_cells)
+    ):
+        return [exact]
+    return [replace(exact, variant=replace(variant, layer=replace(variant.layer, reducer=quick))), exact]
+
+
+def _plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target) -> Plan:
     """The schedule follows from the whole problem, so every window adds its floats in the same order."""
-    corner, box = image_box(window, problem.dst)
     rows, columns, size = problem.rows, problem.columns, problem.src.dtype.itemsize
     read = min(rows.kernel, rows.stride + 2) * min(columns.kernel, columns.stride + 1) * size
     cost = box.n * box.c * box.h * box.w * (read + sum(t.dtype.itemsize for t in problem.outputs))
 
     if planes.applies(problem):
-        return [planes.plan(problem, corner, box, target, cost)]
+        return planes.plan(problem, corner, box, target, cost)
     fills_vectors = strides_of(problem.src).c == size and sizes_of(problem.src).c * size >= 16
-    overlaps = rows.kernel > rows.stride + problem.uneven or columns.kernel > columns.stride + problem.uneven
+    overlaps = any(axis.kernel > axis.stride + problem.uneven for axis in (rows, columns))
     if fills_vectors and (problem.taps <= 9 or not overlaps or problem.is_global):
-        return [pixels.plan(problem, corner, box, target, problem.taps <= 16 and not problem.uneven, cost)]
+        return pixels.plan(problem, corner, box, target, problem.taps <= 16 and not problem.uneven, cost)
+    if tiled.applies(problem):
+        return tiled.plan(problem, corner, box, target, cost)
     if separable.applies(problem):
-        return [separable.plan(problem, corner, box, target, cost)]
-    return [pixels.plan(problem, corner, box, target, False, cost)]
+        return separable.plan(problem, corner, box, target, cost)
+    return pixels.plan(problem, corner, box, target, False, cost)

@@ -4,6 +4,7 @@ A reducer lifts stored values into accumulators, combines accumulators in any gr
 into outputs. A schedule decides only what to load and when.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from functools import reduce
 from poolkit.core import dtypes
 from poolkit.cpu import rounding
 from poolkit.cpu.elements import Element
+from poolkit.cpu.runtime import float_mode
 from poolkit.cpu.runtime.builder import Index, KernelBuilder
-from poolkit.cpu.runtime.values import I32, I64, U16, U32, U64, Type, Value
+from poolkit.cpu.runtime.target import Target
+from poolkit.cpu.runtime.values import F32, I32, I64, U16, U32, U64, Type, Value
+from poolkit.cpu.status import IRREGULAR
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,9 @@ class Reducer(ABC):
     def padding(self, b: KernelBuilder, type_: Type, cells: Index) -> Value:
         """The accumulator of so many cells outside the input."""
         return self.identity(b, type_)
+
+    def conclude(self, b: KernelBuilder) -> None:  # noqa: B027
+        """The last thing that a kernel does."""
 
     def fold(self, b: KernelBuilder, values: Sequence[Value]) -> Value:
         return reduce(lambda x, y: self.combine(b, x, y), values)
@@ -117,6 +124,48 @@ class Extreme(Reducer):
         if not self.requantises:
             return stored
         return rounding.requantise(b, stored.to(I32) - b["zero_in"].to(I32), 1, self.element, self.ties)
+
+
+@dataclass(frozen=True)
+class QuickMaximum(Extreme):
+    """The float32 maximum by x86's own instruction, at a quarter of the work of keys.
+
+    After a NaN, or a result of -0, the kernel returns `IRREGULAR` and one with keys redoes the job. So it
+    must combine every cell at least once, and nothing that is not a cell.
+    """
+
+    @staticmethod
+    def replaces(reducer: Reducer, target: Target) -> "QuickMaximum | None":
+        if type(reducer) is Extreme and reducer.name == "max_pool_f32" and target.name != "neon":
+            return QuickMaximum(**vars(reducer))
+        return None
+
+    @property
+    def name(self) -> str:
+        return f"quick_{super().name}"
+
+    def identity(self, b: KernelBuilder, type_: Type) -> Value:
+        return b.constant(F32, -math.inf).view(type_)
+
+    def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
+        return stored
+
+    def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
+        return float_mode.x86_maximum(b, x.view(F32), y.view(F32)).view(I32)
+
+    def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
+        # As an integer, -0 is the lowest of all.
+        width = min(total.lanes, b.target.vector_bytes // 4)
+        lowest = b.running("lowest", b.constant(I32, 0, width))
+        for first in range(0, total.lanes, width):
+            lowest.set(lowest.min(total.pick(range(first, first + width))))
+        return Finished(total)
+
+    def conclude(self, b: KernelBuilder) -> None:
+        doubtful = float_mode.saw_nan(b)
+        for lowest in b.totals.values():
+            doubtful |= lowest.eq(I32.lowest).any()
+        b.result.set(b.result | doubtful.select(b.word(IRREGULAR), 0))
 
 
 @dataclass(frozen=True)
@@ -203,7 +252,9 @@ class FloatSum(Reducer):
 
     def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
         if self.divides:
-            total = total / (divisor.to(total.type) if isinstance(divisor, Value) else divisor)
+            count = b.word(divisor).to(total.type)
+            # A 16-bit result hides the rounding of the reciprocal.
+            total = total * (b.constant(total.type, 1) / count) if self.element.size == 2 else total / count
         return Finished(self.element.narrow(b, total.sqrt() if self.op == "l2" else total))
 
 
@@ -226,6 +277,12 @@ class IntegerMean(Reducer):
 
     def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
         return (stored ^ stored.type.lowest).to(Type("u", stored.type.bits)).to(type_)
+
+    def lift_pairs(self, stored: Value, type_: Type) -> Value:
+        """The totals of neighbouring lanes, without a shuffle."""
+        bits = stored.type.bits
+        pairs = (stored ^ stored.type.lowest).view(Type("u", 2 * bits))
+        return (pairs & (1 << bits) - 1).to(type_) + (pairs >> bits).to(type_)
 
     def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
         return x + y

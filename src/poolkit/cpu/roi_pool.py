@@ -7,7 +7,7 @@ from poolkit.core.window import Window
 from poolkit.cpu import boxes
 from poolkit.cpu.boxes import Method, Side
 from poolkit.cpu.elements import Element
-from poolkit.cpu.reducers import Extreme
+from poolkit.cpu.reducers import Extreme, QuickMaximum
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
@@ -59,6 +59,9 @@ class MaxOfBin(Method):
     def write_table(self, b: KernelBuilder, side: Side) -> None:
         write_bin_edges(b, side, self.rule)
 
+    def conclude(self, b: KernelBuilder) -> None:
+        self.reducer.conclude(b)
+
     def prepare(self, b: KernelBuilder, stored: Value) -> Value:
         return self.reducer.lift(b, stored, stored.type, lambda: b.word(0))
 
@@ -71,11 +74,13 @@ class MaxOfBin(Method):
         best = b.variable(start.splat(lanes))
         for h in b.range(top, bottom):
             for w in b.range(left, right):
-                best.set(best.max(read(h * sides[0].step_bytes + w * sides[1].step_bytes)))
+                cell = read(h * sides[0].step_bytes + w * sides[1].step_bytes)
+                best.set(self.reducer.combine(b, best.get(), cell))
         return self.reducer.finish(b, best.get(), 1, 1).value
 
 
 def plans(problem: RoiPool, window: Window, target: Target) -> list[Plan]:
     element, convention = Element(problem.src.dtype), problem.info.convention
     reducer = Extreme(element, "max", convention.ties, problem.rescale.changes)
-    return [boxes.plan(problem, window, target, MaxOfBin(element, reducer, convention.roi_bins))]
+    reducers = filter(None, [QuickMaximum.replaces(reducer, target), reducer])
+    return [boxes.plan(problem, window, target, MaxOfBin(element, r, convention.roi_bins)) for r in reducers]

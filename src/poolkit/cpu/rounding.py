@@ -56,11 +56,13 @@ def integer_mean(b: KernelBuilder, total: Value, divisor: Index, element: Elemen
         shift = divisor.bit_length() - 1
         mean = (numerator - 1 + ((total >> shift ^ origin) & 1)) >> shift
     else:
-        mean = (
-            numerator // divisor
-            if isinstance(divisor, int) and type_ == U16
-            else _divide(numerator, count, element)
-        )
+        if isinstance(divisor, int) and type_ == U16:
+            mean = numerator // divisor
+        elif isinstance(divisor, int) and divisor << element.stored.bits <= 2**21:
+            # The true quotient of numerator + 1/2 is further from any integer than float32 can err.
+            mean = numerator.to(I32).to(F32).mul_add(1 / divisor, 0.5 / divisor).to(I32).to(type_)
+        else:
+            mean = _divide(numerator, count, element)
         if not (isinstance(divisor, int) and divisor % 2):
             tie = (mean * count).eq(numerator) & (count & 1).eq(0)
             mean = mean - (tie & _tie_goes_down(mean, origin, ties)).to(type_)

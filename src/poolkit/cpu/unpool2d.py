@@ -1,147 +1,21 @@
-"""Max unpooling on the CPU.
+"""Max unpooling on the CPU: the choice of schedule.
 
-Indices from a pooling layer point into their own windows. Then tiles of the output are independent: each is
-filled and scattered into while it is in the first-level cache. If any index points elsewhere, a second
-kernel redoes the work in the input's row-major order.
+The quick schedules count on indices that point into their own windows, as those of a pooling layer do. If
+any points elsewhere, a second kernel redoes the work in the input's row-major order.
 """
-
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu import tiles
-from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import I64, U8, U32, Type, Value
-from poolkit.cpu.status import INVALID, IRREGULAR
+from poolkit.cpu.runtime.values import I64, U32, Type
+from poolkit.cpu.unpooling import tiled
+from poolkit.cpu.unpooling.scatter import Banded, Ordered
 from poolkit.ops.unpool2d import Unpool2d
 
 _TILE_BYTES = 16 << 10
-
-
-def _load(b: KernelBuilder, cell: Type, index: Type, at: dict[str, Value]) -> tuple[Value, Value]:
-    return tiles.address(b, "src", 0, **at).load(cell), tiles.address(b, "idx", 1, **at).load(index).to(I64)
-
-
-def _window_cell(b: KernelBuilder, index: Value, at: dict[str, Value]) -> tuple[Value, Value, Value]:
-    """The row and column that an index within a window names, and whether they are in the output."""
-    down = (index.to(U32) // b["columns_kernel"].to(U32)).to(I64)
-    h = at["h"] * b["rows_stride"] - b["rows_before"] + down
-    w = at["w"] * b["columns_stride"] - b["columns_before"] + index - down * b["columns_kernel"]
-    return h, w, index.within(b["count"]) & h.within(b["rows_size"]) & w.within(b["columns_size"])
-
-
-@dataclass(frozen=True)
-class Banded:
-    """For a dense output, as runs of ``pixels * channels`` elements. Channels-first has one channel."""
-
-    cell: Type
-    index: Type
-    space: str
-    channels_last: bool
-    pixel: int
-    """The step of the index from one pixel to the next."""
-
-    @property
-    def name(self) -> str:
-        return f"max_unpool_b{self.cell.bits}_{'nhwc' if self.channels_last else 'nchw'}_bands"
-
-    def build(self, b: KernelBuilder) -> None:
-        width, channels = b["columns_size"], b["channels"] if self.channels_last else b.word(1)
-        for n, plane, band in b.items(b["planes"], b["bands"]):
-            top = band * b["band_rows"]
-            bottom = (top + b["band_rows"]).min(b["rows_size"])
-            target = tiles.address(b, "dst", 2, n=n, c=plane, h=top)
-            pixels = (bottom - top) * width
-            target.fill(b["fill"].to(U8), pixels * channels * self.cell.size)
-            # Every input row belongs to some band, so that every index is looked at.
-            first = (top + b["rows_before"] - b["rows_kernel"] + b["rows_stride"]).max(0) // b["rows_stride"]
-            last = ((bottom + b["rows_before"] - 1) // b["rows_stride"] + 1).min(b["rows_out"])
-            first = top.eq(0).select(0, first)
-            last = bottom.eq(b["rows_size"]).select(b["rows_out"], last)
-            for h in b.range(first, last):
-                for w in b.range(0, b["columns_out"]):
-                    for c in b.range(0, channels):
-                        at = {"n": n, "c": plane + c, "h": h, "w": w}
-                        value, index = _load(b, self.cell, self.index, at)
-                        pixel = self._pixel(b, index, at)
-                        here = (pixel - top * width).within(pixels)
-                        with b.when(here):
-                            (target + ((pixel - top * width) * channels + c) * self.cell.size).store(value)
-                        with b.when(~here, rare=True):
-                            self._judge(b, pixel, h)
-
-    def _pixel(self, b: KernelBuilder, index: Value, at: dict[str, Value]) -> Value:
-        """The pixel of its own plane that an index names; out of range if it names none."""
-        if self.space == "window":
-            h, w, valid = _window_cell(b, index, at)
-            return valid.select(h * b["columns_size"] + w, -1)
-        if self.space == "plane":
-            return index
-        offset = index - at["n"] * b["index_item"] - at["c"] * b["index_channel"]
-        return offset if self.pixel == 1 else (offset % self.pixel).eq(0).select(offset // self.pixel, -1)
-
-    def _judge(self, b: KernelBuilder, pixel: Value, h: Value) -> None:
-        """An index outside this band is fine if it is in its window's rows, where another band has it."""
-        top = h * b["rows_stride"] - b["rows_before"]
-        bottom = (top + b["rows_kernel"]).min(b["rows_size"])
-        regular = (pixel >= top.max(0) * b["columns_size"]) & (pixel < bottom * b["columns_size"])
-        b.result.set(b.result | regular.select(b.word(0), INVALID | IRREGULAR))
-
-
-@dataclass(frozen=True)
-class Ordered:
-    """For any indices, strides and window. A work item is a set of inputs whose indices can collide."""
-
-    cell: Type
-    index: Type
-    space: str
-    channels_last: bool
-    """Of the layout, which sets the order of the input and of ``"item"`` indices."""
-
-    @property
-    def name(self) -> str:
-        return f"max_unpool_b{self.cell.bits}_ordered"
-
-    def build(self, b: KernelBuilder) -> None:
-        shared = {"tensor": "nc", "item": "c"}.get(self.space, "")
-        order = "nhwc" if self.channels_last else "nchw"
-        for n, c in b.items(b["planes"]):
-            inputs = {"h": (b.word(0), b["rows_out"]), "w": (b.word(0), b["columns_out"])}
-            outputs = {axis: (b[f"first_{axis}"], b[f"last_{axis}"]) for axis in "nchw"}
-            for axis, own in (("n", n + b["first_n"]), ("c", c + b["first_c"])):
-                inputs[axis] = (b.word(0), b[f"size_{axis}"])
-                if axis not in shared:
-                    inputs[axis] = outputs[axis] = (own, own + 1)
-            for at in _nest(b, order, outputs):
-                tiles.address(b, "dst", 2, **at).store(b["fill"].to(self.cell))
-            for at in _nest(b, order, inputs):
-                value, index = _load(b, self.cell, self.index, at)
-                cell, valid = self._decode(b, index, at)
-                b.result.set(b.result | valid.select(b.word(0), INVALID))
-                for axis, (first, last) in outputs.items():
-                    valid &= (cell[axis] - first).within(last - first)
-                with b.when(valid):
-                    tiles.address(b, "dst", 2, **cell).store(value)
-
-    def _decode(self, b: KernelBuilder, index: Value, at: dict[str, Value]) -> tuple[dict[str, Value], Value]:
-        if self.space == "window":
-            h, w, valid = _window_cell(b, index, at)
-            return at | {"h": h, "w": w}, valid
-        axes = {"plane": "hw", "tensor": "nchw"}.get(self.space, "hwc" if self.channels_last else "chw")
-        cell, rest = dict(at), index
-        for axis in reversed(axes[1:]):
-            cell[axis], rest = rest % b[f"size_{axis}"], rest // b[f"size_{axis}"]
-        return cell | {axes[0]: rest}, index.within(b["count"])
-
-
-def _nest(b: KernelBuilder, order: str, ranges: dict[str, tuple[Value, Value]]) -> Iterator[dict[str, Value]]:
-    for value in b.range(*ranges[order[0]]):
-        for inner in _nest(b, order[1:], ranges) if order[1:] else [{}]:
-            yield {order[0]: value, **inner}
 
 
 def plans(problem: Unpool2d, window: Window, target: Target) -> list[Plan]:
@@ -150,7 +24,7 @@ def plans(problem: Unpool2d, window: Window, target: Target) -> list[Plan]:
     cell = Type("u", 8 * src.dtype.itemsize)
     index = I64 if indices.dtype.itemsize == 8 else U32
     parameters = {"fill": problem.fill, "count": numbering.count, "index_item": numbering.item}
-    parameters["index_channel"] = numbering.channel
+    parameters |= {"index_channel": numbering.channel, "index_pixel": numbering.pixel}
     for name, tensor in (("src", src), ("idx", indices), ("dst", problem.dst)):
         parameters |= tiles.tensor_parameters(name, tensor, Nchw(0, 0, 0, 0))
     for name, axis in (("rows", problem.rows), ("columns", problem.columns)):
@@ -172,11 +46,23 @@ def plans(problem: Unpool2d, window: Window, target: Target) -> list[Plan]:
     )
     if box != size or not dense:
         return [ordered]
+    if tiled.applies(problem):
+        variant_in_vectors, planes = (
+            tiled.variant(problem, cell, index, target),
+            1 if channels_last else size.c,
+        )
+        return [
+            Plan(
+                variant_in_vectors, parameters | {"planes": planes}, size.n * planes * problem.rows.out, cost
+            ),
+            ordered,
+        ]
     rows = problem.rows
     # Overlapping windows make neighbouring bands read the same input rows, so their bands are taller.
     least = 1 if rows.kernel <= rows.stride and not rows.before else 4 * ceil_div(rows.kernel, rows.stride)
     band_rows = max(_TILE_BYTES // (size.w * pixel_bytes * rows.stride), least) * rows.stride
     bands, planes = ceil_div(size.h, band_rows), 1 if channels_last else size.c
     parameters |= {"planes": planes, "bands": bands, "band_rows": band_rows, "channels": size.c}
+    parameters["output_per_input"] = problem.dst.nbytes // src.size
     banded = Banded(cell, index, problem.space, channels_last, numbering.pixel)
     return [Plan(banded, parameters, size.n * planes * bands, cost), ordered]

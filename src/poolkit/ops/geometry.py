@@ -65,6 +65,13 @@ class Axis:
             return 0
         return max((self.out - 1) * self.stride - self.before + self.extent - self.size, 0)
 
+    @property
+    def interior(self) -> range:
+        """The regular windows that lie wholly in the input."""
+        return range(
+            -(-self.before // self.stride), (self.size + self.before - self.extent) // self.stride + 1
+        )
+
     def __str__(self) -> str:
         return f"k{self.kernel}s{self.stride}d{self.dilation}p{self.before}o{self.out}"
 

@@ -130,6 +130,12 @@ class Pool2d(Problem):
         )
 
     @property
+    def has_fixed_window(self) -> bool:
+        """Adaptive windows follow the image size, so only the few small ones are worth compiling in."""
+        small = max(self.rows.kernel, self.columns.kernel) <= 4 and not self.uneven
+        return self.info.kernel_size is not None or small
+
+    @property
     def divides(self) -> bool:
         return self.info.op == "avg" or (self.info.op == "l2" and self.info.convention.l2 == "mean")
 

@@ -26,6 +26,14 @@ class Description(NamedTuple):
     place: Place
 
 
+class OpenMp(NamedTuple):
+    """A library's own threads: the addresses of two functions of its OpenMP runtime, and their number."""
+
+    gomp_parallel: int
+    omp_get_thread_num: int
+    threads: int
+
+
 class Kind(ABC):
     """An adapter for one array library. ``key``, ``address`` and ``stream`` run on every call."""
 
@@ -55,6 +63,9 @@ class Kind(ABC):
 
     def stream(self, array: Any) -> Any:
         """The stream or queue that orders work on a device array."""
+        return None
+
+    def openmp(self) -> OpenMp | None:
         return None
 
     def is_writable(self, array: Any) -> bool:

@@ -13,7 +13,7 @@ from poolkit.core.tensor import TensorInfo
 
 # NumPy's C ABI fixes the data pointer as the first field after the object header. Reading it takes a
 # quarter of the time of ``array.ctypes.data``, and unlike ``from_buffer`` it accepts read-only arrays.
-_DATA_FIELD = object.__basicsize__
+DATA_FIELD = object.__basicsize__
 _read_word = ctypes.c_size_t.from_address
 
 
@@ -26,7 +26,7 @@ class NumpyKind(Kind):
         return Description(shape, dtype, strides, HOST)
 
     def address(self, array: Any) -> int:
-        return _read_word(id(array) + _DATA_FIELD).value
+        return _read_word(id(array) + DATA_FIELD).value
 
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
         shape, dtype, strides = tensor.shape, tensor.dtype, tensor.strides

@@ -1,15 +1,33 @@
 """PyTorch tensors, on the CPU or on CUDA. Imported only once a tensor has been seen."""
 
+import ctypes
+import os
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import torch
 
-from poolkit.core.arrays.kind import HOST, Description, Kind, Place
+from poolkit.core.arrays.kind import HOST, Description, Kind, OpenMp, Place
 from poolkit.core.dtypes import BFLOAT16, NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
 from poolkit.core.tensor import TensorInfo
+
+
+def _openmp_functions() -> list[int]:
+    """As PyTorch's own extension resolves them; none if it was built with other threads."""
+    try:
+        library = ctypes.CDLL(torch._C.__file__)
+        functions = [library.GOMP_parallel, library.omp_get_thread_num]
+    except (OSError, AttributeError):
+        return []
+    uses_openmp = "parallel backend: OpenMP" in torch.__config__.parallel_info()
+    return [ctypes.cast(function, ctypes.c_void_p).value or 0 for function in functions if uses_openmp]
+
+
+_OPENMP = _openmp_functions()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_OPENMP.clear)  # libgomp would wait for threads that the child lacks.
 
 
 class TorchKind(Kind):
@@ -71,6 +89,9 @@ class TorchKind(Kind):
     def stream(self, array: Any) -> Any:
         # The public current_stream() builds a Python object, which takes longer than a launch.
         return torch._C._cuda_getCurrentRawStream(array.get_device())
+
+    def openmp(self) -> OpenMp | None:
+        return OpenMp(_OPENMP[0], _OPENMP[1], torch.get_num_threads()) if _OPENMP else None
 
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)

@@ -21,6 +21,8 @@ class Form:
     """Whether vectors may run across cells; if not, they stay within one."""
     src_packed: bool
     dst_packed: bool
+    narrow: bool
+    """Whether both passes go down one vector's width at a time, since a row is too short for a loop."""
 
 
 @dataclass(frozen=True)

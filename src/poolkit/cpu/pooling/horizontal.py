@@ -1,15 +1,16 @@
 """The horizontal pass of the separable schedule: the band to the output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from poolkit.cpu.pooling.band import Horizontal, Tile
-from poolkit.cpu.pooling.layer import Lanes
+from poolkit.cpu.pooling.layer import Lanes, every
 from poolkit.cpu.runtime.builder import Index, Pointer
 from poolkit.cpu.runtime.values import I32, I64, Type, Value
 
 #: From a first cell and a number of cells to a vector of them.
 Stream: TypeAlias = Callable[[int, int], Value]
+Levels: TypeAlias = list[tuple[Pointer, Type]]
 
 
 def level_types(tile_rows: int, spec: Horizontal, accumulator: Callable[[int], Type]) -> list[Type]:
@@ -30,8 +31,7 @@ def write_tables(tile: Tile) -> None:
 def reduce_columns(tile: Tile, spec: Horizontal, band: Type) -> None:
     b, layer = tile.b, tile.layer
     if not spec.levels:
-        for row in b.range(tile.first_row, tile.last_row):
-            _reduce_row(tile, spec, row, [(tile.band_row(row, band), band)])
+        _reduce_rows(tile, spec, tile.first_row, tile.last_row, [(b.scratch, band)])
         return
     assert layer.rows.kernel
     types = [band, *level_types(layer.rows.kernel, spec, layer.reducer.accumulator)]
@@ -51,19 +51,29 @@ def reduce_columns(tile: Tile, spec: Horizontal, band: Type) -> None:
                     for i in range(spec.radix)
                 ]
                 (buffers[level + 1] + at * wide.size).store(layer.reducer.fold(b, taps))
-        for row in b.range(first, last):
-            offset = (row - first) * b["pitch"]
-            _reduce_row(
-                tile, spec, row, [(p + offset * t.size, t) for p, t in zip(buffers, types, strict=True)]
-            )
+        _reduce_rows(tile, spec, first, last, list(zip(buffers, types, strict=True)))
 
 
-def _reduce_row(tile: Tile, spec: Horizontal, row: Value, levels: list[tuple[Pointer, Type]]) -> None:
+def _reduce_rows(tile: Tile, spec: Horizontal, first: Value, last: Value, buffers: Levels) -> None:
     b, frame, channels = tile.b, tile.frame, tile.form.channels
     outputs, stride = tile.last_column - tile.first_column, frame.columns.stride
-    inner = "w" if channels == 1 else "c"
 
-    def write(total: Value, column: Value, c: Index, lanes: Lanes, entry: Value, entries: int) -> None:
+    def visit(count: Value, lanes: int) -> Iterator[tuple[Value, Value, Levels]]:
+        """Each row's vectors, with the row's start in each level."""
+        if tile.form.narrow:
+            places = ((row, at) for at in b.sweep(count, lanes) for row in b.range(first, last))
+        else:
+            places = ((row, at) for row in b.range(first, last) for at in b.sweep(count, lanes))
+        for row, at in places:
+            yield (
+                row,
+                at,
+                [(start + (row - first) * b["pitch"] * type_.size, type_) for start, type_ in buffers],
+            )
+
+    def write(
+        total: Value, row: Value, column: Value, c: Index, lanes: Lanes, entry: Value, entries: int
+    ) -> None:
         divisor = cells = frame.taps
         if tile.layer.divisor_varies:
             counts = (b.scratch + b["counts"] + entry * 4).load(I32, entries)
@@ -73,7 +83,8 @@ def _reduce_row(tile: Tile, spec: Horizontal, row: Value, levels: list[tuple[Poi
         frame.write(total, cells, divisor, at, lanes, tile.top)
 
     if not spec.along_row:
-        for column in b.range(0, outputs):
+        lanes = frame.channel_lanes(spec.lanes)._replace(axis="w" if channels == 1 else "c")
+        for row, column, levels in visit(outputs, 1):
             start = column * stride
             if frame.columns.uneven:
                 start = (b.scratch + b["starts"] + column * 8).load(I64)
@@ -85,23 +96,19 @@ def _reduce_row(tile: Tile, spec: Horizontal, row: Value, levels: list[tuple[Poi
                     if spec.taps
                     else _loop(tile, spec, levels[0], at, entry)
                 )
-                write(total, column, c, frame.channel_lanes(spec.lanes)._replace(axis=inner), entry, 1)
+                write(total, row, column, c, lanes, entry, 1)
     elif stride == 1 and channels > 1:
         # At stride 1 a row of outputs is one flat run, whatever the number of channels.
-        for at in b.sweep(outputs * channels, spec.lanes):
+        for row, at, levels in visit(outputs * channels, spec.lanes):
             lane = b.iota(spec.lanes) + at.to(I32)
             lanes = Lanes("c", lambda: lane % channels - at.to(I32), lambda: lane // channels)  # noqa: B023
-            write(_window(tile, spec, levels, at, 1, spec.lanes), b.word(0), at, lanes, at, spec.lanes)
+            write(_window(tile, spec, levels, at, 1, spec.lanes), row, b.word(0), at, lanes, at, spec.lanes)
     else:
-        every = range(spec.lanes * channels)
-        lanes = Lanes(
-            inner,
-            lambda: b.vector(I32, [i % channels for i in every]),
-            lambda: b.vector(I32, [i // channels for i in every]),
-        )
-        for column in b.sweep(outputs, spec.lanes):
+        for row, column, levels in visit(outputs, spec.lanes):
             total = _window(tile, spec, levels, column * stride * channels, spec.lanes, channels)
-            write(total, column, 0, lanes, column * channels, len(every))
+            write(
+                total, row, column, 0, frame.row_lanes(spec.lanes, channels), column * channels, total.lanes
+            )
 
 
 def _loop(tile: Tile, spec: Horizontal, band: tuple[Pointer, Type], at: Value, entry: Value) -> Value:
@@ -119,9 +126,7 @@ def folds_in_pairs(kernel: int, stride: int, dilation: int) -> bool:
     return stride in (4, 8, 16) and kernel in (stride, 2 * stride) and dilation == 1
 
 
-def _window(
-    tile: Tile, spec: Horizontal, levels: list[tuple[Pointer, Type]], at: Value, windows: int, width: int
-) -> Value:
+def _window(tile: Tile, spec: Horizontal, levels: Levels, at: Value, windows: int, width: int) -> Value:
     """So many neighbouring windows, ``width`` lanes of each, the first from element ``at``."""
     b, reducer, steps = tile.b, tile.frame.reducer, tile.layer.columns
     assert steps.kernel and steps.stride
@@ -133,15 +138,12 @@ def _window(
             (origin + first * cell_bytes).load(type_, count * width).to(tile.layer.total)
         )
 
-    def every(cells: Value, step: int, first: int = 0) -> Value:
-        return cells.pick([i for i in range(cells.lanes) if i // width % step == first])
-
     def pairs(inner: Stream) -> Stream:
         def read(first: int, count: int) -> Value:
             if count == 1 and windows == 1:
                 return reducer.combine(b, inner(2 * first, 1), inner(2 * first + 1, 1))
             cells = inner(2 * first, 2 * count)
-            return reducer.combine(b, every(cells, 2), every(cells, 2, 1))
+            return reducer.combine(b, every(cells, 2, 0, width), every(cells, 2, 1, width))
 
         return read
 
@@ -153,4 +155,4 @@ def _window(
     # Reducing at every cell and then picking takes one shuffle, not one for each tap.
     count = 1 if windows == 1 else windows * steps.stride
     total = reducer.fold(b, [stream(level)(tap * steps.dilation, count) for level, tap in spec.taps])
-    return total if count == windows else every(total, steps.stride)
+    return total if count == windows else every(total, steps.stride, 0, width)

@@ -139,6 +139,11 @@ class Along:
         return self.b.word(self._within(out, low, high)[1])
 
 
+def every(cells: Value, step: int, first: int, width: int) -> Value:
+    """Every ``step``-th cell from ``first``, of cells that are ``width`` lanes wide."""
+    return cells.pick([i for i in range(cells.lanes) if i // width % step == first])
+
+
 class Lanes(NamedTuple):
     """Where the lanes of a vector lie in the output, relative to the first."""
 
@@ -168,6 +173,13 @@ class Frame:
 
     def channel_lanes(self, lanes: int) -> Lanes:
         return Lanes("c", lambda: self.b.iota(lanes), lambda: self.b.constant(I32, 0))
+
+    def row_lanes(self, pixels: int, channels: int) -> Lanes:
+        return Lanes(
+            "w" if channels == 1 else "c",
+            lambda: self.b.vector(I32, [i % channels for i in range(pixels * channels)]),
+            lambda: self.b.vector(I32, [i // channels for i in range(pixels * channels)]),
+        )
 
     def position(self, row: Value, column: Value, top: Value) -> Value:
         """The rank of a cell in row-major order, counted from row ``top``."""

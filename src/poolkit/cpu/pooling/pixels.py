@@ -4,6 +4,7 @@ Loops over the taps serve any window. Small windows also get an unrolled body fo
 neighbouring pixels share their columns.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -11,13 +12,16 @@ from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, strides_of
 from poolkit.cpu import tiles
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
-from poolkit.cpu.runtime.builder import Index, KernelBuilder
+from poolkit.cpu.runtime.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import Value
 from poolkit.ops.pool2d import Pool2d
 
 _TILE_BYTES = 96 << 10
+_PREFETCH_BYTES = 768
+_STREAMS = 8
+_WIDE_PIXEL_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Pixels:
     channels: int | None
     """The channels of every tile, if they are compiled in."""
     interior: Interior | None
+    streams: bool
 
     @property
     def name(self) -> str:
@@ -59,7 +64,8 @@ class Pixels:
                         self._unrolled(frame, at | {"w": low + offset}, channels)
             for index in b.range(first, last - (skip_to - skip_from)):
                 column = (index < skip_from).select(index, index + (skip_to - skip_from))
-                self._looped(frame, at | {"w": column}, channels)
+                (self._streamed if self.streams else self._looped)(frame, at | {"w": column}, channels)
+        frame.reducer.conclude(b)
 
     def _unrolled(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
         b, layer, interior = frame.b, self.layer, self.interior
@@ -69,6 +75,8 @@ class Pixels:
         rows = [top + dy * layer.rows.dilation for dy in range(layer.rows.kernel)]
         for c in b.sweep(channels, interior.lanes):
             lines = [corner + (row * b["src_h"]) + c * layer.element.size for row in rows]
+
+            self._prefetch(lines)
 
             @cache
             def column(dx: int) -> Value:
@@ -92,12 +100,79 @@ class Pixels:
                 here = at | {"c": at["c"] + c, "w": at["w"] + pixel}
                 frame.write(total, frame.taps, frame.taps, here, frame.channel_lanes(interior.lanes), top)
 
+    def _prefetch(self, lines: list[Pointer]) -> None:
+        """Loads a pixel apart defeat the processor's own prefetcher. The upper rows are cached already."""
+        interior, columns = self.interior, self.layer.columns
+        assert interior and columns.stride and columns.kernel
+        cells = interior.pixels * columns.stride
+        ahead = ceil_div(_PREFETCH_BYTES, cells * max(abs(interior.pixel_bytes), 1)) * cells
+        for line in lines[-(self.layer.rows.stride or 1) :]:
+            for dx in range(cells):
+                if (
+                    dx % columns.stride < columns.kernel
+                    and dx * interior.pixel_bytes % 64 < interior.pixel_bytes
+                ):
+                    (line + (ahead + dx) * interior.pixel_bytes).prefetch()
+
+    def _streamed(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
+        """For many wide pixels: a few of them at a time are read from end to end, into totals in scratch."""
+        b, layer, reducer, type_ = frame.b, self.layer, frame.reducer, self.layer.total
+        (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
+        empty, stop = reducer.identity(b, type_).splat(self.lanes), b.word(channels)
+
+        # A last vector that steps back has a slot of its own, or its neighbour's lanes would add twice.
+        def slots() -> Iterator[tuple[Value, Pointer, Pointer]]:
+            for c in b.range(0, stop, self.lanes):
+                slot = b.scratch + c * (2 * type_.size)
+                yield c.min(stop - self.lanes), slot, slot + self.lanes * type_.size
+
+        for _, line, total in slots():
+            line.store(empty)
+            total.store(empty)
+        for dy in b.range(0, height):
+            row = top + dy * layer.rows.dilation
+            origin = tiles.address(b, "src", 0, n=at["n"], c=at["c"], h=row)
+            for first in b.range(0, width, _STREAMS):
+                last = (first + _STREAMS).min(width)
+                for c, line, total in slots():
+                    part = b.variable(line.load(type_, self.lanes))
+                    for dx in b.range(first, last):
+                        part.set(
+                            reducer.combine(
+                                b,
+                                part.get(),
+                                self._cell(
+                                    frame,
+                                    origin + c * layer.element.size,
+                                    row,
+                                    left + dx * layer.columns.dilation,
+                                    top,
+                                ),
+                            )
+                        )
+                    with b.when(last < width):
+                        line.store(part.get())
+                    with b.when(last >= width):
+                        line.store(empty)
+                        total.store(reducer.combine(b, total.load(type_, self.lanes), part.get()))
+        for c, _, total in slots():
+            self._write(
+                frame, total.load(type_, self.lanes), b.word(height) * width, at | {"c": at["c"] + c}, top
+            )
+
+    def _cell(self, frame: Frame, line: Pointer, row: Value, column: Value, top: Value) -> Value:
+        stored = (line + column * frame.b["src_w"]).load(self.layer.element.stored, self.lanes)
+        return frame.reducer.lift(frame.b, stored, self.layer.total, lambda: frame.position(row, column, top))
+
+    def _write(self, frame: Frame, total: Value, cells: Value, at: dict[str, Value], top: Value) -> None:
+        divisor = frame.taps
+        if self.layer.divisor_varies:
+            divisor = frame.rows.counted(at["h"]) * frame.columns.counted(at["w"])
+        frame.write(total, cells, divisor, at, frame.channel_lanes(self.lanes), top)
+
     def _looped(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
         b, layer, reducer = frame.b, self.layer, frame.reducer
         (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
-        divisor = frame.taps
-        if layer.divisor_varies:
-            divisor = frame.rows.counted(at["h"]) * frame.columns.counted(at["w"])
         empty = reducer.identity(b, layer.total).splat(self.lanes)
         # Float sums must take their terms in the order of the unrolled body, which is by columns.
         by_columns = self.interior is not None
@@ -111,17 +186,11 @@ class Pixels:
                 for inner in b.range(0, inner_count):
                     dy, dx = (inner, outer) if by_columns else (outer, inner)
                     row, column = top + dy * layer.rows.dilation, left + dx * layer.columns.dilation
-                    cell = (origin + row * b["src_h"] + column * b["src_w"]).load(
-                        layer.element.stored, self.lanes
-                    )
-                    lifted = reducer.lift(b, cell, layer.total, lambda: frame.position(row, column, top))  # noqa: B023
+                    lifted = self._cell(frame, origin + row * b["src_h"], row, column, top)
                     line.set(reducer.combine(b, line.get(), lifted))
                 if line is not total:
                     total.set(reducer.combine(b, total.get(), line.get()))
-            here = at | {"c": at["c"] + c}
-            frame.write(
-                total.get(), b.word(height) * width, divisor, here, frame.channel_lanes(self.lanes), top
-            )
+            self._write(frame, total.get(), b.word(height) * width, at | {"c": at["c"] + c}, top)
 
 
 def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: bool, cost: int) -> Plan:
@@ -130,16 +199,19 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
     size, stride = layer.element.size, strides_of(problem.src)
     available = floor_power_of_two(box.c) if stride.c == size else 1
     register = max(target.vector_bytes // layer.total.size, 1)
-    lanes = min(available, 4 * register)
+    lanes = min(available, (2 if unrolled else 4) * register)
     interior = None
     if unrolled:
-        pixels = 4 if columns.stride < columns.extent else 2
+        # Positions and wide windows make a long body, which compiles slowly and gains nothing.
+        pixels = (4 if columns.stride < columns.extent else 2) // (
+            1 + (problem.info.return_indices or problem.taps > 9)
+        )
         interior = Interior(pixels, min(available, target.vector_bytes // size, 2 * register), stride.w)
 
     row_bytes = box.w * box.c * size * min(rows.kernel, rows.stride) * min(columns.kernel, columns.stride)
     parts = ceil_div(row_bytes, _TILE_BYTES)
     strips = max(min(parts, box.w // 8), 1)
-    channel_parts = 1 if unrolled else max(min(parts // strips, box.c // lanes), 1)
+    channel_parts = 1 if unrolled else max(min(parts // strips, box.c * size // (4 * _WIDE_PIXEL_BYTES)), 1)
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
     parameters = {
         **layer_parameters(problem, corner),
@@ -147,8 +219,10 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
         **tiles.share_parameters("channel", 0, box.c, channel_parts),
         "first_row": corner.h,
         "height": box.h,
-        "interior_start": ceil_div(columns.before, columns.stride),
-        "interior_stop": (columns.size + columns.before - columns.extent) // columns.stride + 1,
+        "interior_start": columns.interior.start,
+        "interior_stop": columns.interior.stop,
     }
-    variant = Pixels(layer, lanes, packed, box.c if unrolled else None, interior)
-    return Plan(variant, parameters, box.n * box.h * strips * channel_parts, cost)
+    streams = not unrolled and available > 1 and box.c * size // channel_parts >= _WIDE_PIXEL_BYTES
+    variant = Pixels(layer, lanes, packed, box.c if unrolled else None, interior, streams)
+    scratch = streams * 2 * (box.c // channel_parts + box.c % channel_parts + lanes) * layer.total.size
+    return Plan(variant, parameters, box.n * box.h * strips * channel_parts, cost, scratch)

@@ -62,6 +62,7 @@ class Planes:
             at = {"n": n, "c": c, "h": zero, "w": zero}
             folded = self._fold_lanes(frame, join([total.get() for total in totals]))
             frame.write(folded, cells, cells, at, frame.channel_lanes(self.group), zero)
+        reducer.conclude(b)
 
     def _fold_lanes(self, frame: Frame, totals: Value) -> Value:
         while totals.lanes > self.group:

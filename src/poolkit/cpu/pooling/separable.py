@@ -9,6 +9,7 @@ from poolkit.cpu import tiles
 from poolkit.cpu.pooling import horizontal, vertical
 from poolkit.cpu.pooling.band import Form, Horizontal, Tile, Vertical
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
+from poolkit.cpu.reducers import QuickMaximum
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
@@ -16,9 +17,11 @@ from poolkit.cpu.runtime.values import Value
 from poolkit.ops.geometry import Axis
 from poolkit.ops.pool2d import Pool2d
 
-_BAND_BYTES = 12 << 10  # With the rows being read and written, this stays in the first-level cache.
+_BAND_BYTES = 6 << 10  # With the rows being read and written, this stays in the first-level cache.
 _ROW_BYTES = 4 << 10
 _BLOCK_BYTES = 256
+_NARROW_BYTES = 192
+_PREFETCH_BYTES = 2048
 _UNROLLED_TAPS = 7
 _INDEXED_BAND_ROWS = 16
 _SLACK = 16 << 10  # The horizontal pass reads whole vectors past the last cell it needs.
@@ -34,6 +37,11 @@ class Separable:
     @property
     def name(self) -> str:
         return self.layer.name("rows" if self.form.flat else "blocks")
+
+    @property
+    def combines_only_cells(self) -> bool:
+        """Levels are made of whole vectors, and so also combine whatever lies past the last row."""
+        return not self.horizontal.levels and not self.layer.columns.uneven
 
     def build(self, b: KernelBuilder) -> None:
         frame, prepared = Frame(b, self.layer, self.form.dst_packed), b.variable(-1)
@@ -58,6 +66,7 @@ class Separable:
                 self._prepare_strip(tile)
             vertical.reduce_rows(tile, self.vertical)
             horizontal.reduce_columns(tile, self.horizontal, self.vertical.type)
+        frame.reducer.conclude(b)
 
     def _tiles(self, b: KernelBuilder) -> Iterator[tuple[Value, Value, Value, Value]]:
         """Tiles go in the order of the input's memory."""
@@ -73,7 +82,7 @@ class Separable:
         b, columns, type_, channels = tile.b, tile.frame.columns, self.vertical.type, self.form.channels
         if self.layer.divisor_varies or self.layer.columns.uneven:
             horizontal.write_tables(tile)
-        if not self.layer.padded:
+        if not self.layer.padded and not isinstance(self.layer.reducer, QuickMaximum):
             return
         lanes = max(b.target.vector_bytes // type_.size, 1)
         padding = self.layer.reducer.padding(b, type_, tile.frame.rows.kernel).splat(lanes)
@@ -82,8 +91,8 @@ class Separable:
             start = b.scratch + row * b["pitch"] * type_.size
             for at in b.range(0, -tile.left * channels, lanes):
                 (start + at * type_.size).store(padding)
-            stop = columns.stop(tile.last_column - 1) - tile.left
-            for at in b.range((columns.size - tile.left) * channels, stop * channels, lanes):
+            filled = columns.stop(tile.last_column - 1).min(columns.size) - tile.left
+            for at in b.range(filled * channels, b["pitch"], lanes):
                 (start + at * type_.size).store(padding)
 
 
@@ -108,12 +117,12 @@ def _form(problem: Pool2d, box: Nchw, cell_bytes: int) -> Form:
     channels_packed = [strides_of(t).c == t.dtype.itemsize for t in tensors]
     if box.c == 1 or not channels_packed[0]:
         packed = [strides_of(t).w == t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors]
-        return Form(1, True, packed[0], all(packed[1:]))
+        return Form(1, True, packed[0], all(packed[1:]), problem.columns.size * cell_bytes <= _NARROW_BYTES)
     dense = all(strides_of(t).w == box.c * t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors)
     if dense and all(channels_packed) and box.c * cell_bytes <= _BLOCK_BYTES:
-        return Form(box.c, True, True, True)
+        return Form(box.c, True, True, True, False)
     blocks = ceil_div(box.c * cell_bytes, _BLOCK_BYTES)
-    return Form(min(ceil_div(box.c, blocks * 16) * 16, box.c), False, True, all(channels_packed[1:]))
+    return Form(min(ceil_div(box.c, blocks * 16) * 16, box.c), False, True, all(channels_packed[1:]), False)
 
 
 def _pieces(columns: Axis, idempotent: bool) -> tuple[int, int, tuple[tuple[int, int], ...]]:
@@ -141,10 +150,7 @@ def _pieces(columns: Axis, idempotent: bool) -> tuple[int, int, tuple[tuple[int,
 
 def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) -> Plan:
     rows, columns = problem.rows, problem.columns
-    # Adaptive windows follow the image size, so only the few small ones are compiled in.
-    fixed = problem.info.kernel_size is not None or (
-        max(rows.kernel, columns.kernel) <= 4 and not problem.uneven
-    )
+    fixed = problem.has_fixed_window
     layer = Layer.of(problem, fixed, _rows_spanned(rows))
     band_type = layer.reducer.accumulator(rows.kernel)
     form = _form(problem, box, band_type.size)
@@ -186,8 +192,9 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         lanes = min(max(4 * target.vector_bytes // band_type.size, 1), v_room)
         down = Vertical(band_type, lanes if form.src_packed else min(lanes, 8), 0, group > 1)
 
-    pitch = (columns.span(widest) + columns.uneven) * form.channels
-    band_rows = min(_BAND_BYTES // (pitch * band_type.size), rows.out + step - 1)
+    # Strided vectors take in a few cells past the last window.
+    pitch = (columns.span(widest) + columns.uneven + along_row * (columns.stride - 1)) * form.channels
+    band_rows = min((1 + form.narrow) * _BAND_BYTES // (pitch * band_type.size), rows.out + step - 1)
     if problem.info.return_indices:
         band_rows = min(band_rows, _INDEXED_BAND_ROWS)
     band_rows = max(band_rows // step, 1) * step
@@ -197,9 +204,14 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
 
     batch = max(min(_ROW_BYTES // (pitch * band_type.size), band_rows), 1)
     level_bytes = _aligned((batch + 1) * pitch * layer.total.size + _SLACK)
-    counts = _aligned((band_rows + 1 + bool(down.rows) * step) * pitch * band_type.size + _SLACK)
+    counts = _aligned((band_rows + 3 + bool(down.rows) * step) * pitch * band_type.size + _SLACK)
     starts = counts + _aligned(widest * form.channels * 4)
     first_level = starts + _aligned(widest * 8)
+    rows_ahead = (
+        min(band_rows * rows.stride, rows.size)
+        if form.narrow
+        else ceil_div(_PREFETCH_BYTES, pitch * layer.element.size * step * rows.stride) * step * rows.stride
+    )
     parameters = {
         **layer_parameters(problem, corner),
         **tiles.share_parameters("strip", corner.w, box.w, strips),
@@ -213,6 +225,8 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         "blocks": blocks,
         "pitch": pitch,
         "batch": batch,
+        "interior_stop": rows.interior.stop,
+        "ahead": rows_ahead * strides_of(problem.src).h,
         "counts": counts,
         "starts": starts,
         "levels": first_level,

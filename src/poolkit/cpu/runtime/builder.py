@@ -5,13 +5,17 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import F32, F64, I32, I64, Code, Operand, Type, Value, join
+from poolkit.cpu.runtime.values import BOOL, F32, F64, I32, I64, Code, Operand, Type, Value, join
 
 Index: TypeAlias = Value | int
 
 
 class Variable(Value):
     """A value that can be set again. Each use reads what it holds at that point."""
+
+    @property
+    def slot(self) -> str:
+        return self._name
 
     def set(self, value: Operand) -> None:
         held = Value(self.code, "poison", self.type, self.lanes)
@@ -80,6 +84,7 @@ class Builder(Code):
         self.name, self.target = name, target
         self.arguments = [Value(self, f"%a{i}", I64) for i in range(arguments)]
         self.result = Variable(self, "%result", I64)
+        self.totals: dict[tuple[str, str], Variable] = {}
         self._entry = ["%result = alloca i64", "store i64 0, ptr %result"]
 
     def word(self, value: Index) -> Value:
@@ -95,6 +100,15 @@ class Builder(Code):
         variable = Variable(self, slot, value.type, value.lanes)
         variable.set(value)
         return variable
+
+    def running(self, name: str, initial: Value) -> Variable:
+        """A variable that is the constant ``initial`` at the function's start, wherever it is first used."""
+        key = name, initial.spelling
+        if key not in self.totals:
+            slot = f"%s{len(self._entry)}"
+            self._entry += [f"{slot} = alloca {initial.spelling}", f"store {initial.typed}, ptr {slot}"]
+            self.totals[key] = Variable(self, slot, initial.type, initial.lanes)
+        return self.totals[key]
 
     def table(self, type_: Type, numbers: Sequence[float]) -> Pointer:
         items = ", ".join(f"{type_.spell(1)} {type_.literal(number)}" for number in numbers)
@@ -162,6 +176,14 @@ class Builder(Code):
                 yield position.get()
                 self.leave(end, position >= last)
                 position.set((position + lanes).min(last))
+
+    def lanes_of(self, mask: Value) -> Iterator[Value]:
+        """The numbers of the lanes that are set, of which there must be at least one."""
+        left = self.variable(mask.view(Type("u", mask.lanes)).to(I64))
+        with self.loop() as end:
+            yield self.intrinsic("cttz", left.get(), self.constant(BOOL, 1))
+            left.set(left & left - 1)
+            self.leave(end, left.eq(0))
 
     def text(self) -> str:
         returned = self.result.typed

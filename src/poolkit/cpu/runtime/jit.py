@@ -21,12 +21,13 @@ if hasattr(os, "register_at_fork"):
 class Compiled:
     """A function's machine code, which stays mapped for as long as this object lives."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, optimised: bool = True) -> None:
+        """Code that only directs other code is not worth the time that optimising takes."""
         self.name, self.target, self.ir = builder.name, builder.target, builder.text()
         with _lock:
             context = llvm.create_context()
-            machine = _machine(self.target)
-            self._engine = llvm.create_mcjit_compiler(_optimise(self.ir, machine, context), machine)
+            machine = _machine(self.target, optimised)
+            self._engine = llvm.create_mcjit_compiler(_module(self.ir, machine, context, optimised), machine)
             self._engine.finalize_object()
             self.address: int = self._engine.get_function_address(self.name)
         self._release = weakref.finalize(self, _release, self._engine, context)
@@ -40,7 +41,7 @@ class Compiled:
     def assembly(self) -> str:
         with _lock:
             machine = _machine(self.target)
-            return str(machine.emit_assembly(_optimise(self.ir, machine, llvm.create_context())))
+            return str(machine.emit_assembly(_module(self.ir, machine, llvm.create_context())))
 
 
 def _release(engine: Any, context: Any) -> None:
@@ -49,17 +50,19 @@ def _release(engine: Any, context: Any) -> None:
         context.close()
 
 
-def _machine(target: Target) -> Any:
+def _machine(target: Target, optimised: bool = True) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
-        cpu=target.model, features=target.features, opt=2, jit=True
+        cpu=target.model, features=target.features, opt=2 * optimised, jit=True
     )
 
 
-def _optimise(ir: str, machine: Any, context: Any) -> Any:
+def _module(ir: str, machine: Any, context: Any, optimised: bool = True) -> Any:
     module = llvm.parse_assembly(ir, context)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    if not optimised:
+        return module
     # The kernels are already unrolled and vectorised as they should be.
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False

@@ -2,17 +2,16 @@
 
 import ctypes
 import struct
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Protocol
 
-from poolkit.core.arrays import HOST, NUMPY
+from poolkit.core.arrays import NUMPY, Kind
 from poolkit.core.errors import BadValueError
-from poolkit.core.tensor import TensorInfo
-from poolkit.cpu.runtime import pool
+from poolkit.cpu.runtime import float_mode, pool
 from poolkit.cpu.runtime.builder import KernelBuilder
+from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT, entry
 from poolkit.cpu.runtime.jit import Compiled
 from poolkit.cpu.runtime.target import Target, host_target
 from poolkit.cpu.runtime.threads import get_num_threads
@@ -20,8 +19,6 @@ from poolkit.cpu.runtime.threads import get_num_threads
 #: A thread must have this much cost, about 10 microseconds of work, to repay its share of the hand-over.
 _COST_PER_THREAD = 320 << 10
 _CHUNK_COST = 128 << 10
-_ALIGNMENT = 128
-_KERNEL = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (4 + KernelBuilder.ARRAYS))
 
 
 class Variant(Protocol):
@@ -48,65 +45,41 @@ class Plan:
 @lru_cache(maxsize=256)
 def compile_variant(variant: Variant, target: Target) -> tuple[Compiled, tuple[str, ...]]:
     b = KernelBuilder(f"{variant.name}_{target.name}", target)
-    variant.build(b)
+    with float_mode.standard(b):
+        variant.build(b)
     return Compiled(b), tuple(b.parameters)
-
-
-class _Scratch(threading.local):
-    """Each calling thread's workspace, kept between calls."""
-
-    size = 0
-    address = 0
-
-    def grow(self, size: int) -> None:
-        self.size = 0
-        self.memory = NUMPY.allocator(TensorInfo((size,), "uint8"), HOST)(None)
-        self.address, self.size = NUMPY.address(self.memory), size
-
-
-_scratch = _Scratch()
 
 
 class Job:
     def __init__(self, plan: Plan) -> None:
         self.compiled, names = compile_variant(plan.variant, host_target())
-        self.items = plan.items
-        self.useful_threads = max(min(plan.cost // _COST_PER_THREAD, plan.items), 1)
-        self.scratch_bytes = -(-plan.scratch_bytes // _ALIGNMENT) * _ALIGNMENT
+        self._useful_threads = max(min(plan.cost // _COST_PER_THREAD, plan.items), 1)
+        self._scratch_bytes = -(-plan.scratch_bytes // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         # Chunks are small enough to balance the load, and large enough that claiming one costs nothing.
         chunk = max(plan.items * _CHUNK_COST // max(plan.cost, _CHUNK_COST), plan.items // 1024, 1)
-        header = (self.compiled.address, plan.items, chunk, self.scratch_bytes)
+        header = (self.compiled.address, plan.items, chunk, self._scratch_bytes)
         words = [*header, *(_as_word(plan.parameters[name]) for name in names)]
         self._words = (ctypes.c_int64 * len(words))(*words)
-        self._header = ctypes.addressof(self._words)
-        self._parameters = self._header + 8 * len(pool.HEADER)
-        self._kernel = _KERNEL(self.compiled.address)
+        self._enter = partial(entry(), ctypes.addressof(self._words))
+        #: For a job too small to share out, a quicker form of `run` that takes the arrays alone.
+        self.alone: Callable[..., int] | None = (
+            None if self._useful_threads > 1 else partial(self._enter, 1, 0, 0)
+        )
 
     def working_size(self, threads: int) -> int:
-        return self.scratch_bytes and self.scratch_bytes * threads + _ALIGNMENT
+        return self._scratch_bytes and self._scratch_bytes * threads + SCRATCH_ALIGNMENT
 
-    def __call__(self, workspace: Any, a0: int, a1: int, a2: int = 0, a3: int = 0) -> int:
-        """Run on the arrays at these addresses. A caller's workspace limits the threads to what it holds."""
-        threads = self.useful_threads
-        if threads > 1:
-            threads = min(threads, get_num_threads())
-        scratch = 0
-        if self.scratch_bytes:
-            if workspace is None:
-                if _scratch.size < self.scratch_bytes * threads + _ALIGNMENT:
-                    _scratch.grow(self.working_size(threads))
-                scratch = _scratch.address
-            else:
-                threads = min(threads, (workspace.nbytes - _ALIGNMENT) // self.scratch_bytes)
-                if threads < 1:
-                    raise BadValueError(
-                        f"workspace has {workspace.nbytes} bytes; one thread needs {self.working_size(1)}"
-                    )
-                scratch = NUMPY.address(workspace)
-            scratch += -scratch % _ALIGNMENT
-        if threads > 1:
-            return pool.run(threads, self._header, scratch, a0, a1, a2, a3)
-        return self._kernel(self._parameters, scratch, 0, self.items, a0, a1, a2, a3)  # type: ignore[no-any-return]
+    def run(self, *arrays: Any, kind: Kind = NUMPY, workspace: Any = None) -> int:
+        """Run on NumPy arrays or addresses. A caller's workspace limits the threads to what it holds."""
+        threads = min(self._useful_threads, get_num_threads())
+        if workspace is not None and self._scratch_bytes:
+            threads = min(threads, (workspace.nbytes - SCRATCH_ALIGNMENT) // self._scratch_bytes)
+            if threads < 1:
+                raise BadValueError(
+                    f"workspace has {workspace.nbytes} bytes; one thread needs {self.working_size(1)}"
+                )
+        team = pool.team(threads, kind.openmp()) if threads > 1 else 0
+        return self._enter(threads, team, 0 if workspace is None else workspace, *arrays)
 
 
 def _as_word(value: float) -> int:

@@ -7,16 +7,18 @@ none of which needs the GIL.
 One job is open at a time; a caller that finds the pool busy does its job alone. Each thread starts on its
 own share of the items, which keeps caches warm from call to call, and then takes from the others' shares.
 The caller works too, and never waits for a worker that has not started.
+
+An array library's OpenMP threads spin for milliseconds after each of its operators, and workers of ours
+would compete with them for the cores. So a job on such arrays borrows those threads instead.
 """
 
-import ctypes
 import os
 import threading
-from collections.abc import Callable
-from functools import cache
 
+from poolkit.core.arrays.kind import OpenMp
+from poolkit.cpu.runtime import native
 from poolkit.cpu.runtime.builder import Builder, KernelBuilder, Pointer
-from poolkit.cpu.runtime.jit import Compiled
+from poolkit.cpu.runtime.native import WORD, c_call, c_function
 from poolkit.cpu.runtime.target import host_target
 from poolkit.cpu.runtime.threads import MAX_THREADS
 from poolkit.cpu.runtime.values import I64, Value
@@ -27,6 +29,7 @@ HEADER = ("function", "items", "chunk", "scratch_bytes")
 # Offsets into the pool's memory. Words that different threads write lie 128 bytes apart.
 _BUSY = 0  # Set by the caller that owns the pool.
 _SERIAL = 8  # Counts jobs; the owner's alone.
+_THREAD_NUMBER = 16  # While OpenMP threads are borrowed: omp_get_thread_num, and how many of them work.
 _TICKET = 128  # serial << 16 | threads while a job is open, else 0. Publishes _JOB.
 _JOB = 136  # The job's header, scratch and arrays.
 _ACTIVE = 256  # Workers that may be reading _JOB. The owner leaves only at 0.
@@ -38,34 +41,27 @@ _ASLEEP, _LOCK = 128, 136  # Whoever clears _ASLEEP from outside must release _L
 
 _SPINS = 2000  # About 50 to 100 microseconds: enough to bridge the Python between two calls.
 _NAP_MICROSECONDS = 20
-_WORD = ctypes.c_int64
-
-
-def _c_function(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-
-
-def _c_call(name: str, *arguments: int) -> int:
-    return int(ctypes.CFUNCTYPE(_WORD, *[_WORD] * len(arguments))(_c_function(name))(*arguments))
 
 
 def _slot(pool: Pointer, thread: Value) -> Pointer:
     return pool + (thread * _SLOT + _SLOTS)
 
 
-def _header(b: Builder, job: Value) -> list[Value]:
+def header(b: Builder, job: Value) -> list[Value]:
     return [(b.pointer(job) + 8 * i).load(I64) for i in range(len(HEADER))]
 
 
-def _work(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
-    # Waking is a system call, so it spreads down a binary tree.
+def _wake(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
+    """Waking is a system call, so it spreads down a binary tree."""
     for child in b.range(thread * 2 + 1, (thread * 2 + 3).min(threads)):
         slot = _slot(pool, child)
         with b.when((slot + _ASLEEP).atomic_load().ne(0)), b.when((slot + _ASLEEP).atomic("xchg", 0).ne(0)):
-            b.call(_c_function("PyThread_release_lock"), (slot + _LOCK).load(I64))
+            b.call(c_function("PyThread_release_lock"), (slot + _LOCK).load(I64))
 
+
+def _work(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
     job, scratch, *arrays = ((pool + _JOB + 8 * i).load(I64) for i in range(2 + KernelBuilder.ARRAYS))
-    function, _, chunk, scratch_bytes = _header(b, job)
+    function, _, chunk, scratch_bytes = header(b, job)
     for turn in b.range(thread, thread + threads):
         slot = _slot(pool, (turn < threads).select(turn, turn - threads))
         end = (slot + _END).load(I64)
@@ -79,11 +75,42 @@ def _work(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
                 (pool + _STATUS).atomic("or", status)
 
 
+def _lead(b: Builder, pool: Pointer, threads: Value) -> None:
+    serial = (pool + _SERIAL).atomic("add", 1)
+    (pool + _TICKET).atomic("xchg", serial << 16 | threads)
+    _wake(b, pool, b.word(0), threads)
+    _work(b, pool, b.word(0), threads)
+    (pool + _TICKET).atomic("xchg", 0)
+    spins = b.variable(0)
+    with b.loop() as done:
+        b.leave(done, (pool + _ACTIVE).atomic_load().eq(0))
+        b.pause()
+        spins.set(spins + 1)
+        with b.when(spins > 4 * _SPINS):
+            b.call(c_function("PyThread_acquire_lock_timed"), (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0)
+
+
+def _build_member() -> Builder:
+    """What each borrowed thread runs. All are called, since libgomp ends those that a team leaves out."""
+    b = Builder("poolkit_member", host_target(), 1)
+    pool = b.pointer(b.arguments[0])
+    thread, threads = (
+        b.call((pool + _THREAD_NUMBER).load(I64)) & 0xFFFF,
+        (pool + _THREAD_NUMBER + 8).load(I64),
+    )
+    with b.when(thread < threads):
+        _work(b, pool, thread, threads)
+    return b
+
+
 def _build_run() -> Builder:
     b = Builder("poolkit_run", host_target(), 4 + KernelBuilder.ARRAYS)
-    address, threads, job, scratch, *arrays = b.arguments
+    team, threads, job, scratch, *arrays = b.arguments
+    address, parallel, thread_number, size, member = (
+        (b.pointer(team) + 8 * i).load(I64) for i in range(1, 6)
+    )
     pool = b.pointer(address)
-    function, items, _, _ = _header(b, job)
+    function, items, _, _ = header(b, job)
     busy = (pool + _BUSY).atomic("xchg", 1).ne(0)
     with b.when(busy):
         b.result.set(b.call(function, job + 8 * len(HEADER), scratch, 0, items, *arrays))
@@ -93,20 +120,12 @@ def _build_run() -> Builder:
         for thread in b.range(0, threads):
             (_slot(pool, thread) + _NEXT).store(items * thread // threads)
             (_slot(pool, thread) + _END).store(items * (thread + 1) // threads)
-        serial = (pool + _SERIAL).atomic("add", 1)
-        (pool + _TICKET).atomic("xchg", serial << 16 | threads)
-        _work(b, pool, b.word(0), threads)
-        (pool + _TICKET).atomic("xchg", 0)
-
-        spins = b.variable(0)
-        with b.loop() as done:
-            b.leave(done, (pool + _ACTIVE).atomic_load().eq(0))
-            b.pause()
-            spins.set(spins + 1)
-            with b.when(spins > 4 * _SPINS):
-                b.call(
-                    _c_function("PyThread_acquire_lock_timed"), (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0
-                )
+        with b.when(parallel.eq(0)):
+            _lead(b, pool, threads)
+        with b.when(parallel.ne(0)):
+            (pool + _THREAD_NUMBER).store(thread_number)
+            (pool + _THREAD_NUMBER + 8).store(threads)
+            b.call(parallel, member, address, size, 0)
         b.result.set((pool + _STATUS).atomic("xchg", 0))
         (pool + _BUSY).atomic("xchg", 0)
     return b
@@ -127,6 +146,7 @@ def _build_worker() -> Builder:
         with b.when(invites(ticket)):
             (pool + _ACTIVE).atomic("add", 1)
             with b.when((pool + _TICKET).atomic_load().eq(ticket)):
+                _wake(b, pool, thread, ticket & 0xFFFF)
                 _work(b, pool, thread, ticket & 0xFFFF)
             (pool + _ACTIVE).atomic("add", -1)
             seen.set(ticket)
@@ -139,32 +159,25 @@ def _build_worker() -> Builder:
             with b.when(invites((pool + _TICKET).atomic_load())):
                 must_wait.set(1 - (slot + _ASLEEP).atomic("xchg", 0))
             with b.when(must_wait.ne(0)):
-                b.call(_c_function("PyThread_acquire_lock"), (slot + _LOCK).load(I64), 1)
+                b.call(c_function("PyThread_acquire_lock"), (slot + _LOCK).load(I64), 1)
             spins.set(0)
     return b
 
 
-@cache
-def _native(build: Callable[[], Builder]) -> int:
-    compiled = Compiled(build())
-    compiled.keep_forever()
-    return compiled.address
-
-
 def _held_lock() -> int:
-    lock = _c_call("PyThread_allocate_lock")
-    _c_call("PyThread_acquire_lock", lock, 1)
+    lock = c_call("PyThread_allocate_lock")
+    c_call("PyThread_acquire_lock", lock, 1)
     return lock
 
 
 class _Pool:
     def __init__(self) -> None:
         # Never freed: the workers outlive the interpreter.
-        self.address = -(-_c_call("PyMem_RawCalloc", 1, _SLOTS + _SLOT * MAX_THREADS + 128) // 128) * 128
+        self.address = native.allocate_forever(size=_SLOTS + _SLOT * MAX_THREADS)
         self.threads = 1
         self.lock = threading.Lock()
-        self.run = ctypes.CFUNCTYPE(_WORD, *[_WORD] * (4 + KernelBuilder.ARRAYS))(_native(_build_run))
-        _WORD.from_address(self.address + _NAP).value = _held_lock()
+        self.teams: dict[OpenMp | None, int] = {}
+        WORD.from_address(self.address + _NAP).value = _held_lock()
 
     def grow(self, threads: int) -> None:
         """If the system refuses a thread, the others take its share."""
@@ -173,8 +186,8 @@ class _Pool:
                 thread, self.threads = self.threads, self.threads + 1
                 slot = self.address + _SLOTS + _SLOT * thread
                 for offset, word in ((_LOCK, _held_lock()), (_SLOT - 16, self.address), (_SLOT - 8, thread)):
-                    _WORD.from_address(slot + offset).value = word
-                _c_call("PyThread_start_new_thread", _native(_build_worker), slot)
+                    WORD.from_address(slot + offset).value = word
+                c_call("PyThread_start_new_thread", native.permanent(_build_worker), slot)
 
 
 _pools: dict[None, _Pool] = {}
@@ -182,9 +195,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
 
 
-def run(threads: int, job: int, scratch: int, *arrays: int) -> int:
-    """Run the job whose header is at ``job``, with the GIL released, and return its status."""
+def team(threads: int, openmp: OpenMp | None) -> int:
+    """The address of a record whose first word is ``run(team, threads, job, scratch, *arrays) -> status``."""
     pool = _pools.get(None) or _pools.setdefault(None, _Pool())
-    if pool.threads < threads:
-        pool.grow(threads)
-    return int(pool.run(pool.address, threads, job, scratch, *arrays))
+    if openmp is None or openmp.threads < threads:
+        openmp = None
+        if pool.threads < threads:
+            pool.grow(threads)
+    if openmp not in pool.teams:
+        borrowed = (*openmp, native.permanent(_build_member)) if openmp else (0, 0, 0, 0)
+        pool.teams[openmp] = native.allocate_forever(native.permanent(_build_run), pool.address, *borrowed)
+    return pool.teams[openmp]

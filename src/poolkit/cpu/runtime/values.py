@@ -6,6 +6,7 @@ The IR is written as text: building it through ``llvmlite.ir`` takes about as lo
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import TypeAlias
 
 
@@ -291,20 +292,34 @@ class Value:
 
 
 def join(parts: Sequence[Value]) -> Value:
-    """Concatenate scalars, or a power of two of equal vectors."""
+    """Concatenate scalars, or equal vectors."""
     if parts[0].lanes == 1:
         result = Value(parts[0].code, "poison", parts[0].type, len(parts))
         for index, part in enumerate(parts):
             result = result.with_lane(index, part)
         return result
+    lanes = len(parts) * parts[0].lanes
     while len(parts) > 1:
-        parts = [a.pick(range(2 * a.lanes), b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
+        parts = [a.pick(range(2 * a.lanes), b) for a, b in zip_longest(parts[::2], parts[1::2])]
+    return parts[0] if parts[0].lanes == lanes else parts[0].pick(range(lanes))
 
 
 def transpose(rows: Sequence[Value]) -> list[Value]:
-    """Transpose a square of vectors, by swapping ever larger off-diagonal blocks."""
-    size, rows, block = len(rows), list(rows), 1
+    """Transpose a square of vectors: interleave within 16 bytes, which is cheap, then swap such blocks."""
+    size, rows = len(rows), list(rows)
+    block = min(max(16 // rows[0].type.size, 1), size)
+    starts = range(0, size, block)
+    for _ in range(block.bit_length() - 1):
+        halves = [
+            [s + first + i // 2 + i % 2 * size for s in starts for i in range(block)]
+            for first in (0, block // 2)
+        ]
+        rows = [
+            rows[s + i].pick(half, rows[s + i + block // 2])
+            for s in starts
+            for i in range(block // 2)
+            for half in halves
+        ]
     while block < size:
         for upper in (i for i in range(size) if not i & block):
             a, b = rows[upper], rows[upper + block]

@@ -1,0 +1,101 @@
+"""Pooling of windows that lie side by side in a plane, straight from the input, with vectors along the row.
+
+The rows of a window are combined first, and then shuffles bring its columns together.
+"""
+
+from dataclasses import dataclass
+
+from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.tensor import Nchw, strides_of
+from poolkit.cpu import tiles
+from poolkit.cpu.pooling.layer import Frame, Layer, every, layer_parameters
+from poolkit.cpu.reducers import IntegerMean
+from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
+from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.runtime.target import Target
+from poolkit.cpu.runtime.values import I32, Value
+from poolkit.ops.pool2d import Pool2d
+
+_TILE_BYTES = 32 << 10
+_PREFETCH_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Tiled:
+    layer: Layer
+    windows: int
+
+    @property
+    def name(self) -> str:
+        return self.layer.name("tiled")
+
+    def build(self, b: KernelBuilder) -> None:
+        frame = Frame(b, self.layer, True)
+        for n, c, band, strip in b.items(b["planes"], b["band_parts"], b["strip_parts"]):
+            first, last = tiles.share(b, "strip", strip)
+            for row in b.range(*tiles.share(b, "band", band)):
+                top = frame.rows.start(row)
+                line = tiles.address(b, "src", 0, n=n, c=c, h=top)
+                for offset in b.sweep(last - first, self.windows):
+                    at = {"n": n, "c": c, "h": row, "w": first + offset}
+                    total = self._windows(frame, line, frame.columns.start(at["w"]), top)
+                    frame.write(total, frame.taps, frame.taps, at, frame.row_lanes(self.windows, 1), top)
+        frame.reducer.conclude(b)
+
+    def _windows(self, frame: Frame, line: Pointer, left: Value, top: Value) -> Value:
+        b, reducer, element = frame.b, frame.reducer, self.layer.element
+        height, width = self.layer.rows.kernel, self.layer.columns.kernel
+        assert height and width
+        lanes = self.windows * width
+
+        def lifted(dy: Value) -> Value:
+            cells = line + dy * b["src_h"] + left * element.size
+            for at in range(0, lanes * element.size, 64):
+                (cells + b["ahead"] + at).prefetch()
+            stored = cells.load(element.stored, lanes)
+            if width % 2 == 0 and isinstance(reducer, IntegerMean):
+                return reducer.lift_pairs(stored, self.layer.total)
+            columns = b.iota(lanes) + left.to(I32)
+            return reducer.lift(b, stored, self.layer.total, lambda: frame.position(top + dy, columns, top))
+
+        running = b.variable(lifted(b.word(0)))
+        for dy in b.repeat(height - 1, unroll=3):
+            running.set(reducer.combine(b, running.get(), lifted(dy + 1)))
+        total = running.get()
+        while total.lanes > self.windows:
+            ways = 3 if total.lanes // self.windows % 2 else 2
+            total = reducer.fold(b, [every(total, ways, first, 1) for first in range(ways)])
+        return total
+
+
+def applies(problem: Pool2d) -> bool:
+    rows, columns = problem.rows, problem.columns
+    return (
+        problem.has_fixed_window
+        and not problem.may_leave_input
+        and columns.kernel == columns.stride in (2, 3, 4, 8, 16)
+        and rows.kernel <= min(rows.stride, 16)
+        and problem.info.dilation == (1, 1)
+        and all(strides_of(t).w == t.dtype.itemsize for t in problem.inputs + problem.outputs)
+    )
+
+
+def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) -> Plan:
+    rows, columns = problem.rows, problem.columns
+    layer = Layer.of(problem, True, rows.extent)
+    row_bytes = box.w * columns.kernel * layer.element.size
+    strips = max(row_bytes * rows.kernel // (4 * _TILE_BYTES), 1)
+    bands = min(ceil_div(box.h * row_bytes * rows.kernel, strips * _TILE_BYTES), box.h)
+    registers = 8 * target.vector_bytes // (columns.kernel * layer.total.size)
+    windows = floor_power_of_two(min(target.vector_bytes // layer.element.size, registers, box.w // strips))
+    rows_ahead = ceil_div(_PREFETCH_BYTES, row_bytes * rows.kernel) * rows.stride
+    parameters = {
+        **layer_parameters(problem, corner),
+        **tiles.share_parameters("band", corner.h, box.h, bands),
+        **tiles.share_parameters("strip", corner.w, box.w, strips),
+        "planes": box.c,
+        "ahead": _PREFETCH_BYTES // 2
+        if row_bytes > 2 * _PREFETCH_BYTES
+        else rows_ahead * strides_of(problem.src).h,
+    }
+    return Plan(Tiled(layer, windows), parameters, box.n * box.c * bands * strips, cost)
