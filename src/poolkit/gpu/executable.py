@@ -51,6 +51,7 @@ class GpuExecutable(Executable):
             )
         self._batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         self._aligned = (PACKET,) * len(problem.inputs + problem.outputs)
+        self._dense, self._whole = densely(problem), whole(problem.dst)
         self._launchers = lru_cache(maxsize=256)(self._compile)
         self.steps = self._plan(problem, whole(problem.dst), self._aligned)
         self.name = self.steps[0].name
@@ -75,6 +76,12 @@ class GpuExecutable(Executable):
     def source(self) -> str:
         return self.steps[0].source(self._device.traits.dialect)
 
+    def launch_on(self, memories: Sequence[Memory], window: Window | None = None, stream: Any = None) -> None:
+        """Run on memory of our own, which holds the tensors without gaps."""
+        epoch, addresses = self._device.next_epoch(), [memory.address for memory in memories]
+        for launcher in self._launchers(self._dense, window or self._whole, self._aligned):
+            launcher(memories, addresses, stream, epoch)
+
     def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
         if place == HOST:
             return self._bind_host(kind, window, check)
@@ -96,8 +103,7 @@ class GpuExecutable(Executable):
 
     def _bind_host(self, kind: Kind, window: Window, check: bool) -> Launch:
         """Host arrays travel as dense copies, which needs no more than their own size on the device."""
-        problem, device = densely(self._problem), self._device
-        launchers, count = self._launchers(problem, window, self._aligned), len(problem.inputs)
+        problem, device, count = self._dense, self._device, len(self._problem.inputs)
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             views = [kind.to_numpy(array) for array in arrays]
@@ -109,16 +115,12 @@ class GpuExecutable(Executable):
                 for view, tensor in zip(views, problem.inputs, strict=False)
             ]
             memories += [device.allocate(tensor.nbytes) for tensor in problem.outputs]
-            epoch = device.next_epoch()
-            for launcher in launchers:
-                launcher(memories, [memory.address for memory in memories], stream, epoch)
+            self.launch_on(memories, window, stream)
             for view, tensor, memory in zip(views[count:], problem.outputs, memories[count:], strict=True):
                 if view.strides == tensor.strides and window.shape == tensor.shape:
                     device.read(_flat(view, tensor), memory, stream)
                 else:
-                    view[(*window.slices, ...)] = download(device, memory, tensor, stream)[
-                        (*window.slices, ...)
-                    ]
+                    view[window.slices] = download(device, memory, tensor, stream)[window.slices]
 
         return launch
 

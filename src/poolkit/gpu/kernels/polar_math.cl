@@ -12,8 +12,6 @@ INLINE float odd_polynomial(float t, const float* coefficients, int terms) {
     return total * t;
 }
 
-INLINE uint absolute(int g) { return g < 0 ? 0u - (uint)g : (uint)g; }
-
 // Exactly rounded, and saturated at the top of a type of 16 or 32 bits.
 INLINE uint integer_magnitude(int gx, int gy, int bits) {
     const uint top = (1u << (bits - 1)) - 1;

@@ -23,6 +23,7 @@ typedef unsigned long long u64;
 #define as_uint(x) __float_as_uint(x)
 #define atomic_max atomicMax
 #define atomic_add atomicAdd
+#define absolute(x) ((x) < 0 ? 0u - (uint)(x) : (uint)(x))
 
 #else
 
@@ -40,6 +41,7 @@ typedef ulong u64;
 #define GROUP_ID ((int)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
+#define absolute abs
 
 #endif
 

@@ -15,6 +15,7 @@ from poolkit.ops.pool2d import Pool2d
 _FILES = (*layer.FILES, "staging.cl", "pool_blocks.cl")
 _UNROLLED_EXTENT = 15
 _UNROLLED_CELLS = 800
+_BYTES_EACH = 32  # With this much input for each work-item, more of them beat larger blocks.
 _BUSY_ITEMS = 512  # For each compute unit. With fewer work-items than this, smaller blocks are better.
 
 
@@ -50,17 +51,27 @@ def _even_share(total: int, most: int) -> int:
 
 
 def _block(
-    problem: Pool2d, box: Nchw, setting: Setting, columns: int, lanes: int = 1, multiple: int = 1
+    problem: Pool2d,
+    box: Nchw,
+    setting: Setting,
+    columns: int,
+    lanes: int = 1,
+    multiple: int = 1,
+    staged: bool = False,
 ) -> Block:
     """The tallest worthwhile block of about this width. Its width is a multiple of ``multiple``."""
     rows, across = problem.rows, problem.columns
     columns = max(setting.knob("columns", columns, min(box.w, 32)) // multiple, 1) * multiple
-    if _overlaps(rows):
-        tall = 4 if rows.stride > 1 else 8 if rows.extent < 7 else 2 * rows.extent
+    itemsize = problem.src.dtype.itemsize
+    if not _overlaps(rows):
+        tall = ceil_div(_BYTES_EACH, rows.kernel * across.kernel * columns * lanes * itemsize)
+    elif rows.stride > 1:
+        tall = 4 if staged else 2
+    elif rows.extent < 7:
+        # The narrower a staged element, the more its arithmetic weighs, and with it the rows loaded twice.
+        tall = {1: 20, 2: 12}.get(itemsize, 8) if staged else 8
     else:
-        tall = max(
-            8 // (rows.kernel * ceil_div(across.kernel * columns, max(multiple * across.stride, 1))), 1
-        )
+        tall = 2 * rows.extent
     if not _is_unrolled(problem):
         tall = min(tall, setting.family.registers // (2 * columns * _total_words(problem, lanes)))
     spare = box.n * (box.c // lanes) * box.h * box.w // (columns * _BUSY_ITEMS * setting.traits.compute_units)
@@ -76,6 +87,8 @@ def _along_channels(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) 
     wide = 1 if not _overlaps(columns) or columns.stride > 1 else 2 if columns.extent < 7 else 4
     lanes = PACKET // itemsize
     live_rows = min(problem.rows.extent, _UNROLLED_EXTENT) + 1
+    if _overlaps(problem.rows) and itemsize == 1:
+        lanes //= 2
     while lanes * itemsize > 4 and _total_words(problem, lanes) * wide * live_rows > setting.family.registers:
         lanes //= 2
     lanes = min(
@@ -84,7 +97,7 @@ def _along_channels(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) 
     return _block(problem, box, setting, wide, lanes)
 
 
-def _in_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Block | None:
+def _in_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting, staged: bool) -> Block | None:
     """For channels-first rows that are aligned, and whose windows' own cells all lie in the input."""
     columns, itemsize = problem.columns, problem.src.dtype.itemsize
     if not _is_unrolled(problem) or (corner.w + box.w) * columns.stride > columns.size:
@@ -94,7 +107,7 @@ def _in_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> B
     if row_lanes == 1:
         return None
     width = row_lanes // math.gcd(row_lanes, columns.stride)
-    block = _block(problem, box, setting, width, multiple=width)
+    block = _block(problem, box, setting, width, multiple=width, staged=staged)
     if box.w % block.columns:
         block = Block(block.rows, width)
     out_lanes = layer.output_alignment(problem, setting, "w", corner.w, block.columns)
@@ -106,7 +119,10 @@ def _staged_width(problem: Pool2d, box: Nchw) -> int:
     columns = problem.columns
     if problem.info.return_indices or is_channels_last(problem.src):
         return 1
-    return _even_share(box.w, 5 if columns.stride == 1 else 3 if _overlaps(columns) else 1)
+    if columns.stride > 1 or not _overlaps(columns):
+        return _even_share(box.w, 3 if _overlaps(columns) else 1)
+    narrow = problem.src.dtype.itemsize < 4
+    return _even_share(box.w, (7 if narrow else 3) if columns.extent < 7 else 3 if narrow else 7)
 
 
 def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
@@ -115,10 +131,13 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
         block = _along_channels(problem, corner, box, setting)
         narrow = block.lanes * itemsize < 4 and sizes_of(problem.src).c <= 32
     else:
-        block = _in_packets(problem, corner, box, setting) or _block(problem, box, setting, 1)
-        narrow = block.row_lanes * itemsize < 8 or (_overlaps(problem.columns) and box.w * itemsize < 128)
+        block = _in_packets(problem, corner, box, setting, False) or _block(problem, box, setting, 1)
+        narrow = block.row_lanes * itemsize < 8 or (
+            problem.columns.stride == 1 and _overlaps(problem.columns) and box.w * itemsize < 128
+        )
     if setting.knob("staged", narrow and setting.family.tile_kib > 0, 1, 0):
-        inner = block if block.row_lanes > 1 else _block(problem, box, setting, _staged_width(problem, box))
+        packed = None if channels_last else _in_packets(problem, corner, box, setting, True)
+        inner = packed or _block(problem, box, setting, _staged_width(problem, box), staged=True)
         tile = staging.choose_tile(problem, corner, box, setting, inner.rows, inner.columns)
         if tile:
             defines = _defines(problem, corner, box, inner, tile.height, tile.width, staged=True)

@@ -1,5 +1,6 @@
 """OpenCL devices, through PyOpenCL."""
 
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+import platformdirs
 import pyopencl as cl
 
 from poolkit.core.arrays import Place
@@ -18,6 +20,18 @@ from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
 
 _FAMILIES = {"nvidia": "nvidia", "mali": "mali", "adreno": "adreno", "qualcomm": "adreno", "intel": "intel"}
 _FAMILIES |= {"advanced micro": "amd", "amd": "amd"}
+
+
+def _can_cache() -> bool:
+    folder = platformdirs.user_cache_path("pytools")
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
+
+
+# PyOpenCL fails on its first kernel if it cannot keep a cache in the home folder.
+if not _can_cache():
+    cl._PYOPENCL_NO_CACHE = True
 
 
 @cache
@@ -125,7 +139,6 @@ class OpenClDevice(Device):
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with _translated(), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            # Without a cache folder, a read-only home is no obstacle; drivers keep caches of their own.
             kernel = cl.Kernel(cl.Program(self._context, source).build(options, cache_dir=False), name)
             if batch_size is not None and "cl_arm_scheduling_controls" in self._device.extensions:
                 from poolkit.gpu.runtime.arm import set_batch_size
