@@ -4,6 +4,7 @@ import pytest
 
 import needs
 import poolkit as pk
+from poolkit.cpu.runtime.target import host_target
 
 
 @pytest.fixture(params=["reference", "cpu", "opencl", "cuda"])
@@ -20,6 +21,14 @@ def compiled(request):
 @pytest.fixture(params=["opencl", "cuda"])
 def gpu(request):
     return needs.backend(request.param)
+
+
+@pytest.fixture(params=needs.X86_LEVELS)
+def level(request):
+    """Each x86 instruction set that this processor has."""
+    if host_target().name not in needs.X86_LEVELS[: needs.X86_LEVELS.index(request.param) + 1]:
+        pytest.skip(f"this processor cannot run {request.param}")
+    return request.param
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from poolkit.kernels.backends import survey
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
+X86_LEVELS = ["avx512", "avx2", "sse4", "sse2"]
 
 
 def missing(reason):

@@ -11,7 +11,10 @@ from pathlib import Path
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to, of the same name, which takes the place of ``path`` on success."""
-    folder = Path(tempfile.mkdtemp(prefix=".poolkit-", dir=path.parent))
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=".poolkit-", dir=path.parent))
+    except OSError as error:
+        raise OSError(f"{path} cannot be written: {error.strerror}") from None
     try:
         draft = folder / path.name
         yield draft

@@ -185,8 +185,8 @@ class Boxes:
                 if self.target == "staged":
                     # The transposed stores come all at once, so their lines are asked for in advance.
                     place = (i * b["bin_columns"] + j) * cell_bytes
-                    for at in range(0, cell_bytes, 64):
-                        (tiles.address(b, "dst", 2, n=box, c=c) + place + at).prefetch(write=True)
+                    for line in range(0, cell_bytes, 64):
+                        (tiles.address(b, "dst", 2, n=box, c=c) + place + line).prefetch(write=True)
                     (results + place).store(
                         method.bin(b, sides, [i, j], self.lanes, partial(read, b.word(0)))
                     )
@@ -202,8 +202,8 @@ class Boxes:
                     square = transpose(
                         [(cells + i * cell_bytes).load(element.stored, _SQUARE) for i in range(_SQUARE)]
                     )
-                    for i, row in enumerate(square):
-                        (tiles.address(b, "dst", 2, n=box, c=c + group + i) + at * element.size).store(row)
+                    for k, row in enumerate(square):
+                        (tiles.address(b, "dst", 2, n=box, c=c + group + k) + at * element.size).store(row)
 
 
 def box_parameters(rois: TensorInfo, size: Nchw, info: RoiPoolingInfo) -> dict[str, float]:

@@ -43,13 +43,13 @@ class CpuExecutable(Executable):
     def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
         plans = self._plans if window == self._whole else self._plan(window)
         job = self._job if window == self._whole else Job(plans[0])
-        problem, address, alone = self._problem, None if kind is NUMPY else kind.address, job.alone
+        problem, address = self._problem, None if kind is NUMPY else kind.address
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             memory = arrays if address is None else [*map(address, arrays)]
             status = (
-                alone(*memory)
-                if alone and workspace is None
+                job.alone(*memory)
+                if job.alone and workspace is None
                 else job.run(*memory, kind=kind, workspace=workspace)
             )
             if not status:

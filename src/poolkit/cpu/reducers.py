@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from poolkit.core import dtypes
+from poolkit.core.integers import floor_power_of_two
 from poolkit.cpu import rounding
 from poolkit.cpu.elements import Element
 from poolkit.cpu.runtime import float_mode
@@ -155,10 +156,10 @@ class QuickMaximum(Extreme):
 
     def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
         # As an integer, -0 is the lowest of all.
-        width = min(total.lanes, b.target.vector_bytes // 4)
+        width = min(floor_power_of_two(total.lanes), b.target.vector_bytes // 4)
         lowest = b.running("lowest", b.constant(I32, 0, width))
         for first in range(0, total.lanes, width):
-            lowest.set(lowest.min(total.pick(range(first, first + width))))
+            lowest.set(lowest.min(total.pick([(first + i) % total.lanes for i in range(width)])))
         return Finished(total)
 
     def conclude(self, b: KernelBuilder) -> None:

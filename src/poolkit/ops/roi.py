@@ -100,7 +100,7 @@ class RoiProblem(Problem):
         images = sizes_of(self.src).n
         boxes = values.astype(np.float64)
         batch = boxes[:, 0]
-        finite = np.isfinite(boxes).all(axis=1)
+        finite = np.asarray(np.isfinite(boxes).all(axis=1))
         bad = ~(finite & (batch >= 0) & (batch < images) & (batch == np.floor(batch)))
         if bad.any():
             row = int(bad.argmax())

@@ -19,7 +19,7 @@ NO_MEMORY = -1
 
 _TYPE_FIELD = object.__basicsize__ - 8
 _METH_FASTCALL = 0x80
-_NAME = b"run_kernel"
+_NAME = int.from_bytes(b"kernel", "little")
 
 
 def _build() -> Builder:
@@ -63,7 +63,7 @@ def entry() -> Callable[..., int]:
     ``team`` is from `pool.team`, or 0 for the calling thread alone. Without a workspace, scratch memory
     is allocated for the call. The arguments are not checked.
     """
-    name = ctypes.cast(_NAME, ctypes.c_void_p).value or 0
+    name = native.allocate_forever(_NAME)
     method = native.allocate_forever(name, native.permanent(_build), _METH_FASTCALL, 0)
     new_function = ctypes.PYFUNCTYPE(ctypes.py_object, *[native.WORD] * 3)(c_function("PyCFunction_NewEx"))
     function: Callable[..., int] = new_function(method, 0, 0)

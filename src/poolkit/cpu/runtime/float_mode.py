@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from poolkit.core.integers import floor_power_of_two
 from poolkit.cpu.runtime.builder import Builder
 from poolkit.cpu.runtime.values import F32, I32, I64, Value, join
 
@@ -39,7 +40,7 @@ def standard(b: Builder) -> Iterator[None]:
 
 def x86_maximum(b: Builder, x: Value, y: Value) -> Value:
     """One instruction for float32. It may lose a NaN, which `saw_nan` reports, or pick -0 over +0."""
-    width = min(max(x.lanes, 4), b.target.vector_bytes // 4)
+    width = min(max(floor_power_of_two(x.lanes), 4), b.target.vector_bytes // 4)
     name = {4: "sse.max.ps", 8: "avx.max.ps.256", 16: "avx512.max.ps.512"}[width]
     vector, rounding = F32.spell(width), [b.constant(I32, 4)] * (width == 16)
     callee = f"{vector} @llvm.x86.{name}"

@@ -13,9 +13,7 @@ from poolkit.cpu.runtime.target import Target
 # Held across fork, so that a child never inherits LLVM in the middle of a compilation.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
-    )  # type: ignore[attr-defined]
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Compiled:

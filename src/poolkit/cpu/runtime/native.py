@@ -22,7 +22,7 @@ def c_call(name: str, *arguments: int) -> int:
 def allocate_forever(*words: int, size: int = 0) -> int:
     """The address of zeroed memory, 128-byte aligned, that starts with ``words``."""
     address = -(-c_call("PyMem_RawCalloc", 1, max(size, 8 * len(words)) + 128) // 128) * 128
-    (WORD * len(words)).from_address(address)[:] = words
+    (WORD * len(words)).from_address(address)[:] = [*words]
     return address
 
 

@@ -40,7 +40,7 @@ class ReferenceExecutable(Executable):
             except MemoryError:
                 raise OutOfMemoryError(f"the reference has no memory for shape {problem.src.shape}") from None
             for output, result in zip(outputs, results, strict=True):
-                output[(*window.slices, ...)] = result[(*window.slices, ...)]
+                output[window.slices] = result[window.slices]
 
         return launch
 

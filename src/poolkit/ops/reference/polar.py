@@ -24,13 +24,14 @@ def polar(info: MagnitudePhaseInfo, gx: NDArray, gy: NDArray) -> list[NDArray]:
             length = np.where(np.isnan(x) | np.isnan(y), np.nan, np.hypot(x, y))
         else:
             length = _rounded_root((x * x).astype(np.uint64) + (y * y).astype(np.uint64))
-        length = abs(x) + abs(y) if info.norm == "l1" else length
+        length = np.abs(x) + np.abs(y) if info.norm == "l1" else length
         results.append((length if floats else np.minimum(length, np.iinfo(gx.dtype).max)).astype(gx.dtype))
     if info.outputs != "magnitude":
         if floats:
-            radians = np.arctan2(y + 0.0, x + 0.0)
+            flip = np.where((y < 0) & (not info.signed), -1, 1)
+            radians = np.arctan2(flip * y + 0.0, flip * x + 0.0)
             turn = 2 * np.pi if info.signed else np.pi
-            radians = np.where(y == 0, radians % turn, np.where(y < 0, radians + turn, radians))
+            radians = np.where(y == 0, radians % turn, np.where(flip * y < 0, radians + turn, radians))
             results.append(np.minimum(radians, largest_phase(gx.dtype, info.signed)).astype(gx.dtype))
         else:
             results.append(_integer_phase(x, y, info.signed))

@@ -1,5 +1,7 @@
 """Unpooling, by NumPy's own indexing."""
 
+from typing import Any
+
 import numpy as np
 
 from poolkit.core.dtypes import NDArray
@@ -10,7 +12,7 @@ from poolkit.ops.unpool2d import Unpool2d
 def compute(problem: Unpool2d, x: NDArray, indices: NDArray) -> list[NDArray]:
     size = sizes_of(problem.dst)
     channels_last = problem.src.layout in ("NHWC", "HWC")
-    index = indices.astype(np.int64)
+    index: Any = indices.astype(np.int64)
     n, c, h, w = np.indices(x.shape)
     if problem.space == "tensor":
         n, c, h, w = np.unravel_index(index, size)
@@ -26,7 +28,7 @@ def compute(problem: Unpool2d, x: NDArray, indices: NDArray) -> list[NDArray]:
         c, h, w = np.unravel_index(index, size[1:])
 
     order = (0, 2, 3, 1) if channels_last else (0, 1, 2, 3)
-    targets = np.ravel_multi_index((n, c, h, w), size).transpose(order).ravel()
+    targets = np.transpose(np.ravel_multi_index((n, c, h, w), size), order).ravel()
     # The first of each target in the reversed input is the last in row-major order.
     cells, first = np.unique(targets[::-1], return_index=True)
     result = np.full(size, problem.src.quant.zero_point if problem.src.quant else 0, x.dtype)

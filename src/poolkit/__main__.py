@@ -1,0 +1,5 @@
+"""``python -m poolkit``."""
+
+from poolkit.cli import main
+
+main()

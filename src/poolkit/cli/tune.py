@@ -1,0 +1,121 @@
+"""``poolkit tune``."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+import poolkit as pk
+from poolkit.cli import options
+from poolkit.core import checks, dtypes
+from poolkit.core.arrays import HOST, NUMPY
+from poolkit.core.device import parse_device
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import BadValueError
+from poolkit.core.tensor import TensorInfo, sizes_of
+from poolkit.core.window import whole
+from poolkit.gpu import store, tuner
+from poolkit.gpu.runtime import open_device
+from poolkit.kernels import backends
+from poolkit.ops import polar, pool2d, roi, unpool2d
+from poolkit.ops.problem import Problem
+
+OPERATORS = ("max", "min", "avg", "l2", "argmax", "unpool", "roi_pool", "roi_align", "magnitude_phase")
+
+
+def tune(
+    op: Annotated[str, typer.Option(help=", ".join(OPERATORS))] = "max",
+    shape: Annotated[
+        str, typer.Option(help="The input's shape, in the order of its layout.")
+    ] = "8,64,112,112",
+    dtype: str = "float32",
+    layout: Annotated[str | None, typer.Option(help="NHWC for channels-last memory.")] = None,
+    kernel: options.Kernel = "3",
+    stride: options.Stride = None,
+    padding: options.Padding = "0",
+    ceil_mode: bool = False,
+    output_size: Annotated[
+        str | None, typer.Option(help="Of adaptive pooling, or the bins of a box.")
+    ] = None,
+    boxes: Annotated[int, typer.Option(min=1, max=10**6, help="How many boxes to try.")] = 500,
+    device: Annotated[str | None, typer.Option(help="The default is the first GPU.")] = None,
+    file: Annotated[Path | None, typer.Option(help="The default is the file that later runs read.")] = None,
+) -> None:
+    """Find the fastest work-group size and work per thread for one layer on a GPU, and store them."""
+    path, name = file or store.default_path(), device or _first_gpu()
+    backend, number = parse_device(name)
+    if backend not in ("opencl", "cuda"):
+        raise BadValueError(f"--device {name} has nothing to tune; it must be opencl or cuda")
+    store.read(path)  # A file that cannot take the result is refused before the search.
+    gpu, src = open_device(backend, number), TensorInfo(options.integers("shape", shape), dtype, layout)
+    if not src.size:
+        raise BadValueError(f"--shape {shape} has no elements to time")
+    size = None if output_size is None else options.integers("output-size", output_size)
+    window = {"output_size": size} if size else options.window(kernel, stride, padding)
+    layer = partial(pk.PoolingInfo, **window, ceil_mode=ceil_mode)
+    problem, inputs = _sample(checks.choice("--op", op, OPERATORS), src, layer, size or 7, boxes)
+
+    console = Console(markup=False, highlight=False)
+    with Progress(console=console, transient=True) as progress:
+        task = progress.add_task("Tuning", total=tuner.candidates(problem))
+        outcome = tuner.tune(problem, gpu, inputs, _on_cpu(problem, inputs), partial(progress.advance, task))
+    store.save(path, gpu.traits.name, problem.config_id, outcome.knobs)
+    console.print(
+        f"{problem.config_id} on {gpu.traits.name}\n"
+        f"default {outcome.default_seconds * 1e6:.1f} µs, tuned {outcome.seconds * 1e6:.1f} µs "
+        f"with {dict(outcome.knobs) or 'the defaults'}; {outcome.rejected} candidates rejected\n"
+        f"stored in {path}",
+        soft_wrap=True,
+    )
+
+
+def _first_gpu() -> str:
+    found, missing = backends.survey()
+    names = sorted(device.name for device in found if ":" in device.name)
+    if not names:
+        raise pk.DeviceError(f"there is no GPU to tune: {'; '.join(missing.values())}")
+    return names[0]
+
+
+def _on_cpu(problem: Problem, inputs: list[NDArray]) -> list[NDArray]:
+    outputs = [NUMPY.allocator(tensor, HOST)(None) for tensor in problem.outputs]
+    backends.build(problem, "cpu").bind(NUMPY, HOST, whole(problem.dst), True)(inputs + outputs)
+    return outputs
+
+
+def _random(tensor: TensorInfo, rng: np.random.Generator) -> NDArray:
+    if dtypes.is_float(tensor.dtype):
+        return rng.standard_normal(tensor.shape, np.float32).astype(tensor.dtype)
+    low, high = dtypes.integer_range(tensor.dtype)
+    return np.asarray(rng.integers(low, high + 1, tensor.shape, tensor.dtype))
+
+
+def _sample(
+    op: str, src: TensorInfo, layer: Callable[..., pk.PoolingInfo], bins: pool2d.Size, boxes: int
+) -> tuple[Problem, list[NDArray]]:
+    """A problem, and typical data for it."""
+    rng = np.random.default_rng(0)
+    problem: Problem
+    if op == "magnitude_phase":
+        problem = polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo())
+        return problem, [_random(src, rng), _random(src, rng)]
+    if op.startswith("roi"):
+        rois = TensorInfo((boxes, 5), "float32")
+        problem = roi.resolve_pool(src, rois, None, pk.RoiPoolingInfo(bins))
+        if op == "roi_align":
+            problem = roi.resolve_align(src, rois, None, pk.RoiAlignInfo(bins, sampling_ratio=2))
+        size = sizes_of(src)
+        near = rng.random((boxes, 2)) * (size.w, size.h)
+        rows = [rng.integers(0, size.n, boxes), near, near + rng.uniform(2, 28, near.shape)]
+        return problem, [_random(src, rng), np.column_stack(rows).astype(np.float32)]
+    if op == "unpool":
+        info = layer("max", return_indices=True)
+        problem = unpool2d.resolve(src, TensorInfo(src.shape, "int64", src.layout), None, info)
+        return problem, _on_cpu(pool2d.resolve(problem.dst, None, info), [_random(problem.dst, rng)])
+    problem = pool2d.resolve(src, None, layer(op.removeprefix("arg"), return_indices=op == "argmax"))
+    return problem, [_random(src, rng)]

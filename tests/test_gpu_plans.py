@@ -1,0 +1,143 @@
+"""GPU kernels that the device at hand would not choose: other families, other knobs, CUDA without a GPU."""
+
+import ctypes
+import re
+from dataclasses import replace
+from importlib import resources
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import cases
+import needs
+import poolkit as pk
+from poolkit.core.window import whole
+from poolkit.gpu import executable, store
+from poolkit.gpu.families import FAMILIES
+from poolkit.gpu.planning import Setting
+from poolkit.gpu.runtime import arm, open_device
+from poolkit.gpu.runtime.device import Traits
+from poolkit.kernels import backends
+
+
+def problem_of(case):
+    with (
+        mock.patch.object(backends, "build", side_effect=LookupError) as build,
+        pytest.raises((LookupError, pk.PoolkitError)),
+    ):
+        case("cuda:7")
+    return build.call_args.args[0] if build.called else None
+
+
+def check_with(gpu, case, knobs, **traits):
+    """Hold a case to the reference, as planned for a device with other traits."""
+    from poolkit.functional.dispatch import _prepare
+
+    device = open_device(gpu)
+    _prepare.cache_clear()
+    with (
+        mock.patch.object(device, "traits", replace(device.traits, **traits)),
+        mock.patch.object(store, "tuned_knobs", return_value=knobs),
+    ):
+        cases.check(case, gpu)
+    _prepare.cache_clear()
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_within_small_limits(gpu, family, seed):
+    case = cases.draw(["pool2d", "pool2d", "roi_pool", "roi_align"][seed], 300 + 9 * seed + len(family))
+    dialect = {"PTX": 0, "EXACT_DIVISION": 0} if gpu == "opencl" else open_device(gpu).traits.dialect
+    check_with(
+        gpu,
+        case,
+        {},
+        family=family,
+        max_work_group=64,
+        local_bytes=16 << 10,
+        compute_units=1,
+        dialect=dialect,
+    )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_knobs_give_the_right_answer(gpu, seed):
+    """A tuning file can hold anything."""
+    rng = np.random.default_rng(seed)
+    case = cases.draw("pool2d" if seed % 2 else [*cases.DRAWS][seed // 2 % len(cases.DRAWS)], 400 + seed)
+    names = {
+        "staged",
+        "packet_bytes",
+        "columns",
+        "rows",
+        "team",
+        "tile_kib",
+        "work_group",
+        "cells_each",
+        "cells_together",
+    }
+    knobs = {name: int(cases.pick(rng, [-5, 0, 1, 1, 2, 3, 7, 8, 48, 200])) for name in sorted(names)}
+    check_with(gpu, case, knobs, local_bytes=48 << 10)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("capability", [75, 90])
+def test_nvrtc_compiles_every_kernel(capability):
+    cuda = needs.module("poolkit.gpu.runtime.cuda")
+    traits = Traits("cuda", "nvidia", 1024, 48 << 10, 1, cuda.dialect(capability))
+    files, schedules = set(), set()
+    for operator in cases.DRAWS:
+        for seed in range(40 if operator == "pool2d" else 10):
+            problem = problem_of(cases.draw(operator, seed))
+            if problem and problem.src.dtype != np.float64:
+                for step in executable.planner(problem).steps(
+                    problem, whole(problem.dst), Setting(traits, {}, (16,) * 4)
+                ):
+                    assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
+                    files |= {"prelude.cl", *step.files}
+                    schedules.add(step.name.rpartition("_")[2])
+    assert files == {file.name for file in (resources.files("poolkit.gpu") / "kernels").iterdir()}
+    assert schedules >= {"blocks", "staged", "teams", "gather", "ordered", "bins"}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("operator", cases.DRAWS)
+def test_oclgrind_finds_no_stray_access_or_race(operator):
+    script = f"""
+import cases, test_gpu_plans
+assert "Oclgrind" in pk.devices()[1].description
+drawn = (cases.draw("{operator}", seed) for seed in range(200))
+small = [case for case in drawn if 20 < case.arrays[0].size < 1500][: 24 if "{operator}" == "pool2d" else 5]
+for number, case in enumerate(small):
+    test_gpu_plans.check_with("opencl", case, {{"staged": number % 2}}, family="nvidia")
+print("checked")
+"""
+    printed = needs.python(script, needs.program("oclgrind"), "--data-races", timeout=900)
+    assert re.sub(r"\d+ warnings? generated.", "", printed).strip() == "checked"
+
+
+def test_the_callers_work_group(gpu):
+    src, info = pk.TensorInfo((4, 32, 32), "float32"), pk.PoolingInfo("max", 2)
+    kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu, work_group=24, batch_size=4)
+    assert re.search(r"#define WORK_GROUP 24\b", kernel.source())
+    with pytest.raises(ValueError, match="work_group=1000000 must lie between"):
+        pk.Pool2dKernel.configure(src, None, info, device=gpu, work_group=10**6)
+
+
+def test_arms_batch_size_reaches_the_driver():
+    """A kernel object of a mock driver: a pointer to a dispatch table."""
+    calls = []
+
+    @arm.SIGNATURE
+    def set_kernel_exec_info(kernel, name, size, value):
+        calls.append((kernel, name, size, ctypes.c_uint32.from_address(value).value))
+        return -30 * (calls[-1][3] > 100)
+
+    table = (ctypes.c_void_p * 150)()
+    table[135] = ctypes.cast(set_kernel_exec_info, ctypes.c_void_p)
+    kernel = ctypes.c_void_p(ctypes.addressof(table))
+    arm.set_batch_size(ctypes.addressof(kernel), 8)
+    assert calls == [(ctypes.addressof(kernel), 0x41E5, 4, 8)]
+    with pytest.raises(pk.DeviceError, match="batch_size=101"):
+        arm.set_batch_size(ctypes.addressof(kernel), 101)

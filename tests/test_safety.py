@@ -1,0 +1,57 @@
+"""Short runs of the fuzzer and the exhaustive checks, and guard pages under each instruction set."""
+
+import pytest
+
+import fuzz
+import needs
+import verify
+
+AROUND_THE_VECTOR_WIDTH = """
+import cases, guards
+rng = np.random.default_rng(0)
+boxes = np.array([[0, -2, -2, 200, 200], [0, 1, 0, 3, 2]] * 4, np.float32)
+for dtype in DTYPES:
+    for n in (1, 3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65):
+        for layout, shape in (("NCHW", (1, 9, 6, n + 3)), ("NHWC", (1, 6, 10, n))):
+            x, options = cases.values(rng, shape, dtype, special=False), {"layout": layout}
+            pooled = pk.max_pool2d(x, 2, return_indices=True, device="reference", **options)
+            for case in (
+                cases.Case("max_pool2d", [x], (3, 2, 1), options),
+                cases.Case("avg_pool2d", [x], (2,), options, 1.0),
+                cases.Case("adaptive_avg_pool2d", [x], (1,), options, 1.0),
+                cases.Case("max_unpool2d", list(pooled), (2,), options | {"output_size": shape}),
+                cases.Case("roi_pool", [x, boxes], (3,), options),
+            )[:: 1 if n in (9, 33, 64) else 2]:
+                expected = case("reference")
+                for at_end in (False, True):
+                    (result,) = guards.run(case, expected, at_end)
+                    cases.assert_same(result, *expected, case.scale, str(case))
+"""
+
+
+@pytest.mark.heavy
+def test_guard_pages_around_the_vector_width(level):
+    needs.python("DTYPES = 'float32', 'uint8'\n" + AROUND_THE_VECTOR_WIDTH, POOLKIT_CPU=level)
+
+
+@pytest.mark.heavy
+def test_fuzzing_each_instruction_set(level):
+    first = 1000 * needs.X86_LEVELS.index(level)
+    script = (
+        f"import fuzz; n, faults = fuzz.run('cpu', range({first}, {first + 800})); print(n > 300, faults)"
+    )
+    assert needs.python(script, POOLKIT_CPU=level) == "True []"
+
+
+def test_fuzzing(compiled):
+    answered, faults = fuzz.run(compiled, range(5000, 5064))
+    assert answered > 20 and not faults
+
+
+def test_some_rows_of_all_int16_pairs(device):
+    assert verify.wrong_pairs([device], [0, 1, 2, 255, 1448, 23170, 32001, 32767, 32768])[1] == [0]
+
+
+@pytest.mark.parametrize("divisor", [2, 6, 9, 256, 1022])
+def test_every_sum_of_some_divisors(compiled, divisor):
+    assert verify.wrong_means([compiled], divisor)[1] == [0]
