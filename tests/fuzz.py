@@ -58,7 +58,7 @@ def corrupted(rng, case, form):
             cases.pick(rng, ["int64", "complex64", "bool", "uint32", ">f4", "S2"]),
         )
         arrays[i] = cases.pick(rng, [a[:0], a[None], a[..., :1], a.ravel(), a.T, np.ones(a.shape, other)])
-    elif arrays[-1].size:
+    elif arrays[-1].size and arrays[-1].dtype != bool:
         bits = np.array(arrays[-1]).view(f"u{arrays[-1].itemsize}")
         bits.flat[rng.integers(bits.size)] ^= bits.dtype.type(
             rng.integers(256, dtype=np.uint64) << np.uint64(8 * rng.integers(bits.itemsize))

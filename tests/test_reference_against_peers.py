@@ -25,22 +25,8 @@ def boxes_on(rng, x, scale):
 
 
 def onnx_runtime(op, inputs, outputs=1, **attributes):
-    onnx, runtime = needs.module("onnx"), needs.module("onnxruntime")
-    helper, names = onnx.helper, [f"x{i}" for i in range(len(inputs))]
-    results = [f"y{i}" for i in range(outputs)]
-    graph = helper.make_graph(
-        [helper.make_node(op, names, results, **attributes)],
-        op,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in zip(names, inputs, strict=True)
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in results],
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
-    return runtime.InferenceSession(model.SerializeToString()).run(
-        None, dict(zip(names, inputs, strict=True))
-    )
+    model = needs.module("benchmarks.peers.onnx_models").model(op, inputs, outputs=outputs, **attributes)
+    return needs.module("benchmarks.peers.onnx_runtime").session(model, inputs)()
 
 
 def test_pytorch_pooling(seed):

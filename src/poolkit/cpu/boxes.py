@@ -94,8 +94,8 @@ class Method(ABC):
     @abstractmethod
     def bin(
         self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]
-    ) -> Value:
-        """One bin's stored result. ``read`` gives the prepared cell at a byte offset."""
+    ) -> list[Value]:
+        """One bin's stored result, and any indices. ``read`` gives the prepared cell at a byte offset."""
 
 
 @dataclass(frozen=True)
@@ -188,13 +188,16 @@ class Boxes:
                     for line in range(0, cell_bytes, 64):
                         (tiles.address(b, "dst", 2, n=box, c=c) + place + line).prefetch(write=True)
                     (results + place).store(
-                        method.bin(b, sides, [i, j], self.lanes, partial(read, b.word(0)))
+                        method.bin(b, sides, [i, j], self.lanes, partial(read, b.word(0)))[0]
                     )
                     continue
                 for first in b.sweep(b["channels"] if self.whole_pixels else self.lanes, self.lanes):
-                    result = method.bin(b, sides, [i, j], self.lanes, partial(read, first))
-                    step = b["dst_c"] if self.target == "strided" else None
-                    tiles.address(b, "dst", 2, n=box, c=c + first, h=i, w=j).store(result, step)
+                    outputs = method.bin(b, sides, [i, j], self.lanes, partial(read, first))
+                    for array, (name, output) in enumerate(
+                        zip(("dst", "idx"), outputs, strict=False), start=2
+                    ):
+                        step = b[f"{name}_c"] if self.target == "strided" else None
+                        tiles.address(b, name, array, n=box, c=c + first, h=i, w=j).store(output, step)
         if self.target == "staged":
             for group in b.range(0, self.lanes, _SQUARE):
                 for at in b.sweep(b["bin_rows"] * b["bin_columns"], _SQUARE):
@@ -239,7 +242,13 @@ def plan(problem: RoiProblem, window: Window, target: Target, method: Method) ->
         bin_rows,
         bin_columns,
     )
-    if output == "strided" and dense_bins and min(lanes, bins) >= _SQUARE and bins <= 4096:
+    if (
+        output == "strided"
+        and dense_bins
+        and min(lanes, bins) >= _SQUARE
+        and bins <= 4096
+        and not problem.has_indices
+    ):
         output = "staged"
     if output == "strided":
         lanes = min(lanes, 2 * _SQUARE)
@@ -266,6 +275,7 @@ def plan(problem: RoiProblem, window: Window, target: Target, method: Method) ->
         **rounding.rescale_parameters(problem.rescale),
         **tiles.tensor_parameters("src", problem.src, origin),
         **tiles.tensor_parameters("dst", problem.dst, origin),
+        **tiles.tensor_parameters("idx", problem.outputs[-1], origin),
         **tiles.share_parameters("run", corner.n, box.n, runs),
         **box_parameters(problem.inputs[1], size, problem.info),
         "channels": box.c,

@@ -8,6 +8,9 @@ from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.executable import Executable, Launch
 from poolkit.core.window import Window, whole
 from poolkit.cpu import polar, pool2d, roi_align, roi_pool, unpool2d
+from poolkit.cpu.backward import pool2d as pool2d_backward
+from poolkit.cpu.backward import roi as roi_backward
+from poolkit.cpu.backward import unpool2d as unpool2d_backward
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan
 from poolkit.cpu.runtime.target import host_target
@@ -15,7 +18,14 @@ from poolkit.cpu.status import INVALID, IRREGULAR
 from poolkit.ops.problem import Problem
 
 _OPERATORS = {
-    module.__name__.rpartition(".")[2]: module for module in (pool2d, unpool2d, roi_pool, roi_align, polar)
+    "pool2d": pool2d,
+    "unpool2d": unpool2d,
+    "roi_pool": roi_pool,
+    "roi_align": roi_align,
+    "polar": polar,
+    "pool2d_backward": pool2d_backward,
+    "unpool2d_backward": unpool2d_backward,
+    "roi_backward": roi_backward,
 }
 
 

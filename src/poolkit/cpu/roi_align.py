@@ -111,7 +111,7 @@ class MeanOfSamples(Method):
 
     def bin(
         self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]
-    ) -> Value:
+    ) -> list[Value]:
         element = self.element
         total = b.variable(b.constant(element.real, 0, lanes))
         for offset, weight in self.sampling.taps(b, sides, at):
@@ -122,8 +122,8 @@ class MeanOfSamples(Method):
                 total.set(total + (value - b["zero_in"].to(F32)) * weight)
         divisor = self.sampling.divisor(sides)
         if element.is_float:
-            return element.narrow(b, total * (b.constant(element.real, 1) / divisor))
-        return rounding.store_steps(b, total * b.float32("ratio") / divisor, element, self.ties)
+            return [element.narrow(b, total * (b.constant(element.real, 1) / divisor))]
+        return [rounding.store_steps(b, total * b.float32("ratio") / divisor, element, self.ties)]
 
 
 def plans(problem: RoiAlign, window: Window, target: Target) -> list[Plan]:

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
+from poolkit.core.tensor import sizes_of
 from poolkit.core.window import Window
 from poolkit.cpu import boxes
 from poolkit.cpu.boxes import Method, Side
 from poolkit.cpu.elements import Element
-from poolkit.cpu.reducers import Extreme, QuickMaximum
+from poolkit.cpu.reducers import Extreme, FirstExtreme, QuickMaximum
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import F32, F64, I64, Value
+from poolkit.cpu.runtime.values import F32, F64, I32, I64, Value
 from poolkit.ops.roi import RoiPool
 
 
@@ -67,7 +69,7 @@ class MaxOfBin(Method):
 
     def bin(
         self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]
-    ) -> Value:
+    ) -> list[Value]:
         (top, bottom), (left, right) = (bin_edges(side, index) for side, index in zip(sides, at, strict=True))
         zero = self.prepare(b, b["zero_in"].to(self.element.stored))
         start = ((top < bottom) & (left < right)).select(self.reducer.identity(b, zero.type), zero)
@@ -76,11 +78,45 @@ class MaxOfBin(Method):
             for w in b.range(left, right):
                 cell = read(h * sides[0].step_bytes + w * sides[1].step_bytes)
                 best.set(self.reducer.combine(b, best.get(), cell))
-        return self.reducer.finish(b, best.get(), 1, 1).value
+        return [self.reducer.finish(b, best.get(), 1, 1).value]
+
+
+@dataclass(frozen=True)
+class FirstMaxOfBin(MaxOfBin):
+    @property
+    def name(self) -> str:
+        return f"{super().name}_indexed"
+
+    @property
+    def accumulator_size(self) -> int:
+        return self.reducer.accumulator(1).size
+
+    def prepare(self, b: KernelBuilder, stored: Value) -> Value:
+        return stored
+
+    def bin(
+        self, b: KernelBuilder, sides: list[Side], at: list[Value], lanes: int, read: Callable[[Value], Value]
+    ) -> list[Value]:
+        (top, bottom), (left, right) = (bin_edges(side, index) for side, index in zip(sides, at, strict=True))
+        reducer, type_ = self.reducer, self.reducer.accumulator(1)
+        best = b.variable(reducer.identity(b, type_).splat(lanes))
+        for h in b.range(top, bottom):
+            for w in b.range(left, right):
+                cell, position = read(h * sides[0].step_bytes + w * sides[1].step_bytes), h * b["width"] + w
+                best.set(
+                    reducer.combine(b, best.get(), reducer.lift(b, cell, type_, partial(position.to, I32)))
+                )
+        found, filled = reducer.finish(b, best.get(), 1, 1), (top < bottom) & (left < right)
+        assert found.position is not None
+        return [filled.select(found.value, 0), filled.select(found.position, -1)]
 
 
 def plans(problem: RoiPool, window: Window, target: Target) -> list[Plan]:
     element, convention = Element(problem.src.dtype), problem.info.convention
     reducer = Extreme(element, "max", convention.ties, problem.rescale.changes)
+    if problem.has_indices:
+        size = sizes_of(problem.src)
+        first = FirstExtreme(element, "max", "", False, FirstExtreme.bits_for(element, size.h * size.w))
+        return [boxes.plan(problem, window, target, FirstMaxOfBin(element, first, convention.roi_bins))]
     reducers = filter(None, [QuickMaximum.replaces(reducer, target), reducer])
     return [boxes.plan(problem, window, target, MaxOfBin(element, r, convention.roi_bins)) for r in reducers]

@@ -41,6 +41,7 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
     lanes = min(
         packet_lanes(setting, itemsize), floor_power_of_two(box.c), src_lanes if src_lanes > 1 else PACKET
     )
+    lanes = min(lanes, 4) if problem.has_indices else lanes
 
     work_group = setting.work_group(2 * setting.family.work_group)
     room = setting.traits.local_bytes - _LIST_BYTES * work_group - 1024
@@ -63,7 +64,8 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
     packed = setting.alignment(2, problem.dst, "c", corner.c, box.c) >= lanes
     defines.fixed(
         LANES=lanes,
-        INDICES=0,
+        INDICES=4 * problem.has_indices,
+        ANY_ORDER=0,
         STAGED=staged,
         SRC_PACKED=src_lanes >= lanes,
         DST_PACKED=packed,

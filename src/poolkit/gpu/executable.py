@@ -1,6 +1,5 @@
 """A problem compiled for a GPU."""
 
-import importlib
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -18,16 +17,18 @@ from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Executable, Launch
 from poolkit.core.tensor import TensorInfo, dense_like, memory_order
 from poolkit.core.window import Window, whole
-from poolkit.gpu import store
+from poolkit.gpu import backward, boxes, polar, pool2d, store, unpool2d
 from poolkit.gpu.planning import PACKET, Setting
 from poolkit.gpu.runtime.device import Device, Launcher, Memory
 from poolkit.gpu.runtime.step import Step
+from poolkit.ops.backward import Backward
 from poolkit.ops.problem import Problem
+
+_PLANNERS = {"pool2d": pool2d, "unpool2d": unpool2d, "roi_pool": boxes, "roi_align": boxes, "polar": polar}
 
 
 def planner(problem: Problem) -> ModuleType:
-    name = "boxes" if problem.operator in ("roi_pool", "roi_align") else problem.operator
-    return importlib.import_module(f"poolkit.gpu.{name}")
+    return backward if isinstance(problem, Backward) else _PLANNERS[problem.operator]
 
 
 class GpuExecutable(Executable):

@@ -17,6 +17,7 @@ from poolkit.gpu.runtime.device import Traits
 from poolkit.gpu.runtime.step import Define, Step
 from poolkit.ops.geometry import Axis
 from poolkit.ops.indices import Numbering
+from poolkit.ops.pool2d import Pool2d
 from poolkit.ops.problem import Problem
 
 PACKET = 16
@@ -107,6 +108,12 @@ class Defines:
         self.sized(**named(SIZE=axis.size, OUT=axis.out))
         (self.sized if follows_size else self.fixed)(**named(KERNEL=axis.kernel, STRIDE=axis.stride))
         self.fixed(**named(DILATION=axis.dilation, BEFORE=axis.before, UNEVEN=axis.uneven))
+
+    def divisors(self, problem: Pool2d) -> None:
+        self.fixed(DIVISOR_VARIES=problem.divisor_varies)
+        for name, axis in (("ROW", problem.rows), ("COLUMN", problem.columns)):
+            low, high = problem.counted(axis)
+            self.sized(**{f"{name}_COUNT_FROM": low, f"{name}_COUNT_TO": high})
 
     def numbering(self, numbering: Numbering, space: str, indices: TensorInfo) -> None:
         self.fixed(

@@ -10,7 +10,7 @@ from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, Rescale
 from poolkit.core.tensor import Nchw, TensorInfo, image_like, require_image, sizes_of
-from poolkit.ops.pool2d import FEATURE_TYPES, Size
+from poolkit.ops.pool2d import FEATURE_TYPES, MAX_INDEXED_CELLS, Size
 from poolkit.ops.problem import Problem, match_output, output_quantization
 
 #: Scaled coordinates are clamped to this size, so that no box overflows float32.
@@ -96,6 +96,11 @@ class RoiProblem(Problem):
         """The number of boxes changes from call to call, so it is left out."""
         return "x".join(map(str, self.info.output_size))
 
+    @property
+    def has_indices(self) -> bool:
+        """For a backward pass, a second output holds each maximum's int32 cell in its plane, or -1."""
+        return len(self.outputs) > 1
+
     def check_values(self, values: NDArray) -> None:
         images = sizes_of(self.src).n
         boxes = values.astype(np.float64)
@@ -124,9 +129,14 @@ class RoiAlign(RoiProblem):
     operator = "roi_align"
 
 
-def resolve_pool(src: TensorInfo, rois: TensorInfo, dst: TensorInfo | None, info: RoiPoolingInfo) -> RoiPool:
+def resolve_pool(
+    src: TensorInfo, rois: TensorInfo, dst: TensorInfo | None, info: RoiPoolingInfo, indexed: bool = False
+) -> RoiPool:
     output = _output(src, rois, dst, checks.instance("info", info, RoiPoolingInfo))
-    return RoiPool((src, rois), (output,), Rescale.between(src.quant, output.quant), info)
+    if indexed and sizes_of(src).h * sizes_of(src).w > MAX_INDEXED_CELLS:
+        raise BadValueError(f"x has shape {src.shape}; for a gradient a plane must have at most 2**30 cells")
+    outputs = (output, image_like(src, sizes_of(output), "int32")) if indexed else (output,)
+    return RoiPool((src, rois), outputs, Rescale.between(src.quant, output.quant), info)
 
 
 def resolve_align(src: TensorInfo, rois: TensorInfo, dst: TensorInfo | None, info: RoiAlignInfo) -> RoiAlign:

@@ -83,14 +83,21 @@ def make_reducer(problem: Pool2d, positions: int = 0) -> Reducer:
     return FloatSum(*common, problem.divides) if element.is_float else IntegerMean(*common)
 
 
-def layer_parameters(problem: Pool2d, corner: Nchw) -> dict[str, float]:
-    parameters = rounding.rescale_parameters(problem.rescale)
-    for name, tensor in zip(("src", "dst", "idx"), problem.inputs + problem.outputs, strict=False):
-        parameters |= tiles.tensor_parameters(name, tensor, corner)
+def axis_parameters(problem: Pool2d) -> dict[str, float]:
+    """For `Along`."""
+    parameters: dict[str, float] = {}
     for name, axis in (("rows", problem.rows), ("columns", problem.columns)):
         low, high = problem.counted(axis)
         values = {**vars(axis), "counted_low": low, "counted_high": high}
         parameters |= {f"{name}_{key}": value for key, value in values.items()}
+    return parameters
+
+
+def layer_parameters(problem: Pool2d, corner: Nchw) -> dict[str, float]:
+    parameters = rounding.rescale_parameters(problem.rescale)
+    for name, tensor in zip(("src", "dst", "idx"), problem.inputs + problem.outputs, strict=False):
+        parameters |= tiles.tensor_parameters(name, tensor, corner)
+    parameters |= axis_parameters(problem)
     numbering = problem.numbering
     return parameters | {
         "index_base": corner.n * numbering.item + corner.c * numbering.channel,
@@ -132,6 +139,15 @@ class Along:
     def cells(self, out: Value) -> tuple[Value, Index]:
         """The first cell of a window that is in the input, and how many of them are."""
         return self._within(out, 0, self.size)
+
+    def covering(self, cell: Value) -> tuple[Value, Value]:
+        """The half-open range of windows whose extent holds an input cell."""
+        out = self.b[f"{self.name}_out"]
+        if self.uneven:
+            return cell * out // self.size, ((cell + 1) * out - 1) // self.size + 1
+        padded = cell + self.b[f"{self.name}_before"]
+        first = (padded - ((self.kernel - 1) * self.dilation + 1) + self.stride).max(0) // self.stride
+        return first, (padded // self.stride + 1).min(out)
 
     def counted(self, out: Value) -> Value:
         """This axis's factor of a window's divisor."""

@@ -54,6 +54,9 @@ class Pointer:
         else:
             self.code.lines.append(f"store {value.typed}, ptr {self.name}, align 1")
 
+    def accumulate(self, value: Value) -> None:
+        self.store(self.load(value.type, value.lanes) + value)
+
     def prefetch(self, write: bool = False) -> None:
         """A hint only: the address need not be valid."""
         self.code.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
@@ -176,6 +179,12 @@ class Builder(Code):
                 yield position.get()
                 self.leave(end, position >= last)
                 position.set((position + lanes).min(last))
+
+    def cover(self, count: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+        """For work that must not be done twice: the starts and widths of vectors, then of single lanes."""
+        whole = count & -lanes
+        yield from ((start, lanes) for start in self.range(0, whole, lanes))
+        yield from ((start, 1) for start in self.range(whole, count))
 
     def lanes_of(self, mask: Value) -> Iterator[Value]:
         """The numbers of the lanes that are set, of which there must be at least one."""

@@ -23,6 +23,8 @@ typedef unsigned long long u64;
 #define as_uint(x) __float_as_uint(x)
 #define atomic_max atomicMax
 #define atomic_add atomicAdd
+#define atomic_or atomicOr
+#define clz __clz
 #define absolute(x) ((x) < 0 ? 0u - (uint)(x) : (uint)(x))
 
 #else
@@ -70,6 +72,13 @@ typedef ulong u64;
 #define INFINITE as_float(0x7F800000u)
 
 INLINE int clamp_int(int x, int low, int high) { return min(max(x, low), high); }
+
+typedef struct { int first, taps; } Span;
+
+INLINE Span span_of(int first, int stop) {
+    const Span span = {first, stop - first};
+    return span;
+}
 
 // Take the innermost coordinate off a row-major number.
 INLINE int take(count* rest, int extent) {

@@ -16,7 +16,7 @@
 
 #if ALIGNS
 
-INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j) {
+INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j, Packet* cells) {
     float totals[LANES];
     EACH(lane, LANES) totals[lane] = 0.0f;
     const int down = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : rows.samples;
@@ -43,26 +43,37 @@ INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side co
 
 #else
 
-INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j) {
+INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j, Packet* cells) {
     const int top = bin_edge(rows, i, 0, BIN_ROWS, HEIGHT), bottom = bin_edge(rows, i, 1, BIN_ROWS, HEIGHT);
     const int left = bin_edge(columns, j, 0, BIN_COLUMNS, WIDTH), right = bin_edge(columns, j, 1, BIN_COLUMNS, WIDTH);
-    Total best = top < bottom && left < right ? identity() : lift(packet_of(EVERY(ZERO_IN & MASK)), 0);
+    Total best = top < bottom && left < right ? identity() : lift(packet_of(EVERY(ZERO_IN & MASK)), -1);
     // Two cells a step keep two loads in flight. Taking the last one twice changes nothing.
     ROLLED for (int h = top; h < bottom; h++) {
         ROLLED for (int w = left; w < right; w += 2) {
-            const Total first = lift(load_cell(map, h, w), 0), second = lift(load_cell(map, h, min(w + 1, right - 1)), 0);
+            const int next = min(w + 1, right - 1);
+            const Total first = lift(load_cell(map, h, w), h * WIDTH + w), second = lift(load_cell(map, h, next), h * WIDTH + next);
             best = combine(best, combine(first, second));
         }
     }
+#if INDICES
+    EACH(lane, LANES) cells->w[lane] = best.at[lane];
+#endif
     return finish(args, best, 0, 1);
 }
 
 #endif
 
-INLINE void write_bin(const Args args, GLOBAL uchar* dst, int box, int c, int i, int j, Packet result) {
-    GLOBAL uchar* to = dst + AT(DST, box, c, i, j);
-    if (DST_PACKED) store_global(to, CELL_BYTES, result);
-    else scatter(to, DST_C, LANES, SIZE, result);
+INLINE void write_bin(const Args args, MAP const uchar* map, GLOBAL uchar* dst, GLOBAL uchar* indices, Side rows, Side columns,
+                      int box, int c, int i, int j) {
+    Packet cells;
+    const Packet result = pool_bin(args, map, rows, columns, i, j, &cells);
+    const offset at = AT(DST, box, c, i, j);
+    if (DST_PACKED) store_global(dst + at, CELL_BYTES, result);
+    else scatter(dst + at, DST_C, LANES, SIZE, result);
+#if INDICES  // They are int32, laid out as the output is.
+    if (DST_PACKED) store_global(indices + at * (4 / SIZE), 4 * LANES, cells);
+    else scatter(indices + at * (4 / SIZE), DST_C * (4 / SIZE), LANES, 4, cells);
+#endif
 }
 
 // The last cell steps back over its neighbour.
@@ -98,7 +109,7 @@ KERNEL(NAME) {
         for (int item = LOCAL_ID; item < found * BOX_H * BOX_W; item += WORK_GROUP) {
             count slot = item;
             const int j = FIRST_W + take(&slot, BOX_W), i = FIRST_H + take(&slot, BOX_H);
-            write_bin(args, ARRAY(2), chosen[slot], c, i, j, pool_bin(args, map, sides[slot][0], sides[slot][1], i, j));
+            write_bin(args, map, ARRAY(2), ARRAY(3), sides[slot][0], sides[slot][1], chosen[slot], c, i, j);
         }
         BARRIER();
     }
@@ -116,7 +127,7 @@ KERNEL(NAME) {
     const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
     ROLLED for (int k = 0; k < CELLS_EACH && cell + k * CELLS_TOGETHER < CELLS_ACROSS; k++) {
         const int c = CHANNEL_OF(cell + k * CELLS_TOGETHER);
-        write_bin(args, ARRAY(2), index, c, i, j, pool_bin(args, ARRAY(0) + AT(SRC, box.image, c, 0, 0), rows, columns, i, j));
+        write_bin(args, ARRAY(0) + AT(SRC, box.image, c, 0, 0), ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
     }
 }
 

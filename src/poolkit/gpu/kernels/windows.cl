@@ -1,7 +1,5 @@
 // What the pooling kernels share: where windows lie, and the indices of their maxima.
 
-typedef struct { int first, taps; } Span;
-
 // The taps of the window from `start` that lie in [low, high).
 INLINE Span clip(int start, int taps, int dilation, int low, int high) {
     const int skipped = (max(low - start, 0) + dilation - 1) / dilation;
@@ -15,9 +13,17 @@ INLINE Span clip(int start, int taps, int dilation, int low, int high) {
 #define CELLS(axis, o) clip(START(axis, o), TAPS(axis, o), axis##_DILATION, 0, axis##_SIZE)
 #define COUNTED(axis, o) clip(START(axis, o), TAPS(axis, o), axis##_DILATION, axis##_COUNT_FROM, axis##_COUNT_TO).taps
 
+// The windows whose extent holds input cell i.
+#define COVERING(axis, i)                                                                                   \
+    (axis##_UNEVEN ? span_of((int)((i64)(i) * axis##_OUT / axis##_SIZE), (int)((((i64)(i) + 1) * axis##_OUT - 1) / axis##_SIZE) + 1) \
+                   : span_of(max((i) + axis##_BEFORE - (axis##_KERNEL - 1) * axis##_DILATION - 1 + axis##_STRIDE, 0) / axis##_STRIDE, \
+                             min((int)((uint)((i) + axis##_BEFORE) / axis##_STRIDE) + 1, axis##_OUT)))
+
+#ifdef DIVISOR_VARIES
 INLINE int divisor_of(const Args args, int oh, int ow) {
     return DIVISOR_VARIES ? COUNTED(ROW, oh) * COUNTED(COLUMN, ow) : ROW_KERNEL * COLUMN_KERNEL;
 }
+#endif
 
 #if INDICES
 

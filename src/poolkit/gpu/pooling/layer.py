@@ -20,8 +20,7 @@ def layer_defines(
         defines.tensor(name, tensor)
     for name, axis in (("ROW", problem.rows), ("COLUMN", problem.columns)):
         defines.axis(name, axis, follows_size=teams and info.kernel_size is None)
-        low, high = problem.counted(axis)
-        defines.sized(**{f"{name}_COUNT_FROM": low, f"{name}_COUNT_TO": high})
+    defines.divisors(problem)
     halves = not teams and not problem.divisor_varies and taps & taps - 1 == 0
     defines.fixed(
         LANES=lanes,
@@ -29,7 +28,6 @@ def layer_defines(
         ANY_ORDER=teams,
         CHANNELS_LAST=is_channels_last(problem.src),
         DIVIDES=problem.divides,
-        DIVISOR_VARIES=problem.divisor_varies,
         POWER_OF_TWO_SHIFT=taps.bit_length() - 1 if halves else 0,
     )
     (defines.fixed if is_channels_last(problem.src) else defines.passed)(CELLS_ACROSS=box.c // lanes)

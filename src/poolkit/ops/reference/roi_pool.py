@@ -12,14 +12,20 @@ from poolkit.ops.roi import FARTHEST, RoiPool
 def compute(problem: RoiPool, x: NDArray, rois: NDArray) -> list[NDArray]:
     info = problem.info
     result = np.full((len(rois), x.shape[1], *info.output_size), float(problem.rescale.zero_in))
-    for pooled, (batch, x1, y1, x2, y2) in zip(result, float32_boxes(rois), strict=True):
+    indices, numbers = np.full(result.shape, -1), np.arange(x.shape[2] * x.shape[3]).reshape(x.shape[2:])
+    for pooled, where, (batch, x1, y1, x2, y2) in zip(result, indices, float32_boxes(rois), strict=True):
         rows = bins(problem, y1, y2, info.output_size[0], x.shape[2])
         columns = bins(problem, x1, x2, info.output_size[1], x.shape[3])
         for (i, row), (j, column) in product(enumerate(rows), enumerate(columns)):
             cells = x[int(batch), :, row, column].astype(np.float64)
-            if cells.size:
+            if cells.size and problem.has_indices:
+                first = cells.reshape(len(cells), -1).argmax(axis=1)
+                pooled[:, i, j] = cells.reshape(len(cells), -1)[range(len(cells)), first]
+                where[:, i, j] = numbers[row, column].ravel()[first]
+            elif cells.size:
                 pooled[:, i, j] = arithmetic.maximum(cells, (1, 2))
-    return [arithmetic.requantise(arithmetic.narrow(result, x.dtype), problem.rescale, info.convention.ties)]
+    stored = arithmetic.requantise(arithmetic.narrow(result, x.dtype), problem.rescale, info.convention.ties)
+    return [stored, indices][: len(problem.outputs)]
 
 
 def float32_boxes(rois: NDArray) -> NDArray:

@@ -1,0 +1,50 @@
+// The gradient of pooling. A work-item writes LANES adjacent elements, each the sum, in order, over the
+// windows that cover it. Every tensor is dense, and PIXEL elements lie between neighbouring pixels.
+
+#define SHARING (PIXEL > 1 ? LANES : 1)  // The lanes that are channels of one pixel.
+
+INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const uchar* saved, count plane, int c, int h, int w, float* totals) {
+    const Span rows = COVERING(ROW, h), columns = COVERING(COLUMN, w);
+    EACH(lane, SHARING) totals[lane] = 0.0f;
+    for (int i = 0; i < ROW_REACH; i++) for (int j = 0; j < COLUMN_REACH; j++) {
+        if (i >= rows.taps || j >= columns.taps) continue;
+        const int oh = rows.first + i, ow = columns.first + j;
+        const offset at = (((offset)plane * ROW_OUT + oh) * COLUMN_OUT + ow) * PIXEL + c;
+        const Packet grad = load_global(grads + at * SIZE, SHARING * SIZE);
+        Packet other = SQUARES ? load_global(saved + at * SIZE, SHARING * SIZE) : packet_of(0);
+        const float share = 1.0f / divisor_of(args, oh, ow);
+        EACH(lane, SHARING) {
+            const float term = to_float(get(grad, lane, SIZE));
+            if (MAXIMUM) {
+                if (lane % 2 == 0) other = load_global(saved + (at + lane) * 8, SHARING > 1 ? 16 : 8);
+                const u64 index = (u64)other.w[lane % 2 * 2 + 1] << 32 | other.w[lane % 2 * 2];
+                totals[lane] += index == (u64)((offset)h * COLUMN_SIZE + w) ? term : 0.0f;
+            } else if (SQUARES) {
+                const float norm = to_float(get(other, lane, SIZE));
+                totals[lane] += norm == 0 ? 0.0f : term / norm;
+            } else {
+                totals[lane] += term * share;
+            }
+        }
+    }
+}
+
+KERNEL(NAME) {
+    if (GLOBAL_ID >= (count)ITEMS) return;
+    const offset at = (offset)GLOBAL_ID * LANES;
+    count plane = at;
+    const int c = take(&plane, PIXEL);
+    int w = take(&plane, COLUMN_SIZE), h = take(&plane, ROW_SIZE);
+    float totals[LANES];
+    EACH(cell, LANES / SHARING) {
+        gather_cell(args, ARRAY(0), ARRAY(1), plane, c, h, w, totals + cell);
+        if (++w == COLUMN_SIZE) {
+            w = 0;
+            if (++h == ROW_SIZE) h = 0, plane++;
+        }
+    }
+    const Packet x = SQUARES ? load_global(ARRAY(2) + at * SIZE, LANES * SIZE) : packet_of(0);
+    Packet result = packet_of(0);
+    EACH(lane, LANES) put(&result, lane, SIZE, from_float(totals[lane] * (SQUARES ? to_float(get(x, lane, SIZE)) : 1.0f)));
+    store_global((SQUARES ? ARRAY(3) : MAXIMUM ? ARRAY(2) : ARRAY(1)) + at * SIZE, LANES * SIZE, result);
+}

@@ -1,0 +1,1 @@
+"""What `poolkit.torch` is made of."""

@@ -1,0 +1,93 @@
+"""What the operators ``torch.ops.poolkit.*`` share.
+
+Their tensors have four axes, and their results the memory format of their first input. Indices that were not
+asked for are an empty tensor.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolkit.functional.backward import gradient_of
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether nothing records or intercepts a call on ``x``, so that it can skip the slower dispatcher."""
+    return not (
+        torch.compiler.is_compiling()
+        or type(x) is not Tensor
+        or x.is_meta
+        or needs_gradient(x)
+        or torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def needs_gradient(x: Tensor) -> bool:
+    return x.requires_grad and torch.is_grad_enabled()
+
+
+def may_wait(x: Tensor) -> bool:
+    """Reporting a bad index or box waits for the GPU, which a graph that is being captured cannot."""
+    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
+def is_channels_last(x: Tensor) -> bool:
+    return bool(x.shape[1] > 1 and x.stride(1) < x.stride(3 if x.shape[3] > 1 else 2))
+
+
+def _format(channels_last: bool) -> torch.memory_format:
+    return torch.channels_last if channels_last else torch.contiguous_format
+
+
+def dense(tensor: Tensor, channels_last: bool) -> Tensor:
+    return tensor.contiguous(memory_format=_format(channels_last))
+
+
+def empty(model: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
+    return torch.empty(shape, dtype=model.dtype, device=model.device, memory_format=_format(channels_last))
+
+
+def with_indices(x: Tensor, results: Any, index_type: torch.dtype) -> tuple[Tensor, Tensor]:
+    order = is_channels_last(x)
+    if isinstance(results, Tensor):
+        return dense(results, order), x.new_empty(0, dtype=index_type)
+    return dense(results[0], order), dense(results[1], order)
+
+
+def fake_with_indices(
+    x: Tensor, shape: Sequence[int], indexed: bool, index_type: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    values = empty(x, shape, is_channels_last(x))
+    return with_indices(
+        x, (values, torch.empty_like(values, dtype=index_type)) if indexed else values, index_type
+    )
+
+
+def gradient(
+    operator: str, arrays: Sequence[Tensor | None], shape: Sequence[int], channels_last: bool, info: Any
+) -> Tensor:
+    given = tuple(dense(t, channels_last) if t.ndim == 4 else t for t in arrays if t is not None)
+    if not given[0].numel():
+        return empty(given[0], shape, channels_last).zero_()
+    with torch.no_grad():
+        result: Tensor = gradient_of(operator, given, tuple(shape), channels_last, info)
+    return result
+
+
+def fake_gradient(grad: Tensor, shape: Sequence[int], channels_last: bool, *_: Any) -> Tensor:
+    return empty(grad, shape, channels_last)
+
+
+def remember(ctx: Any, x: Tensor, options: Sequence[Any], *saved: Tensor | None) -> None:
+    """``ctx.input`` is what every backward operator takes after the gradient."""
+    ctx.input, ctx.options = (x.shape, is_channels_last(x)), options
+    ctx.save_for_backward(*saved)
+
+
+def only_first(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+    return grad, *[None] * (len(ctx.needs_input_grad) - 1)

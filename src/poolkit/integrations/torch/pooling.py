@@ -1,0 +1,149 @@
+"""The pooling and unpooling operators.
+
+A ``window`` is the kernel, the stride, four pads and the dilation, ten numbers in all, or for adaptive
+pooling the two of the output's size.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import poolkit as pk
+from poolkit.integrations.torch import common
+from poolkit.ops.geometry import sliding_axis
+
+
+@lru_cache(maxsize=256)
+def _layer(
+    op: str, w: tuple[int, ...], ceil_mode: bool = False, count_include_pad: bool = True
+) -> pk.PoolingInfo:
+    options: dict[str, Any] = {"return_indices": op == "max", "count_include_pad": count_include_pad}
+    if len(w) == 2:
+        return pk.PoolingInfo(op, output_size=w, **options)
+    return pk.PoolingInfo(
+        op, w[:2], w[2:4], w[4:8], dilation=w[8:] if op == "max" else 1, ceil_mode=ceil_mode, **options
+    )
+
+
+def run_pooling(
+    x: Tensor, op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool, indexed: bool
+) -> Any:
+    w = tuple(window)
+    if len(w) == 2:
+        return (
+            pk.adaptive_max_pool2d(x, w, return_indices=indexed)
+            if op == "max"
+            else pk.adaptive_avg_pool2d(x, w)
+        )
+    if op == "max":
+        return pk.max_pool2d(
+            x, w[:2], w[2:4], w[4:8], dilation=w[8:], ceil_mode=ceil_mode, return_indices=indexed
+        )
+    pool = pk.l2_pool2d if op == "l2" else pk.avg_pool2d
+    return pool(x, w[:2], w[2:4], w[4:8], ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+
+
+@torch.library.custom_op("poolkit::pool2d", mutates_args=())
+def pool2d(
+    x: Tensor, op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool, indexed: bool
+) -> tuple[Tensor, Tensor]:
+    results = run_pooling(x.detach(), op, window, ceil_mode, count_include_pad, indexed)
+    return common.with_indices(x, results, torch.int64)
+
+
+def _fake_pool2d(x: Tensor, op: str, w: Sequence[int], ceil_mode: bool, _: bool, indexed: bool) -> Any:
+    size = w
+    if len(w) > 2:
+        pads = (w[4], w[5]), (w[6], w[7])
+        size = [
+            sliding_axis(x.shape[2 + i], w[i], w[2 + i], w[8 + i], pads[i], ceil_mode).out for i in (0, 1)
+        ]
+    return common.fake_with_indices(x, (*x.shape[:2], *size), indexed, torch.int64)
+
+
+@torch.library.custom_op("poolkit::pool2d_backward", mutates_args=())
+def pool2d_backward(
+    grad: Tensor, shape: Sequence[int], channels_last: bool, saved: Tensor | None, x: Tensor | None,
+    op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool,
+) -> Tensor:  # fmt: skip
+    layer = _layer(op, tuple(window), ceil_mode, count_include_pad)
+    return common.gradient("pool2d", [grad, saved, x], shape, channels_last, layer)
+
+
+def _pool2d_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    x, op, *_, indexed = inputs
+    saved = output[1] if indexed else output[0] if op == "l2" else None
+    common.remember(ctx, x, inputs[1:5], saved, None if indexed or op == "avg" else x)
+    ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
+
+
+def _pool2d_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
+    saved, x = ctx.saved_tensors
+    if saved is None and x is not None:
+        saved, x = pool2d(x.detach(), *ctx.options, True)[1], None
+    return common.only_first(
+        ctx, None if grad is None else pool2d_backward(grad, *ctx.input, saved, x, *ctx.options)
+    )
+
+
+def _second_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    common.remember(ctx, inputs[0], inputs[-4:], inputs[3])
+
+
+def _pool2d_second(ctx: Any, grad: Tensor) -> Any:
+    """A backward pass is linear, so its own gradient is the forward pass with the same choices."""
+    (indices,) = ctx.saved_tensors
+    if ctx.options[0] == "l2":
+        raise pk.PoolkitError("lp_pool2d has no second derivative")
+    if indices is None:
+        return common.only_first(ctx, pool2d(grad, *ctx.options, False)[0])
+    return common.only_first(ctx, grad.flatten(2).gather(2, indices.flatten(2)).view(indices.shape))
+
+
+def run_unpooling(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
+    w, waits = tuple(window), common.may_wait(x)
+    result: Tensor = pk.max_unpool2d(x, indices, w[:2], w[2:4], w[4:8], output_size=tuple(size), check=waits)
+    return result
+
+
+@torch.library.custom_op("poolkit::max_unpool2d", mutates_args=())
+def max_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
+    return common.dense(run_unpooling(x.detach(), indices, window, size), common.is_channels_last(x))
+
+
+def _fake_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
+    return common.empty(x, (*x.shape[:2], *size), common.is_channels_last(x))
+
+
+@torch.library.custom_op("poolkit::max_unpool2d_backward", mutates_args=())
+def max_unpool2d_backward(
+    grad: Tensor, shape: Sequence[int], channels_last: bool, indices: Tensor, window: Sequence[int]
+) -> Tensor:
+    return common.gradient(
+        "unpool2d", [grad, indices.long()], shape, channels_last, _layer("max", tuple(window))
+    )
+
+
+def _unpool2d_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    common.remember(ctx, inputs[0], inputs[2], inputs[1])
+
+
+def _unpool2d_gradient(ctx: Any, grad: Tensor) -> Any:
+    return common.only_first(ctx, max_unpool2d_backward(grad, *ctx.input, *ctx.saved_tensors, ctx.options))
+
+
+def _unpool2d_second(ctx: Any, grad: Tensor) -> Any:
+    return common.only_first(ctx, max_unpool2d(grad, *ctx.saved_tensors, ctx.options[-1], ctx.input[0][2:]))
+
+
+pool2d.register_fake(_fake_pool2d)
+pool2d.register_autograd(_pool2d_gradient, setup_context=_pool2d_setup)
+pool2d_backward.register_fake(common.fake_gradient)
+pool2d_backward.register_autograd(_pool2d_second, setup_context=_second_setup)
+max_unpool2d.register_fake(_fake_unpool2d)
+max_unpool2d.register_autograd(_unpool2d_gradient, setup_context=_unpool2d_setup)
+max_unpool2d_backward.register_fake(common.fake_gradient)
+max_unpool2d_backward.register_autograd(_unpool2d_second, setup_context=_second_setup)

@@ -1,0 +1,109 @@
+"""The ROI operators. Boxes have no gradient, as in torchvision."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import poolkit as pk
+from poolkit.functional.backward import roi_pool_with_indices
+from poolkit.integrations.torch import common
+
+_pool_layer = lru_cache(maxsize=64)(pk.RoiPoolingInfo)
+_align_layer = lru_cache(maxsize=64)(pk.RoiAlignInfo)
+
+
+def run_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool) -> Any:
+    if indexed and rois.numel() and x.numel():
+        return roi_pool_with_indices(x, rois, _pool_layer(tuple(size), scale), common.may_wait(x))
+    values = pk.roi_pool(x, rois, tuple(size), scale, check=common.may_wait(x))
+    return (values, torch.empty_like(values, dtype=torch.int32)) if indexed else values
+
+
+@torch.library.custom_op("poolkit::roi_pool", mutates_args=())
+def roi_pool(
+    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool
+) -> tuple[Tensor, Tensor]:
+    return common.with_indices(x, run_pool(x.detach(), rois.detach(), size, scale, indexed), torch.int32)
+
+
+def _fake_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool) -> Any:
+    return common.fake_with_indices(x, (rois.shape[0], x.shape[1], *size), indexed, torch.int32)
+
+
+@torch.library.custom_op("poolkit::roi_pool_backward", mutates_args=())
+def roi_pool_backward(
+    grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, indices: Tensor, scale: float
+) -> Tensor:
+    return common.gradient(
+        "roi", [grad, rois, indices], shape, channels_last, _pool_layer(grad.shape[2:], scale)
+    )
+
+
+def _pool_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    x, rois, _, scale, indexed = inputs
+    common.remember(ctx, x, (scale, indexed), rois, output[1] if indexed else x)
+    ctx.set_materialize_grads(False)
+
+
+def _pool_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
+    (rois, saved), (scale, indexed) = ctx.saved_tensors, ctx.options
+    if grad is not None:
+        indices = saved if indexed else roi_pool(saved.detach(), rois, grad.shape[2:], scale, True)[1]
+        grad = roi_pool_backward(grad, *ctx.input, rois, indices, scale)
+    return common.only_first(ctx, grad)
+
+
+def run_align(
+    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, ratio: int, aligned: bool, check: bool
+) -> Tensor:
+    waits = check and common.may_wait(x)
+    result: Tensor = pk.roi_align(
+        x, rois, tuple(size), scale, sampling_ratio=ratio, aligned=aligned, check=waits
+    )
+    return result
+
+
+@torch.library.custom_op("poolkit::roi_align", mutates_args=())
+def roi_align(
+    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, ratio: int, aligned: bool, check: bool
+) -> Tensor:
+    return common.dense(
+        run_align(x.detach(), rois.detach(), size, scale, ratio, aligned, check), common.is_channels_last(x)
+    )
+
+
+def _fake_align(x: Tensor, rois: Tensor, size: Sequence[int], *_: Any) -> Tensor:
+    return common.empty(x, (rois.shape[0], x.shape[1], *size), common.is_channels_last(x))
+
+
+@torch.library.custom_op("poolkit::roi_align_backward", mutates_args=())
+def roi_align_backward(
+    grad: Tensor,
+    shape: Sequence[int],
+    channels_last: bool,
+    rois: Tensor,
+    scale: float,
+    ratio: int,
+    aligned: bool,
+) -> Tensor:
+    layer = _align_layer(grad.shape[2:], scale, sampling_ratio=ratio, aligned=aligned)
+    return common.gradient("roi", [grad, rois], shape, channels_last, layer)
+
+
+def _align_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    common.remember(ctx, inputs[0], inputs[3:6], inputs[1])
+
+
+def _align_gradient(ctx: Any, grad: Tensor) -> Any:
+    return common.only_first(ctx, roi_align_backward(grad, *ctx.input, *ctx.saved_tensors, *ctx.options))
+
+
+roi_pool.register_fake(_fake_pool)
+roi_pool.register_autograd(_pool_gradient, setup_context=_pool_setup)
+roi_pool_backward.register_fake(common.fake_gradient)
+roi_align.register_fake(_fake_align)
+roi_align.register_autograd(_align_gradient, setup_context=_align_setup)
+roi_align_backward.register_fake(common.fake_gradient)
