@@ -49,7 +49,7 @@ $(VENV)/.demo: $(VENV)/.pip pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.pip pyproject.toml
-	$(BIN)/pip install -q -e ".[cli,opencl]" --group test
+	$(BIN)/pip install -q -e ".[cli,dask,opencl]" --group test
 	touch $@
 
 $(VENV)/.all: $(VENV)/.test

@@ -1,6 +1,7 @@
 """The benchmark's command line."""
 
 import argparse
+import importlib
 import warnings
 from pathlib import Path
 
@@ -10,7 +11,10 @@ from benchmarks import report, suites, workloads
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("suite", choices=["cpu", "gpu", "costs", "models"])
+    parser.add_argument("suite", choices=["cpu", "gpu", "costs", "training", "models", "streaming"])
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="for costs, training and models"
+    )
     parser.add_argument("rows", nargs="*", help="such as 'vgg' or 'resnet-stem uint8'; the default is all")
     parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, pk.get_num_threads()}))
     parser.add_argument("--no-peers", action="store_true")
@@ -21,6 +25,9 @@ def _arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = _arguments()
     warnings.simplefilter("ignore")
+    if arguments.suite not in ("cpu", "gpu"):
+        importlib.import_module(f"benchmarks.{arguments.suite}").run(arguments.device, arguments.rows)
+        return
     on_gpu = arguments.suite == "gpu"
     peers = () if arguments.no_peers else suites.GPU_PEERS if on_gpu else suites.CPU_PEERS
     for threads in arguments.threads[-1:] if on_gpu else arguments.threads:

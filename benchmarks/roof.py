@@ -29,11 +29,13 @@ class _Stream:
                 (b.arrays[1] + at).store(total.get())
 
 
-def roof(inputs: Sequence[Any], outputs: Sequence[Any]) -> Call:
+def roof(inputs: Sequence[Any], outputs: Sequence[Any], allocates: bool = False) -> Call:
     sizes = [sum(array.nbytes for array in arrays) for arrays in (inputs, outputs)]
     pieces = max(min(sizes) // _PIECE, 1)
     read, written = (max(size // pieces // _LINE, 1) * _LINE for size in sizes)
     job = Job(Plan(_Stream(), {"read": read, "written": written}, pieces, sum(sizes)))
     buffers = [np.ones(size + 2 * _LINE, np.uint8) for size in sizes]
     source, target = (-(-buffer.ctypes.data // _LINE) * _LINE for buffer in buffers)
+    if allocates:
+        return lambda: (job.run(source, np.empty_like(buffers[1])), buffers)
     return lambda: (job.run(source, target), buffers)

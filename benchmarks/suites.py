@@ -16,7 +16,7 @@ from benchmarks.roof import roof
 from benchmarks.timing import Call, Timing, on_device, on_host, race
 from benchmarks.workloads import Row, as_tuple
 
-CPU_PEERS = ("pytorch", "onnx_runtime", "open_vino", "lite_rt", "open_cv")
+CPU_PEERS = ("pytorch", "onnx_runtime", "open_vino", "lite_rt", "open_cv", "scikit_image")
 GPU_PEERS = ("pytorch", "cudnn")
 
 
@@ -45,8 +45,8 @@ def _spread(output: Any) -> float:
     """A figure of an output that is the same in every layout and library."""
     if not isinstance(output, np.ndarray):
         output = output.int_repr() if output.is_quantized else output.to_dense()
-        return float(output.float().std())
-    return float(output.astype(np.float32).std())
+        return float(output.float().nan_to_num().std())
+    return float(np.nan_to_num(output.astype(np.float32)).std())
 
 
 def _contenders(

@@ -19,13 +19,18 @@ class Timing(NamedTuple):
     """The range between the quartiles of the rounds, over their median."""
 
 
-def race(samplers: Mapping[str, Sampler], rounds: int = ROUNDS) -> dict[str, Timing]:
+def race(samplers: Mapping[str, Sampler], rounds: int = ROUNDS, drops_slow: bool = True) -> dict[str, Timing]:
     """Contenders that are three times behind the best peer after two rounds stop there."""
     samples: dict[str, list[float]] = {name: [] for name in samplers}
     for turn in range(rounds):
         peers = [min(taken) for name, taken in samples.items() if taken and name not in ("poolkit", "roof")]
         for name, sampler in samplers.items():
-            if turn < 2 or name in ("poolkit", "roof") or min(samples[name]) < 3 * min(peers):
+            if (
+                turn < 2
+                or not drops_slow
+                or name in ("poolkit", "roof")
+                or min(samples[name]) < 3 * min(peers)
+            ):
                 samples[name].append(sampler())
     timings = {}
     for name, taken in samples.items():

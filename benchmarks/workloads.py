@@ -51,6 +51,8 @@ class Row:
             x = rng.integers(0, np.iinfo(self.dtype).max, shape, self.dtype, endpoint=True)
         else:
             x = rng.standard_normal(shape, np.float32).astype(self.dtype)
+        if self.op == "blocks" and self.dtype == "float32":
+            x[rng.integers(0, 20, shape, np.uint8) == 0] = np.nan
         if self.op == "unpool":
             kernel, axes = self.window[0], [self.layout.index(axis) for axis in "HW"]
             h, w = (np.indices(shape, sparse=True)[a] * kernel + rng.integers(0, kernel, shape) for a in axes)
@@ -79,6 +81,8 @@ class Row:
             "roi_align": lambda: pk.roi_align(
                 x, other, 7, 1 / window[1], sampling_ratio=2, layout=layout, device=device
             ),
+            "gradient": lambda: pk.gradient(x, device=device),
+            "blocks": lambda: pk.block_reduce(x, window[0], nodata=np.nan, device=device),
             "polar": lambda: pk.magnitude_phase(x, other, device=device),
         }
         return calls[self.op]
@@ -113,6 +117,8 @@ _TABLE: list[tuple[Row, Sequence[str], Sequence[str]]] = [
     (Row("fast-rcnn", "roi_pool", (512, 38, 50), (300, 16, 32, 400), 8), ["float32"], LAYOUTS),
     (Row("mask-rcnn", "roi_align", (256, 200, 304), (1000, 4, 16, 112), 2), ["float32"], LAYOUTS),
     (Row("polar", "polar", (1, 1080, 1920), (), 64), ["int16"], ["NCHW"]),
+    (Row("edges", "gradient", (1, 1080, 1920), (), 64), ["uint8"], ["NCHW"]),
+    (Row("raster", "blocks", (1, 8192, 8192), (4,), 4), ["uint16", "float32"], ["NCHW"]),
 ]
 
 

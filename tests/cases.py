@@ -207,7 +207,48 @@ def polar(rng):
     return Case(function, [scatter(rng, gx), scatter(rng, gy)], (), options, 0.0 if dtype in FLOATS else None)
 
 
-DRAWS = {draw.__name__: draw for draw in (pool2d, unpool2d, roi_pool, roi_align, polar)}
+def gradient(rng):
+    dtype = pick(rng, ["uint8", "uint8", "uint16", "float32"])
+    width = side(rng) if rng.random() < 0.95 else int(rng.integers(3000, 7000))
+    x, layout, _ = image(rng, dtype, min(side(rng), 8000 // width), width, special=False)
+    operator, size = pick(rng, [("sobel", 3), ("sobel", 3), ("sobel", 5), ("sobel", 7), ("scharr", 3)])
+    options = {
+        "layout": layout,
+        "operator": operator,
+        "size": size,
+        "border": pick(rng, ["reflect", "replicate", "constant"]),
+    }
+    scale = 0.0 if dtype == "float32" else None
+    if rng.random() < 0.3:
+        return Case("sobel", [x], (), options, scale)
+    return Case(
+        "gradient",
+        [x],
+        (),
+        options | {"norm": pick(rng, ["l1", "l2"]), "signed": bool(rng.random() < 0.5)},
+        scale,
+    )
+
+
+def blocks(rng):
+    dtype, op = pick(rng, POOLED), pick(rng, ["mean", "max", "min", "sum"])
+    block = tuple(int(pick(rng, [2, 2, 3, 4, 4, 8, rng.integers(1, 30)])) for _ in range(2))
+    sides = [side(rng) // n * n + n if rng.random() < 0.6 else side(rng) for n in block]
+    x, layout, _ = image(rng, dtype, *sides)
+    nodata = pick(rng, [None, np.nan, 0, float(x.flat[0]), float(x.flat[0])])
+    if nodata is not None and (nodata == nodata or dtype in FLOATS):
+        x[rng.random(x.shape) < pick(rng, [0.1, 0.9])] = nodata
+    options = {
+        "layout": layout,
+        "nodata": nodata,
+        "edge": pick(rng, ["keep", "keep", "trim"]),
+        "convention": convention(rng),
+    }
+    scale = {"mean": 1.0, "sum": block[0] * block[1]}.get(op) if dtype in FLOATS else None
+    return Case("block_reduce", [x], (block, op), options, scale)
+
+
+DRAWS = {draw.__name__: draw for draw in (pool2d, unpool2d, roi_pool, roi_align, polar, gradient, blocks)}
 
 
 def draw(operator, seed):

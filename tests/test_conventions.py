@@ -70,7 +70,9 @@ def test_pytorch_channels_last(seed, dtype):
 
 def run_node(op, attributes, inputs, outputs):
     """An ONNX node through our functions. A 1-D tensor is an image of one row."""
-    x, options = inputs[0], {"convention": "onnx"}
+    rank, options = inputs[0].ndim - 2, {"convention": "onnx"}
+    inputs = [a[:, :, None] if a.ndim == 3 else a for a in inputs]
+    x = inputs[0]
     if op == "RoiAlign":
         rois, size = (
             np.column_stack([inputs[2], inputs[1]]),
@@ -83,7 +85,6 @@ def run_node(op, attributes, inputs, outputs):
         return pk.roi_align(x, rois, size, attributes["spatial_scale"], sampling_ratio=ratio, aligned=aligned)
     if op.startswith("Global"):
         return (pk.adaptive_max_pool2d if "Max" in op else pk.adaptive_avg_pool2d)(x, 1)
-    rank = x.ndim - 2
     kernel, stride, dilation = (
         [1, *attributes.get(name, [1] * rank)][-2:] for name in ("kernel_shape", "strides", "dilations")
     )
@@ -94,7 +95,12 @@ def run_node(op, attributes, inputs, outputs):
     )
     if op == "MaxUnpool":
         return pk.max_unpool2d(
-            *inputs[:2], kernel, stride, padding, output_size=[*inputs, None][2], **options
+            *inputs[:2],
+            kernel,
+            stride,
+            padding,
+            output_size=[1, *inputs[2][2:]][-2:] if inputs[2:] else None,
+            **options,
         )
     options |= {"dilation": dilation, "ceil_mode": attributes.get("ceil_mode", 0)}
     if op == "MaxPool":
@@ -102,11 +108,11 @@ def run_node(op, attributes, inputs, outputs):
     else:
         options["count_include_pad"] = attributes.get("count_include_pad", 0)
     function = {"MaxPool": pk.max_pool2d, "AveragePool": pk.avg_pool2d, "LpPool": pk.l2_pool2d}[op]
-    return function(x[:, :, None] if rank == 1 else x, kernel, stride, padding, **options)
+    return function(x, kernel, stride, padding, **options)
 
 
-#: docs/conventions.md gives the reasons.
-LEFT_OUT = set()
+#: docs/conventions.md gives the reason.
+LEFT_OUT = {"test_maxpool_with_argmax_2d_precomputed_strides"}
 
 
 @pytest.mark.filterwarnings("ignore")

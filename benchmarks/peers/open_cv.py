@@ -10,12 +10,24 @@ from benchmarks.peers import Contender
 from benchmarks.workloads import Row
 
 
+def _sobel(image: Any) -> tuple[Any, Any]:
+    return cv2.Sobel(image, cv2.CV_32F, 1, 0), cv2.Sobel(image, cv2.CV_32F, 0, 1)
+
+
 def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:
     cv2.setNumThreads(threads)
     image = arrays[0][0]
     if row.op == "polar":
         gx, gy = (g[0, 0] for g in arrays)
         yield "OpenCV", lambda: lambda: cv2.cartToPolar(gx.astype(np.float32), gy.astype(np.float32))
+    elif row.op == "gradient":
+        yield "OpenCV", lambda: lambda: cv2.cartToPolar(*_sobel(image[0]))
+    elif row.op == "blocks" and row.dtype != "float32":  # It cannot skip NaN.
+        scale = 1 / row.window[0]
+        yield (
+            "OpenCV",
+            lambda: lambda: cv2.resize(image[0], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA),
+        )
     elif row.layout == "NHWC" and row.op in ("max", "avg") and row.dtype != "float16":
         kernel, stride, _ = row.window
         size, ones = (row.size[2] // stride, row.size[1] // stride), np.ones((kernel, kernel), np.uint8)

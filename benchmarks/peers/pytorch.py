@@ -20,19 +20,40 @@ def _polar(gx: Any, gy: Any) -> tuple[Any, Any]:
     return (torch.hypot(x, y) + 0.5).clamp(max=32767).short(), (turns & 255).byte()
 
 
-def _function(row: Row) -> Callable[..., Any] | None:
-    window = row.window
+def _gradient(image: Any) -> tuple[Any, Any]:
+    x = F.pad(image.float(), (1, 1, 1, 1), "reflect")
+    smoothed, differences = x[:, :, :-2] + 2 * x[:, :, 1:-1] + x[:, :, 2:], x[:, :, 2:] - x[:, :, :-2]
+    return _polar(
+        smoothed[..., 2:] - smoothed[..., :-2],
+        differences[..., :-2] + 2 * differences[..., 1:-1] + differences[..., 2:],
+    )
+
+
+def _block_mean(x: Any, side: int) -> Any:
+    blocks = x.view(len(x), -1, side, x.shape[3] // side, side)
+    return (
+        blocks.nanmean((2, 4)) if x.is_floating_point() else blocks.float().mean((2, 4)).round().to(x.dtype)
+    )
+
+
+def function_for(row: Row, library: Any = None) -> Callable[..., Any]:
+    """``library`` stands in for both PyTorch and torchvision."""
+    window, nn, ops = row.window, library or F, library or torchvision.ops
     functions: dict[str, Callable[..., Any]] = {
-        "max": lambda x: F.max_pool2d(x, *window),
-        "avg": lambda x: F.avg_pool2d(x, *window),
-        "global": lambda x: F.adaptive_avg_pool2d(x, 1),
-        "argmax": lambda x: F.max_pool2d(x, *window, return_indices=True),
-        "unpool": lambda x, indices: F.max_unpool2d(x, indices, *window),
-        "roi_pool": lambda x, boxes: torchvision.ops.roi_pool(x, boxes, 7, 1 / window[1]),
-        "roi_align": lambda x, boxes: torchvision.ops.roi_align(x, boxes, 7, 1 / window[1], 2),
+        "max": lambda x: nn.max_pool2d(x, *window),
+        "avg": lambda x: nn.avg_pool2d(x, *window),
+        "global": lambda x: nn.adaptive_avg_pool2d(x, 1),
+        "adaptive": lambda x: nn.adaptive_max_pool2d(x, *window),
+        "l2": lambda x: nn.lp_pool2d(x, 2, *window),
+        "argmax": lambda x: nn.max_pool2d(x, *window, return_indices=True),
+        "unpool": lambda x, indices: nn.max_unpool2d(x, indices, *window),
+        "roi_pool": lambda x, boxes: ops.roi_pool(x, boxes, 7, 1 / window[1]),
+        "roi_align": lambda x, boxes: ops.roi_align(x, boxes, 7, 1 / window[1], 2),
         "polar": _polar,
+        "gradient": _gradient,
+        "blocks": lambda x: _block_mean(x, *window),
     }
-    return functions.get(row.op)
+    return functions[row.op]
 
 
 def as_tensors(row: Row, arrays: Sequence[Any]) -> list[Any]:
@@ -47,9 +68,7 @@ def _compiled(function: Callable[..., Any], tensors: Sequence[Any]) -> Call:
 
 def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:
     torch.set_num_threads(threads)
-    function, tensors = _function(row), as_tensors(row, arrays)
-    if function is None:
-        return
+    function, tensors = function_for(row), as_tensors(row, arrays)
     x, boxes = tensors[0], row.op.startswith("roi")
     yield "torchvision" if boxes else "PyTorch", lambda: partial(function, *tensors)
     if x.is_cuda and not boxes:

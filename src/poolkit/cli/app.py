@@ -1,10 +1,11 @@
 """The commands, and how their errors reach the user."""
 
+import signal
 import sys
 
 import typer
 
-from poolkit.cli import demo, devices, tune
+from poolkit.cli import demo, devices, jobs, tune
 from poolkit.core.errors import PoolkitError
 
 app = typer.Typer(
@@ -15,11 +16,17 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(devices.devices)
+app.command()(jobs.pool)
+app.command()(jobs.gradient)
+app.command()(jobs.roi)
 app.command()(tune.tune)
 
 
 def run() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that a half-written output is removed.
     try:
         app(prog_name="poolkit")
+    except ModuleNotFoundError as error:
+        sys.exit(f"poolkit: this needs more packages; install poolkit[cli,dask] ({error})")
     except (PoolkitError, OSError, MemoryError) as error:
         sys.exit(f"poolkit: {' '.join(str(error).split()) or 'out of memory'}")

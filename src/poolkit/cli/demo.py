@@ -87,7 +87,7 @@ def demo(
             [np.hstack([*pair]) for pair in (regions[:2], regions[2:])]
         ),
         "Gradient magnitude": pictures.brightness(magnitude),
-        "Gradient phase, as hue": pictures.hues(magnitude, phase / 256),
+        "Gradient phase, as hue": pictures.of_gradient(magnitude, phase),
     }
     pictures.save_sheet(panels, output)
     console = Console(markup=False, highlight=False)

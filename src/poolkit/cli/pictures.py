@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageFont
 
+from poolkit.cli.files import reading
+from poolkit.cli.files.raster import LARGEST_PIECE_BYTES
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadValueError
 from poolkit.core.files import replacing
@@ -15,14 +17,12 @@ _PANEL, _LABEL, _GAP, _COLUMNS = 320, 30, 8, 3
 
 def photograph(path: Path, longest_side: int) -> NDArray:
     """An upright RGB image of at most that size."""
-    try:
-        with Image.open(path) as opened:
-            image = ImageOps.exif_transpose(opened)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise BadValueError(f"{path} cannot be read as an image: {error}") from None
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(brightness(np.asarray(image)))
-    image = image.convert("RGB")
+    raster = reading.read(path)
+    if raster.layout not in ("HW", "HWC") or raster.data.nbytes > LARGEST_PIECE_BYTES:
+        raise BadValueError(f"{path} has shape {raster.data.shape}; it must be one photograph of under 1 GiB")
+    pixels = np.atleast_3d(np.asarray(raster.data))
+    pixels = pixels[..., [0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0]]
+    image = Image.fromarray(np.ascontiguousarray(pixels if pixels.dtype == np.uint8 else brightness(pixels)))
     image.thumbnail((longest_side, longest_side))
     return np.array(image)
 
@@ -34,9 +34,14 @@ def brightness(values: NDArray) -> NDArray:
     return np.asarray(np.clip(levels * (255 / white), 0, 255), np.uint8)
 
 
-def hues(magnitude: NDArray, turns: NDArray) -> NDArray:
-    """RGB, with hue for the direction and brightness for the magnitude."""
-    hue = (np.nan_to_num(turns) * 256 % 256).astype(np.uint8)
+def of_gradient(magnitude: NDArray, phase: NDArray, layout: str = "HW", signed: bool = True) -> NDArray:
+    """RGB, with hue for the phase and brightness for the magnitude, from each pixel's strongest channel."""
+    if "C" in layout:
+        axis = layout.index("C")
+        strongest = magnitude.argmax(axis, keepdims=True)
+        magnitude, phase = (np.take_along_axis(y, strongest, axis).squeeze(axis) for y in (magnitude, phase))
+    turn = (256 if signed else 180) if phase.dtype == np.uint8 else np.pi * (1 + signed)
+    hue = (np.nan_to_num(phase) * np.float32(256 / turn) % 256).astype(np.uint8)
     bands = [Image.fromarray(band) for band in (hue, np.full_like(hue, 255), brightness(magnitude))]
     return np.asarray(Image.merge("HSV", bands).convert("RGB"))
 

@@ -22,10 +22,21 @@ from poolkit.core.window import whole
 from poolkit.gpu import store, tuner
 from poolkit.gpu.runtime import open_device
 from poolkit.kernels import backends
-from poolkit.ops import polar, pool2d, roi, unpool2d
+from poolkit.ops import gradient, polar, pool2d, roi, unpool2d
 from poolkit.ops.problem import Problem
 
-OPERATORS = ("max", "min", "avg", "l2", "argmax", "unpool", "roi_pool", "roi_align", "magnitude_phase")
+OPERATORS = (
+    "max",
+    "min",
+    "avg",
+    "l2",
+    "argmax",
+    "unpool",
+    "roi_pool",
+    "roi_align",
+    "magnitude_phase",
+    "gradient",
+)
 
 
 def tune(
@@ -104,6 +115,8 @@ def _sample(
     if op == "magnitude_phase":
         problem = polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo())
         return problem, [_random(src, rng), _random(src, rng)]
+    if op == "gradient":
+        return gradient.resolve(src, None, None, pk.GradientInfo()), [_random(src, rng)]
     if op.startswith("roi"):
         rois = TensorInfo((boxes, 5), "float32")
         problem = roi.resolve_pool(src, rois, None, pk.RoiPoolingInfo(bins))

@@ -7,7 +7,7 @@ from poolkit.core.arrays import NUMPY, Kind, Place
 from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.executable import Executable, Launch
 from poolkit.core.window import Window, whole
-from poolkit.cpu import polar, pool2d, roi_align, roi_pool, unpool2d
+from poolkit.cpu import gradient, polar, pool2d, roi_align, roi_pool, unpool2d
 from poolkit.cpu.backward import pool2d as pool2d_backward
 from poolkit.cpu.backward import roi as roi_backward
 from poolkit.cpu.backward import unpool2d as unpool2d_backward
@@ -23,6 +23,7 @@ _OPERATORS = {
     "roi_pool": roi_pool,
     "roi_align": roi_align,
     "polar": polar,
+    "gradient": gradient,
     "pool2d_backward": pool2d_backward,
     "unpool2d_backward": unpool2d_backward,
     "roi_backward": roi_backward,

@@ -17,8 +17,10 @@ _RUN = 4096
 _PREFETCH_BYTES = 1024
 
 
-def outputs(b: Builder, info: MagnitudePhaseInfo, element: Element, gx: Value, gy: Value) -> list[Value]:
-    """The stored magnitude, phase or both of stored gradients."""
+def outputs(
+    b: Builder, info: MagnitudePhaseInfo, element: Element, gx: Value, gy: Value, largest: int | None = None
+) -> list[Value]:
+    """The stored magnitude, phase or both of stored gradients, whose size may have a known bound."""
     results = []
     if element.is_float:
         gx, gy = element.widen(b, gx), element.widen(b, gy)
@@ -28,7 +30,7 @@ def outputs(b: Builder, info: MagnitudePhaseInfo, element: Element, gx: Value, g
             results.append(polar_math.float_phase(gx, gy, info.signed, element.dtype))
         return [element.narrow(b, result) for result in results]
     if info.outputs != "phase":
-        results.append(polar_math.integer_magnitude(b, gx, gy, info.norm))
+        results.append(polar_math.integer_magnitude(b, gx, gy, info.norm, largest))
     if info.outputs != "magnitude":
         results.append(polar_math.integer_phase(b, gx, gy, info.signed))
     return results

@@ -49,7 +49,7 @@ class _Folded:
         return even.pick([i + i % 2 * even.lanes for i in range(even.lanes)], odd)
 
 
-def integer_magnitude(b: Builder, gx: Value, gy: Value, norm: str) -> Value:
+def integer_magnitude(b: Builder, gx: Value, gy: Value, norm: str, largest: int | None) -> Value:
     """Exactly rounded and saturated, in the gradients' own type."""
     type_, folded = gx.type, _Folded(gx, gy)
     if norm == "l1":
@@ -66,7 +66,10 @@ def integer_magnitude(b: Builder, gx: Value, gy: Value, norm: str) -> Value:
         excess = (low * low + high * high - root * (root + 1)).to(Type("i", root.type.bits))
         return root + (excess > 0).to(root.type)
 
-    root = folded.whole([high.mul_add(high, low * low).sqrt().to(I32) for low, high in folded.parts()])
+    estimates = [high.mul_add(high, low * low).sqrt() for low, high in folded.parts()]
+    if largest is not None and largest <= angles.SMALL_GRADIENT:
+        return folded.whole([(estimate + 2.0**23).view(I32) for estimate in estimates]).to(I16)
+    root = folded.whole([estimate.to(I32) for estimate in estimates])
     result = b.variable(rounded(folded.low, folded.high, root))
     with b.when((root > _LARGEST_16_BIT_ROOT).any()):
         wide = rounded(folded.low.to(U32), folded.high.to(U32), root.to(U32))

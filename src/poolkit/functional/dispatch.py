@@ -4,6 +4,7 @@ A warm call builds one key from its arrays' descriptions and its options, alloca
 Everything else happens once for each key.
 """
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,6 +22,9 @@ from poolkit.core.tensor import TensorInfo, dense_like
 from poolkit.core.window import whole
 from poolkit.kernels import backends, operands
 from poolkit.ops.problem import Problem
+
+#: For each library of lazy arrays, the module whose ``call`` takes them. The package fills this in.
+LAZY_LIBRARIES: dict[str, str] = {}
 
 
 class Given(NamedTuple):
@@ -112,6 +116,9 @@ def call(
 def _call_slowly(
     operator: Operator, values: tuple[Any, ...], device: Any, out: Any, check: Any, options: tuple[Any, ...]
 ) -> Any:
+    for value in values:
+        if module := LAZY_LIBRARIES.get(type(value).__module__.partition(".")[0]):
+            return importlib.import_module(module).call(operator, values, device, out, options)
     adopted = [adopt(name, value) for name, value in zip(operator.names, values, strict=True)]
     kind, first = adopted[0]
     place = describe(operator.names[0], kind, first).place

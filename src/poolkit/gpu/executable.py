@@ -17,14 +17,21 @@ from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Executable, Launch
 from poolkit.core.tensor import TensorInfo, dense_like, memory_order
 from poolkit.core.window import Window, whole
-from poolkit.gpu import backward, boxes, polar, pool2d, store, unpool2d
+from poolkit.gpu import backward, boxes, gradient, polar, pool2d, store, unpool2d
 from poolkit.gpu.planning import PACKET, Setting
 from poolkit.gpu.runtime.device import Device, Launcher, Memory
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.backward import Backward
 from poolkit.ops.problem import Problem
 
-_PLANNERS = {"pool2d": pool2d, "unpool2d": unpool2d, "roi_pool": boxes, "roi_align": boxes, "polar": polar}
+_PLANNERS = {
+    "pool2d": pool2d,
+    "unpool2d": unpool2d,
+    "roi_pool": boxes,
+    "roi_align": boxes,
+    "polar": polar,
+    "gradient": gradient,
+}
 
 
 def planner(problem: Problem) -> ModuleType:

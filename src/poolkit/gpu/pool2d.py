@@ -26,7 +26,7 @@ def steps(problem: Pool2d, window: Window, setting: Setting) -> list[Step]:
 def _needs_teams(problem: Pool2d, setting: Setting) -> bool:
     """Blocks pay off where windows are small or share their cells."""
     axes = (problem.rows, problem.columns)
-    if problem.uneven or any(max(axis.extent, axis.stride) > 256 for axis in axes):
+    if not problem.is_plain or problem.uneven or any(max(axis.extent, axis.stride) > 256 for axis in axes):
         return True
     if problem.is_global:
         in_packets = teams.row_lanes(teams.as_one_row(problem), setting) * problem.src.dtype.itemsize >= 8

@@ -29,6 +29,9 @@ ATAN_FINE = (
 #: 1.0e-4 of a degree, and float32 arithmetic with a loose division adds under 4e-5.
 DOUBT = 2.0**-12
 
+#: Up to here, a correctly rounded float32 root of gx² + gy² always lies on the right side of a half.
+SMALL_GRADIENT = 1024
+
 _BITS = 160
 _ONE = 1 << _BITS
 _PI = 0x3243F6A8885A308D313198A2E03707344A4093822

@@ -120,6 +120,11 @@ class Pool2d(Problem):
         return self.rows.kernel * self.columns.kernel
 
     @property
+    def is_plain(self) -> bool:
+        """Whether ``info`` says all there is to the arithmetic. Block reductions may need more."""
+        return True
+
+    @property
     def uneven(self) -> bool:
         return self.rows.uneven or self.columns.uneven
 

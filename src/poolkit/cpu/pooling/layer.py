@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from poolkit.core.tensor import Nchw
-from poolkit.cpu import rounding, tiles
+from poolkit.cpu import block_reducers, rounding, tiles
 from poolkit.cpu.elements import Element
 from poolkit.cpu.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
 from poolkit.cpu.runtime.builder import Index, KernelBuilder
 from poolkit.cpu.runtime.values import F64, I32, I64, U32, Type, Value
+from poolkit.ops.blocks import Blocks
 from poolkit.ops.geometry import Axis
 from poolkit.ops.pool2d import Pool2d
 
@@ -73,6 +74,8 @@ class Layer:
 
 
 def make_reducer(problem: Pool2d, positions: int = 0) -> Reducer:
+    if isinstance(problem, Blocks) and not problem.is_plain:
+        return block_reducers.make_reducer(problem)
     element, info = Element(problem.src.dtype), problem.info
     rounds = not element.is_float and (info.op == "avg" or problem.rescale.changes)
     common = (element, info.op, info.convention.ties if rounds else "", problem.rescale.changes)
@@ -98,6 +101,8 @@ def layer_parameters(problem: Pool2d, corner: Nchw) -> dict[str, float]:
     for name, tensor in zip(("src", "dst", "idx"), problem.inputs + problem.outputs, strict=False):
         parameters |= tiles.tensor_parameters(name, tensor, corner)
     parameters |= axis_parameters(problem)
+    if isinstance(problem, Blocks):
+        parameters |= block_reducers.parameters(problem)
     numbering = problem.numbering
     return parameters | {
         "index_base": corner.n * numbering.item + corner.c * numbering.channel,

@@ -72,7 +72,7 @@ def applies(problem: Pool2d) -> bool:
     rows, columns = problem.rows, problem.columns
     return (
         problem.has_fixed_window
-        and not problem.may_leave_input
+        and not any(problem.border)
         and columns.kernel == columns.stride in (2, 3, 4, 8, 16)
         and rows.kernel <= min(rows.stride, 16)
         and problem.info.dilation == (1, 1)

@@ -1,7 +1,9 @@
 """How many threads a call may use."""
 
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from poolkit.core import checks
 MAX_THREADS = 256
 
 _chosen: int | None = None
+_alone = ContextVar("alone", default=False)
 
 
 def set_num_threads(n: int) -> None:
@@ -31,7 +34,19 @@ def get_num_threads() -> int:
     Without `set_num_threads` it is ``POOLKIT_NUM_THREADS``, or else the processors that this process
     may run on, within its container's quota.
     """
+    if _alone.get():
+        return 1
     return _chosen or _from_environment() or min(_processors(), _quota(), MAX_THREADS)
+
+
+@contextmanager
+def single_threaded() -> Iterator[None]:
+    """For a task whose scheduler already runs one on every core. Other threads are not affected."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 @cache

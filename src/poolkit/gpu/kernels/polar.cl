@@ -22,7 +22,7 @@ KERNEL(NAME) {
     EACH(i, LANES) {
         const uint x = get(gx, i, SIZE), y = get(gy, i, SIZE);
         put(&magnitude, i, SIZE, FLOAT ? from_float(float_magnitude(to_float(x), to_float(y))) : integer_magnitude(to_int(x), to_int(y), BITS));
-        put(&phase, i, PHASE_SIZE, FLOAT ? from_float(float_phase(to_float(x), to_float(y))) : integer_phase(to_int(x), to_int(y)));
+        put(&phase, i, PHASE_SIZE, FLOAT ? from_float(float_phase(to_float(x), to_float(y))) : integer_phase(to_int(x), to_int(y), BITS));
     }
     if (MAGNITUDE) store_global(ARRAY(2) + at[2], LANES * SIZE, magnitude);
     if (PHASE) store_global(MAGNITUDE ? ARRAY(3) + at[3] : ARRAY(2) + at[2], LANES * PHASE_SIZE, phase);

@@ -31,7 +31,7 @@ INLINE uint integer_magnitude(int gx, int gy, int bits) {
     return (uint)min(root, (i64)top);
 }
 
-INLINE uint integer_phase(int gx, int gy) {
+INLINE uint integer_phase(int gx, int gy, int bits) {
     const float coefficients[] = {ATAN_IN_STEPS};
     const float x = fabs((float)gx), y = fabs((float)gy);
     const float estimate = odd_polynomial(rough_quotient(fmin(x, y), fmax(fmax(x, y), 1.0f)), coefficients, 6);
@@ -49,7 +49,7 @@ INLINE uint integer_phase(int gx, int gy) {
     // In half steps, an angle strictly between two boundaries is odd; reflections then truncate rightly.
     const int octant = PHASE_SIGNED ? 32 : 90;
     if (!PHASE_SIGNED) angle = !on_line ? 2 * angle + 1 : low ? octant : 0;
-    if (SIZE == 2 ? y > x : ay > ax) angle = 2 * octant - angle;
+    if (bits == 16 ? y > x : ay > ax) angle = 2 * octant - angle;
     if (gx < 0) angle = 4 * octant - angle;
     if (gy < 0) angle = (PHASE_SIGNED ? 8 : 4) * octant - angle;
     return PHASE_SIGNED ? angle : angle >> 1;

@@ -42,7 +42,7 @@ KERNEL(NAME) {
 #endif
 
     if (member || item >= (count)ITEMS) return;
-    store_global(ARRAY(1) + AT(DST, n, c, oh, ow), CELL_BYTES, finish(args, total, rows.taps * columns.taps, divisor_of(args, oh, ow)));
+    store_global(ARRAY(1) + AT(DST, n, c, oh, ow), LANES * OUT_SIZE, finish(args, total, rows.taps * columns.taps, divisor_of(args, oh, ow)));
 #if INDICES
     i64 numbers[LANES];
     EACH(lane, LANES) numbers[lane] = index_of(args, n, c + lane, oh, ow, rows.first, total.at[lane]);

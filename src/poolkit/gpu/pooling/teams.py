@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.planning import Setting, packet_lanes
+from poolkit.gpu.planning import Defines, Setting, packet_lanes
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
+from poolkit.ops.blocks import Blocks
 from poolkit.ops.geometry import Axis
 from poolkit.ops.pool2d import Pool2d
 
@@ -34,10 +35,19 @@ def row_lanes(problem: Pool2d, setting: Setting) -> int:
     return math.gcd(setting.alignments[0], *outer, *(n * itemsize for n in cells)) // itemsize
 
 
+def _block_files(defines: Defines, problem: Blocks) -> tuple[str, ...]:
+    defines.fixed(SUMS=problem.op == "sum", SKIPS=problem.nodata is not None, SKIPS_NAN=problem.skips_nan)
+    defines.passed(
+        NODATA=problem.nodata_bits(problem.src.dtype), EMPTY=problem.nodata_bits(problem.dst.dtype)
+    )
+    return "rounding.cl", "block_reducer.cl", "windows.cl"
+
+
 def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
     name, problem = layer.kernel_name(problem, "teams"), as_one_row(problem)
     itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
     lanes = min(layer.channel_lanes(problem, setting, corner, box), packet_lanes(setting, itemsize))
+    lanes = lanes if problem.is_plain else 1
     each = 1 if channels_last else min(row_lanes(problem, setting), packet_lanes(setting, itemsize))
 
     # A team's size follows from the whole problem, so every window adds its floats in the same order.
@@ -62,6 +72,10 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
         TEAM_ROWS=team // team_columns, TEAM_COLUMNS=team_columns, ROW_BYTES=each * lanes * itemsize
     )
     defines.passed(ITEMS=items)
-    return defines.step(
-        name, (*layer.FILES, "pool_teams.cl"), ceil_div(items, work_group // team), work_group
+    defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize)
+    files = (
+        _block_files(defines, problem)
+        if isinstance(problem, Blocks) and not problem.is_plain
+        else layer.FILES
     )
+    return defines.step(name, (*files, "pool_teams.cl"), ceil_div(items, work_group // team), work_group)

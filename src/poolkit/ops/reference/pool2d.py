@@ -7,12 +7,15 @@ import numpy as np
 
 from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
+from poolkit.ops.blocks import Blocks
 from poolkit.ops.geometry import Axis
 from poolkit.ops.pool2d import Pool2d
-from poolkit.ops.reference import arithmetic
+from poolkit.ops.reference import arithmetic, blocks
 
 
 def compute(problem: Pool2d, x: NDArray) -> list[NDArray]:
+    if isinstance(problem, Blocks) and not problem.is_plain:
+        return blocks.compute(problem, x)
     if problem.info.op in ("avg", "l2"):
         return [_sum(problem, x)]
     values, *indices = _first_extreme(problem, x) if problem.info.return_indices else [_extreme(problem, x)]
