@@ -81,9 +81,8 @@ def growth() -> None:
         # Like ours, the roof writes to fresh memory.
         calls[f"roof {batch}"] = roof(arrays, [ours()], allocates=True)
     times = _microseconds(calls)
-    print(
-        f"Ten times the batch takes {_listed({n: times[f'{n} 100'] / times[f'{n} 10'] for n in ('ours', 'roof')}, 'x')}"
-    )
+    factors = {name: times[f"{name} 100"] / times[f"{name} 10"] for name in ("ours", "roof")}
+    print(f"Ten times the batch takes: {_listed(factors, 'x')}")
 
 
 def scaling() -> None:
@@ -98,9 +97,8 @@ def scaling() -> None:
 
 def transfers() -> None:
     arrays = replace(_STEM, batch=32).inputs()
-    print(
-        f"A batch of 32 from the host and back: {_listed(_microseconds({'poolkit': _STEM.ours(arrays, 'cuda')}))}"
-    )
+    times = _microseconds({"poolkit": _STEM.ours(arrays, "cuda")})
+    print(f"A batch of 32 from the host and back: {_listed(times)}")
 
 
 def run(device: str, _: Sequence[str]) -> None:

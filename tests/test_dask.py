@@ -77,7 +77,7 @@ def test_nothing_is_computed_early_or_whole(da):
     for call, error, message in [
         (lambda: pk.roi_pool(x, [[0, 0, 0, 5, 5]], 2), TypeError, "cannot be Dask arrays"),
         (lambda: pk.max_unpool2d(x, x.astype(int), 2), TypeError, "cannot be Dask arrays"),
-        (lambda: pk.adaptive_avg_pool2d(x, 1), ValueError, "in memory at once"),
+        (lambda: pk.adaptive_avg_pool2d(x, 4), ValueError, "in memory at once"),
         (lambda: pk.max_pool2d(x, 2, out=np.empty(1)), ValueError, "out cannot"),
         (lambda: pk.max_pool2d(x[x[:, 0] > 0], 2), ValueError, "compute_chunk_sizes"),
     ]:

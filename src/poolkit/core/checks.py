@@ -18,7 +18,7 @@ _FLOAT32 = np.finfo(np.float32)
 
 
 def integer(name: str, value: Any, lowest: int, highest: int = MAX_PARAMETER) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise BadTypeError(f"{name}={value!r} must be an integer")
     number = operator.index(value)
     if not lowest <= number <= highest:
@@ -28,6 +28,8 @@ def integer(name: str, value: Any, lowest: int, highest: int = MAX_PARAMETER) ->
 
 def sequence(value: Any) -> tuple[Any, ...] | None:
     """The items of a list, tuple or 1-D array; None for anything else."""
+    if isinstance(value, tuple | list):
+        return tuple(value)
     if isinstance(value, np.ndarray) and value.ndim == 1:
         return tuple(value.tolist())
     if isinstance(value, Sequence) and not isinstance(value, str | bytes):
@@ -56,7 +58,7 @@ def positive_float32(name: str, value: Any) -> float:
 
 
 def flag(name: str, value: Any) -> bool:
-    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+    if not isinstance(value, bool | np.bool_ | numbers.Integral) or value not in (0, 1):
         raise BadTypeError(f"{name}={value!r} must be True or False")
     return bool(value)
 

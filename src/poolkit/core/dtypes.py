@@ -1,6 +1,7 @@
 """Element types."""
 
 from collections.abc import Collection
+from functools import cache, lru_cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -22,6 +23,7 @@ def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype == BFLOAT16
 
 
+@cache
 def short_name(dtype: DType) -> str:
     """``f32``, ``u8`` and so on. To a kernel, bool is ``u8``."""
     return _SHORT_FLOATS.get(dtype.name) or f"{dtype.kind.replace('b', 'u')}{8 * dtype.itemsize}"
@@ -34,11 +36,18 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return int(limits.min), int(limits.max)
 
 
+@cache
 def infinity_bits(dtype: DType) -> int:
     """The bit pattern of +inf. A larger magnitude is a NaN."""
     return int(np.array(np.inf, dtype).view(f"u{dtype.itemsize}"))
 
 
+@lru_cache(maxsize=64)
+def _name(dtype: DType) -> str:
+    """NumPy works it out afresh each time, in Python."""
+    return dtype.name
+
+
 def require(name: str, dtype: DType, allowed: Collection[str]) -> None:
-    if dtype.name not in allowed:
+    if _name(dtype) not in allowed:
         raise BadTypeError(f"{name} has dtype {dtype.name}; it must be one of {', '.join(allowed)}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -86,11 +87,17 @@ class TensorInfo:
         """The bytes that the elements take, without any gaps between them."""
         return self.size * self.dtype.itemsize
 
+    @cached_property
+    def _as_image(self) -> tuple[Nchw, Nchw]:
+        return Nchw(*by_axis(self, self.shape, 1)), Nchw(*by_axis(self, self.strides, 0))
+
 
 def _integers(name: str, values: Any, lowest: int) -> tuple[int, ...]:
     items = checks.sequence(values)
     if items is None:
         raise BadTypeError(f"{name}={values!r} must be a sequence of integers")
+    if all(type(item) is int and lowest <= item <= MAX_BYTES for item in items):
+        return items
     return tuple(checks.integer(f"{name}[{i}]", item, lowest, MAX_BYTES) for i, item in enumerate(items))
 
 
@@ -163,11 +170,11 @@ def by_axis(tensor: TensorInfo, values: Sequence[T], absent: T) -> list[T]:
 
 
 def sizes_of(tensor: TensorInfo) -> Nchw:
-    return Nchw(*by_axis(tensor, tensor.shape, 1))
+    return tensor._as_image[0]
 
 
 def strides_of(tensor: TensorInfo) -> Nchw:
-    return Nchw(*by_axis(tensor, tensor.strides, 0))
+    return tensor._as_image[1]
 
 
 def is_channels_last(tensor: TensorInfo) -> bool:

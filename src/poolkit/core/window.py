@@ -59,7 +59,9 @@ class Window:
 
 
 def whole(tensor: TensorInfo) -> Window:
-    return Window([(0, size) for size in tensor.shape])
+    window = object.__new__(Window)  # The sizes have been checked.
+    checks.normalise(window, ranges=tuple((0, size) for size in tensor.shape))
+    return window
 
 
 def check_inside(window: Window, tensor: TensorInfo) -> None:

@@ -97,9 +97,8 @@ def call(
     if kind is None or out is not None or type(arrays[-1]) is not type(first):
         return _call_slowly(operator, arrays, device, out, check, options)
     try:
-        launch, allocators, _, _ = _prepare(
-            operator, kind, tuple(map(kind.key, arrays)), device, check, *options
-        )
+        keys = (kind.key(first),) if len(arrays) == 1 else tuple(map(kind.key, arrays))
+        launch, allocators, _, _ = _prepare(operator, kind, keys, device, check, *options)
     except (_Elsewhere, TypeError):
         launch = None  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
     if launch is None:

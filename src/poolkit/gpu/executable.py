@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from types import ModuleType
 from typing import Any
 
@@ -59,11 +59,14 @@ class GpuExecutable(Executable):
             )
         self._batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         self._aligned = (PACKET,) * len(problem.inputs + problem.outputs)
-        self._dense, self._whole = densely(problem), whole(problem.dst)
-        self._launchers = lru_cache(maxsize=256)(self._compile)
-        self.steps = self._plan(problem, whole(problem.dst), self._aligned)
+        self._whole, self._launchers = whole(problem.dst), lru_cache(maxsize=256)(self._compile)
+        self.steps = self._plan(problem, self._whole, self._aligned)
         self.name = self.steps[0].name
-        self._launchers(problem, whole(problem.dst), self._aligned)
+        self._usual = [device.launcher(step, self._batch_size) for step in self.steps]
+
+    @cached_property
+    def _dense(self) -> Problem:
+        return densely(self._problem)
 
     def _plan(self, problem: Problem, window: Window, alignments: tuple[int, ...]) -> list[Step]:
         for tensor, alignment in zip(problem.inputs + problem.outputs, alignments, strict=True):
@@ -94,7 +97,8 @@ class GpuExecutable(Executable):
         if place == HOST:
             return self._bind_host(kind, window, check)
         problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
-        usual, checked = self._launchers(problem, window, self._aligned), problem.checked_input
+        usual = self._usual if window == self._whole else self._launchers(problem, window, self._aligned)
+        checked = problem.checked_input
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             addresses, launchers = list(map(address, arrays)), usual

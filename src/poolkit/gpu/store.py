@@ -25,9 +25,12 @@ Winners: TypeAlias = dict[str, dict[str, dict[str, int]]]
 
 
 def default_path() -> Path:
-    return Path(
-        os.environ.get("POOLKIT_TUNING_FILE") or platformdirs.user_data_path("poolkit") / "tuning.json"
-    )
+    return _path(os.environ.get("POOLKIT_TUNING_FILE"))
+
+
+@lru_cache(maxsize=4)
+def _path(named: str | None) -> Path:
+    return Path(named or platformdirs.user_data_path("poolkit") / "tuning.json")
 
 
 def read(path: Path) -> dict[str, Any]:

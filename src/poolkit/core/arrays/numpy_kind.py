@@ -1,7 +1,8 @@
 """NumPy arrays."""
 
 import ctypes
-from collections.abc import Callable, Hashable
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from poolkit.core.arrays.kind import HOST, Description, Kind, Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import OutOfMemoryError
-from poolkit.core.tensor import TensorInfo
+from poolkit.core.tensor import TensorInfo, dense_strides
 
 # NumPy's C ABI fixes the data pointer as the first field after the object header. Reading it takes a
 # quarter of the time of ``array.ctypes.data``, and unlike ``from_buffer`` it accepts read-only arrays.
@@ -18,8 +19,7 @@ _read_word = ctypes.c_size_t.from_address
 
 
 class NumpyKind(Kind):
-    def key(self, array: Any) -> Hashable:
-        return array.shape, array.dtype, array.strides
+    key = operator.attrgetter("shape", "dtype", "strides")  # type: ignore[assignment]
 
     def describe(self, name: str, key: Any) -> Description:
         shape, dtype, strides = key
@@ -30,10 +30,11 @@ class NumpyKind(Kind):
 
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
         shape, dtype, strides = tensor.shape, tensor.dtype, tensor.strides
+        row_major = strides == dense_strides(shape, dtype.itemsize, range(len(shape)))
 
         def allocate(_: Any) -> NDArray:
             try:
-                return np.ndarray(shape, dtype, None, 0, strides)
+                return np.empty(shape, dtype) if row_major else np.ndarray(shape, dtype, None, 0, strides)
             except MemoryError:
                 raise OutOfMemoryError(f"no host memory for a {dtype.name} array of shape {shape}") from None
 

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,15 @@ def _openmp_functions() -> list[int]:
 _OPENMP = _openmp_functions()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_OPENMP.clear)  # libgomp would wait for threads that the child lacks.
+
+
+@cache
+def _allocator_on(device: torch.device) -> Callable[[Any, Any, torch.dtype], torch.Tensor]:
+    """What compiled graphs allocate with, in a third of the time. It knows only the current GPU."""
+    quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+    if quick and (device.type == "cpu" or torch.cuda.device_count() == 1):
+        return quick  # type: ignore[no-any-return]
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 class TorchKind(Kind):
@@ -64,10 +74,11 @@ class TorchKind(Kind):
         shape, dtype = tensor.shape, getattr(torch, tensor.dtype.name)
         strides = tuple(stride // tensor.dtype.itemsize for stride in tensor.strides)
         device = torch.device("cpu") if place == HOST else torch.device("cuda", place.handle)
+        empty = _allocator_on(device)
 
         def allocate(_: Any) -> torch.Tensor:
             try:
-                return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+                return empty(shape, strides, dtype)
             except RuntimeError as error:
                 if "memory" not in str(error):
                     raise

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from poolkit.core.integers import floor_power_of_two
 from poolkit.core.tensor import sizes_of
 from poolkit.core.window import Window
+from poolkit.cpu import tiles
 from poolkit.cpu.elements import Element
 from poolkit.cpu.pooling.layer import Along, Steps, axis_parameters
 from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
@@ -83,6 +84,33 @@ class Gather(_Gradient):
 
 
 @dataclass(frozen=True)
+class Bands(_Gradient):
+    """Channels-last maxima of many overlapping windows: clear a band, and follow the indices into it."""
+
+    @property
+    def name(self) -> str:
+        return f"max_pool_{self.element.name}_backward_bands"
+
+    def build(self, b: KernelBuilder) -> None:
+        (rows, columns), channels, size = self._axes(b), b["channels"], self.element.size
+        for n, band in b.items(b["band_parts"]):
+            top, bottom = tiles.share(b, "band", band)
+            first, cells = top * columns.size, (bottom - top) * columns.size
+            target = self._target(b) + (n * b["cells"] + first) * channels * size
+            target.fill(b.constant(U8, 0), cells * channels * size)
+            windows = (
+                n * b["rows_out"] + row for row in (rows.covering(top)[0], rows.covering(bottom - 1)[1])
+            )
+            for window in b.range(*(row * b["columns_out"] for row in windows)):
+                for c in b.range(0, channels):
+                    at = window * channels + c
+                    cell = (b.arrays[1] + at * 8).load(I64) - first
+                    # Adding zero elsewhere costs less than a branch that cannot be predicted.
+                    here, term = cell.within(cells), self._term(b, at, 1, top, top)
+                    (target + (here.select(cell, 0) * channels + c) * size).accumulate(here.select(term, 0))
+
+
+@dataclass(frozen=True)
 class Scatter(_Gradient):
     """Channels-first: each window adds to a canvas, which is the output's own plane unless that is 16-bit."""
 
@@ -144,6 +172,11 @@ def plans(problem: Pool2dBackward, window: Window, target: Target) -> list[Plan]
     layer = (element, forward.info.op, steps[0], steps[1], forward.may_leave_input, forward.divisor_varies)
     parameters = axis_parameters(forward) | {"cells": cells, "channels": size.c}
     cost = 2 * sum(tensor.nbytes for tensor in problem.inputs + problem.outputs)
+    overlaps = forward.taps > 4 * forward.rows.stride * forward.columns.stride
+    if problem.channels_last and forward.info.op == "max" and element.size > 2 and overlaps:
+        bands = max(size.h // (4 * forward.rows.extent), 1)
+        parameters |= tiles.share_parameters("band", 0, size.h, bands)
+        return [Plan(Bands(*layer, 1), parameters, size.n * bands, 2 * cost)]
     if problem.channels_last:
         return [
             Plan(

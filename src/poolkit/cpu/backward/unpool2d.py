@@ -1,14 +1,16 @@
 """The gradient of max unpooling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import sizes_of
-from poolkit.core.window import Window
+from poolkit.core.window import Window, whole
+from poolkit.cpu import unpool2d
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import I64, U8, U16, Type
+from poolkit.cpu.unpooling.tiled import Tiled
 from poolkit.ops.backward import Unpool2dBackward
 
 _BLOCK = U16.bits
@@ -50,8 +52,10 @@ def plans(problem: Unpool2dBackward, window: Window, target: Target) -> list[Pla
     blocks, outputs = ceil_div(pixel, _BLOCK), unpooled.h * unpooled.w
     parameters = {"pixel": pixel, "blocks": blocks, "inputs": size.h * size.w, "outputs": outputs}
     variant = LastWins(Type("u", 8 * problem.src.dtype.itemsize), problem.channels_last)
-    return [
-        Plan(
-            variant, parameters, size.n * size.c // pixel * blocks, 48 * problem.dst.size, outputs * U16.size
-        )
-    ]
+    general = Plan(
+        variant, parameters, size.n * size.c // pixel * blocks, 48 * problem.dst.size, outputs * U16.size
+    )
+    forward = unpool2d.plans(problem.forward, whole(problem.forward.dst), target)[0]
+    if isinstance(forward.variant, Tiled):
+        return [replace(forward, variant=replace(forward.variant, backward=True)), general]
+    return [general]

@@ -5,11 +5,12 @@ Each tap of the window takes the values whose indices name it, and real zero in 
 
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain
 
 from poolkit.core.integers import floor_power_of_two
 from poolkit.core.tensor import is_channels_last, sizes_of, strides_of
 from poolkit.cpu import tiles
-from poolkit.cpu.runtime.builder import KernelBuilder
+from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import I32, U8, U32, Type, Value, join
 from poolkit.cpu.status import INVALID, IRREGULAR
@@ -27,10 +28,15 @@ class Tiled:
     """Whether lanes are channels, or neighbours in a row."""
     kernel: tuple[int, int]
     lanes: int
+    backward: bool = False
+    """Whether to go the other way: from the gradient of the output to that of the input."""
 
     @property
     def name(self) -> str:
-        return f"max_unpool_b{self.cell.bits}_{'nhwc' if self.channels_last else 'nchw'}_tiled"
+        return (
+            f"max_unpool_b{self.cell.bits}_{'nhwc' if self.channels_last else 'nchw'}_tiled"
+            + "_backward" * self.backward
+        )
 
     def build(self, b: KernelBuilder) -> None:
         strays = b.variable(b.constant(U32, 0, self.lanes))
@@ -42,44 +48,68 @@ class Tiled:
             else:
                 places = ((plane, w) for w in b.sweep(b["columns_out"], self.lanes))
             for c, w in places:
-                strays.set(strays | self._spread(b, {"n": n, "c": c, "h": h, "w": w}))
-            self._fill_margins(b, n, plane, h)
+                at = {"n": n, "c": c, "h": h, "w": w}
+                matches, unmatched = self._matches(b, at)
+                strays.set(strays | unmatched)
+                (self._collect if self.backward else self._spread)(b, at, matches)
+            if not self.backward:
+                self._fill_margins(b, n, plane, h)
         b.result.set(strays.ne(0).any().select(b.word(INVALID | IRREGULAR), 0))
 
-    def _spread(self, b: KernelBuilder, at: dict[str, Value]) -> Value:
-        """Write the windows of one vector. The result is not 0 in lanes whose index is outside its window."""
-        (height, width), lanes = self.kernel, self.lanes
-        sources = tiles.address(b, "src", 0, **at), tiles.address(b, "idx", 1, **at)
-        for source in sources:
-            (source + _PREFETCH_BYTES).prefetch()
-        values, words = sources[0].load(self.cell, lanes), sources[1].load(self.index, lanes).view(U32)
-        low, high = words, b.constant(U32, 0)
+    def _matches(self, b: KernelBuilder, at: dict[str, Value]) -> tuple[list[list[Value]], Value]:
+        """For each tap, the lanes whose index names it; and a vector that is not 0 where none does."""
+        (height, width), lanes, source = self.kernel, self.lanes, tiles.address(b, "idx", 1, **at)
+        (source + _PREFETCH_BYTES).prefetch()
+        low, high = source.load(self.index, lanes).view(U32), b.constant(U32, 0)
         if self.index.size == 8:
-            low, high = (words.pick(range(first, 2 * lanes, 2)) for first in (0, 1))
-        corner = at | {"h": at["h"] * height, "w": at["w"] * width}
+            low, high = (low.pick(range(first, 2 * lanes, 2)) for first in (0, 1))
         down, across = b.word(width), b.word(1)
         if not self.within_window:
             down, across = b["columns_size"] * b["index_pixel"], b["index_pixel"]
             first = (
                 at["n"] * b["index_item"]
                 + at["c"] * b["index_channel"]
-                + corner["h"] * down
-                + corner["w"] * across
+                + at["h"] * height * down
+                + at["w"] * width * across
             )
             step = b["index_channel"] if self.channels_last else across * width
             low = low - first.to(U32) - (b.iota(lanes) * step.to(I32)).to(U32)
+        matches = [[low.eq((down * dy + across * dx).to(U32)) for dx in range(width)] for dy in range(height)]
+        return matches, reduce(Value.__or__, chain(*matches)).select(high, 1)
 
-        matches, target = [], tiles.address(b, "dst", 2, **corner)
-        for dy in range(height):
-            matches += [low.eq((down * dy + across * dx).to(U32)) for dx in range(width)]
-            taps = [match.select(values, b["fill"].to(self.cell)) for match in matches[-width:]]
+    def _tap(self, b: KernelBuilder, at: dict[str, Value], dy: int, dx: int) -> Pointer:
+        cell = at | {"h": at["h"] * self.kernel[0] + dy, "w": at["w"] * self.kernel[1] + dx}
+        pointer = tiles.address(b, "dst", 0 if self.backward else 2, **cell)
+        (pointer + _PREFETCH_BYTES).prefetch(write=not self.backward)
+        return pointer
+
+    def _spread(self, b: KernelBuilder, at: dict[str, Value], matches: list[list[Value]]) -> None:
+        source, width = tiles.address(b, "src", 0, **at), self.kernel[1]
+        (source + _PREFETCH_BYTES).prefetch()
+        values = source.load(self.cell, self.lanes)
+        for dy, row in enumerate(matches):
+            taps = [match.select(values, b["fill"].to(self.cell)) for match in row]
             if not self.channels_last:
-                taps = [join(taps).pick([i % width * lanes + i // width for i in range(width * lanes)])]
+                taps = [
+                    join(taps).pick([i % width * self.lanes + i // width for i in range(width * self.lanes)])
+                ]
             for dx, tap in enumerate(taps):
-                cells = target + b["dst_h"] * dy + b["dst_w"] * dx
-                (cells + _PREFETCH_BYTES).prefetch(write=True)
-                cells.store(tap)
-        return reduce(Value.__or__, matches).select(high, 1)
+                self._tap(b, at, dy, dx).store(tap)
+
+    def _collect(self, b: KernelBuilder, at: dict[str, Value], matches: list[list[Value]]) -> None:
+        result, width = b.constant(self.cell, 0), self.kernel[1]
+        for dy, row in enumerate(matches):
+            for dx, match in enumerate(row):
+                if self.channels_last:
+                    tap = self._tap(b, at, dy, dx).load(self.cell, self.lanes)
+                else:
+                    tap = (
+                        self._tap(b, at, dy, 0)
+                        .load(self.cell, width * self.lanes)
+                        .pick(range(dx, width * self.lanes, width))
+                    )
+                result = match.select(tap, result)
+        tiles.address(b, "src", 2, **at).store(result)
 
     def _fill_margins(self, b: KernelBuilder, n: Value, plane: Value, h: Value) -> None:
         """An output of an odd size has columns and rows that no window covers."""

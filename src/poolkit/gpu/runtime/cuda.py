@@ -1,11 +1,10 @@
 """CUDA devices: NVRTC through ``cuda.core``, and launches through the driver bindings beneath it."""
 
 import ctypes
-import hashlib
 import struct
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -20,6 +19,8 @@ from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher,
 from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
 
 _STATIC_SHARED_BYTES = 48 << 10
+# For each number of arrays: write their pointers, the flags' pointer, the epoch and its slot.
+_WRITE_HEAD = [struct.Struct(f"{n}Q{8 * (ARRAYS - n)}xQ{8 * ARRAYS}xII").pack_into for n in range(ARRAYS + 1)]
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -115,7 +116,7 @@ class CudaDevice(Device):
             dialect(10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")),
         )
         # Never unloaded: a captured graph may launch a function at any later time.
-        self._functions: dict[bytes, Any] = {}
+        self._functions: dict[Hashable, Any] = {}
         super().__init__()
 
     def holds(self, place: Place) -> bool:
@@ -132,10 +133,9 @@ class CudaDevice(Device):
         return int(handle)
 
     def _function(self, step: Step) -> Any:
-        source = step.source(self.traits.dialect)
-        key = hashlib.sha256(source.encode()).digest()
+        key = step.key(self.traits.dialect)
         if key not in self._functions:
-            code = compile_source(source, self.traits.dialect["PTX"])
+            code = compile_source(step.source(self.traits.dialect), self.traits.dialect["PTX"])
             with _current(self._context):
                 module = _checked(driver.cuModuleLoadData(code))
                 self._functions[key] = _checked(driver.cuModuleGetFunction(module, step.name.encode()))
@@ -155,9 +155,6 @@ class CudaDevice(Device):
             *(ctypes.addressof(arguments) + 8 * i for i in range(ARRAYS + 2))
         )
         table, lock = ctypes.addressof(pointers), threading.Lock()
-        write = [
-            struct.Struct(f"{n}Q{8 * (ARRAYS - n)}xQ{8 * ARRAYS}xII").pack_into for n in range(ARRAYS + 1)
-        ]
         enqueue, current = driver.cuLaunchKernel, driver.cuCtxGetCurrent
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
@@ -166,7 +163,7 @@ class CudaDevice(Device):
                     return launch(arrays, addresses, stream, epoch)
             with lock:
                 slot = epoch % FLAG_SLOTS * FLAG_BYTES // 4
-                write[len(addresses)](arguments, 0, *addresses, self._flags.address, epoch, slot)
+                _WRITE_HEAD[len(addresses)](arguments, 0, *addresses, self._flags.address, epoch, slot)
                 result = enqueue(function, groups, 1, 1, work_group, 1, 1, 0, stream or 0, table, 0)
             if result[0]:
                 _checked(result)

@@ -1,7 +1,7 @@
 """One launch of one kernel, and the source text that it needs."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib import resources
@@ -45,6 +45,17 @@ class Step:
                 rest,
                 *map(_read, self.files),
             ]
+        )
+
+    def key(self, dialect: Mapping[str, int]) -> Hashable:
+        """Equal for steps with the same source, and much quicker to make."""
+        fields = (*self.parameters,), (*map(_c_type, self.parameters.values()),)
+        return (
+            self.name,
+            self.files,
+            self.work_group,
+            fields,
+            *((*m.items(),) for m in (self.types, self.constants, dialect)),
         )
 
     def tail(self) -> bytes:

@@ -4,7 +4,7 @@ Their tensors have four axes, and their results the memory format of their first
 asked for are an empty tensor.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,18 +13,56 @@ from torch import Tensor
 from poolkit.functional.backward import gradient_of
 
 
-def is_plain(x: Tensor) -> bool:
-    """Whether nothing records or intercepts a call on ``x``, so that it can skip the slower dispatcher."""
+def _is_eager(x: Tensor) -> bool:
+    """Whether nothing traces or intercepts a call on ``x``."""
     return not (
         torch.compiler.is_compiling()
         or type(x) is not Tensor
         or x.is_meta
-        or needs_gradient(x)
         or torch._C._get_tracing_state()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether a call on ``x`` is no more than a call of poolkit's own function."""
+    return _is_eager(x) and not needs_gradient(x)
+
+
+def register(
+    run: Callable[..., Any],
+    fake: Callable[..., Any],
+    setup: Callable[..., None] | None = None,
+    gradient: Callable[..., Any] | None = None,
+) -> Callable[..., Any]:
+    """Register ``run`` as an operator, and return a function that calls it.
+
+    In eager mode that function goes around the dispatcher, which would take three times as long.
+    """
+    operator = torch.library.custom_op(f"poolkit::{run.__name__.lstrip('_')}", run, mutates_args=())
+    operator.register_fake(fake)
+    if gradient:
+        operator.register_autograd(gradient, setup_context=setup)
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        output = run(*inputs)
+        assert setup
+        setup(ctx, inputs, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient or run)}
+    recorded: Any = type(run.__name__.lstrip("_"), (torch.autograd.Function,), methods)
+
+    def call(*inputs: Any) -> Any:
+        if not _is_eager(inputs[0]):
+            return operator(*inputs)
+        if not (torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs)):
+            return run(*inputs)
+        return recorded.apply(*inputs) if gradient else operator(*inputs)
+
+    return call
 
 
 def needs_gradient(x: Tensor) -> bool:
@@ -74,8 +112,7 @@ def gradient(
     given = tuple(dense(t, channels_last) if t.ndim == 4 else t for t in arrays if t is not None)
     if not given[0].numel():
         return empty(given[0], shape, channels_last).zero_()
-    with torch.no_grad():
-        result: Tensor = gradient_of(operator, given, tuple(shape), channels_last, info)
+    result: Tensor = gradient_of(operator, given, tuple(shape), channels_last, info)
     return result
 
 

@@ -46,11 +46,10 @@ def run_pooling(
     return pool(x, w[:2], w[2:4], w[4:8], ceil_mode=ceil_mode, count_include_pad=count_include_pad)
 
 
-@torch.library.custom_op("poolkit::pool2d", mutates_args=())
-def pool2d(
+def _pool2d(
     x: Tensor, op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool, indexed: bool
 ) -> tuple[Tensor, Tensor]:
-    results = run_pooling(x.detach(), op, window, ceil_mode, count_include_pad, indexed)
+    results = run_pooling(x, op, window, ceil_mode, count_include_pad, indexed)
     return common.with_indices(x, results, torch.int64)
 
 
@@ -64,8 +63,7 @@ def _fake_pool2d(x: Tensor, op: str, w: Sequence[int], ceil_mode: bool, _: bool,
     return common.fake_with_indices(x, (*x.shape[:2], *size), indexed, torch.int64)
 
 
-@torch.library.custom_op("poolkit::pool2d_backward", mutates_args=())
-def pool2d_backward(
+def _pool2d_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, saved: Tensor | None, x: Tensor | None,
     op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool,
 ) -> Tensor:  # fmt: skip
@@ -109,17 +107,15 @@ def run_unpooling(x: Tensor, indices: Tensor, window: Sequence[int], size: Seque
     return result
 
 
-@torch.library.custom_op("poolkit::max_unpool2d", mutates_args=())
-def max_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
-    return common.dense(run_unpooling(x.detach(), indices, window, size), common.is_channels_last(x))
+def _max_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
+    return common.dense(run_unpooling(x, indices, window, size), common.is_channels_last(x))
 
 
 def _fake_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
     return common.empty(x, (*x.shape[:2], *size), common.is_channels_last(x))
 
 
-@torch.library.custom_op("poolkit::max_unpool2d_backward", mutates_args=())
-def max_unpool2d_backward(
+def _max_unpool2d_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, indices: Tensor, window: Sequence[int]
 ) -> Tensor:
     return common.gradient(
@@ -139,11 +135,9 @@ def _unpool2d_second(ctx: Any, grad: Tensor) -> Any:
     return common.only_first(ctx, max_unpool2d(grad, *ctx.saved_tensors, ctx.options[-1], ctx.input[0][2:]))
 
 
-pool2d.register_fake(_fake_pool2d)
-pool2d.register_autograd(_pool2d_gradient, setup_context=_pool2d_setup)
-pool2d_backward.register_fake(common.fake_gradient)
-pool2d_backward.register_autograd(_pool2d_second, setup_context=_second_setup)
-max_unpool2d.register_fake(_fake_unpool2d)
-max_unpool2d.register_autograd(_unpool2d_gradient, setup_context=_unpool2d_setup)
-max_unpool2d_backward.register_fake(common.fake_gradient)
-max_unpool2d_backward.register_autograd(_unpool2d_second, setup_context=_second_setup)
+pool2d = common.register(_pool2d, _fake_pool2d, _pool2d_setup, _pool2d_gradient)
+pool2d_backward = common.register(_pool2d_backward, common.fake_gradient, _second_setup, _pool2d_second)
+max_unpool2d = common.register(_max_unpool2d, _fake_unpool2d, _unpool2d_setup, _unpool2d_gradient)
+max_unpool2d_backward = common.register(
+    _max_unpool2d_backward, common.fake_gradient, _second_setup, _unpool2d_second
+)

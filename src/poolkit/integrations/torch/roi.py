@@ -22,19 +22,17 @@ def run_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed
     return (values, torch.empty_like(values, dtype=torch.int32)) if indexed else values
 
 
-@torch.library.custom_op("poolkit::roi_pool", mutates_args=())
-def roi_pool(
+def _roi_pool(
     x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool
 ) -> tuple[Tensor, Tensor]:
-    return common.with_indices(x, run_pool(x.detach(), rois.detach(), size, scale, indexed), torch.int32)
+    return common.with_indices(x, run_pool(x, rois, size, scale, indexed), torch.int32)
 
 
 def _fake_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool) -> Any:
     return common.fake_with_indices(x, (rois.shape[0], x.shape[1], *size), indexed, torch.int32)
 
 
-@torch.library.custom_op("poolkit::roi_pool_backward", mutates_args=())
-def roi_pool_backward(
+def _roi_pool_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, indices: Tensor, scale: float
 ) -> Tensor:
     return common.gradient(
@@ -66,21 +64,17 @@ def run_align(
     return result
 
 
-@torch.library.custom_op("poolkit::roi_align", mutates_args=())
-def roi_align(
+def _roi_align(
     x: Tensor, rois: Tensor, size: Sequence[int], scale: float, ratio: int, aligned: bool, check: bool
 ) -> Tensor:
-    return common.dense(
-        run_align(x.detach(), rois.detach(), size, scale, ratio, aligned, check), common.is_channels_last(x)
-    )
+    return common.dense(run_align(x, rois, size, scale, ratio, aligned, check), common.is_channels_last(x))
 
 
 def _fake_align(x: Tensor, rois: Tensor, size: Sequence[int], *_: Any) -> Tensor:
     return common.empty(x, (rois.shape[0], x.shape[1], *size), common.is_channels_last(x))
 
 
-@torch.library.custom_op("poolkit::roi_align_backward", mutates_args=())
-def roi_align_backward(
+def _roi_align_backward(
     grad: Tensor,
     shape: Sequence[int],
     channels_last: bool,
@@ -101,9 +95,7 @@ def _align_gradient(ctx: Any, grad: Tensor) -> Any:
     return common.only_first(ctx, roi_align_backward(grad, *ctx.input, *ctx.saved_tensors, *ctx.options))
 
 
-roi_pool.register_fake(_fake_pool)
-roi_pool.register_autograd(_pool_gradient, setup_context=_pool_setup)
-roi_pool_backward.register_fake(common.fake_gradient)
-roi_align.register_fake(_fake_align)
-roi_align.register_autograd(_align_gradient, setup_context=_align_setup)
-roi_align_backward.register_fake(common.fake_gradient)
+roi_pool = common.register(_roi_pool, _fake_pool, _pool_setup, _pool_gradient)
+roi_pool_backward = common.register(_roi_pool_backward, common.fake_gradient)
+roi_align = common.register(_roi_align, _fake_align, _align_setup, _align_gradient)
+roi_align_backward = common.register(_roi_align_backward, common.fake_gradient)
