@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -16,6 +17,12 @@ from benchmarks.workloads import LAYOUTS, Row, as_tuple
 
 _CPU_BATCH = 8
 _MORE = [Row("l2", "l2", (64, 112, 112), (3, 2), 64), Row("adaptive", "adaptive", (512, 30, 40), (7,), 64)]
+_UNCHECKED = SimpleNamespace(
+    **{
+        name: partial(getattr(poolkit.torch, name), check=False)
+        for name in ("max_unpool2d", "roi_pool", "roi_align")
+    }
+)
 
 
 def _step(function: Callable[..., Any], tensors: Sequence[Any]) -> Call:
@@ -24,10 +31,16 @@ def _step(function: Callable[..., Any], tensors: Sequence[Any]) -> Call:
     return lambda: torch.autograd.grad(as_tuple(function(x, *tensors[1:]))[0], x, grad)
 
 
+def _behind_other_work(work: Call) -> float:
+    """In a network the host runs ahead of the GPU, so a few milliseconds of waiting are queued first."""
+    torch.cuda._sleep(8_000_000)
+    return cuda_elapsed(work)
+
+
 def run(device: str, patterns: Sequence[str]) -> None:
     rows = [*workloads.rows(patterns or ["pooling float32", "unpool", "roi_pool", "roi_align"], batched=True)]
     rows += [replace(row, layout=layout) for row in _MORE for layout in LAYOUTS if not patterns]
-    sampler = on_host if device == "cpu" else partial(on_device, elapsed=cuda_elapsed, calls=4)
+    sampler = on_host if device == "cpu" else partial(on_device, elapsed=_behind_other_work, calls=4)
     print("| Row | poolkit µs | PyTorch µs | Ratio |\n|---|---|---|---|")
     for row in rows:
         row = replace(row, batch=1 if row.op.startswith("roi") else _CPU_BATCH) if device == "cpu" else row
@@ -36,7 +49,11 @@ def run(device: str, patterns: Sequence[str]) -> None:
             "poolkit": _step(pytorch.function_for(row, poolkit.torch), tensors),
             "PyTorch": _step(pytorch.function_for(row), tensors),
         }
-        ours, theirs = (
-            t.seconds * 1e6 for t in race({n: sampler(call) for n, call in calls.items()}, 5).values()
+        if device == "cuda" and row.family in ("unpool", "roi_pool", "roi_align"):
+            calls["unchecked"] = _step(pytorch.function_for(row, _UNCHECKED), tensors)
+        ours, theirs, *unchecked = (
+            t.seconds * 1e6
+            for t in race({n: sampler(call) for n, call in calls.items()}, 5, drops_slow=False).values()
         )
-        print(f"| {row} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.2f}x |", flush=True)
+        note = f" ({theirs / unchecked[0]:.2f}x with `check=False`)" if unchecked else ""
+        print(f"| {row} | {ours:,.0f} | {theirs:,.0f} | {theirs / ours:.2f}x{note} |", flush=True)

@@ -58,6 +58,7 @@ def corrupted(rng, case, form):
             cases.pick(rng, ["int64", "complex64", "bool", "uint32", ">f4", "S2"]),
         )
         arrays[i] = cases.pick(rng, [a[:0], a[None], a[..., :1], a.ravel(), a.T, np.ones(a.shape, other)])
+        case = replace(case, scale=1.0) if arrays[0].dtype == ">f4" else case
     elif arrays[-1].size and arrays[-1].dtype != bool:
         bits = np.array(arrays[-1]).view(f"u{arrays[-1].itemsize}")
         bits.flat[rng.integers(bits.size)] ^= bits.dtype.type(

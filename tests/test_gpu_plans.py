@@ -3,6 +3,7 @@
 import ctypes
 import re
 from dataclasses import replace
+from functools import partial
 from importlib import resources
 from unittest import mock
 
@@ -13,12 +14,14 @@ import cases
 import needs
 import poolkit as pk
 from poolkit.core.window import whole
+from poolkit.functional.backward import gradient_of, roi_pool_with_indices
 from poolkit.gpu import executable, store
 from poolkit.gpu.families import FAMILIES
 from poolkit.gpu.planning import Setting
 from poolkit.gpu.runtime import arm, open_device
 from poolkit.gpu.runtime.device import Traits
 from poolkit.kernels import backends
+from test_torch import backward_calls
 
 
 def problem_of(case):
@@ -28,6 +31,11 @@ def problem_of(case):
     ):
         case("cuda:7")
     return build.call_args.args[0] if build.called else None
+
+
+def under_oclgrind(script):
+    printed = needs.python(script, needs.program("oclgrind"), "--data-races", timeout=900)
+    return re.sub(r"\d+ warnings? generated.", "", printed).strip()
 
 
 def check_with(gpu, case, knobs, **traits):
@@ -87,18 +95,26 @@ def test_nvrtc_compiles_every_kernel(capability):
     cuda = needs.module("poolkit.gpu.runtime.cuda")
     traits = Traits("cuda", "nvidia", 1024, 48 << 10, 1, cuda.dialect(capability))
     files, schedules = set(), set()
+
+    def compile_all(problem):
+        setting = Setting(traits, {}, (16,) * 4)
+        for step in executable.planner(problem).steps(problem, whole(problem.dst), setting):
+            assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
+            files.update(["prelude.cl", *step.files])
+            schedules.add(step.name.rpartition("_")[2])
+
     for operator in cases.DRAWS:
         for seed in range(40 if operator == "pool2d" else 10):
             problem = problem_of(cases.draw(operator, seed))
             if problem and problem.src.dtype != np.float64:
-                for step in executable.planner(problem).steps(
-                    problem, whole(problem.dst), Setting(traits, {}, (16,) * 4)
-                ):
-                    assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
-                    files |= {"prelude.cl", *step.files}
-                    schedules.add(step.name.rpartition("_")[2])
+                compile_all(problem)
+    for seed in range(2):
+        for arguments in backward_calls(seed):
+            compile_all(problem_of(partial(gradient_of, *arguments)))
+    x, boxes = np.ones((1, 8, 9, 9), np.float16), np.zeros((2, 5), np.float32)
+    compile_all(problem_of(partial(roi_pool_with_indices, x, boxes, pk.RoiPoolingInfo(2), True)))
     assert files == {file.name for file in (resources.files("poolkit.gpu") / "kernels").iterdir()}
-    assert schedules >= {"blocks", "staged", "teams", "gather", "ordered", "bins"}
+    assert schedules >= {"blocks", "staged", "teams", "gather", "ordered", "bins", "patches"}
 
 
 @pytest.mark.heavy
@@ -113,8 +129,21 @@ for number, case in enumerate(small):
     test_gpu_plans.check_with("opencl", case, {{"staged": number % 2}}, family="nvidia")
 print("checked")
 """
-    printed = needs.python(script, needs.program("oclgrind"), "--data-races", timeout=900)
-    assert re.sub(r"\d+ warnings? generated.", "", printed).strip() == "checked"
+    assert under_oclgrind(script) == "checked"
+
+
+@pytest.mark.heavy
+def test_oclgrind_on_the_backward_kernels():
+    script = """
+from dataclasses import replace
+from test_gpu_plans import backward_calls, gradient_of, open_device
+open_device("opencl").traits = replace(open_device("opencl").traits, family="nvidia")
+for seed in (1, 2):
+    for arguments in backward_calls(seed, sides=(5, 8)):
+        assert np.allclose(gradient_of(*arguments, "opencl"), gradient_of(*arguments), 0.02, 0.02)
+print("checked")
+"""
+    assert under_oclgrind(script) == "checked"
 
 
 def test_the_callers_work_group(gpu):

@@ -113,7 +113,7 @@ def test_opcheck(torch, ours, place, channels_last):
     ops, x = torch.ops.poolkit, features(torch, channels_last, device=place)
     window, boxes = [3, 3, 2, 2, 1, 1, 1, 1, 1, 1], torch.tensor(BOXES, device=place)
     y, indices = (t.detach() for t in ops.pool2d(x, "max", window, False, True, True))
-    pooled, cells = (t.detach() for t in ops.roi_pool(x, boxes, [2, 3], 0.5, True))
+    pooled, cells = (t.detach() for t in ops.roi_pool(x, boxes, [2, 3], 0.5, True, True))
     for op, arguments in [
         (ops.pool2d, (x, "max", window, True, True, True)),
         (ops.pool2d, (x, "max", window, False, True, False)),
@@ -123,10 +123,10 @@ def test_opcheck(torch, ours, place, channels_last):
             ops.pool2d_backward,
             (y.requires_grad_(), x.shape, channels_last, indices, None, "max", window, False, True),
         ),
-        (ops.max_unpool2d, (y, indices, window, [11, 14])),
+        (ops.max_unpool2d, (y, indices, window, [11, 14], True)),
         (ops.max_unpool2d_backward, (x, y.shape, channels_last, indices, window)),
-        (ops.roi_pool, (x, boxes, [2, 3], 0.5, True)),
-        (ops.roi_pool, (x, boxes, [2, 3], 0.5, False)),
+        (ops.roi_pool, (x, boxes, [2, 3], 0.5, True, True)),
+        (ops.roi_pool, (x, boxes, [2, 3], 0.5, False, True)),
         (ops.roi_pool_backward, (pooled, x.shape, channels_last, boxes, cells, 0.5)),
         (ops.roi_align, (x, boxes, [2, 3], 0.5, 2, True, True)),
         (ops.roi_align_backward, (pooled, x.shape, channels_last, boxes, 0.5, 2, True)),
@@ -194,11 +194,11 @@ def test_compiles_as_one_graph(torch, ours, place, channels_last):
         torch.testing.assert_close(with_gradient(torch, compiled, x), with_gradient(torch, network, x))
 
 
-def backward_calls(seed):
+def backward_calls(seed, sides=(7, 20)):
     """Arguments of ``gradient_of`` for each backward kernel."""
     rng, last = np.random.default_rng(seed), bool(seed % 2)
     shape, dtype = (
-        (2, int(rng.choice([3, 8, 17, 40])), *rng.integers(7, 20, 2).tolist()),
+        (2, int(rng.choice([3, 8, 17, 40])), *rng.integers(*sides, 2).tolist()),
         ["f", "e"][seed // 2 % 2],
     )
 

@@ -80,8 +80,40 @@ def _unpool(problem: Unpool2dBackward, setting: Setting) -> list[Step]:
 
 
 def _roi(problem: RoiBackward, setting: Setting) -> Step:
-    size, aligns = sizes_of(problem.dst), isinstance(problem.forward, RoiAlign)
-    lanes = min(_lanes(problem, setting, problem.pixel), 8 if aligns else 4)
+    defines, size = Defines(problem), sizes_of(problem.dst)
+    boxes.geometry_defines(defines, problem.forward)
+    defines.tensor("SRC", problem.src)
+    defines.tensor("DST", problem.dst)
+    defines.passed(BOXES=problem.src.shape[0])
+    groups, work_group = _in_planes(defines, problem, setting) or _in_tiles(defines, problem, setting)
+    name = f"{problem.forward.operator}_{short_name(problem.src.dtype)}_backward"
+    return defines.step(name, ("boxes.cl", "roi_backward.cl"), size.n * groups, work_group)
+
+
+def _in_planes(defines: Defines, problem: RoiBackward, setting: Setting) -> tuple[int, int] | None:
+    """The groups for one image and their size, if a group can hold a plane and a box's bins."""
+    size, bins, traits = sizes_of(problem.dst), math.prod(problem.src.shape[2:]), setting.traits
+    capacity, most = (
+        ceil_div(size.h * size.w, 512) * 512,
+        min(max(setting.work_group(), bins), traits.max_work_group, 256),
+    )
+    planes = min(most // bins, (traits.local_bytes - 32 * most) // (4 * capacity), size.c)
+    if (
+        planes < 1
+        or problem.channels_last
+        or isinstance(problem.forward, RoiAlign)
+        or not setting.family.tile_kib
+    ):
+        return None
+    defines.fixed(
+        PLANES=planes, PLANE_CAPACITY=capacity, CELLS_ACROSS=size.c, CELL_GROUPS=ceil_div(size.c, planes)
+    )
+    return ceil_div(size.c, planes), planes * bins
+
+
+def _in_tiles(defines: Defines, problem: RoiBackward, setting: Setting) -> tuple[int, int]:
+    size = sizes_of(problem.dst)
+    lanes = min(_lanes(problem, setting, problem.pixel), 8 if isinstance(problem.forward, RoiAlign) else 4)
     cells, work_group = (
         size.c // lanes,
         floor_power_of_two(min(setting.work_group(), setting.traits.local_bytes // 32)),
@@ -95,17 +127,9 @@ def _roi(problem: RoiBackward, setting: Setting) -> Step:
     width = floor_power_of_two(math.isqrt(2 * work_group // together))
     height, cell_groups = work_group // together // width, ceil_div(cells, together * each)
     down, across = ceil_div(size.h, height), ceil_div(size.w, width)
-
-    defines = Defines(problem)
-    boxes.geometry_defines(defines, problem.forward)
-    defines.tensor("SRC", problem.src)
-    defines.tensor("DST", problem.dst)
     defines.fixed(
         LANES=lanes, CELLS_TOGETHER=together, CELLS_EACH=each, CELLS_ACROSS=cells, CELL_GROUPS=cell_groups
     )
-    defines.fixed(TILE_H=height, TILE_W=width)
-    defines.passed(TILES_DOWN=down, TILES_ACROSS=across, BOXES=problem.src.shape[0])
-    name = f"{problem.forward.operator}_{short_name(problem.src.dtype)}_backward"
-    return defines.step(
-        name, ("boxes.cl", "roi_backward.cl"), size.n * down * across * cell_groups, work_group
-    )
+    defines.fixed(PLANES=0, TILE_H=height, TILE_W=width)
+    defines.passed(TILES_DOWN=down, TILES_ACROSS=across)
+    return down * across * cell_groups, work_group

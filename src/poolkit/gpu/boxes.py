@@ -12,7 +12,8 @@ SEARCH = {
     "staged": (0, 1),
     "packet_bytes": (4, 8, 16),
     "cells_together": (1, 2, 4, 8, 16, 32),
-    "cells_each": (1, 2, 4, 8, 16),
+    "cells_each": (1, 2, 4, 8, 16, 32),
+    "tile_kib": (16, 24, 32, 44),
     "work_group": (32, 64, 128, 256, 512),
 }
 
@@ -48,6 +49,8 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
     fitting = room // (size.h * size.w * itemsize)
     repays = src_lanes == 1 and fitting * itemsize >= 8 and box.n * box.h * box.w >= size.n * size.h * size.w
     staged = fitting > 0 and bool(setting.knob("staged", repays and setting.family.tile_kib > 0, 1, 0))
+    wants_patches = isinstance(problem, RoiAlign) and src_lanes == 1 and not staged
+    patched = wants_patches and bool(setting.knob("staged", setting.family.tile_kib > 0, 1, 0))
     if staged:
         lanes = min(lanes, floor_power_of_two(fitting))
     cells = ceil_div(box.c, lanes)
@@ -67,18 +70,27 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
         INDICES=4 * problem.has_indices,
         ANY_ORDER=0,
         STAGED=staged,
+        PATCHED=patched,
         SRC_PACKED=src_lanes >= lanes,
         DST_PACKED=packed,
         CELLS_ACROSS=cells,
     )
-    name = f"{problem.operator}_{short_name(problem.src.dtype)}_{'staged' if staged else 'bins'}"
+    schedule = "staged" if staged else "patches" if patched else "bins"
+    name = f"{problem.operator}_{short_name(problem.src.dtype)}_{schedule}"
     if staged:
         defines.fixed(
             MAP_CAPACITY=min(ceil_div(size.h * size.w * lanes * itemsize, 4096) * 4096, room + 512) // 16 * 16
         )
         return [defines.step(name, _FILES, size.n * cells, work_group)]
-    together = setting.knob("cells_together", 8 if src_lanes > 1 else 1, cells)
-    each = setting.knob("cells_each", 2, ceil_div(cells, together))
+    if patched:
+        each = setting.knob("cells_each", 16, cells)
+        capacity = min(
+            setting.knob("tile_kib", 2 * setting.family.tile_kib, 44) << 10, setting.traits.local_bytes - 1024
+        )
+        defines.fixed(MAP_CAPACITY=capacity, CELLS_EACH=each, CELL_GROUPS=ceil_div(cells, each))
+        return [defines.step(name, _FILES, box.n * ceil_div(cells, each), work_group)]
+    together = setting.knob("cells_together", 16 if src_lanes > 1 else 1, cells)
+    each = setting.knob("cells_each", 4, ceil_div(cells, together))
     groups = ceil_div(cells, together * each)
     defines.fixed(CELLS_TOGETHER=together, CELLS_EACH=each, CELL_GROUPS=groups)
     return [defines.step_over(name, _FILES, box.n * groups * box.h * box.w * together, work_group)]

@@ -1,10 +1,9 @@
 """A problem compiled for a GPU."""
 
 import math
-import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -99,13 +98,14 @@ class GpuExecutable(Executable):
         problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
         usual = self._usual if window == self._whole else self._launchers(problem, window, self._aligned)
         checked = problem.checked_input
+        uses_flags = checked is not None or len(usual) > 1
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             addresses, launchers = list(map(address, arrays)), usual
-            if reduce(operator.or_, addresses) % PACKET:
+            if math.gcd(PACKET, *addresses) < PACKET:
                 launchers = self._launchers(problem, window, tuple(math.gcd(a, PACKET) for a in addresses))
             stream = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
-            epoch = 0 if checked is None else device.next_epoch()
+            epoch = device.next_epoch() if uses_flags else 0
             for launcher in launchers:
                 launcher(arrays, addresses, stream, epoch)
             if check and checked is not None and device.may_be_invalid(epoch, stream):

@@ -47,7 +47,7 @@ class Blocks(Pool2d):
     def nodata_bits(self, dtype: DType) -> int:
         """As a signed integer. NaN has all its bits set, but for the sign."""
         if self.skips_nan:
-            return 2 ** (8 * dtype.itemsize - 1) - 1
+            return (1 << 8 * dtype.itemsize - 1) - 1
         return int(
             np.array(0 if self.nodata is None else self.nodata).astype(dtype).view(f"i{dtype.itemsize}")
         )

@@ -63,7 +63,7 @@ def _compute(pending: list[tuple[Any, Any]], wanted: list[Any], scheduler: str |
         raise PoolkitError(f"a part of the input could not be read or computed: {error!r}") from None
 
 
-def _picture_writer(path: Path, kind: str, raster: Raster) -> Callable[[Path, Any], object]:
+def _picture_writer(path: Path, kind: str, raster: Raster) -> Callable[[Path, Any], None]:
     data, layout = raster.data, raster.layout
     channels = data.shape[layout.index("C")] if "C" in layout else 1
     depths, counts = (("uint8",), (1, 3)) if kind == "jpeg" else (("uint8", "uint16"), (1, 2, 3, 4))
@@ -77,14 +77,15 @@ def _picture_writer(path: Path, kind: str, raster: Raster) -> Callable[[Path, An
             f"{path} cannot hold {data.dtype.name} of shape {data.shape} as {layout}; use .tif or .npy"
         )
 
-    def save(draft: Path, pixels: Any) -> object:
+    def save(draft: Path, pixels: Any) -> None:
         pixels = np.moveaxis(pixels, 0, -1) if layout == "CHW" else pixels
         pixels = np.ascontiguousarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
         if pixels.dtype == np.uint16:
             import imagecodecs
 
-            return draft.write_bytes(imagecodecs.png_encode(pixels))
-        return Image.fromarray(pixels).save(draft, kind, quality=95)
+            draft.write_bytes(imagecodecs.png_encode(pixels))
+        else:
+            Image.fromarray(pixels).save(draft, kind, quality=95)
 
     return save
 

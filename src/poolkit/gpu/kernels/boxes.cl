@@ -55,13 +55,17 @@ INLINE Side side_of(const Args args, float near, float far, int bins) {
     return side;
 }
 
+INLINE float position_of(Side side, int bin, int number) {
+    const int samples = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : side.samples;
+    const float into_bin = divide_rn(multiply_rn(number + 0.5f, side.length), (float)samples);
+    return side.start + multiply_rn((float)bin, side.length) + into_bin;
+}
+
 // The two cells around a sample and their weights. A sample off the map is not `inside`.
 typedef struct { bool inside; int cells[2]; float weights[2]; } Sample;
 
 INLINE Sample sample_of(Side side, int bin, int number, int size) {
-    const int samples = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : side.samples;
-    const float into_bin = divide_rn(multiply_rn(number + 0.5f, side.length), (float)samples);
-    const float position = side.start + multiply_rn((float)bin, side.length) + into_bin;
+    const float position = position_of(side, bin, number);
     const float clamped = fmin(fmax(position, 0.0f), (float)(size - 1));
     const int low = (int)clamped;
     const float fraction = clamped - (float)low;

@@ -1,22 +1,38 @@
 // ROI max pooling and ROI align. A work-item does one bin of one box, for LANES channels.
 //
 // Channels-last cells are loaded whole. For a channels-first map that fits, a STAGED group transposes LANES
-// planes of one image into local memory, and does every box that lies on that image.
+// planes of one image into local memory, and does every box that lies on that image. For a larger map, a
+// PATCHED group does the same with just the patch under one box.
 
 #define CELL_BYTES (LANES * SIZE)
 
-#if STAGED
-#define MAP LOCAL
-#define load_cell(map, h, w) load_local(map + ((h) * WIDTH + (w)) * CELL_BYTES, CELL_BYTES)
-#else
-#define MAP GLOBAL
-#define load_cell(map, h, w) \
-    (SRC_PACKED ? load_global(map + AT(SRC, 0, 0, h, w), CELL_BYTES) : gather(map + AT(SRC, 0, 0, h, w), SRC_C, LANES, SIZE))
-#endif
+// Where a work-item finds its cells: in the map, or in a patch of it in local memory.
+typedef struct {
+    GLOBAL const uchar* map;
+    LOCAL const uchar* patch;
+    int top, left, width;
+    bool is_local;
+} Cells;
+
+INLINE Cells in_map(GLOBAL const uchar* map) {
+    const Cells cells = {map, 0, 0, 0, 0, false};
+    return cells;
+}
+
+INLINE Cells in_patch(LOCAL const uchar* patch, int top, int left, int width) {
+    const Cells cells = {0, patch, top, left, width, true};
+    return cells;
+}
+
+INLINE Packet cell_at(const Args args, Cells cells, int h, int w) {
+    if (cells.is_local) return load_local(cells.patch + ((h - cells.top) * cells.width + w - cells.left) * CELL_BYTES, CELL_BYTES);
+    GLOBAL const uchar* from = cells.map + AT(SRC, 0, 0, h, w);
+    return SRC_PACKED ? load_global(from, CELL_BYTES) : gather(from, SRC_C, LANES, SIZE);
+}
 
 #if ALIGNS
 
-INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j, Packet* cells) {
+INLINE Packet pool_bin(const Args args, Cells map, Side rows, Side columns, int i, int j, Packet* found) {
     float totals[LANES];
     EACH(lane, LANES) totals[lane] = 0.0f;
     const int down = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : rows.samples;
@@ -26,7 +42,7 @@ INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side co
         for (int x = 0; row.inside && x < across; x++) {
             const Sample column = sample_of(columns, j, x, WIDTH);
             if (column.inside) EACH(tap, 4) {
-                const Packet cell = load_cell(map, row.cells[tap / 2], column.cells[tap % 2]);
+                const Packet cell = cell_at(args, map, row.cells[tap / 2], column.cells[tap % 2]);
                 const float weight = row.weights[tap / 2] * column.weights[tap % 2];
                 EACH(lane, LANES) {
                     const float value = to_float(get(cell, lane, SIZE));
@@ -43,7 +59,7 @@ INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side co
 
 #else
 
-INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side columns, int i, int j, Packet* cells) {
+INLINE Packet pool_bin(const Args args, Cells map, Side rows, Side columns, int i, int j, Packet* found) {
     const int top = bin_edge(rows, i, 0, BIN_ROWS, HEIGHT), bottom = bin_edge(rows, i, 1, BIN_ROWS, HEIGHT);
     const int left = bin_edge(columns, j, 0, BIN_COLUMNS, WIDTH), right = bin_edge(columns, j, 1, BIN_COLUMNS, WIDTH);
     Total best = top < bottom && left < right ? identity() : lift(packet_of(EVERY(ZERO_IN & MASK)), -1);
@@ -51,28 +67,28 @@ INLINE Packet pool_bin(const Args args, MAP const uchar* map, Side rows, Side co
     ROLLED for (int h = top; h < bottom; h++) {
         ROLLED for (int w = left; w < right; w += 2) {
             const int next = min(w + 1, right - 1);
-            const Total first = lift(load_cell(map, h, w), h * WIDTH + w), second = lift(load_cell(map, h, next), h * WIDTH + next);
+            const Total first = lift(cell_at(args, map, h, w), h * WIDTH + w), second = lift(cell_at(args, map, h, next), h * WIDTH + next);
             best = combine(best, combine(first, second));
         }
     }
 #if INDICES
-    EACH(lane, LANES) cells->w[lane] = best.at[lane];
+    EACH(lane, LANES) found->w[lane] = best.at[lane];
 #endif
     return finish(args, best, 0, 1);
 }
 
 #endif
 
-INLINE void write_bin(const Args args, MAP const uchar* map, GLOBAL uchar* dst, GLOBAL uchar* indices, Side rows, Side columns,
+INLINE void write_bin(const Args args, Cells map, GLOBAL uchar* dst, GLOBAL uchar* indices, Side rows, Side columns,
                       int box, int c, int i, int j) {
-    Packet cells;
-    const Packet result = pool_bin(args, map, rows, columns, i, j, &cells);
+    Packet found;
+    const Packet result = pool_bin(args, map, rows, columns, i, j, &found);
     const offset at = AT(DST, box, c, i, j);
     if (DST_PACKED) store_global(dst + at, CELL_BYTES, result);
     else scatter(dst + at, DST_C, LANES, SIZE, result);
 #if INDICES  // They are int32, laid out as the output is.
-    if (DST_PACKED) store_global(indices + at * (4 / SIZE), 4 * LANES, cells);
-    else scatter(indices + at * (4 / SIZE), DST_C * (4 / SIZE), LANES, 4, cells);
+    if (DST_PACKED) store_global(indices + at * (4 / SIZE), 4 * LANES, found);
+    else scatter(indices + at * (4 / SIZE), DST_C * (4 / SIZE), LANES, 4, found);
 #endif
 }
 
@@ -109,9 +125,50 @@ KERNEL(NAME) {
         for (int item = LOCAL_ID; item < found * BOX_H * BOX_W; item += WORK_GROUP) {
             count slot = item;
             const int j = FIRST_W + take(&slot, BOX_W), i = FIRST_H + take(&slot, BOX_H);
-            write_bin(args, map, ARRAY(2), ARRAY(3), sides[slot][0], sides[slot][1], chosen[slot], c, i, j);
+            write_bin(args, in_patch(map, 0, 0, WIDTH), ARRAY(2), ARRAY(3), sides[slot][0], sides[slot][1], chosen[slot], c, i, j);
         }
         BARRIER();
+    }
+}
+
+#elif PATCHED
+
+// The cells that the samples of a side can touch. Far from the map, positions are too coarse to bound.
+INLINE Span under(Side side, int bins, int size) {
+    if (fabs(side.start) + fabs(side.length) * bins > 1e4f) return span_of(0, size);
+    const int last = max(side.samples - 1, 0);
+    const float a = position_of(side, 0, 0), b = position_of(side, bins - 1, last), edge = (float)(size - 1);
+    return span_of((int)fmin(fmax(fmin(a, b) - 0.01f, 0.0f), edge), min((int)fmin(fmax(fmax(a, b) + 0.01f, 0.0f), edge) + 2, size));
+}
+
+KERNEL(NAME) {
+    SHARED uint4 memory[MAP_CAPACITY / 16];
+    LOCAL uchar* patches = (LOCAL uchar*)memory;
+    count rest = GROUP_ID;
+    const int first = take(&rest, CELL_GROUPS) * CELLS_EACH, stop = min(first + CELLS_EACH, CELLS_ACROSS), index = FIRST_N + (int)rest;
+    const Box box = read_box(args, ARRAY(1), status, index);
+    const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
+    const Span down = under(rows, BIN_ROWS, HEIGHT), across = under(columns, BIN_COLUMNS, WIDTH);
+    // A patch that is too large for local memory has more cells than the samples read, so it is left in the map.
+    const bool fits = (i64)down.taps * across.taps <= MAP_CAPACITY / CELL_BYTES;
+    const int area = fits ? down.taps * across.taps : 0, together = fits ? MAP_CAPACITY / CELL_BYTES / area : CELLS_EACH;
+    const float per_area = 1.0f / max(area, 1), per_row = 1.0f / across.taps;
+    for (int cell = first; cell < stop; cell += together) {
+        const int cells = min(together, stop - cell);
+        BARRIER();
+        _Pragma("unroll 4") for (int at = LOCAL_ID; at < cells * area; at += WORK_GROUP) {
+            const int k = (int)((at + 0.5f) * per_area), h = (int)((at - k * area + 0.5f) * per_row), w = at - k * area - h * across.taps;
+            const Cells map = in_map(ARRAY(0) + AT(SRC, box.image, CHANNEL_OF(cell + k), 0, 0));
+            store_local(patches + at * CELL_BYTES, CELL_BYTES, cell_at(args, map, down.first + h, across.first + w));
+        }
+        BARRIER();
+        for (int item = LOCAL_ID; item < cells * BOX_H * BOX_W; item += WORK_GROUP) {
+            count k = item;
+            const int j = FIRST_W + take(&k, BOX_W), i = FIRST_H + take(&k, BOX_H), c = CHANNEL_OF(cell + (int)k);
+            const Cells patch = in_patch(patches + k * area * CELL_BYTES, down.first, across.first, across.taps);
+            if (fits) write_bin(args, patch, ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
+            else write_bin(args, in_map(ARRAY(0) + AT(SRC, box.image, c, 0, 0)), ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
+        }
     }
 }
 
@@ -127,7 +184,7 @@ KERNEL(NAME) {
     const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
     ROLLED for (int k = 0; k < CELLS_EACH && cell + k * CELLS_TOGETHER < CELLS_ACROSS; k++) {
         const int c = CHANNEL_OF(cell + k * CELLS_TOGETHER);
-        write_bin(args, ARRAY(0) + AT(SRC, box.image, c, 0, 0), ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
+        write_bin(args, in_map(ARRAY(0) + AT(SRC, box.image, c, 0, 0)), ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
     }
 }
 

@@ -69,7 +69,7 @@ def _block(
         tall = 4 if staged else 2
     elif rows.extent < 7:
         # The narrower a staged element, the more its arithmetic weighs, and with it the rows loaded twice.
-        tall = {1: 20, 2: 12}.get(itemsize, 8) if staged else 8
+        tall = {1: 20, 2: 18 if columns == 1 else 12}.get(itemsize, 8) if staged else 8
     else:
         tall = 2 * rows.extent
     if not _is_unrolled(problem):
@@ -115,14 +115,15 @@ def _in_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting, stag
 
 
 def _staged_width(problem: Pool2d, box: Nchw) -> int:
-    """An odd number of words between neighbouring work-items spreads them over the banks."""
     columns = problem.columns
     if problem.info.return_indices or is_channels_last(problem.src):
-        return 1
+        return 1 if problem.info.return_indices else min(4, box.w)
     if columns.stride > 1 or not _overlaps(columns):
         return _even_share(box.w, 3 if _overlaps(columns) else 1)
-    narrow = problem.src.dtype.itemsize < 4
-    return _even_share(box.w, (7 if narrow else 3) if columns.extent < 7 else 3 if narrow else 7)
+    # Neighbouring work-items on neighbouring cells never clash in a bank; only wide windows repay more.
+    return _even_share(
+        box.w, 1 if columns.extent <= 3 else 3 if problem.src.dtype.itemsize < 4 or columns.extent < 7 else 7
+    )
 
 
 def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:

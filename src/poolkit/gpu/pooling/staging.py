@@ -8,6 +8,8 @@ from poolkit.gpu.planning import PACKET, Defines, Setting
 from poolkit.ops.pool2d import Pool2d
 
 _STRIP_BYTES = 1024
+_WAVE = 32
+_LARGE_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,10 @@ def choose_tile(
     work_group, tile_planes = setting.work_group(), 1
     if not row_runs and height == rows.out and (src_plane, dst_plane) == (size.h * src.h, height * dst.h):
         fitting = max(budget // (src_plane + dst_bytes), 1)
+        if block_rows * block_columns >= _LARGE_BLOCK:  # An idle work-item would hold many registers.
+            if fitting * blocks < _WAVE:
+                fitting = max(min(2 * budget, limit) // (src_plane + dst_bytes), 1)
+            work_group = setting.work_group(min(work_group, max(fitting * blocks // _WAVE, 1) * _WAVE))
         # Whole rounds of the group's work-items, so that few of them idle.
         tile_planes = max(
             range(ceil_div(fitting, 2), fitting + 1),

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -21,6 +21,7 @@ from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
 _STATIC_SHARED_BYTES = 48 << 10
 # For each number of arrays: write their pointers, the flags' pointer, the epoch and its slot.
 _WRITE_HEAD = [struct.Struct(f"{n}Q{8 * (ARRAYS - n)}xQ{8 * ARRAYS}xII").pack_into for n in range(ARRAYS + 1)]
+_stream = lru_cache(maxsize=64)(driver.CUstream)
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -142,12 +143,7 @@ class CudaDevice(Device):
         return self._functions[key]
 
     def launcher(self, step: Step, batch_size: int | None) -> Launcher:
-        function, groups, work_group, context = (
-            self._function(step),
-            step.groups,
-            step.work_group,
-            self._context,
-        )
+        function, groups, work_group = self._function(step), step.groups, step.work_group
         # The arguments are the arrays' pointers, the flags' pointer, and Args with its offsets left at zero.
         args_at = 8 * (ARRAYS + 1)
         arguments = ctypes.create_string_buffer(bytes(args_at + HEAD.size) + step.tail())
@@ -155,19 +151,16 @@ class CudaDevice(Device):
             *(ctypes.addressof(arguments) + 8 * i for i in range(ARRAYS + 2))
         )
         table, lock = ctypes.addressof(pointers), threading.Lock()
-        enqueue, current = driver.cuLaunchKernel, driver.cuCtxGetCurrent
+        enqueue = partial(driver.cuLaunchKernel, function, groups, 1, 1, work_group, 1, 1, 0)
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
-            if int(current()[1]) != context:
-                with _current(context):
-                    return launch(arrays, addresses, stream, epoch)
             with lock:
                 slot = epoch % FLAG_SLOTS * FLAG_BYTES // 4
                 _WRITE_HEAD[len(addresses)](arguments, 0, *addresses, self._flags.address, epoch, slot)
-                result = enqueue(function, groups, 1, 1, work_group, 1, 1, 0, stream or 0, table, 0)
-            if result[0]:
-                _checked(result)
-            return None
+                # Asking for the current context would cost more than trying: in another, the launch fails.
+                if enqueue(_stream(stream or 0), table, 0)[0]:
+                    with _current(self._context):
+                        _checked(enqueue(_stream(stream or 0), table, 0))
 
         launch.pointers = pointers  # type: ignore[attr-defined]  # Keeps the table alive.
         return launch

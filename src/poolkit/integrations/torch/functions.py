@@ -1,6 +1,7 @@
 """PyTorch's and torchvision's functions, under their own signatures.
 
 ``padding`` may also be (top, bottom, left, right), ``"valid"``, ``"same"`` or ``"same_lower"``.
+With ``check=False`` a bad box gives zeros and a bad index is ignored, so that a GPU never has to wait.
 """
 
 from collections.abc import Sequence
@@ -143,7 +144,7 @@ def adaptive_max_pool2d(
 
 def max_unpool2d(
     input: Tensor, indices: Tensor, kernel_size: Size, stride: Size | None = None, padding: Padding = 0,
-    output_size: Sequence[int] | None = None,
+    output_size: Sequence[int] | None = None, *, check: bool = True,
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.max_unpool2d``. Of repeated indices only the last counts."""
     sides, named = _sides(input), isinstance(padding, str) and padding != "valid"
@@ -156,10 +157,10 @@ def max_unpool2d(
         size = [*_pair("output_size", [*output_size][-2:])]
     w = _window(size, kernel_size, stride, padding)
     if is_plain(input):
-        return pooling.run_unpooling(input, indices, w, size)
+        return pooling.run_unpooling(input, indices, w, size, check)
     if input.ndim == 3:
-        return pooling.max_unpool2d(input[None], indices[None], w, size)[0]
-    return pooling.max_unpool2d(input, indices, w, size)
+        return pooling.max_unpool2d(input[None], indices[None], w, size, check)[0]
+    return pooling.max_unpool2d(input, indices, w, size, check)
 
 
 def rows_of(boxes: Boxes) -> Tensor:
@@ -177,7 +178,9 @@ def _batched(x: Tensor) -> Tensor:
     return x if x.ndim == 4 else x[None]
 
 
-def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0) -> Any:
+def roi_pool(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
+) -> Any:
     """As ``torchvision.ops.roi_pool``."""
     arguments = (
         _batched(input),
@@ -185,6 +188,7 @@ def roi_pool(input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: floa
         _pair("output_size", output_size),
         spatial_scale,
         needs_gradient(input),
+        check,
     )
     return roi.run_pool(*arguments) if is_plain(input) else roi.roi_pool(*arguments)[0]
 
@@ -193,7 +197,7 @@ def roi_align(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
     aligned: bool = False, *, check: bool = True,
 ) -> Any:  # fmt: skip
-    """As ``torchvision.ops.roi_align``. With ``check=False`` a bad box gives zeros, and a GPU never waits."""
+    """As ``torchvision.ops.roi_align``."""
     run = roi.run_align if is_plain(input) else roi.roi_align
     return run(
         _batched(input),

@@ -101,17 +101,21 @@ def _pool2d_second(ctx: Any, grad: Tensor) -> Any:
     return common.only_first(ctx, grad.flatten(2).gather(2, indices.flatten(2)).view(indices.shape))
 
 
-def run_unpooling(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
-    w, waits = tuple(window), common.may_wait(x)
+def run_unpooling(
+    x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], check: bool
+) -> Tensor:
+    w, waits = tuple(window), check and common.may_wait(x)
     result: Tensor = pk.max_unpool2d(x, indices, w[:2], w[2:4], w[4:8], output_size=tuple(size), check=waits)
     return result
 
 
-def _max_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
-    return common.dense(run_unpooling(x, indices, window, size), common.is_channels_last(x))
+def _max_unpool2d(
+    x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], check: bool
+) -> Tensor:
+    return common.dense(run_unpooling(x, indices, window, size, check), common.is_channels_last(x))
 
 
-def _fake_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int]) -> Tensor:
+def _fake_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], _: bool) -> Tensor:
     return common.empty(x, (*x.shape[:2], *size), common.is_channels_last(x))
 
 
@@ -132,7 +136,9 @@ def _unpool2d_gradient(ctx: Any, grad: Tensor) -> Any:
 
 
 def _unpool2d_second(ctx: Any, grad: Tensor) -> Any:
-    return common.only_first(ctx, max_unpool2d(grad, *ctx.saved_tensors, ctx.options[-1], ctx.input[0][2:]))
+    return common.only_first(
+        ctx, max_unpool2d(grad, *ctx.saved_tensors, ctx.options[-1], ctx.input[0][2:], False)
+    )
 
 
 pool2d = common.register(_pool2d, _fake_pool2d, _pool2d_setup, _pool2d_gradient)

@@ -32,7 +32,7 @@ class MultiScaleRoIAlign(poolers.MultiScaleRoIAlign):  # type: ignore[misc]
         counts = (box_levels[:, None] == torch.arange(len(maps), device=rois.device)).sum(0).tolist()
         pooled = maps[0].new_empty((len(rois), maps[0].shape[1], *self.output_size))
         for features, scale, chosen, part in zip(
-            maps, self.scales, order.split(counts), rois[order].split(counts), strict=True
+            maps, self.scales, order.split(counts), torch.split(rois[order], counts), strict=True
         ):
             pooled[chosen] = functions.roi_align(
                 features, part, self.output_size, scale, ratio, check=False

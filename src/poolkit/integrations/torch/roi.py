@@ -15,20 +15,21 @@ _pool_layer = lru_cache(maxsize=64)(pk.RoiPoolingInfo)
 _align_layer = lru_cache(maxsize=64)(pk.RoiAlignInfo)
 
 
-def run_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool) -> Any:
+def run_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool) -> Any:
+    waits = check and common.may_wait(x)
     if indexed and rois.numel() and x.numel():
-        return roi_pool_with_indices(x, rois, _pool_layer(tuple(size), scale), common.may_wait(x))
-    values = pk.roi_pool(x, rois, tuple(size), scale, check=common.may_wait(x))
+        return roi_pool_with_indices(x, rois, _pool_layer(tuple(size), scale), waits)
+    values = pk.roi_pool(x, rois, tuple(size), scale, check=waits)
     return (values, torch.empty_like(values, dtype=torch.int32)) if indexed else values
 
 
 def _roi_pool(
-    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool
+    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool
 ) -> tuple[Tensor, Tensor]:
-    return common.with_indices(x, run_pool(x, rois, size, scale, indexed), torch.int32)
+    return common.with_indices(x, run_pool(x, rois, size, scale, indexed, check), torch.int32)
 
 
-def _fake_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool) -> Any:
+def _fake_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, _: bool) -> Any:
     return common.fake_with_indices(x, (rois.shape[0], x.shape[1], *size), indexed, torch.int32)
 
 
@@ -41,7 +42,7 @@ def _roi_pool_backward(
 
 
 def _pool_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, rois, _, scale, indexed = inputs
+    x, rois, _, scale, indexed, _ = inputs
     common.remember(ctx, x, (scale, indexed), rois, output[1] if indexed else x)
     ctx.set_materialize_grads(False)
 
@@ -49,7 +50,7 @@ def _pool_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]
 def _pool_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
     (rois, saved), (scale, indexed) = ctx.saved_tensors, ctx.options
     if grad is not None:
-        indices = saved if indexed else roi_pool(saved.detach(), rois, grad.shape[2:], scale, True)[1]
+        indices = saved if indexed else roi_pool(saved.detach(), rois, grad.shape[2:], scale, True, False)[1]
         grad = roi_pool_backward(grad, *ctx.input, rois, indices, scale)
     return common.only_first(ctx, grad)
 
