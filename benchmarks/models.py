@@ -26,7 +26,7 @@ def run(device: str, _: Sequence[str]) -> None:
     jobs: list[tuple[str, Any, Any]] = [
         (f"{name}, batch {batch}", model, torch.rand(batch, 3, 224, 224, device=device))
         for name, model in classifiers.items()
-        for batch in (1, 8 if device == "cpu" else 64)
+        for batch in (1, 8 if device == "cpu" else 256)
     ]
     jobs.append(("Mask R-CNN, 800x1066", detector, [torch.rand(3, 600, 800, device=device)]))
     print("| Model | Before, ms | After, ms | Ratio |\n|---|---|---|---|")

@@ -17,6 +17,8 @@ SEARCH = {
     "work_group": (32, 64, 128, 256, 512),
 }
 
+_STAGED_PLANE_BYTES = 512
+
 
 def steps(problem: Pool2d, window: Window, setting: Setting) -> list[Step]:
     schedule = teams if _needs_teams(problem, setting) else blocks
@@ -30,5 +32,9 @@ def _needs_teams(problem: Pool2d, setting: Setting) -> bool:
         return True
     if problem.is_global:
         in_packets = teams.row_lanes(teams.as_one_row(problem), setting) * problem.src.dtype.itemsize >= 8
-        return is_channels_last(problem.src) or in_packets or problem.taps > 128
+        return (
+            is_channels_last(problem.src)
+            or in_packets
+            or problem.taps * problem.src.dtype.itemsize > _STAGED_PLANE_BYTES
+        )
     return problem.taps > 64 and all(axis.extent <= axis.stride for axis in axes)

@@ -2,13 +2,17 @@
 
 import ctypes
 import struct
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Protocol
 
-from poolkit.core.arrays import NUMPY, Kind
+from poolkit.core.arrays import HOST, NUMPY, Kind
+from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadValueError
+from poolkit.core.tensor import TensorInfo
 from poolkit.cpu.runtime import float_mode, pool
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT, entry
@@ -16,8 +20,10 @@ from poolkit.cpu.runtime.jit import Compiled
 from poolkit.cpu.runtime.target import Target, host_target
 from poolkit.cpu.runtime.threads import get_num_threads
 
-#: A thread must have this much cost, about 10 microseconds of work, to repay its share of the hand-over.
-_COST_PER_THREAD = 320 << 10
+#: A job must have this much cost, about 10 microseconds of work, to repay the hand-over.
+_SHARED_COST = 512 << 10
+_COST_PER_THREAD = 128 << 10
+_LARGE_SCRATCH = 16 << 20  # From about here, malloc maps new pages every time.
 _CHUNK_COST = 128 << 10
 
 
@@ -50,10 +56,27 @@ def compile_variant(variant: Variant, target: Target) -> tuple[Compiled, tuple[s
     return Compiled(b), tuple(b.parameters)
 
 
+_spare: deque[NDArray] = deque(maxlen=1)
+
+
+@contextmanager
+def _large_scratch(size: int) -> Iterator[NDArray]:
+    """The last large workspace is kept, since faulting in a new one takes longer than the kernel."""
+    memory = None
+    with suppress(IndexError):
+        memory = _spare.pop()
+    if memory is None or not size <= memory.size <= 4 * size:
+        memory = NUMPY.allocator(TensorInfo((size,), "uint8"), HOST)(None)
+    yield memory
+    _spare.append(memory)
+
+
 class Job:
     def __init__(self, plan: Plan) -> None:
         self.compiled, names = compile_variant(plan.variant, host_target())
-        self._useful_threads = max(min(plan.cost // _COST_PER_THREAD, plan.items), 1)
+        self._useful_threads = (
+            max(min(plan.cost // _COST_PER_THREAD, plan.items), 1) if plan.cost >= _SHARED_COST else 1
+        )
         self._scratch_bytes = -(-plan.scratch_bytes // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         # Chunks are small enough to balance the load, and large enough that claiming one costs nothing.
         chunk = max(plan.items * _CHUNK_COST // max(plan.cost, _CHUNK_COST), plan.items // 1024, 1)
@@ -79,6 +102,9 @@ class Job:
                     f"workspace has {workspace.nbytes} bytes; one thread needs {self.working_size(1)}"
                 )
         team = pool.team(threads, kind.openmp()) if threads > 1 else 0
+        if workspace is None and self._scratch_bytes * threads >= _LARGE_SCRATCH:
+            with _large_scratch(self.working_size(threads)) as memory:
+                return self._enter(threads, team, memory, *arrays)
         return self._enter(threads, team, 0 if workspace is None else workspace, *arrays)
 
 

@@ -1,10 +1,11 @@
 """How many threads a call may use."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from poolkit.core import checks
@@ -36,7 +37,9 @@ def get_num_threads() -> int:
     """
     if _alone.get():
         return 1
-    return _chosen or _from_environment() or min(_processors(), _quota(), MAX_THREADS)
+    return (
+        _chosen or _from_environment() or min(_processors(int(time.monotonic() * 50)), _quota(), MAX_THREADS)
+    )
 
 
 @contextmanager
@@ -57,7 +60,9 @@ def _from_environment() -> int | None:
     return checks.integer("POOLKIT_NUM_THREADS", int(text) if text.isdecimal() else text, 1, MAX_THREADS)
 
 
-def _processors() -> int:
+@lru_cache(maxsize=1)
+def _processors(*_: int) -> int:
+    """The key changes 50 times a second, since asking the system on every call would slow small ones."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -218,7 +218,7 @@ KERNEL(NAME) {
     GLOBAL uchar* target = ARRAY(1);
 #endif
 
-    for (int item = LOCAL_ID; item < planes * BLOCK_ROWS * BLOCK_COLUMNS * PIXEL_CHANNELS; item += WORK_GROUP) {
+    ROLLED for (int item = LOCAL_ID; item < planes * BLOCK_ROWS * BLOCK_COLUMNS * PIXEL_CHANNELS; item += WORK_GROUP) {
         count within = item;
         const int c = take(&within, PIXEL_CHANNELS), column = take(&within, BLOCK_COLUMNS), row = take(&within, BLOCK_ROWS);
         Block b;

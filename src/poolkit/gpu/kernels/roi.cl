@@ -145,7 +145,7 @@ KERNEL(NAME) {
     SHARED uint4 memory[MAP_CAPACITY / 16];
     LOCAL uchar* patches = (LOCAL uchar*)memory;
     count rest = GROUP_ID;
-    const int first = take(&rest, CELL_GROUPS) * CELLS_EACH, stop = min(first + CELLS_EACH, CELLS_ACROSS), index = FIRST_N + (int)rest;
+    const int index = FIRST_N + take(&rest, BOX_N), first = (int)rest * CELLS_EACH, stop = min(first + CELLS_EACH, CELLS_ACROSS);
     const Box box = read_box(args, ARRAY(1), status, index);
     const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
     const Span down = under(rows, BIN_ROWS, HEIGHT), across = under(columns, BIN_COLUMNS, WIDTH);
@@ -175,11 +175,12 @@ KERNEL(NAME) {
 #else
 
 // A group takes the bins of a few cells, not the cells of a few bins, so overlapping bins meet in its cache.
+// All boxes do those cells before any does the next, so overlapping boxes meet in the device's cache.
 KERNEL(NAME) {
     count rest = GLOBAL_ID;
     if (rest >= (count)ITEMS) return;
     const int near = take(&rest, CELLS_TOGETHER), j = FIRST_W + take(&rest, BOX_W), i = FIRST_H + take(&rest, BOX_H);
-    const int cell = take(&rest, CELL_GROUPS) * CELLS_TOGETHER * CELLS_EACH + near, index = FIRST_N + (int)rest;
+    const int index = FIRST_N + take(&rest, BOX_N), cell = (int)rest * CELLS_TOGETHER * CELLS_EACH + near;
     const Box box = read_box(args, ARRAY(1), status, index);
     const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
     ROLLED for (int k = 0; k < CELLS_EACH && cell + k * CELLS_TOGETHER < CELLS_ACROSS; k++) {

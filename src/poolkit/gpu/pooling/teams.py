@@ -52,7 +52,7 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
 
     # A team's size follows from the whole problem, so every window adds its floats in the same order.
     loads, outputs = problem.taps // each, problem.dst.nbytes // 16 if channels_last else problem.dst.size
-    wanted = loads // _LOADS_EACH
+    wanted = loads // (_LOADS_EACH if channels_last else 3 * _LOADS_EACH)
     if channels_last:
         wanted = min(wanted, setting.traits.compute_units * 1024 // max(outputs, 1))
     largest = floor_power_of_two(min(setting.traits.max_work_group, 256))

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -19,9 +19,17 @@ from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher,
 from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
 
 _STATIC_SHARED_BYTES = 48 << 10
-# For each number of arrays: write their pointers, the flags' pointer, the epoch and its slot.
-_WRITE_HEAD = [struct.Struct(f"{n}Q{8 * (ARRAYS - n)}xQ{8 * ARRAYS}xII").pack_into for n in range(ARRAYS + 1)]
-_stream = lru_cache(maxsize=64)(driver.CUstream)
+_STREAM_AT, _CONFIG_BYTES = 32, 56
+# For each number of arrays: write the stream, the pointers, the epoch and its slot.
+_WRITE = [struct.Struct(f"Q16x{n}Q{8 * (ARRAYS - n)}xQ{8 * ARRAYS}xII").pack_into for n in range(ARRAYS + 1)]
+
+
+@cache
+def _launch_kernel() -> Callable[..., int]:
+    """Through ctypes, since the bindings take longer to convert its arguments than it takes to run."""
+    return ctypes.CFUNCTYPE(ctypes.c_int)(
+        int(_checked(driver.cuGetProcAddress(b"cuLaunchKernelEx", 12000, 0)))
+    )
 
 
 def _checked(result: tuple[Any, ...]) -> Any:
@@ -143,26 +151,28 @@ class CudaDevice(Device):
         return self._functions[key]
 
     def launcher(self, step: Step, batch_size: int | None) -> Launcher:
-        function, groups, work_group = self._function(step), step.groups, step.work_group
-        # The arguments are the arrays' pointers, the flags' pointer, and Args with its offsets left at zero.
-        args_at = 8 * (ARRAYS + 1)
-        arguments = ctypes.create_string_buffer(bytes(args_at + HEAD.size) + step.tail())
-        pointers = (ctypes.c_void_p * (ARRAYS + 2))(
-            *(ctypes.addressof(arguments) + 8 * i for i in range(ARRAYS + 2))
+        # One block holds a CUlaunchConfig, then the arguments: five pointers, and Args with offsets of zero.
+        grid = struct.pack("8I", step.groups, 1, 1, step.work_group, 1, 1, 0, 0).ljust(_CONFIG_BYTES, b"\0")
+        block = ctypes.create_string_buffer(grid + bytes(8 * (ARRAYS + 1) + HEAD.size) + step.tail())
+        table = (ctypes.c_void_p * (ARRAYS + 2))(
+            *(ctypes.addressof(block) + _CONFIG_BYTES + 8 * i for i in range(ARRAYS + 2))
         )
-        table, lock = ctypes.addressof(pointers), threading.Lock()
-        enqueue = partial(driver.cuLaunchKernel, function, groups, 1, 1, work_group, 1, 1, 0)
+        enqueue, lock = (
+            partial(_launch_kernel(), block, ctypes.c_void_p(int(self._function(step))), table, None),
+            threading.Lock(),
+        )
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
             with lock:
                 slot = epoch % FLAG_SLOTS * FLAG_BYTES // 4
-                _WRITE_HEAD[len(addresses)](arguments, 0, *addresses, self._flags.address, epoch, slot)
+                _WRITE[len(addresses)](
+                    block, _STREAM_AT, stream or 0, *addresses, self._flags.address, epoch, slot
+                )
                 # Asking for the current context would cost more than trying: in another, the launch fails.
-                if enqueue(_stream(stream or 0), table, 0)[0]:
+                if enqueue():
                     with _current(self._context):
-                        _checked(enqueue(_stream(stream or 0), table, 0))
+                        _checked((driver.CUresult(enqueue()),))
 
-        launch.pointers = pointers  # type: ignore[attr-defined]  # Keeps the table alive.
         return launch
 
     def allocate(self, nbytes: int) -> Memory:
