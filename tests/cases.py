@@ -275,7 +275,8 @@ def assert_same(actual, expected, scale=None, context=""):
 def check(case, device):
     """The device must agree with the reference, or refuse as it does. Returns whether there was a result."""
     if device != "cpu" and case.arrays[0].dtype == np.float64:
-        case.arrays = [a.astype(np.float32) if a.dtype == np.float64 else a for a in case.arrays]
+        with np.errstate(all="ignore"):
+            case.arrays = [a.astype(np.float32) if a.dtype == np.float64 else a for a in case.arrays]
     try:
         expected = case("reference")
     except pk.PoolkitError as refusal:

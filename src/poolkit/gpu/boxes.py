@@ -83,14 +83,14 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
         )
         return [defines.step(name, _FILES, size.n * cells, work_group)]
     if patched:
-        each = setting.knob("cells_each", 8, cells)
+        each = setting.knob("cells_each", 16, cells)
         capacity = min(
             setting.knob("tile_kib", 2 * setting.family.tile_kib, 44) << 10, setting.traits.local_bytes - 1024
         )
         defines.fixed(MAP_CAPACITY=capacity, CELLS_EACH=each)
         return [defines.step(name, _FILES, box.n * ceil_div(cells, each), work_group)]
     together = setting.knob("cells_together", 16 if src_lanes > 1 else 1, cells)
-    each = setting.knob("cells_each", 4, ceil_div(cells, together))
+    each = setting.knob("cells_each", 2 if src_lanes > 1 else 4, ceil_div(cells, together))
     groups = ceil_div(cells, together * each)
     defines.fixed(CELLS_TOGETHER=together, CELLS_EACH=each)
     return [defines.step_over(name, _FILES, box.n * groups * box.h * box.w * together, work_group)]

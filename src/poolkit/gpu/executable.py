@@ -101,7 +101,7 @@ class GpuExecutable(Executable):
         uses_flags = checked is not None or len(usual) > 1
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            addresses, launchers = list(map(address, arrays)), usual
+            addresses, launchers = [*map(address, arrays)], usual
             if math.gcd(PACKET, *addresses) < PACKET:
                 launchers = self._launchers(problem, window, tuple(math.gcd(a, PACKET) for a in addresses))
             stream = current_stream(arrays[0]) if stream is None else device.as_stream(stream)

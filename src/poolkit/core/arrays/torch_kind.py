@@ -50,13 +50,15 @@ class TorchKind(Kind):
         try:
             if array.is_neg() or not (array.data_ptr() or array.numel() == 0):
                 raise BadTypeError("a tensor is lazily negated or has no memory; pass a plain tensor")
-            return array.shape, array.dtype, array.stride(), array.device
+            # A torch.device is slow to make, to hash and to compare.
+            where = array.get_device() if array.is_cuda else None if array.is_cpu else array.device
+            return array.shape, array.dtype, array.stride(), where
         except RuntimeError as error:
             raise BadTypeError(f"a tensor must be dense and hold its own data ({error})") from None
 
     def describe(self, name: str, key: Any) -> Description:
         shape, dtype, strides, device = key
-        if device.type not in ("cpu", "cuda"):
+        if isinstance(device, torch.device):
             raise BadTypeError(f"{name} is on {device}; a tensor must be on the CPU or on CUDA")
         try:
             element = np.dtype(str(dtype).removeprefix("torch."))
@@ -65,7 +67,7 @@ class TorchKind(Kind):
                 f"{name} has dtype {dtype}, which is not supported; "
                 "for a quantised tensor pass its int_repr() and quant="
             ) from None
-        place = HOST if device.type == "cpu" else Place("cuda", device.index)
+        place = HOST if device is None else Place("cuda", device)
         return Description(tuple(shape), element, tuple(s * element.itemsize for s in strides), place)
 
     address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
