@@ -65,7 +65,7 @@ def on_host(call: Call) -> Sampler:
 
 
 def on_device(call: Call, elapsed: Callable[[Call], float], calls: int = 10) -> Sampler:
-    """The mean of a burst between two device events. A first call keeps the device busy until they start."""
+    """The mean of a burst between two device events, after a call that warms up."""
 
     def burst() -> None:
         for _ in range(calls):

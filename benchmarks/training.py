@@ -31,16 +31,10 @@ def _step(function: Callable[..., Any], tensors: Sequence[Any]) -> Call:
     return lambda: torch.autograd.grad(as_tuple(function(x, *tensors[1:]))[0], x, grad)
 
 
-def _behind_other_work(work: Call) -> float:
-    """In a network the host runs ahead of the GPU, so a few milliseconds of waiting are queued first."""
-    torch.cuda._sleep(8_000_000)
-    return cuda_elapsed(work)
-
-
 def run(device: str, patterns: Sequence[str]) -> None:
     rows = [*workloads.rows(patterns or ["pooling float32", "unpool", "roi_pool", "roi_align"], batched=True)]
     rows += [replace(row, layout=layout) for row in _MORE for layout in LAYOUTS if not patterns]
-    sampler = on_host if device == "cpu" else partial(on_device, elapsed=_behind_other_work, calls=4)
+    sampler = on_host if device == "cpu" else partial(on_device, elapsed=cuda_elapsed, calls=4)
     print("| Row | poolkit µs | PyTorch µs | Ratio |\n|---|---|---|---|")
     for row in rows:
         row = replace(row, batch=1 if row.op.startswith("roi") else _CPU_BATCH) if device == "cpu" else row

@@ -46,6 +46,23 @@ def test_layers_of_real_networks(compiled, layout, dtype, op, side, window):
     assert cases.check(cases.Case(f"{op}_pool2d", [x], window, {"layout": layout}, scale), compiled)
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "kernel"),
+    [
+        ("avg", "uint8", 2),
+        ("max", "int8", 3),
+        ("avg", "float16", 4),
+        ("max", "float16", 2),
+        ("avg", "uint16", 2),
+    ],
+)
+def test_aligned_colour_images(compiled, op, dtype, kernel):
+    x = cases.values(np.random.default_rng(kernel), (2, 13, 96, 3), dtype)
+    assert cases.check(
+        cases.Case(f"{op}_pool2d", [x], (kernel,), {"layout": "NHWC"}, None if op == "max" else 1.0), compiled
+    )
+
+
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_float_sums_do_not_depend_on_the_threads(set_threads, layout):
     x = np.random.default_rng(0).standard_normal((3, 70, 90, 60), np.float32)

@@ -1,8 +1,9 @@
 // Pooling in blocks of ROWS x COLUMNS outputs for each work-item. Each input row is reduced along its
 // length once, and the results are reduced down the columns, all in registers.
 //
-// A cell is LANES channels. With one lane, a block whose rows are aligned moves them in packets of
-// ROW_BYTES in and OUT_BYTES out. With STAGED, a group first copies its tile to local memory in 16-byte
+// A cell is LANES channels. With one lane, or the three of an RGB pixel, a block whose rows are aligned
+// moves them in packets of ROW_BYTES in and OUT_BYTES out.
+// With STAGED, a group first copies its tile to local memory in 16-byte
 // pieces, which keeps narrow and misaligned rows at full bandwidth.
 
 #define SPAN(axis, outputs) (((outputs) - 1) * axis##_STRIDE + (axis##_KERNEL - 1) * axis##_DILATION + 1)
@@ -98,8 +99,13 @@ INLINE void reduce_row(const Args args, SOURCE const uchar* source, Block b, int
     EACH(j, IN_COLUMNS) {
         const int own = j - COLUMN_BEFORE, each = ROW_BYTES / SIZE;
         if (ROW_BYTES > CELL_BYTES && own >= 0 && own < COLUMNS * COLUMN_STRIDE) {
-            if (own % each == 0) packet = load_source(row + (source_offset)(left + j) * SIZE, ROW_BYTES);
-            line[j] = lift(packet_of(get(packet, own % each, SIZE)), row_at + left + j);
+            Packet cell = packet_of(0);
+            EACH(lane, LANES) {
+                const int element = (own * LANES + lane) % each;
+                if (element == 0) packet = load_source(row + ((source_offset)(left + j) * LANES + lane) * SIZE, ROW_BYTES);
+                put(&cell, lane, SIZE, get(packet, element, SIZE));
+            }
+            line[j] = lift(cell, row_at + left + j);
         } else {
             line[j] = load_cell(args, row, row_at, left + j, AT_EDGE(COLUMN, j, IN_COLUMNS));
         }
@@ -119,6 +125,19 @@ INLINE void reduce_row(const Args args, SOURCE const uchar* source, Block b, int
 }
 
 INLINE void write_row(const Args args, TARGET uchar* target, GLOBAL uchar* indices, Block b, int oh, const Total* totals) {
+#if LANES == 3
+    // Cells straddle packets. Such a block has no indices, and never steps back.
+    Packet packet = packet_of(0);
+    EACH(i, COLUMNS) {
+        const Packet cell = finish(args, totals[i], ROW_KERNEL * COLUMN_KERNEL, divisor_of(args, oh, b.ow + i));
+        EACH(lane, LANES) {
+            const int done = (i * LANES + lane + 1) * SIZE;
+            put(&packet, (done - SIZE) % OUT_BYTES / SIZE, SIZE, get(cell, lane, SIZE));
+            TARGET uchar* to = target + (b.target_origin + oh * b.target_pitch + (target_offset)b.ow * DST_W);
+            if (done % OUT_BYTES == 0) store_target(to + (done - OUT_BYTES), OUT_BYTES, packet);
+        }
+    }
+#else
     const int each = OUT_BYTES / CELL_BYTES;
     EACH(first, COLUMNS / each) {
         const int ow = b.ow + first * each;
@@ -139,6 +158,7 @@ INLINE void write_row(const Args args, TARGET uchar* target, GLOBAL uchar* indic
         store_indices(indices + AT(IDX, b.n, b.c, oh, ow), numbers, OUT_BYTES / SIZE);
 #endif
     }
+#endif
 }
 
 INLINE void pool_block(const Args args, SOURCE const uchar* source, TARGET uchar* target, GLOBAL uchar* indices, Block b) {

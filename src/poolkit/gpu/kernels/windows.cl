@@ -7,10 +7,16 @@ INLINE Span clip(int start, int taps, int dilation, int low, int high) {
     return span;
 }
 
+INLINE Span whole(int start, int taps) {
+    const Span span = {start, taps};
+    return span;
+}
+
 #define START(axis, o) (axis##_UNEVEN ? (int)((i64)(o) * axis##_SIZE / axis##_OUT) : (o) * axis##_STRIDE - axis##_BEFORE)
 #define TAPS(axis, o) \
     (axis##_UNEVEN ? (int)((((i64)(o) + 1) * axis##_SIZE - 1) / axis##_OUT) + 1 - START(axis, o) : axis##_KERNEL)
-#define CELLS(axis, o) clip(START(axis, o), TAPS(axis, o), axis##_DILATION, 0, axis##_SIZE)
+#define CELLS(axis, o) \
+    (CLIPS ? clip(START(axis, o), TAPS(axis, o), axis##_DILATION, 0, axis##_SIZE) : whole(START(axis, o), TAPS(axis, o)))
 #define COUNTED(axis, o) clip(START(axis, o), TAPS(axis, o), axis##_DILATION, axis##_COUNT_FROM, axis##_COUNT_TO).taps
 
 // The windows whose extent holds input cell i.

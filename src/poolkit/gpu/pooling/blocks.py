@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from poolkit.core import dtypes
 from poolkit.core.integers import ceil_div
-from poolkit.core.tensor import Nchw, is_channels_last, sizes_of
+from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
 from poolkit.gpu.planning import PACKET, Defines, Setting, packet_lanes
 from poolkit.gpu.pooling import layer, staging
 from poolkit.gpu.runtime.step import Step
@@ -114,6 +114,27 @@ def _in_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting, stag
     return Block(block.rows, block.columns, 1, row_lanes, out_lanes)
 
 
+def _rgb_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Block | None:
+    """For narrow pixels of three channels, in aligned rows, under windows that lie side by side."""
+    itemsize, columns, width = problem.src.dtype.itemsize, problem.columns, 8 // problem.src.dtype.itemsize
+    for array, tensor in enumerate((problem.src, problem.dst)):
+        stride = strides_of(tensor)
+        if (stride.c, stride.w) != (itemsize, 3 * itemsize) or math.gcd(
+            setting.alignments[array], stride.n, stride.h
+        ) < 8:
+            return None
+    tiles = columns.kernel == columns.stride <= 4 and not any(problem.border) and problem.rows.extent <= 4
+    if (
+        not tiles
+        or problem.info.return_indices
+        or box.c != 3
+        or itemsize > 2
+        or math.gcd(corner.w, box.w) % width
+    ):
+        return None
+    return Block(1, width, 3) if problem.info.dilation == (1, 1) and _is_unrolled(problem) else None
+
+
 def _staged_width(problem: Pool2d, box: Nchw) -> int:
     columns = problem.columns
     if problem.info.return_indices or is_channels_last(problem.src):
@@ -128,6 +149,11 @@ def _staged_width(problem: Pool2d, box: Nchw) -> int:
 
 def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
     itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
+    if rgb := _rgb_packets(problem, corner, box, setting):
+        defines = _defines(problem, corner, box, rgb, box.h, box.w, staged=False)
+        defines.fixed(ROW_BYTES=8, OUT_BYTES=8)
+        items = box.n * box.h * box.w // rgb.columns
+        return defines.step_over(layer.kernel_name(problem, "rgb"), _FILES, items, setting.work_group())
     if channels_last:
         block = _along_channels(problem, corner, box, setting)
         narrow = block.lanes * itemsize < 4 and sizes_of(problem.src).c <= 32

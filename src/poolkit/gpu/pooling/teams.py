@@ -72,7 +72,7 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
         TEAM_ROWS=team // team_columns, TEAM_COLUMNS=team_columns, ROW_BYTES=each * lanes * itemsize
     )
     defines.passed(ITEMS=items)
-    defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize)
+    defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize, CLIPS=problem.may_leave_input)
     files = (
         _block_files(defines, problem)
         if isinstance(problem, Blocks) and not problem.is_plain

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+import poolkit as pk
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.integrations.torch import pooling, roi
@@ -86,6 +87,16 @@ def max_pool2d(
     ceil_mode: bool = False, return_indices: bool = False,
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.max_pool2d``."""
+    if is_plain(input) and stride not in ((), []):
+        return pk.max_pool2d(
+            input,
+            kernel_size,
+            stride,
+            padding,
+            dilation=dilation,
+            ceil_mode=ceil_mode,
+            return_indices=return_indices,
+        )
     window = _window(_sides(input), kernel_size, stride, padding, dilation)
     return _pool(input, "max", window, ceil_mode and not isinstance(padding, str), True, return_indices)
 
@@ -95,6 +106,10 @@ def avg_pool2d(
     ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.avg_pool2d``."""
+    if is_plain(input) and stride not in ((), []) and divisor_override is None:
+        return pk.avg_pool2d(
+            input, kernel_size, stride, padding, ceil_mode=ceil_mode, count_include_pad=count_include_pad
+        )
     w, ceil_mode = (
         _window(_sides(input), kernel_size, stride, padding),
         ceil_mode and not isinstance(padding, str),
@@ -132,6 +147,8 @@ def _adaptive(x: Tensor, output_size: Any) -> list[int]:
 
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Any:
     """As ``torch.nn.functional.adaptive_avg_pool2d``."""
+    if is_plain(input):
+        return pk.adaptive_avg_pool2d(input, output_size)
     return _pool(input, "avg", _adaptive(input, output_size))
 
 
