@@ -18,7 +18,7 @@ from poolkit.cpu.runtime.job import compile_variant
 _STEM = Row("resnet-stem", "max", (64, 112, 112), (3, 2, 1), 1)
 _FIRST_CALL = """
 import time, numpy as np, poolkit as pk
-x = np.ones((1, 256, 256, 16), np.float32)
+x = np.ones([dict(N=1, C=16, H=256, W=256)[axis] for axis in "{1}"], np.float32)
 start = time.perf_counter()
 pk.max_pool2d(x, {0}, 1, {0} // 2, layout="{1}")
 print(time.perf_counter() - start)

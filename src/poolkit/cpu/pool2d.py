@@ -30,6 +30,7 @@ def _plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target) -> Plan:
     """The schedule follows from the whole problem, so every window adds its floats in the same order."""
     rows, columns, size = problem.rows, problem.columns, problem.src.dtype.itemsize
     read = min(rows.kernel, rows.stride + 2) * min(columns.kernel, columns.stride + 1) * size
+    read *= 2 if problem.divides and size < 4 else 1  # Such sums are twice as wide as their terms.
     cost = box.n * box.c * box.h * box.w * (read + sum(t.dtype.itemsize for t in problem.outputs))
 
     if planes.applies(problem):

@@ -83,7 +83,7 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
         )
         return [defines.step(name, _FILES, size.n * cells, work_group)]
     if patched:
-        each = setting.knob("cells_each", 4 * max(work_group // (box.h * box.w), 2), cells)
+        each = setting.knob("cells_each", 16, cells)
         capacity = min(
             setting.knob("tile_kib", 2 * setting.family.tile_kib, 44) << 10, setting.traits.local_bytes - 1024
         )

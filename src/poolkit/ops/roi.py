@@ -103,7 +103,8 @@ class RoiProblem(Problem):
 
     def check_values(self, values: NDArray) -> None:
         images = sizes_of(self.src).n
-        boxes = values.astype(np.float64)
+        with np.errstate(invalid="ignore"):  # A signalling NaN would warn.
+            boxes = values.astype(np.float64)
         batch = boxes[:, 0]
         finite = np.asarray(np.isfinite(boxes).all(axis=1))
         bad = ~(finite & (batch >= 0) & (batch < images) & (batch == np.floor(batch)))

@@ -9,7 +9,7 @@ from poolkit.cpu import tiles
 from poolkit.cpu.pooling import horizontal, vertical
 from poolkit.cpu.pooling.band import Form, Horizontal, Tile, Vertical
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
-from poolkit.cpu.reducers import QuickMaximum
+from poolkit.cpu.reducers import QuickMaximum, Reducer
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
@@ -98,7 +98,7 @@ class Separable:
 
 def applies(problem: Pool2d) -> bool:
     """The band holds padding, so a window that is mostly padding is better clipped by another schedule."""
-    return all(axis.extent <= 2 * axis.size + 64 for axis in (problem.rows, problem.columns)) and not (
+    return all(axis.extent <= 2 * axis.size + 256 for axis in (problem.rows, problem.columns)) and not (
         problem.info.return_indices and _rows_spanned(problem.rows) * problem.columns.size >= 2**31 - 1
     )
 
@@ -125,7 +125,7 @@ def _form(problem: Pool2d, box: Nchw, cell_bytes: int) -> Form:
     return Form(min(ceil_div(box.c, blocks * 16) * 16, box.c), False, True, all(channels_packed[1:]), False)
 
 
-def _pieces(columns: Axis, idempotent: bool) -> tuple[int, int, tuple[tuple[int, int], ...]]:
+def _pieces(columns: Axis, reducer: Reducer, height: int) -> tuple[int, int, tuple[tuple[int, int], ...]]:
     """The radix, levels and taps of a `Horizontal`. Levels make the cost logarithmic in the width."""
     kernel = columns.kernel
     if kernel <= _UNROLLED_TAPS or kernel < 3 * columns.stride:
@@ -134,7 +134,7 @@ def _pieces(columns: Axis, idempotent: bool) -> tuple[int, int, tuple[tuple[int,
 
     def taps(radix: int, levels: int) -> tuple[tuple[int, int], ...]:
         top = radix**levels
-        if idempotent:
+        if reducer.idempotent:
             return tuple((levels, min(tap, kernel - top)) for tap in range(0, kernel, top))
         pieces, done = [], 0
         for level in range(levels, -1, -1):
@@ -143,8 +143,13 @@ def _pieces(columns: Axis, idempotent: bool) -> tuple[int, int, tuple[tuple[int,
                 done += radix**level
         return tuple(pieces)
 
+    def work(option: tuple[int, int]) -> int:
+        """The bytes loaded and stored for each cell. Low levels of a sum may fit a narrower type."""
+        sizes = [reducer.accumulator(height * option[0] ** level).size for level in range(1, option[1] + 1)]
+        return sum(sizes) * (option[0] + 2) + len(taps(*option)) * reducer.accumulator(height * kernel).size
+
     options = [(r, n) for r in range(2, 8) for n in range(1, 13) if r**n <= kernel <= 8 * r**n]
-    radix, levels = min(options, key=lambda option: option[1] * (option[0] + 2) + len(taps(*option)))
+    radix, levels = min(options, key=work)
     return radix, levels, taps(radix, levels)
 
 
@@ -166,7 +171,7 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
     def register(type_size: int) -> int:
         return max(min(target.vector_bytes // layer.element.size, 2 * target.vector_bytes // type_size), 1)
 
-    radix, levels, taps = _pieces(columns, layer.reducer.idempotent) if fixed else (1, 0, ())
+    radix, levels, taps = _pieces(columns, layer.reducer, rows.kernel) if fixed else (1, 0, ())
     shuffles = horizontal.folds_in_pairs(columns.kernel, columns.stride, columns.dilation) or (
         columns.stride <= 4 and columns.stride * len(taps) <= 32
     )

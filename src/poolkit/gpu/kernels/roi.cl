@@ -151,10 +151,7 @@ KERNEL(NAME) {
     const Span down = under(rows, BIN_ROWS, HEIGHT), across = under(columns, BIN_COLUMNS, WIDTH);
     // A patch that is too large for local memory has more cells than the samples read, so it is left in the map.
     const bool fits = (i64)down.taps * across.taps <= MAP_CAPACITY / CELL_BYTES;
-    const int area = fits ? down.taps * across.taps : 0, room = fits ? MAP_CAPACITY / CELL_BYTES / area : CELLS_EACH;
-    // A work-item keeps to its bin, whose samples are then worked out once.
-    const int bins = BOX_H * BOX_W, slots = max(WORK_GROUP / bins, 1), slot = LOCAL_ID / bins;
-    const int together = room < slots ? room : room - room % slots;
+    const int area = fits ? down.taps * across.taps : 0, together = fits ? MAP_CAPACITY / CELL_BYTES / area : CELLS_EACH;
     const float per_area = 1.0f / max(area, 1), per_row = 1.0f / across.taps;
     for (int cell = first; cell < stop; cell += together) {
         const int cells = min(together, stop - cell);
@@ -165,8 +162,9 @@ KERNEL(NAME) {
             store_local(patches + at * CELL_BYTES, CELL_BYTES, cell_at(args, map, down.first + h, across.first + w));
         }
         BARRIER();
-        for (int bin = slot < slots ? LOCAL_ID % bins : bins; bin < bins; bin += WORK_GROUP) for (int k = slot; k < cells; k += slots) {
-            const int j = FIRST_W + bin % BOX_W, i = FIRST_H + bin / BOX_W, c = CHANNEL_OF(cell + k);
+        for (int item = LOCAL_ID; item < cells * BOX_H * BOX_W; item += WORK_GROUP) {
+            count k = item;
+            const int j = FIRST_W + take(&k, BOX_W), i = FIRST_H + take(&k, BOX_H), c = CHANNEL_OF(cell + (int)k);
             const Cells patch = in_patch(patches + k * area * CELL_BYTES, down.first, across.first, across.taps);
             if (fits) write_bin(args, patch, ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
             else write_bin(args, in_map(ARRAY(0) + AT(SRC, box.image, c, 0, 0)), ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
