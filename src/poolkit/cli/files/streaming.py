@@ -24,7 +24,8 @@ def compute(pending: list[tuple[Any, Any]], wanted: list[Any], scheduler: str | 
                 distributed.progress(held)
             return [*dask.compute(*held, scheduler=client)[1:]]
 
-    with Progress(console=Console(stderr=True), transient=True) as progress:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Working")
 
         def advance(key: Any, result: Any, graph: Any, state: Any, worker: Any) -> None:

@@ -57,8 +57,8 @@ def open_device(number: int | None, context: Any) -> Device:
     device_names()
     if context is None:
         if number is None:
-            status, current = driver.cuCtxGetDevice()
-            number = 0 if status else int(current)
+            has_context = int(_checked(driver.cuCtxGetCurrent()))
+            number = int(_checked(driver.cuCtxGetDevice())) if has_context else 0
         return _open(number, _primary_context(number))
     if not isinstance(context, Context | driver.CUcontext):
         raise BadTypeError(f"context={context!r} must be a cuda.core.Context for device 'cuda'")
@@ -168,8 +168,8 @@ class CudaDevice(Device):
                 _WRITE[len(addresses)](
                     block, _STREAM_AT, stream or 0, *addresses, self._flags.address, epoch, slot
                 )
-                # Asking for the current context would cost more than trying: in another, the launch fails.
-                if enqueue():
+                # A library's context is nearly always current, and asking costs more than trying.
+                if isinstance(arrays[0], _Allocation) or enqueue():
                     with _current(self._context):
                         _checked((driver.CUresult(enqueue()),))
 
