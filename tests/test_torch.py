@@ -152,6 +152,12 @@ def test_of_repeated_indices_only_the_last_has_a_gradient(torch, ours, place):
     assert (y.tolist(), x.grad.tolist()) == ([[[0, 9, 0]]], [[[0, 1, 0]]])
 
 
+def test_forward_mode_is_refused_and_not_zero(torch, ours):
+    x = features(torch, False).detach()
+    with pytest.raises(pk.PoolkitError, match="forward-mode"):
+        torch.func.jvp(ours.AvgPool2d(2), (x,), (x,))
+
+
 def test_our_padding_options(torch, ours):
     x = features(torch, False)
     for padding in ("same", "same_lower", "valid", (0, 2, 1, 0)):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from poolkit.core.errors import PoolkitError
 from poolkit.functional.backward import gradient_of
 
 
@@ -57,6 +58,9 @@ def register(
 
     def call(*inputs: Any) -> Any:
         if not _is_eager(inputs[0]):
+            if not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0:
+                # A custom operator would drop the tangent without a word.
+                raise PoolkitError("poolkit.torch has no forward-mode gradients; use backward mode")
             return operator(*inputs)
         if not (torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs)):
             return run(*inputs)
