@@ -81,8 +81,10 @@ def chart(results: Sequence[Result], title: str, path: Path) -> None:
     figure = Figure(figsize=(8, 1 + 0.17 * len(rows)), layout="constrained")
     axes = figure.subplots()
     colours = ["#2a7ab9" if speed >= 1 else "#c8453b" for _, speed in rows]
-    bars = axes.barh([r.row for r, _ in rows], [speed - 1 for _, speed in rows], left=1, color=colours)
-    axes.bar_label(bars, [f" {speed:.1f}x {(fastest(r) or 'x')[0]}" for r, speed in rows], fontsize=7)
+    axes.barh([r.row for r, _ in rows], [speed - 1 for _, speed in rows], left=1, color=colours)
+    for place, (result, speed) in enumerate(rows):
+        peer = min(result.peers, key=result.peers.__getitem__)
+        axes.text(max(speed, 1), place, f" {speed:.1f}x {peer}", fontsize=7, va="center")
     axes.set(xscale="log", xlim=(0.7, 4 * max(s for _, s in rows)), ylim=(-1, len(rows)))
     axes.set_xlabel("Speed of poolkit over the fastest peer")
     axes.xaxis.set_major_formatter("{x:g}x")
