@@ -255,3 +255,19 @@ for call in (
 print(refused, pk.avg_pool2d(x, 40001, 1, 20000, count_include_pad=False).sum())
 """
     assert needs.python(script) == "8 64.0"
+
+
+def test_compiling_gives_its_memory_back():
+    script = """
+import ctypes, gc
+from poolkit.cpu.runtime.job import compile_variant
+libc = ctypes.CDLL(None)
+libc.mallinfo2.restype = type("Info", (ctypes.Structure,), {"_fields_": [("words", ctypes.c_size_t * 10)]})
+def used_after(kernels):
+    for _ in range(kernels):
+        pk.Pool2dKernel.configure(pk.TensorInfo((4, 64, 64), "float32"), None, pk.PoolingInfo("max", 2))
+        compile_variant.cache_clear(), gc.collect()
+    return libc.mallinfo2().words[7]
+print(-used_after(3) + used_after(20))
+"""
+    assert int(needs.python(script)) < 20 * 10_000

@@ -66,4 +66,7 @@ def _module(ir: str, machine: Any, context: Any, optimised: bool = True) -> Any:
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
         passes.run(module, builder)
+        # llvmlite's close() reaches the wrong base class, which would leak the passes of every kernel.
+        llvm.newpassmanagers.NewPassManager._dispose(passes)
+        passes.detach()
     return module
