@@ -78,6 +78,27 @@ print("done")
     assert needs.python(LARGE + script) == "done"
 
 
+def test_fork_while_another_thread_plans_new_shapes():
+    script = """
+import itertools, signal, sys, warnings
+warnings.simplefilter("ignore")
+sys.setswitchinterval(1e-5)
+def churn():
+    for height, width in itertools.cycle(itertools.product(range(200, 300), repeat=2)):
+        pk.max_pool2d(x[0, :height, :width], 2)
+threading.Thread(target=churn, daemon=True).start()
+pk.max_pool2d(x[:1], 2)
+for turn in range(150):
+    time.sleep(0.002)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        os._exit(0 if np.array_equal(pk.max_pool2d(x[1], 2), expected[1]) else 1)
+    assert os.waitpid(child, 0)[1] == 0
+print("done")
+"""
+    assert needs.python(LARGE + script) == "done"
+
+
 def test_spawn():
     script = """
 import multiprocessing

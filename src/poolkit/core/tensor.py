@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -20,6 +20,8 @@ MAX_BYTES = 2**48
 MAX_SIDE = 2**30
 
 _DEFAULT_LAYOUTS = {2: "HW", 3: "CHW", 4: "NCHW"}
+# An absent axis is found at -1, where `by_axis` appends its stand-in.
+_NCHW_ORDER = {layout: itemgetter(*map(layout.find, "NCHW")) for layout in LAYOUTS}
 
 
 class Nchw(NamedTuple):
@@ -86,10 +88,6 @@ class TensorInfo:
     def nbytes(self) -> int:
         """The bytes that the elements take, without any gaps between them."""
         return self.size * self.dtype.itemsize
-
-    @cached_property
-    def _as_image(self) -> tuple[Nchw, Nchw]:
-        return Nchw(*by_axis(self, self.shape, 1)), Nchw(*by_axis(self, self.strides, 0))
 
 
 def _integers(name: str, values: Any, lowest: int) -> tuple[int, ...]:
@@ -163,18 +161,17 @@ def require_image(name: str, tensor: TensorInfo) -> None:
         )
 
 
-def by_axis(tensor: TensorInfo, values: Sequence[T], absent: T) -> list[T]:
+def by_axis(tensor: TensorInfo, values: Sequence[T], absent: T) -> tuple[T, T, T, T]:
     """Per-axis values of an image tensor, put in NCHW order."""
-    named = dict(zip(tensor.layout or "", values, strict=True))
-    return [named.get(axis, absent) for axis in "NCHW"]
+    return _NCHW_ORDER[tensor.layout or ""]((*values, absent))  # type: ignore[no-any-return]
 
 
 def sizes_of(tensor: TensorInfo) -> Nchw:
-    return tensor._as_image[0]
+    return Nchw._make(by_axis(tensor, tensor.shape, 1))
 
 
 def strides_of(tensor: TensorInfo) -> Nchw:
-    return tensor._as_image[1]
+    return Nchw._make(by_axis(tensor, tensor.strides, 0))
 
 
 def is_channels_last(tensor: TensorInfo) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -56,16 +56,13 @@ class GpuExecutable(Executable):
             self._knobs["work_group"] = checks.integer(
                 "work_group", work_group, 1, device.traits.max_work_group
             )
+        self._dense = densely(problem)
         self._batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         self._aligned = (PACKET,) * len(problem.inputs + problem.outputs)
         self._whole, self._launchers = whole(problem.dst), lru_cache(maxsize=256)(self._compile)
         self.steps = self._plan(problem, self._whole, self._aligned)
         self.name = self.steps[0].name
         self._usual = [device.launcher(step, self._batch_size) for step in self.steps]
-
-    @cached_property
-    def _dense(self) -> Problem:
-        return densely(self._problem)
 
     def _plan(self, problem: Problem, window: Window, alignments: tuple[int, ...]) -> list[Step]:
         for tensor, alignment in zip(problem.inputs + problem.outputs, alignments, strict=True):
