@@ -114,7 +114,7 @@ def test_the_demo_runs_from_an_install_outside_the_checkout(tmp_path, source):
     else:
         git = needs.program("git"), "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"
         run(*git, "init", "-q"), run(*git, "add", "."), run(*git, "commit", "-qm", "Copy")
-        requirement = f"poolkit[cli] @ git+file://{copy}"
+        requirement = f"poolkit[cli] @ git+file://localhost{copy}"
     run(sys.executable, "-m", "venv", "venv"), run("venv/bin/pip", "install", "-q", requirement)
     shutil.rmtree(copy)
     device = needs.backend("opencl") if source == "wheel" else "cpu"
