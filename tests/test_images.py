@@ -63,6 +63,19 @@ def test_every_gradient_of_a_3x3_sobel_on_bytes():
     assert_array_equal(pk.gradient(image), pk.magnitude_phase(*pk.sobel(image), device="reference"))
 
 
+@pytest.mark.parametrize(("operator", "size"), FILTERS)
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_enough_gradients_to_meet_close_calls(compiled, dtype, operator, size):
+    """About one in a thousand lies close to a step of the phase, or to a half in its length."""
+    rng, top = np.random.default_rng(size), np.iinfo(dtype).max
+    image = (rng.integers(0, 2, (200, 300)) * (top - 99) + rng.integers(0, 100, (200, 300))).astype(dtype)
+    image[:20] = 7
+    for signed in (True, False):
+        options = {"operator": operator, "size": size, "signed": signed}
+        wanted = pk.gradient(image, device="reference", **options)
+        assert_array_equal(pk.gradient(image, device=compiled, **options), wanted)
+
+
 def test_parts_of_a_gradient_add_up(device):
     x = np.random.default_rng(0).integers(0, 256, (9, 16, 3), np.uint8)
     kernel = pk.GradientKernel.configure(

@@ -52,6 +52,22 @@ def test_some_rows_of_all_int16_pairs(device):
     assert verify.wrong_pairs([device], [0, 1, 2, 255, 1448, 23170, 32001, 32767, 32768])[1] == [0]
 
 
+def test_integer_gradients_at_each_width(level):
+    script = """
+    import verify
+    assert verify.wrong_pairs(["cpu"], [0, 1, 1448, 32768])[1] == [0]
+    rng = np.random.default_rng(0)
+    for dtype in (np.int16, np.int32):
+        for width in (1, 2, 4, 8, 16, 32, 64):
+            g = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (2, 4000 // width, width + 1), dtype)
+            gx, gy = (g >> rng.integers(0, 8 * g.itemsize, g.shape, dtype))[..., 1:]
+            options = {"signed": width % 3 == 1}
+            wanted = pk.magnitude_phase(gx, gy, device="reference", **options)
+            np.testing.assert_array_equal(pk.magnitude_phase(gx, gy, **options), wanted)
+    """
+    needs.python(script, POOLKIT_CPU=level)
+
+
 @pytest.mark.parametrize("divisor", [2, 6, 9, 256, 1022])
 def test_every_sum_of_some_divisors(compiled, divisor):
     assert verify.wrong_means([compiled], divisor)[1] == [0]

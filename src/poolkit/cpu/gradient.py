@@ -8,11 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu import polar, tiles
 from poolkit.cpu.elements import Element
 from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
+from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import Type, Value
@@ -61,14 +63,11 @@ class Rows:
         for n, c, row, strip in b.items(b["planes"], b["rows"], b["strip_parts"]):
             first, last = tiles.share(b, "strip", strip)
             at = {"n": n, "c": c, "h": b["first_row"] + row}
-            # Where column 0 would be in each row of scratch.
-            lines = [
-                b.scratch + (b["pitch"] * i + (self._radius - first) * self.channels) * self._type.size
-                for i in (0, 1)
-            ]
-            self._filter_columns(
-                b, at, (first - self._radius).max(0), (last + self._radius).min(b["width"]), lines
-            )
+            left, right = (first - self._radius).max(0), (last + self._radius).min(b["width"])
+            # Where column 0 would be in each row of scratch. The first pass stores aligned vectors.
+            origin = b.scratch + (b["margin"] - left * self.channels * self._type.size)
+            lines = [origin, origin + b["pitch"]]
+            self._filter_columns(b, at, left, right, lines)
             for start, stop in ((first - self._radius, b.word(0)), (b["width"], last + self._radius)):
                 self._extend(b, start, stop, lines)
             self._filter_row(b, at, first, last, lines)
@@ -145,7 +144,10 @@ def plans(problem: Gradient, window: Window, target: Target) -> list[Plan]:
     )
     channels = box.c if interleaved else 1
     strips = min(max(box.w * channels // _STRIP, 1), box.w)
-    pitch = (box.w // strips + box.w % strips + problem.info.size) * channels
+    margin, pitch = (
+        ceil_div(columns * channels * working.size, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+        for columns in (problem.info.size // 2, box.w // strips + box.w % strips + 2 * problem.info.size)
+    )
     variant = Rows(
         problem.settings,
         Element(problem.src.dtype),
@@ -160,8 +162,8 @@ def plans(problem: Gradient, window: Window, target: Target) -> list[Plan]:
     )
     parameters = tiles.share_parameters("strip", corner.w, box.w, strips)
     parameters |= {"planes": box.c // channels, "rows": box.h, "first_row": corner.h, "pitch": pitch}
-    parameters |= {"height": size.h, "width": size.w}
+    parameters |= {"height": size.h, "width": size.w, "margin": margin}
     for name, tensor in zip(("src", "dst1", "dst2"), tensors, strict=True):
         parameters |= tiles.tensor_parameters(name, tensor, corner)
     rows = box.n * box.c // channels * box.h
-    return [Plan(variant, parameters, rows * strips, 24 * rows * box.w * channels, 2 * pitch * working.size)]
+    return [Plan(variant, parameters, rows * strips, 24 * rows * box.w * channels, margin + 2 * pitch)]

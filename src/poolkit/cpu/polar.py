@@ -1,11 +1,12 @@
 """Magnitude and phase on the CPU."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from poolkit.core.integers import floor_power_of_two
 from poolkit.core.window import Window
-from poolkit.cpu import polar_math, tiles
+from poolkit.cpu import polar_floats, polar_integers, tiles
 from poolkit.cpu.elements import Element
 from poolkit.cpu.runtime.builder import Builder, KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import Plan
@@ -19,21 +20,23 @@ _PREFETCH_BYTES = 1024
 
 def outputs(
     b: Builder, info: MagnitudePhaseInfo, element: Element, gx: Value, gy: Value, largest: int | None = None
-) -> list[Value]:
-    """The stored magnitude, phase or both of stored gradients, whose size may have a known bound."""
-    results = []
+) -> Iterator[Value]:
+    """The stored magnitude, phase or both of stored gradients, whose size may have a known bound.
+
+    Storing each as it comes frees its registers.
+    """
     if element.is_float:
         gx, gy = element.widen(b, gx), element.widen(b, gy)
         if info.outputs != "phase":
-            results.append(polar_math.float_magnitude(gx, gy, info.norm))
+            yield element.narrow(b, polar_floats.magnitude(gx, gy, info.norm))
         if info.outputs != "magnitude":
-            results.append(polar_math.float_phase(gx, gy, info.signed, element.dtype))
-        return [element.narrow(b, result) for result in results]
+            yield element.narrow(b, polar_floats.phase(gx, gy, info.signed, element.dtype))
+        return
+    gradients = polar_integers.Gradients(b, gx, gy, largest or -gx.type.lowest)
     if info.outputs != "phase":
-        results.append(polar_math.integer_magnitude(b, gx, gy, info.norm, largest))
+        yield gradients.magnitude(info.norm)
     if info.outputs != "magnitude":
-        results.append(polar_math.integer_phase(b, gx, gy, info.signed))
-    return results
+        yield gradients.phase(info.signed)
 
 
 def lanes_for(element: Element, target: Target, count: int) -> int:

@@ -1,7 +1,7 @@
 """The constants with which every compiled kernel finds a phase.
 
 A kernel folds (gx, gy) into the first octant, as ``low / high`` with ``0 <= low <= high``, and estimates the
-angle with a polynomial. An integer phase changes at angles whose tangents are irrational, so no float can
+angle in float32. An integer phase changes at angles whose tangents are irrational, so no float can
 say on which side of one a close pair lies. For such pairs the kernel compares with a fraction instead.
 """
 
@@ -25,8 +25,14 @@ ATAN_FINE = (
     0.00284989636,
 )  # relative, 1.5e-8
 
-#: An estimate within this many steps of a boundary is settled exactly. The coarse fit is off by under
-#: 1.0e-4 of a degree, and float32 arithmetic with a loose division adds under 4e-5.
+#: Given the gradient's length, the angle takes four operations in place of the polynomial's seven. With its
+#: components across and along the direction MIDDLE, the angle is within 3.4e-6 radians of
+#: ``π/8 + RATIO_WEIGHT * across / (along + LENGTH_WEIGHT * length)``: Snell's formula, refitted.
+MIDDLE = 2378, 985
+RATIO_WEIGHT, LENGTH_WEIGHT = 2.98064310, 5098.35486
+
+#: An estimate within this many steps of a boundary is settled exactly. Either fit is off by under
+#: 2.0e-4 of a degree, and float32 arithmetic with a loose division adds under 4e-5.
 DOUBT = 2.0**-12
 
 #: Up to here, a correctly rounded float32 root of gx² + gy² always lies on the right side of a half.

@@ -176,9 +176,12 @@ class Builder(Code):
         else:
             position, last = self.variable(0), self.word(count) - lanes
             with self.loop() as end:
-                yield position.get()
-                self.leave(end, position >= last)
-                position.set((position + lanes).min(last))
+                with self.loop() as whole:
+                    yield position.get()
+                    position.set(position + lanes)
+                    self.leave(whole, position > last)
+                self.leave(end, position >= count)
+                position.set(last)
 
     def cover(self, count: Value, lanes: int) -> Iterator[tuple[Value, int]]:
         """For work that must not be done twice: the starts and widths of vectors, then of single lanes."""

@@ -42,13 +42,10 @@ def x86_maximum(b: Builder, x: Value, y: Value) -> Value:
     """One instruction for float32. It may lose a NaN, which `saw_nan` reports, or pick -0 over +0."""
     width = min(max(floor_power_of_two(x.lanes), 4), b.target.vector_bytes // 4)
     name = {4: "sse.max.ps", 8: "avx.max.ps.256", 16: "avx512.max.ps.512"}[width]
-    vector, rounding = F32.spell(width), [b.constant(I32, 4)] * (width == 16)
-    callee = f"{vector} @llvm.x86.{name}"
-    b.declarations.add(f"declare {callee}({', '.join([vector, vector, *(r.spelling for r in rounding)])})")
-    parts = []
+    rounding, parts = [b.constant(I32, 4)] * (width == 16), []
     for first in range(0, x.lanes, width):
         operands = [v.pick([(first + i) % v.lanes for i in range(width)]) for v in (x, y)]
-        parts.append(operands[0].derive(f"call {callee}({', '.join(v.typed for v in operands + rounding)})"))
+        parts.append(b.builtin(f"x86.{name}", F32, width, *operands, *rounding))
     return join(parts).pick(range(x.lanes))
 
 

@@ -33,6 +33,10 @@ class Type:
         lane = {16: "half", 32: "float", 64: "double"}[self.bits] if self.kind == "f" else f"i{self.bits}"
         return lane if lanes == 1 else f"<{lanes} x {lane}>"
 
+    def mangle(self, lanes: int) -> str:
+        """As in the name of an intrinsic."""
+        return f"{'' if lanes == 1 else f'v{lanes}'}{'f' if self.kind == 'f' else 'i'}{self.bits}"
+
     def literal(self, number: float) -> str:
         if self.kind != "f":
             return str((int(number) + (1 << self.bits - 1)) % (1 << self.bits) - (1 << self.bits - 1))
@@ -43,7 +47,7 @@ class Type:
 
 BOOL = Type("u", 1)
 U8, U16, U32, U64 = (Type("u", bits) for bits in (8, 16, 32, 64))
-I16, I32, I64 = (Type("i", bits) for bits in (16, 32, 64))
+I8, I16, I32, I64 = (Type("i", bits) for bits in (8, 16, 32, 64))
 F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 
 Operand: TypeAlias = "Value | float"
@@ -70,13 +74,16 @@ class Code:
         lanes = ", ".join(f"{type_.spell(1)} {type_.literal(number)}" for number in numbers)
         return Value(self, f"<{lanes}>", type_, len(numbers))
 
+    def builtin(self, name: str, type_: Type, lanes: int, *arguments: "Value") -> "Value":
+        """Call an intrinsic by its full name."""
+        callee = f"{type_.spell(lanes)} @llvm.{name}"
+        self.declarations.add(f"declare {callee}({', '.join(a.spelling for a in arguments)})")
+        return Value(self, self.emit(f"call {callee}({', '.join(a.typed for a in arguments)})"), type_, lanes)
+
     def intrinsic(self, name: str, *arguments: "Value") -> "Value":
         """Call an overloaded intrinsic whose result has the type of its first argument."""
-        first = arguments[0]
-        lane = f"{'f' if first.type.kind == 'f' else 'i'}{first.type.bits}"
-        callee = f"{first.spelling} @llvm.{name}.{'' if first.lanes == 1 else f'v{first.lanes}'}{lane}"
-        self.declarations.add(f"declare {callee}({', '.join(a.spelling for a in arguments)})")
-        return first.derive(f"call {callee}({', '.join(a.typed for a in arguments)})")
+        type_, lanes = arguments[0].type, arguments[0].lanes
+        return self.builtin(f"{name}.{type_.mangle(lanes)}", type_, lanes, *arguments)
 
 
 class Value:
@@ -211,6 +218,11 @@ class Value:
 
     def ceil(self) -> "Value":
         return self.code.intrinsic("ceil", self)
+
+    def nearest(self) -> "Value":
+        """The nearest int32, halves to even, of floats that are within its range."""
+        name = f"lrint.{I32.mangle(self.lanes)}.{self.type.mangle(self.lanes)}"
+        return self.code.builtin(name, I32, self.lanes, self)
 
     def mul_add(self, factor: Operand, addend: Operand) -> "Value":
         """Fused where the processor can, so only for results that need not match across devices."""
