@@ -37,8 +37,9 @@ class Pointer:
         self.code, self.name = code, name
 
     def __add__(self, offset: Index) -> "Pointer":
-        amount = offset.typed if isinstance(offset, Value) else f"i64 {offset}"
-        return Pointer(self.code, self.code.emit(f"getelementptr i8, ptr {self.name}, {amount}"))
+        code, amount = self.code, offset.name if isinstance(offset, Value) else str(offset)
+        base, amount = code.term("ptr", self.name, amount), code.term("i64", amount, self.name)
+        return Pointer(code, code.compute(f"getelementptr i8, ptr {base}, i64 {amount}"))
 
     def load(self, type_: Type, lanes: int = 1, step: Value | None = None) -> Value:
         """Adjacent lanes, or lanes ``step`` bytes apart."""
@@ -94,7 +95,7 @@ class Builder(Code):
         return value if isinstance(value, Value) else self.constant(I64, value)
 
     def pointer(self, address: Value) -> Pointer:
-        return Pointer(self, self.emit(f"inttoptr {address.typed} to ptr"))
+        return Pointer(self, self.compute(f"inttoptr {address.typed} to ptr"))
 
     def variable(self, initial: Index) -> Variable:
         value = self.word(initial)
@@ -133,23 +134,25 @@ class Builder(Code):
 
     @contextmanager
     def when(self, condition: Value, rare: bool = False) -> Iterator[None]:
-        label = f"if{len(self.lines)}"
+        label = self.label("if")
         weights = ', !prof !{!"branch_weights", i32 1, i32 1000}' if rare else ""
-        self.lines += [f"br {condition.typed}, label %{label}, label %{label}.end{weights}", f"{label}:"]
-        yield
-        self.lines += [f"br label %{label}.end", f"{label}.end:"]
+        with self.scope("rare" if rare else "branch"):
+            self.lines.append(f"br {condition.typed}, label %{label}, label %{label}.end{weights}\n{label}:")
+            yield
+            self.lines.append(f"br label %{label}.end\n{label}.end:")
 
     @contextmanager
     def loop(self) -> Iterator[str]:
         """Repeat until ``leave`` is given the label that this yields."""
-        label = f"loop{len(self.lines)}"
-        self.lines += [f"br label %{label}", f"{label}:"]
-        yield f"{label}.end"
-        self.lines += [f"br label %{label}", f"{label}.end:"]
+        label = self.label("loop")
+        with self.scope("loop"):
+            self.lines.append(f"br label %{label}\n{label}:")
+            yield f"{label}.end"
+            self.lines.append(f"br label %{label}\n{label}.end:")
 
     def leave(self, label: str, condition: Value) -> None:
-        stay = f"stay{len(self.lines)}"
-        self.lines += [f"br {condition.typed}, label %{label}, label %{stay}", f"{stay}:"]
+        stay = self.label("stay")
+        self.lines.append(f"br {condition.typed}, label %{label}, label %{stay}\n{stay}:")
 
     def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
         counter, limit = self.variable(start), self.word(stop)

@@ -3,12 +3,18 @@
 import os
 import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from poolkit.cpu.runtime.builder import Builder
 from poolkit.cpu.runtime.target import Target
+
+# Kernels come unrolled, vectorised and hoisted, so they need little more than their variables in registers.
+_PASSES = ("sroa", "sccp", "dead_code_elimination", "simplify_cfg")
 
 # Held across fork, so that a child never inherits LLVM in the middle of a compilation.
 _lock = threading.RLock()
@@ -23,12 +29,16 @@ class Compiled:
         """Code that only directs other code is not worth the time that optimising takes."""
         self.name, self.target, self.ir = builder.name, builder.target, builder.text()
         with _lock:
-            context = llvm.create_context()
-            machine = _machine(self.target, optimised)
-            self._engine = llvm.create_mcjit_compiler(_module(self.ir, machine, context, optimised), machine)
-            self._engine.finalize_object()
-            self.address: int = self._engine.get_function_address(self.name)
-        self._release = weakref.finalize(self, _release, self._engine, context)
+            machine = _compiler(self.target, optimised)
+            with _module(self.ir, machine) as module:
+                code = machine.emit_object(module)
+            # An engine that only loads code holds a small part of the memory of one that compiles it.
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(self.target))
+            with llvm.ObjectFileRef.from_data(code) as image:
+                engine.add_object_file(image)
+            engine.finalize_object()
+            self.address: int = engine.get_function_address(self.name)
+        self._engine, self._release = engine, weakref.finalize(self, _release, engine)
         self._release.atexit = False
 
     def keep_forever(self) -> None:
@@ -38,17 +48,17 @@ class Compiled:
 
     def assembly(self) -> str:
         with _lock:
-            machine = _machine(self.target)
-            return str(machine.emit_assembly(_module(self.ir, machine, llvm.create_context())))
+            machine = _compiler(self.target, True)
+            with _module(self.ir, machine) as module:
+                return str(machine.emit_assembly(module))
 
 
-def _release(engine: Any, context: Any) -> None:
+def _release(engine: Any) -> None:
     with _lock:
         engine.close()
-        context.close()
 
 
-def _machine(target: Target, optimised: bool = True) -> Any:
+def _machine(target: Target, optimised: bool = False) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
@@ -56,17 +66,25 @@ def _machine(target: Target, optimised: bool = True) -> Any:
     )
 
 
-def _module(ir: str, machine: Any, context: Any, optimised: bool = True) -> Any:
-    module = llvm.parse_assembly(ir, context)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    if not optimised:
-        return module
-    # The kernels are already unrolled and vectorised as they should be.
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
-    with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
-        passes.run(module, builder)
-        # llvmlite's close() reaches the wrong base class, which would leak the passes of every kernel.
-        llvm.newpassmanagers.NewPassManager._dispose(passes)
-        passes.detach()
-    return module
+_compiler = cache(_machine)
+
+
+@cache
+def _passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    for name in _PASSES:
+        getattr(passes, f"add_{name}_pass")()
+    return passes
+
+
+@contextmanager
+def _module(ir: str, machine: Any) -> Iterator[Any]:
+    context = llvm.create_context()
+    with context, llvm.parse_assembly(ir, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        with (
+            llvm.create_pipeline_tuning_options() as options,
+            llvm.create_pass_builder(machine, options) as builder,
+        ):
+            _passes().run(module, builder)
+        yield module

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TypeAlias
 
+from poolkit.cpu.runtime.listing import Listing
+
 
 @dataclass(frozen=True)
 class Type:
@@ -53,17 +55,12 @@ F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 Operand: TypeAlias = "Value | float"
 
 
-class Code:
+class Code(Listing):
     """The instructions of one function."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        super().__init__()
         self.declarations: set[str] = set()
-
-    def emit(self, instruction: str) -> str:
-        name = f"%v{len(self.lines)}"
-        self.lines.append(f"{name} = {instruction}")
-        return name
 
     def constant(self, type_: Type, number: float, lanes: int = 1) -> "Value":
         return Value(self, type_.literal(number), type_).splat(lanes)
@@ -78,7 +75,9 @@ class Code:
         """Call an intrinsic by its full name."""
         callee = f"{type_.spell(lanes)} @llvm.{name}"
         self.declarations.add(f"declare {callee}({', '.join(a.spelling for a in arguments)})")
-        return Value(self, self.emit(f"call {callee}({', '.join(a.typed for a in arguments)})"), type_, lanes)
+        return Value(
+            self, self.compute(f"call {callee}({', '.join(a.typed for a in arguments)})"), type_, lanes
+        )
 
     def intrinsic(self, name: str, *arguments: "Value") -> "Value":
         """Call an overloaded intrinsic whose result has the type of its first argument."""
@@ -105,7 +104,7 @@ class Value:
         return f"{self.spelling} {self.name}"
 
     def derive(self, instruction: str, type_: Type | None = None, lanes: int | None = None) -> "Value":
-        return Value(self.code, self.code.emit(instruction), type_ or self.type, lanes or self.lanes)
+        return Value(self.code, self.code.compute(instruction), type_ or self.type, lanes or self.lanes)
 
     def align(self, other: Operand) -> tuple["Value", "Value"]:
         if not isinstance(other, Value):
@@ -118,7 +117,10 @@ class Value:
         a, b = self.align(other)
         operation = {"i": signed, "u": unsigned or signed, "f": floating}[self.type.kind]
         assert operation, (signed, self.type)
-        return a.derive(f"{operation} {a.typed}, {b.name}", BOOL if "cmp" in operation else None)
+        x, y = a.name, b.name
+        if operation in ("add", "sub") and a.spelling == "i64":
+            x, y = self.code.term("i64", x, y), self.code.term("i64", y, x)
+        return a.derive(f"{operation} {a.spelling} {x}, {y}", BOOL if "cmp" in operation else None)
 
     def __add__(self, other: Operand) -> "Value":
         return self._binary(other, "add", floating="fadd")
@@ -272,7 +274,7 @@ class Value:
         if not self.name.startswith("%"):
             return Value(self.code, f"splat ({self.typed})", self.type, lanes)
         vector = self.type.spell(lanes)
-        first = self.code.emit(f"insertelement {vector} poison, {self.typed}, i32 0")
+        first = self.code.compute(f"insertelement {vector} poison, {self.typed}, i32 0")
         spread = f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
         return self.derive(spread, lanes=lanes)
 
