@@ -65,7 +65,6 @@ def whole(tensor: TensorInfo) -> Window:
 
 
 def check_inside(window: Window, tensor: TensorInfo) -> None:
-    checks.instance("window", window, Window)
     if len(window.ranges) != len(tensor.shape) or any(
         stop > size for (_, stop), size in zip(window.ranges, tensor.shape, strict=True)
     ):

@@ -8,7 +8,7 @@ import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from poolkit.ops.problem import Problem
 
 #: For each library of lazy arrays, the module whose ``call`` takes them. The package fills this in.
 LAZY_LIBRARIES: dict[str, str] = {}
+
+#: From a call's inputs, followed by any outputs, to its one result or a tuple of them.
+Run: TypeAlias = Callable[[tuple[Any, ...]], Any]
 
 
 class Given(NamedTuple):
@@ -53,11 +56,10 @@ class Operator:
     """From a `Given` and the call's options to the problem."""
 
 
-class _Ready(NamedTuple):
-    launch: Launch | None
-    allocators: list[Callable[[Any], Any]]
-    problem: Problem
-    place: Place
+class Like(NamedTuple):
+    """Passed to a function in place of its one array, this gets the `Run` for arrays with the same key."""
+
+    array: Any
 
 
 class _Elsewhere(Exception):
@@ -67,7 +69,7 @@ class _Elsewhere(Exception):
 @lru_cache(maxsize=1024, typed=True)
 def _prepare(
     operator: Operator, kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, *options: Any
-) -> _Ready:
+) -> Run:
     names = [*operator.names, "out", "out"]
     described = [kind.describe(name, key) for name, key in zip(names, keys, strict=False)]
     place = described[0].place
@@ -84,37 +86,63 @@ def _prepare(
     executable = backends.build_at(problem, place) if in_place else backends.build(problem, device)
     check = checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
-    allocators = [kind.allocator(tensor, place) for tensor in problem.outputs] if len(keys) == count else []
-    return _Ready(launch, allocators, problem, place)
+    if len(keys) == count:
+        return _allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])
+    names[count:] = ["out"] if len(problem.outputs) == 1 else ["out[0]", "out[1]"]
+    return _writing(operands.guarded(launch, names, kind, place, problem), len(problem.outputs))
+
+
+def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]]) -> Run:
+    allocate = allocators[0]
+
+    def run_for_one(arrays: tuple[Any, ...]) -> Any:
+        result = allocate(arrays[0])
+        if launch:
+            launch((*arrays, result))
+        return result
+
+    def run(arrays: tuple[Any, ...]) -> Any:
+        results = tuple([allocate(arrays[0]) for allocate in allocators])
+        if launch:
+            launch(arrays + results)
+        return results
+
+    return run_for_one if len(allocators) == 1 else run
+
+
+def _writing(launch: Launch, outputs: int) -> Run:
+    def run(arrays: tuple[Any, ...]) -> Any:
+        launch(arrays)
+        return arrays[-1] if outputs == 1 else arrays[-outputs:]
+
+    return run
 
 
 def call(
     operator: Operator, arrays: tuple[Any, ...], device: Any, out: Any, check: Any, *options: Any
 ) -> Any:
     """Run an operator, and return its one result or a tuple of them."""
-    first = arrays[0]
-    kind = KINDS.get(type(first))
-    if kind is None or out is not None or type(arrays[-1]) is not type(first):
-        return _call_slowly(operator, arrays, device, out, check, options)
-    try:
-        keys = (kind.key(first),) if len(arrays) == 1 else tuple(map(kind.key, arrays))
-        launch, allocators, _, _ = _prepare(operator, kind, keys, device, check, *options)
-    except (_Elsewhere, TypeError):
-        launch = None  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
-    if launch is None:
-        return _call_slowly(operator, arrays, device, out, check, options)
-    if len(allocators) == 1:
-        result = allocators[0](first)
-        launch((*arrays, result))
-        return result
-    results = tuple([allocate(first) for allocate in allocators])
-    launch(arrays + results)
-    return results
+    every = arrays if out is None else arrays + (out if type(out) is tuple else (out,))
+    kind, alone, run = KINDS.get(type(arrays[0])), len(every) == 1, None
+    if kind is not None and (alone or len({*map(type, every)}) == 1):
+        try:
+            keys = (kind.key(every[0]),) if alone else tuple(map(kind.key, every))
+            run = _prepare(operator, kind, keys, device, check, *options)
+        except (_Elsewhere, TypeError):
+            pass  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
+    if run is not None:
+        return run(every)
+    if list in map(type, options):
+        return call(operator, arrays, device, out, check, *[(*o,) if type(o) is list else o for o in options])
+    return _call_slowly(operator, arrays, device, out, check, options)
 
 
 def _call_slowly(
     operator: Operator, values: tuple[Any, ...], device: Any, out: Any, check: Any, options: tuple[Any, ...]
 ) -> Any:
+    if type(values[0]) is Like:
+        kind, array = adopt(operator.names[0], values[0].array)
+        return _prepare(operator, kind, (kind.key(array),), device, check, *map(_hashable, options))
     for value in values:
         if module := LAZY_LIBRARIES.get(type(value).__module__.partition(".")[0]):
             return importlib.import_module(module).call(operator, values, device, out, options)
@@ -143,20 +171,9 @@ def _call_slowly(
 def _run(
     operator: Operator, kind: Kind, inputs: list[Any], outs: list[Any], arguments: tuple[Any, ...]
 ) -> list[Any]:
-    launch, allocators, problem, place = _prepare(
-        operator, kind, tuple(map(kind.key, inputs + outs)), *arguments
-    )
-    if outs:
-        names = [*operator.names, *(["out"] if len(outs) == 1 else ["out[0]", "out[1]"])]
-        operands.check_outputs(
-            names, kind, place, inputs + outs, problem.inputs + problem.outputs, len(inputs)
-        )
-        for array in outs:
-            kind.mark_written(array)
-    results = outs or [allocate(inputs[0]) for allocate in allocators]
-    if launch:
-        launch(inputs + results)
-    return results
+    arrays = (*inputs, *outs)
+    results = _prepare(operator, kind, tuple(map(kind.key, arrays)), *arguments)(arrays)
+    return [*results] if type(results) is tuple else [results]
 
 
 def _run_from_host(

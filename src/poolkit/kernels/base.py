@@ -1,14 +1,15 @@
 """What all kernel classes share."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from poolkit.core import checks
-from poolkit.core.arrays import HOST, NUMPY, adopt
+from poolkit.core.arrays import HOST, NUMPY, Kind, Place, adopt
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError, Status
+from poolkit.core.executable import Executable, Launch
 from poolkit.core.tensor import TensorInfo
 from poolkit.core.window import Window, check_inside, whole
 from poolkit.cpu.runtime.threads import MAX_THREADS
@@ -56,7 +57,7 @@ class Kernel(Generic[P]):
         self._executable = backends.build(
             problem, device, context, work_group=work_group, batch_size=batch_size
         )
-        self._bind = lru_cache(maxsize=MAX_THREADS)(self._executable.bind)
+        self._prepare = lru_cache(maxsize=MAX_THREADS)(partial(_prepare, problem, self._executable))
 
     @property
     def name(self) -> str:
@@ -121,24 +122,39 @@ class Kernel(Generic[P]):
         stream = queue if stream is None else stream
         if stream is not None and self._executable.place == HOST and self.dst.size:
             raise BadValueError(f"stream={stream!r} applies to GPU devices, not to {self.name}")
-        window = self.window if window is None else window
-        check_inside(window, self.dst)
-
-        names, tensors = [*problem.input_names, *given], list(problem.inputs + problem.outputs)
-        kind, place, arrays = operands.common_kind(names, [*inputs, *given.values()])
-        for name, array, tensor in zip(names, arrays, tensors, strict=True):
-            operands.check_matches(name, kind, array, tensor)
-        if place not in (HOST, self._executable.place) and self.dst.size:
-            raise BadValueError(
-                f"{names[0]} is on another device or context than {self.name} was configured for"
-            )
-        operands.check_outputs(names, kind, place, arrays, tensors, len(inputs))
+        if window is not None:
+            checks.instance("window", window, Window)
+        names = (*problem.input_names, *given)
+        kind, arrays = operands.common_kind(names, (*inputs, *given.values()))
+        check = check is True or checks.flag("check", check)
+        launch, place = self._prepare(names, kind, tuple(map(kind.key, arrays)), window, check)
         if workspace is not None:
             workspace = _as_workspace(workspace, names, [kind.to_numpy(a) for a in arrays if place == HOST])
-        if all(window.shape):
-            for array in arrays[len(inputs) :]:
-                kind.mark_written(array)
-            self._bind(kind, place, window, checks.flag("check", check))(arrays, stream, workspace)
+        launch(arrays, stream, workspace)
+
+
+def _prepare(
+    problem: Problem,
+    executable: Executable,
+    names: Sequence[str],
+    kind: Kind,
+    keys: Sequence[Any],
+    window: Window | None,
+    check: bool,
+) -> tuple[Launch, Place]:
+    """The checks that depend only on the arrays' descriptions, and the launch that makes the others."""
+    window = whole(problem.dst) if window is None else window
+    check_inside(window, problem.dst)
+    described = [*map(kind.describe, names, keys)]
+    place = operands.common_place(names, described)
+    for operand in zip(names, described, problem.inputs + problem.outputs, strict=True):
+        operands.check_matches(*operand)
+    if place not in (HOST, executable.place) and problem.dst.size:
+        raise BadValueError(
+            f"{names[0]} is on another device or context than {executable.name} was configured for"
+        )
+    launch = executable.bind(kind, place, window, check) if all(window.shape) else None
+    return operands.guarded(launch, names, kind, place, problem), place
 
 
 def _as_workspace(value: Any, names: Sequence[str], arrays: Sequence[Any]) -> Any:

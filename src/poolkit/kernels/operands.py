@@ -5,25 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from poolkit.core.arrays import HOST, NUMPY, Kind, Place, adopt, describe
+from poolkit.core.arrays import HOST, KINDS, NUMPY, Description, Kind, Place, adopt, describe
 from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.executable import Launch
 from poolkit.core.tensor import TensorInfo, byte_span
+from poolkit.ops.problem import Problem
 
 
-def common_kind(names: Sequence[str], values: Sequence[Any]) -> tuple[Kind, Place, list[Any]]:
+def common_kind(names: Sequence[str], values: Sequence[Any]) -> tuple[Kind, Sequence[Any]]:
     """One adapter for all the arrays. Host arrays of several libraries become NumPy views."""
+    kind = KINDS.get(type(values[0]))
+    if kind is not None and len({*map(type, values)}) == 1:
+        return kind, values
     kinds, arrays = zip(*(adopt(name, value) for name, value in zip(names, values, strict=True)), strict=True)
-    places = [describe(*operand).place for operand in zip(names, kinds, arrays, strict=True)]
-    for name, kind, place in zip(names, kinds, places, strict=True):
-        if place != places[0] or (place != HOST and kind is not kinds[0]):
-            raise BadValueError(f"{name} must be on the same device as {names[0]}, and from the same library")
     if all(kind is kinds[0] for kind in kinds):
-        return kinds[0], places[0], list(arrays)
-    return NUMPY, HOST, [kind.to_numpy(array) for kind, array in zip(kinds, arrays, strict=True)]
+        return kinds[0], arrays
+    for name, kind, array in zip(names, kinds, arrays, strict=True):
+        if describe(name, kind, array).place != HOST:
+            raise BadValueError(f"{', '.join(names)} must be on the same device, and from the same library")
+    return NUMPY, [kind.to_numpy(array) for kind, array in zip(kinds, arrays, strict=True)]
 
 
-def check_matches(name: str, kind: Kind, array: Any, tensor: TensorInfo) -> None:
-    shape, dtype, strides, _ = describe(name, kind, array)
+def common_place(names: Sequence[str], described: Sequence[Description]) -> Place:
+    for name, description in zip(names, described, strict=True):
+        if description.place != described[0].place:
+            raise BadValueError(f"{name} must be on the same device as {names[0]}")
+    return described[0].place
+
+
+def check_matches(name: str, description: Description, tensor: TensorInfo) -> None:
+    shape, dtype, strides, _ = description
     if dtype != tensor.dtype:
         raise BadTypeError(f"{name} has dtype {dtype}; the kernel was configured for {tensor.dtype}")
     if shape != tensor.shape:
@@ -32,26 +43,38 @@ def check_matches(name: str, kind: Kind, array: Any, tensor: TensorInfo) -> None
         raise BadValueError(f"{name} has strides {strides}; the kernel was configured for {tensor.strides}")
 
 
-def check_outputs(
-    names: Sequence[str],
-    kind: Kind,
-    place: Place,
-    arrays: Sequence[Any],
-    tensors: Sequence[TensorInfo],
-    first: int,
-) -> None:
-    """The arrays from ``first`` on must be writable, and share no memory with any before them."""
-    spans = [[kind.address(a) + end for end in byte_span(t)] for a, t in zip(arrays, tensors, strict=True)]
-    for i in range(first, len(arrays)):
-        if not kind.is_writable(arrays[i]):
-            raise BadValueError(f"{names[i]} is read-only; an output must be writable")
-        for j in range(i):
-            if max(spans[i][0], spans[j][0]) >= min(spans[i][1], spans[j][1]):
-                continue
-            if place.backend == "opencl" and arrays[i].base_data != arrays[j].base_data:
-                continue
-            if _share_elements(kind.address(arrays[i]), tensors[i], kind.address(arrays[j]), tensors[j]):
+def guarded(
+    launch: Launch | None, names: Sequence[str], kind: Kind, place: Place, problem: Problem
+) -> Launch:
+    """``launch`` for a caller's own outputs, which must be writable and share no memory with other arrays."""
+    tensors = problem.inputs + problem.outputs
+    outputs, spans = range(len(problem.inputs), len(tensors)), [*map(byte_span, tensors)]
+    # The spans of arrays i and j meet if the distance from j to i lies strictly between two bounds.
+    pairs = [
+        (i, j, spans[j][0] - spans[i][1], spans[j][1] - spans[i][0])
+        for i in outputs
+        for j in range(i)
+        if tensors[i].size and tensors[j].size
+    ]
+
+    def checked(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+        for i in outputs:
+            if not kind.is_writable(arrays[i]):
+                raise BadValueError(f"{names[i]} is read-only; an output must be writable")
+        addresses = [*map(kind.address, arrays)]
+        for i, j, least, most in pairs:
+            if (
+                least < addresses[i] - addresses[j] < most
+                and (place.backend != "opencl" or arrays[i].base_data == arrays[j].base_data)
+                and _share_elements(addresses[i], tensors[i], addresses[j], tensors[j])
+            ):
                 raise BadValueError(f"{names[i]} overlaps {names[j]} in memory; an output must have its own")
+        if launch:
+            for i in outputs:
+                kind.mark_written(arrays[i])
+            launch(arrays, stream, workspace)
+
+    return checked
 
 
 class _Phantom:

@@ -9,6 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from poolkit.core.errors import PoolkitError
 from poolkit.functional.backward import gradient_of
@@ -17,13 +20,13 @@ from poolkit.functional.backward import gradient_of
 def _is_eager(x: Tensor) -> bool:
     """Whether nothing traces or intercepts a call on ``x``."""
     return not (
-        torch.compiler.is_compiling()
+        is_compiling()
         or type(x) is not Tensor
         or x.is_meta
-        or torch._C._get_tracing_state()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
+        or _get_tracing_state()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
     )
 
 
@@ -58,7 +61,7 @@ def register(
 
     def call(*inputs: Any) -> Any:
         if not _is_eager(inputs[0]):
-            if not torch.compiler.is_compiling() and torch.autograd.forward_ad._current_level >= 0:
+            if not is_compiling() and forward_ad._current_level >= 0:
                 # A custom operator would drop the tangent without a word.
                 raise PoolkitError("poolkit.torch has no forward-mode gradients; use backward mode")
             return operator(*inputs)

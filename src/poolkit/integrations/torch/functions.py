@@ -13,7 +13,7 @@ from torch import Tensor
 import poolkit as pk
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.integrations.torch import pooling, roi
+from poolkit.integrations.torch import layers, pooling, roi
 from poolkit.integrations.torch.common import is_plain, needs_gradient
 from poolkit.ops.geometry import as_padding, axis_padding, sliding_axis
 
@@ -82,21 +82,23 @@ def _pool(
     return y if x.ndim == 4 else y[0]
 
 
+def _max(x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool, indexed: bool) -> Any:
+    return pk.max_pool2d(
+        x, kernel, stride, padding, dilation=dilation, ceil_mode=ceil, return_indices=indexed
+    )
+
+
+def _average(x: Any, kernel: Any, stride: Any, padding: Any, ceil: bool, counts_padding: bool) -> Any:
+    return pk.avg_pool2d(x, kernel, stride, padding, ceil_mode=ceil, count_include_pad=counts_padding)
+
+
 def max_pool2d(
     input: Tensor, kernel_size: Size, stride: Size | None = None, padding: Padding = 0, dilation: Size = 1,
     ceil_mode: bool = False, return_indices: bool = False,
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.max_pool2d``."""
     if is_plain(input) and stride not in ((), []):
-        return pk.max_pool2d(
-            input,
-            kernel_size,
-            stride,
-            padding,
-            dilation=dilation,
-            ceil_mode=ceil_mode,
-            return_indices=return_indices,
-        )
+        return layers.apply(_max, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     window = _window(_sides(input), kernel_size, stride, padding, dilation)
     return _pool(input, "max", window, ceil_mode and not isinstance(padding, str), True, return_indices)
 
@@ -107,9 +109,7 @@ def avg_pool2d(
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.avg_pool2d``."""
     if is_plain(input) and stride not in ((), []) and divisor_override is None:
-        return pk.avg_pool2d(
-            input, kernel_size, stride, padding, ceil_mode=ceil_mode, count_include_pad=count_include_pad
-        )
+        return layers.apply(_average, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
     w, ceil_mode = (
         _window(_sides(input), kernel_size, stride, padding),
         ceil_mode and not isinstance(padding, str),
@@ -148,7 +148,7 @@ def _adaptive(x: Tensor, output_size: Any) -> list[int]:
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Any:
     """As ``torch.nn.functional.adaptive_avg_pool2d``."""
     if is_plain(input):
-        return pk.adaptive_avg_pool2d(input, output_size)
+        return layers.apply(pk.adaptive_avg_pool2d, input, output_size)
     return _pool(input, "avg", _adaptive(input, output_size))
 
 
