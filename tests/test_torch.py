@@ -1,5 +1,7 @@
 """``poolkit.torch`` against PyTorch and torchvision: values, gradients, and the dispatcher's own checks."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -143,6 +145,37 @@ def test_gradients_repeat_bit_for_bit(torch, ours, place, name, monkeypatch, set
         set_threads(threads)
         gradients.append(with_gradient(torch, layer(name, ours, torch), x)[1])
     assert all(torch.equal(gradients[0], other) for other in gradients)
+
+
+@pytest.mark.parametrize("name", ["max", "avg", "l2", "global", "unpool", "roi_pool", "roi_align"])
+def test_a_layer_tells_apart_tensors_of_one_shape(torch, ours, place, name):
+    run, peer = layer(name, ours, torch), layer(name, None, torch)
+    agree = partial(torch.testing.assert_close, rtol=1e-5, atol=1e-5)
+    x = features(torch, False, (2, 4, 12, 12), device=place).detach()
+    views = [
+        x,
+        x.mT,
+        x.contiguous(memory_format=torch.channels_last),
+        x[:1].expand_as(x),
+        x.cpu().double(),
+        x,
+    ]
+    for view in views:
+        agree(run(view), peer(view))
+        leaf = view.detach().requires_grad_()
+        grad = torch.randn_like(peer(view)).contiguous()
+        for weights in (grad, grad.mT.contiguous().mT, grad[:1].expand_as(grad), grad):
+            agree(*(torch.autograd.grad(f(leaf), leaf, weights) for f in (run, peer)))
+    x.untyped_storage().resize_(0)
+    with pytest.raises(pk.PoolkitError, match="no memory"):
+        run(x)
+
+
+def test_a_saved_tensor_that_was_changed_is_refused(torch, ours):
+    y, indices = ours.max_pool2d(features(torch, False), 2, return_indices=True)
+    indices += 1
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
 
 
 def test_of_repeated_indices_only_the_last_has_a_gradient(torch, ours, place):

@@ -7,7 +7,7 @@ Everything else happens once for each key.
 import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -56,8 +56,9 @@ class Operator:
     """From a `Given` and the call's options to the problem."""
 
 
-class Like(NamedTuple):
-    """Passed to a function in place of its one array, this gets the `Run` for arrays with the same key."""
+@dataclass(frozen=True)
+class Like:
+    """Passed to a function in place of each array, this gets the `Run` for arrays with the same keys."""
 
     array: Any
 
@@ -141,8 +142,12 @@ def _call_slowly(
     operator: Operator, values: tuple[Any, ...], device: Any, out: Any, check: Any, options: tuple[Any, ...]
 ) -> Any:
     if type(values[0]) is Like:
-        kind, array = adopt(operator.names[0], values[0].array)
-        return _prepare(operator, kind, (kind.key(array),), device, check, *map(_hashable, options))
+        kind = adopt(operator.names[0], values[0].array)[0]
+        keys = tuple(kind.key(value.array) for value in values)
+        try:
+            return _prepare(operator, kind, keys, device, _hashable(check), *map(_hashable, options))
+        except _Elsewhere:
+            return partial(_call_slowly, operator, device=device, out=out, check=check, options=options)
     for value in values:
         if module := LAZY_LIBRARIES.get(type(value).__module__.partition(".")[0]):
             return importlib.import_module(module).call(operator, values, device, out, options)

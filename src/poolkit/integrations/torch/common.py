@@ -17,7 +17,7 @@ from poolkit.core.errors import PoolkitError
 from poolkit.functional.backward import gradient_of
 
 
-def _is_eager(x: Tensor) -> bool:
+def is_eager(x: Tensor) -> bool:
     """Whether nothing traces or intercepts a call on ``x``."""
     return not (
         is_compiling()
@@ -32,7 +32,7 @@ def _is_eager(x: Tensor) -> bool:
 
 def is_plain(x: Tensor) -> bool:
     """Whether a call on ``x`` is no more than a call of poolkit's own function."""
-    return _is_eager(x) and not needs_gradient(x)
+    return isinstance(x, Tensor) and not needs_gradient(x) and is_eager(x)
 
 
 def register(
@@ -43,42 +43,38 @@ def register(
 ) -> Callable[..., Any]:
     """Register ``run`` as an operator, and return a function that calls it.
 
-    In eager mode that function goes around the dispatcher, which would take three times as long.
+    With nothing to trace or record, that function goes around the dispatcher, which is slow.
     """
     operator = torch.library.custom_op(f"poolkit::{run.__name__.lstrip('_')}", run, mutates_args=())
     operator.register_fake(fake)
     if gradient:
         operator.register_autograd(gradient, setup_context=setup)
 
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        output = run(*inputs)
-        assert setup
-        setup(ctx, inputs, output)
-        return output
-
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient or run)}
-    recorded: Any = type(run.__name__.lstrip("_"), (torch.autograd.Function,), methods)
-
     def call(*inputs: Any) -> Any:
-        if not _is_eager(inputs[0]):
+        if not is_eager(inputs[0]):
             if not is_compiling() and forward_ad._current_level >= 0:
                 # A custom operator would drop the tangent without a word.
                 raise PoolkitError("poolkit.torch has no forward-mode gradients; use backward mode")
             return operator(*inputs)
         if not (torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in inputs)):
             return run(*inputs)
-        return recorded.apply(*inputs) if gradient else operator(*inputs)
+        return operator(*inputs)
 
     return call
+
+
+def is_recorded(x: Tensor, other: Tensor | None = None) -> bool:
+    """Whether a call that is not plain can still be made by `eager.Recording`."""
+    return is_eager(x) and x.numel() > 0 and (other is None or (type(other) is Tensor and other.numel() > 0))
 
 
 def needs_gradient(x: Tensor) -> bool:
     return x.requires_grad and torch.is_grad_enabled()
 
 
-def may_wait(x: Tensor) -> bool:
+def waits(x: Tensor, check: bool) -> bool:
     """Reporting a bad index or box waits for the GPU, which a graph that is being captured cannot."""
-    return not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    return check and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def is_channels_last(x: Tensor) -> bool:
@@ -127,9 +123,13 @@ def fake_gradient(grad: Tensor, shape: Sequence[int], channels_last: bool, *_: A
     return empty(grad, shape, channels_last)
 
 
+def description(x: Tensor) -> tuple[tuple[int, ...], bool]:
+    """What every backward operator takes after the gradient."""
+    return x.shape, is_channels_last(x)
+
+
 def remember(ctx: Any, x: Tensor, options: Sequence[Any], *saved: Tensor | None) -> None:
-    """``ctx.input`` is what every backward operator takes after the gradient."""
-    ctx.input, ctx.options = (x.shape, is_channels_last(x)), options
+    ctx.input, ctx.options = description(x), options
     ctx.save_for_backward(*saved)
 
 

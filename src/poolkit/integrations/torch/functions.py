@@ -13,8 +13,8 @@ from torch import Tensor
 import poolkit as pk
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.integrations.torch import layers, pooling, roi
-from poolkit.integrations.torch.common import is_plain, needs_gradient
+from poolkit.integrations.torch import eager, pooling, roi
+from poolkit.integrations.torch.common import is_plain, is_recorded, needs_gradient, waits
 from poolkit.ops.geometry import as_padding, axis_padding, sliding_axis
 
 Size: TypeAlias = int | Sequence[int]
@@ -73,13 +73,14 @@ def _pool(
 ) -> Any:
     if is_plain(x):
         return pooling.run_pooling(x, op, window, ceil_mode, count_include_pad, return_indices)
-    indexed = return_indices or (op == "max" and needs_gradient(x))
-    y, indices = pooling.pool2d(
-        x if x.ndim == 4 else x[None], op, window, ceil_mode, count_include_pad, indexed
-    )
-    if return_indices:
-        return (y, indices) if x.ndim == 4 else (y[0], indices[0])
-    return y if x.ndim == 4 else y[0]
+    if x.ndim == 3:
+        results = _pool(x[None], op, window, ceil_mode, count_include_pad, return_indices)
+        return (results[0][0], results[1][0]) if return_indices else results[0]
+    options = op, tuple(window), ceil_mode, count_include_pad
+    if is_recorded(x):
+        return eager.call(pooling.record_pooling, (x,), return_indices, *options)
+    results = pooling.pool2d(x, *options, return_indices or (op == "max" and needs_gradient(x)))
+    return results if return_indices else results[0]
 
 
 def _max(x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool, indexed: bool) -> Any:
@@ -98,7 +99,7 @@ def max_pool2d(
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.max_pool2d``."""
     if is_plain(input) and stride not in ((), []):
-        return layers.apply(_max, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
+        return eager.call(_max, (input,), kernel_size, stride, padding, dilation, ceil_mode, return_indices)
     window = _window(_sides(input), kernel_size, stride, padding, dilation)
     return _pool(input, "max", window, ceil_mode and not isinstance(padding, str), True, return_indices)
 
@@ -109,7 +110,7 @@ def avg_pool2d(
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.avg_pool2d``."""
     if is_plain(input) and stride not in ((), []) and divisor_override is None:
-        return layers.apply(_average, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
+        return eager.call(_average, (input,), kernel_size, stride, padding, ceil_mode, count_include_pad)
     w, ceil_mode = (
         _window(_sides(input), kernel_size, stride, padding),
         ceil_mode and not isinstance(padding, str),
@@ -148,7 +149,7 @@ def _adaptive(x: Tensor, output_size: Any) -> list[int]:
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Any:
     """As ``torch.nn.functional.adaptive_avg_pool2d``."""
     if is_plain(input):
-        return layers.apply(pk.adaptive_avg_pool2d, input, output_size)
+        return eager.call(pk.adaptive_avg_pool2d, (input,), output_size)
     return _pool(input, "avg", _adaptive(input, output_size))
 
 
@@ -173,11 +174,17 @@ def max_unpool2d(
     if output_size is not None:
         size = [*_pair("output_size", [*output_size][-2:])]
     w = _window(size, kernel_size, stride, padding)
-    if is_plain(input):
-        return pooling.run_unpooling(input, indices, w, size, check)
-    if input.ndim == 3:
-        return pooling.max_unpool2d(input[None], indices[None], w, size, check)[0]
-    return pooling.max_unpool2d(input, indices, w, size, check)
+    return _unpool(input, indices, tuple(w), tuple(size), check)
+
+
+def _unpool(x: Tensor, indices: Tensor, window: tuple[int, ...], size: tuple[int, ...], check: bool) -> Any:
+    if is_plain(x):
+        return pooling.run_unpooling(x, indices, window, size, waits(x, check))
+    if x.ndim == 3:
+        return _unpool(x[None], indices[None], window, size, check)[0]
+    if is_recorded(x, indices):
+        return eager.call(pooling.record_unpooling, (x, indices), window, size, waits(x, check))
+    return pooling.max_unpool2d(x, indices, window, size, check)
 
 
 def rows_of(boxes: Boxes) -> Tensor:
@@ -199,15 +206,12 @@ def roi_pool(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
 ) -> Any:
     """As ``torchvision.ops.roi_pool``."""
-    arguments = (
-        _batched(input),
-        rows_of(boxes),
-        _pair("output_size", output_size),
-        spatial_scale,
-        needs_gradient(input),
-        check,
-    )
-    return roi.run_pool(*arguments) if is_plain(input) else roi.roi_pool(*arguments)[0]
+    x, rois, size = _batched(input), rows_of(boxes), _pair("output_size", output_size)
+    if is_plain(x):
+        return roi.run_pool(x, rois, size, spatial_scale, False, check)
+    if is_recorded(x, rois):
+        return eager.call(roi.record_pool, (x, rois), size, spatial_scale, waits(x, check))
+    return roi.roi_pool(x, rois, size, spatial_scale, needs_gradient(x), check)[0]
 
 
 def roi_align(
@@ -215,13 +219,10 @@ def roi_align(
     aligned: bool = False, *, check: bool = True,
 ) -> Any:  # fmt: skip
     """As ``torchvision.ops.roi_align``."""
-    run = roi.run_align if is_plain(input) else roi.roi_align
-    return run(
-        _batched(input),
-        rows_of(boxes),
-        _pair("output_size", output_size),
-        spatial_scale,
-        sampling_ratio,
-        aligned,
-        check,
-    )
+    x, rois = _batched(input), rows_of(boxes)
+    options = _pair("output_size", output_size), spatial_scale, sampling_ratio, aligned
+    if is_plain(x):
+        return roi.run_align(x, rois, *options, waits(x, check))
+    if is_recorded(x, rois):
+        return eager.call(roi.record_align, (x, rois), *options, waits(x, check))
+    return roi.roi_align(x, rois, *options, check)

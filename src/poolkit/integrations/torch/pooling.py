@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 import poolkit as pk
-from poolkit.integrations.torch import common
+from poolkit.functional.dispatch import Like
+from poolkit.integrations.torch import common, eager
 from poolkit.ops.geometry import sliding_axis
 
 
@@ -29,7 +30,7 @@ def _layer(
 
 
 def run_pooling(
-    x: Tensor, op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool, indexed: bool
+    x: Tensor | Like, op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool, indexed: bool
 ) -> Any:
     w = tuple(window)
     if len(w) == 2:
@@ -87,6 +88,17 @@ def _pool2d_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
     )
 
 
+def record_pooling(x: Like, shows_indices: bool, *options: Any) -> eager.Recording:
+    op, given = options[0], common.description(x.array)
+    return eager.Recording(
+        run_pooling(x, *options, op == "max"),  # type: ignore[call-arg]
+        {"max": (2,), "avg": (), "l2": (1, 0)}[op],
+        lambda grad, saved=None, x=None: pool2d_backward(grad, *given, saved, x, *options),
+        ("pool2d", *given, _layer(*options)),
+        shows_indices,
+    )
+
+
 def _second_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     common.remember(ctx, inputs[0], inputs[-4:], inputs[3])
 
@@ -101,18 +113,28 @@ def _pool2d_second(ctx: Any, grad: Tensor) -> Any:
     return common.only_first(ctx, grad.flatten(2).gather(2, indices.flatten(2)).view(indices.shape))
 
 
-def run_unpooling(
-    x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], check: bool
-) -> Tensor:
-    w, waits = tuple(window), check and common.may_wait(x)
-    result: Tensor = pk.max_unpool2d(x, indices, w[:2], w[2:4], w[4:8], output_size=tuple(size), check=waits)
-    return result
+def run_unpooling(x: Any, indices: Any, window: Sequence[int], size: Sequence[int], waits: bool) -> Any:
+    w = tuple(window)
+    return pk.max_unpool2d(x, indices, w[:2], w[2:4], w[4:8], output_size=tuple(size), check=waits)
+
+
+def record_unpooling(
+    x: Like, indices: Like, window: tuple[int, ...], size: Sequence[int], waits: bool
+) -> eager.Recording:
+    given = common.description(x.array)
+    return eager.Recording(
+        run_unpooling(x, indices, window, size, waits),
+        (1,),
+        lambda grad, indices: max_unpool2d_backward(grad, *given, indices, window),
+        ("unpool2d", *given, _layer("max", window)),
+    )
 
 
 def _max_unpool2d(
     x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], check: bool
 ) -> Tensor:
-    return common.dense(run_unpooling(x, indices, window, size, check), common.is_channels_last(x))
+    result = run_unpooling(x, indices, window, size, common.waits(x, check))
+    return common.dense(result, common.is_channels_last(x))
 
 
 def _fake_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], _: bool) -> Tensor:

@@ -9,14 +9,15 @@ from torch import Tensor
 
 import poolkit as pk
 from poolkit.functional.backward import roi_pool_with_indices
-from poolkit.integrations.torch import common
+from poolkit.functional.dispatch import Like
+from poolkit.integrations.torch import common, eager
 
 _pool_layer = lru_cache(maxsize=64)(pk.RoiPoolingInfo)
 _align_layer = lru_cache(maxsize=64)(pk.RoiAlignInfo)
 
 
 def run_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool) -> Any:
-    waits = check and common.may_wait(x)
+    waits = common.waits(x, check)
     if indexed and rois.numel() and x.numel():
         return roi_pool_with_indices(x, rois, _pool_layer(tuple(size), scale), waits)
     values = pk.roi_pool(x, rois, tuple(size), scale, check=waits)
@@ -55,20 +56,39 @@ def _pool_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
     return common.only_first(ctx, grad)
 
 
-def run_align(
-    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, ratio: int, aligned: bool, check: bool
-) -> Tensor:
-    waits = check and common.may_wait(x)
-    result: Tensor = pk.roi_align(
-        x, rois, tuple(size), scale, sampling_ratio=ratio, aligned=aligned, check=waits
+def record_pool(x: Like, rois: Like, size: tuple[int, int], scale: float, waits: bool) -> eager.Recording:
+    given, layer = common.description(x.array), _pool_layer(size, scale)
+    return eager.Recording(
+        roi_pool_with_indices(x, rois, layer, waits),
+        (1, 3),
+        lambda grad, rois, indices: roi_pool_backward(grad, *given, rois, indices, scale),
+        ("roi", *given, layer),
     )
-    return result
+
+
+def run_align(
+    x: Any, rois: Any, size: Sequence[int], scale: float, ratio: int, aligned: bool, waits: bool
+) -> Any:
+    return pk.roi_align(x, rois, tuple(size), scale, sampling_ratio=ratio, aligned=aligned, check=waits)
+
+
+def record_align(
+    x: Like, rois: Like, size: tuple[int, int], scale: float, ratio: int, aligned: bool, waits: bool
+) -> eager.Recording:
+    given = common.description(x.array)
+    return eager.Recording(
+        run_align(x, rois, size, scale, ratio, aligned, waits),
+        (1,),
+        lambda grad, rois: roi_align_backward(grad, *given, rois, scale, ratio, aligned),
+        ("roi", *given, _align_layer(size, scale, sampling_ratio=ratio, aligned=aligned)),
+    )
 
 
 def _roi_align(
     x: Tensor, rois: Tensor, size: Sequence[int], scale: float, ratio: int, aligned: bool, check: bool
 ) -> Tensor:
-    return common.dense(run_align(x, rois, size, scale, ratio, aligned, check), common.is_channels_last(x))
+    result = run_align(x, rois, size, scale, ratio, aligned, common.waits(x, check))
+    return common.dense(result, common.is_channels_last(x))
 
 
 def _fake_align(x: Tensor, rois: Tensor, size: Sequence[int], *_: Any) -> Tensor:

@@ -1,0 +1,96 @@
+"""Calls that nothing traces, which go around PyTorch's dispatcher and ours.
+
+With small batches a GPU waits for Python. A layer sees tensors of one kind again and again, and PyTorch's own
+guard recognises them in a fraction of the time that describing them takes.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C._dynamo.guards import TensorGuards
+
+from poolkit.core.errors import PoolkitError
+from poolkit.functional.backward import gradient_of
+from poolkit.functional.dispatch import Like, Run
+from poolkit.integrations.torch import common
+
+
+class _Layer:
+    last: tuple[Callable[..., bool], Run] | None = None
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _layer(*_: Any) -> _Layer:
+    return _Layer()
+
+
+def call(prepare: Callable[..., Run], tensors: tuple[Tensor, ...], *options: Any) -> Any:
+    """Run what ``prepare`` makes of a `Like` for each tensor and the options, or made of equal ones."""
+    try:
+        has_memory = tensors[0].data_ptr() if len(tensors) == 1 else all(map(Tensor.data_ptr, tensors))
+        layer = _layer(prepare, tensors[0].shape, *options) if has_memory else None
+    except (TypeError, RuntimeError):  # An option cannot be hashed, or a tensor is not dense.
+        layer = None
+    last = layer and layer.last
+    if last and last[0](*tensors):
+        return last[1](tensors)
+    with torch.no_grad():
+        run = prepare(*map(Like, tensors), *options)
+    if layer:
+        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        layer.last = guards.check, run
+    return run(tensors)
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A `Run` of a forward pass that autograd can differentiate."""
+
+    forward: Run
+    saved: tuple[int, ...]
+    """Which of the inputs, followed by the results, the backward pass reads."""
+    backward: Callable[..., Tensor]
+    """The backward operator, from the gradient and those tensors."""
+    problem: tuple[str, tuple[int, ...], bool, Any]
+    """The same, as the arguments of `gradient_of` besides its arrays."""
+    shows_indices: bool = False
+
+    def __call__(self, tensors: tuple[Any, ...]) -> Any:
+        return _Recorded.apply(self, *tensors)
+
+
+def _prepare_backward(*arguments: Any) -> Run:
+    *likes, recording = arguments
+    operator, *description = recording.problem
+    try:
+        run: Run = gradient_of(operator, tuple(likes), *description)
+    except PoolkitError:  # The operator first copies its tensors into the form that the kernels take.
+        return lambda tensors: recording.backward(*tensors)
+    return run
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, recording: Recording, *inputs: Tensor) -> Any:
+        results = recording.forward(inputs)
+        every = inputs + results if type(results) is tuple else (*inputs, results)
+        ctx.recording, ctx.others = recording, (None,) * (len(inputs) - 1)
+        ctx.save_for_backward(*[every[i] for i in recording.saved])
+        if not recording.shows_indices:
+            return every[len(inputs)]
+        ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
+        if grad is None:
+            result = None
+        elif torch.is_grad_enabled() or not common.is_eager(grad):
+            result = ctx.recording.backward(grad, *ctx.saved_tensors)
+        else:
+            result = call(_prepare_backward, (grad, *ctx.saved_tensors), ctx.recording)
+        return None, result, *ctx.others
