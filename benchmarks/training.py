@@ -16,7 +16,11 @@ from benchmarks.timing import Call, on_device, on_host, race
 from benchmarks.workloads import LAYOUTS, Row, as_tuple
 
 _CPU_BATCH = 8
-_MORE = [Row("l2", "l2", (64, 112, 112), (3, 2), 64), Row("adaptive", "adaptive", (512, 30, 40), (7,), 64)]
+_MORE = [
+    Row("l2", "l2", (64, 112, 112), (3, 2), 64),
+    Row("adaptive", "adaptive", (512, 30, 40), (7,), 64),
+    Row("segnet-down-up", "down_up", (64, 224, 224), (2, 2, 0), 32),
+]
 _UNCHECKED = SimpleNamespace(
     **{
         name: partial(getattr(poolkit.torch, name), check=False)

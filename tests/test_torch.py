@@ -1,5 +1,6 @@
 """``poolkit.torch`` against PyTorch and torchvision: values, gradients, and the dispatcher's own checks."""
 
+import gc
 from functools import partial
 
 import numpy as np
@@ -150,7 +151,7 @@ def test_gradients_repeat_bit_for_bit(torch, ours, place, name, monkeypatch, set
 @pytest.mark.parametrize("name", ["max", "avg", "l2", "global", "unpool", "roi_pool", "roi_align"])
 def test_a_layer_tells_apart_tensors_of_one_shape(torch, ours, place, name):
     run, peer = layer(name, ours, torch), layer(name, None, torch)
-    agree = partial(torch.testing.assert_close, rtol=1e-5, atol=1e-5)
+    agree = partial(torch.testing.assert_close, rtol=1e-5, atol=1e-5, check_device=False)
     x = features(torch, False, (2, 4, 12, 12), device=place).detach()
     views = [
         x,
@@ -161,14 +162,35 @@ def test_a_layer_tells_apart_tensors_of_one_shape(torch, ours, place, name):
         x,
     ]
     for view in views:
-        agree(run(view), peer(view))
-        leaf = view.detach().requires_grad_()
-        grad = torch.randn_like(peer(view)).contiguous()
+        leaf, on_host = view.detach().requires_grad_(), view.detach().cpu().contiguous().requires_grad_()
+        agree(run(view), peer(on_host))
+        grad = torch.randn_like(run(view)).contiguous()
         for weights in (grad, grad.mT.contiguous().mT, grad[:1].expand_as(grad), grad):
-            agree(*(torch.autograd.grad(f(leaf), leaf, weights) for f in (run, peer)))
+            agree(
+                torch.autograd.grad(run(leaf), leaf, weights),
+                torch.autograd.grad(peer(on_host), on_host, weights.cpu()),
+            )
     x.untyped_storage().resize_(0)
     with pytest.raises(pk.PoolkitError, match="no memory"):
         run(x)
+
+
+def test_only_untouched_indices_of_our_own_go_unchecked(torch, ours, place):
+    from poolkit.integrations.torch import provenance
+
+    y, indices = ours.max_pool2d(features(torch, False, (2, 3, 8, 8), device=place), 2, return_indices=True)
+    assert provenance.vouches_for(indices, (8, 8)) and not provenance.vouches_for(indices.clone(), (8, 8))
+    with pytest.raises(ValueError, match="indices"):
+        ours.max_unpool2d(y, indices, 2, output_size=(7, 7))
+    indices[1, 2, 3, 3] = 64
+    with pytest.raises(ValueError, match=r"indices\[1, 2, 3, 3\]"):
+        ours.max_unpool2d(y, indices, 2)
+    with torch.inference_mode():
+        assert ours.max_unpool2d(*ours.max_pool2d(y + 0, 2, return_indices=True), 2).shape == y.shape
+    key = id(indices)
+    del y, indices
+    gc.collect()
+    assert key not in provenance._made
 
 
 def test_a_saved_tensor_that_was_changed_is_refused(torch, ours):

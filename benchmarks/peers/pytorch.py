@@ -47,6 +47,7 @@ def function_for(row: Row, library: Any = None) -> Callable[..., Any]:
         "l2": lambda x: nn.lp_pool2d(x, 2, *window),
         "argmax": lambda x: nn.max_pool2d(x, *window, return_indices=True),
         "unpool": lambda x, indices: nn.max_unpool2d(x, indices, *window),
+        "down_up": lambda x: nn.max_unpool2d(*functions["argmax"](x), *window),
         "roi_pool": lambda x, boxes: ops.roi_pool(x, boxes, 7, 1 / window[1]),
         "roi_align": lambda x, boxes: ops.roi_align(x, boxes, 7, 1 / window[1], 2),
         "polar": _polar,

@@ -13,7 +13,7 @@ from torch import Tensor
 import poolkit as pk
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.integrations.torch import eager, pooling, roi
+from poolkit.integrations.torch import eager, pooling, provenance, roi
 from poolkit.integrations.torch.common import is_plain, is_recorded, needs_gradient, waits
 from poolkit.ops.geometry import as_padding, axis_padding, sliding_axis
 
@@ -99,9 +99,15 @@ def max_pool2d(
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.max_pool2d``."""
     if is_plain(input) and stride not in ((), []):
-        return eager.call(_max, (input,), kernel_size, stride, padding, dilation, ceil_mode, return_indices)
-    window = _window(_sides(input), kernel_size, stride, padding, dilation)
-    return _pool(input, "max", window, ceil_mode and not isinstance(padding, str), True, return_indices)
+        results = eager.call(
+            _max, (input,), kernel_size, stride, padding, dilation, ceil_mode, return_indices
+        )
+    else:
+        window = _window(_sides(input), kernel_size, stride, padding, dilation)
+        results = _pool(
+            input, "max", window, ceil_mode and not isinstance(padding, str), True, return_indices
+        )
+    return provenance.noted(input, results) if return_indices else results
 
 
 def avg_pool2d(
@@ -174,6 +180,7 @@ def max_unpool2d(
     if output_size is not None:
         size = [*_pair("output_size", [*output_size][-2:])]
     w = _window(size, kernel_size, stride, padding)
+    check = check and not provenance.vouches_for(indices, size)
     return _unpool(input, indices, tuple(w), tuple(size), check)
 
 
