@@ -132,3 +132,28 @@ def test_pyopencl_arrays_are_used_in_place():
     )
     kernel.run(x, y, queue=cl.CommandQueue(queue.context))
     assert_array_equal(y.get(), POOLED)
+
+
+@pytest.mark.parametrize(("index_type", "start", "step"), [("int64", 0, 1), ("uint32", 1, 2)])
+def test_bad_data_in_pyopencl_arrays_is_reported(index_type, start, step):
+    needs.backend("opencl")
+    cl, arrays = needs.module("pyopencl"), needs.module("pyopencl.array")
+    queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+
+    def on_device(values):
+        return arrays.to_device(queue, np.repeat(np.insert(values, [0] * start, 0, 0), step, -1))[
+            start:, ::step
+        ]
+
+    x = np.random.default_rng(0).standard_normal((31, 45), np.float32)
+    indices = np.arange(x.size, dtype=index_type).reshape(x.shape) * 4 + 3
+    unpooled = pk.max_unpool2d(on_device(x), on_device(indices), 2)
+    assert_array_equal(unpooled.get(), pk.max_unpool2d(x, indices, 2))
+    indices[-1, -1] += 1
+    with pytest.raises(ValueError, match=r"indices\[30, 44\]"):
+        pk.max_unpool2d(on_device(x), on_device(indices), 2)
+    boxes = np.tile(np.float32([0, 1, 1, 9, 9]), (300, 1))
+    assert_array_equal(pk.roi_pool(on_device(x), on_device(boxes), 2).get(), pk.roi_pool(x, boxes, 2))
+    boxes[299, 4] = np.inf
+    with pytest.raises(ValueError, match=r"rois\[299\]"):
+        pk.roi_pool(on_device(x), on_device(boxes), 2)

@@ -100,6 +100,20 @@ def test_bad_device_data_is_reported(torch):
     assert pk.roi_pool(x, boxes[:5], 2).shape == (5, 16, 2, 2)
 
 
+def test_a_check_follows_earlier_work_and_refuses_capture(torch):
+    x, boxes = torch.from_numpy(X).cuda(), torch.from_numpy(BOXES).cuda()
+    pk.roi_align(x, boxes, 2)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        keep_busy(torch)
+        boxes[7, 2:3].fill_(np.nan)
+        with pytest.raises(ValueError, match=r"rois\[7\]"):
+            pk.roi_align(x, boxes, 2)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x += 1
+        with pytest.raises(pk.DeviceError, match="check=False"):
+            pk.roi_align(x, boxes, 2)
+
+
 @pytest.mark.parametrize("library", ["torch", "cupy", "host"])
 def test_running_out_of_memory_leaves_the_device_usable(torch, cupy, library):
     x = {"torch": torch.from_numpy(X).cuda(), "cupy": cupy.asarray(X), "host": X}[library]

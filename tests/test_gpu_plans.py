@@ -16,6 +16,7 @@ import poolkit as pk
 from poolkit.core.window import whole
 from poolkit.functional.backward import gradient_of, roi_pool_with_indices
 from poolkit.gpu import executable, store
+from poolkit.gpu.boxes import screen
 from poolkit.gpu.families import FAMILIES
 from poolkit.gpu.planning import Setting
 from poolkit.gpu.runtime import arm, open_device
@@ -76,6 +77,7 @@ def test_any_knobs_give_the_right_answer(gpu, seed):
     case = cases.draw("pool2d" if seed % 2 else [*cases.DRAWS][seed // 2 % len(cases.DRAWS)], 400 + seed)
     names = {
         "staged",
+        "separable",
         "packet_bytes",
         "columns",
         "rows",
@@ -89,6 +91,50 @@ def test_any_knobs_give_the_right_answer(gpu, seed):
     check_with(gpu, case, knobs, local_bytes=48 << 10)
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_large_windows_one_axis_at_a_time(gpu, seed):
+    rng = np.random.default_rng(seed)
+    op = ["max", "avg", "min", "avg"][seed % 4]
+    dtype = cases.pick(rng, ["float32", "float16", "uint8", "int8", "uint16", "int32"])
+    x, layout, _ = cases.image(rng, dtype, int(rng.integers(45, 80)), int(rng.integers(45, 330)))
+    kernel = cases.pick(rng, [(31, 31), (17, 40), (1, 25), (44, 2), (20, 20)])
+    options = {"layout": layout, **cases.quantisation(rng, dtype), "convention": cases.convention(rng)}
+    options |= {"return_indices": True} if op == "min" else {}
+    window = kernel, cases.pick(rng, [1, 1, 2, (5, 1)]), cases.pick(rng, [0, "same"])
+    case = cases.Case(f"{op}_pool2d", [x], window, options, 1.0 if op == "avg" else None)
+    check_with(gpu, case, {}, family="nvidia", local_bytes=48 << 10)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
+    x, device = np.random.default_rng(0).standard_normal((2, 40, 45, 36), np.float32), open_device(gpu)
+    with mock.patch.object(device, "traits", replace(device.traits, family="nvidia")):
+        src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", 21, 1, 10)
+        kernel, (entire, pieced) = (
+            pk.Pool2dKernel.configure(src, None, info, device=gpu),
+            np.zeros((2, *x.shape), x.dtype),
+        )
+        kernel.run(x, entire)
+        for rows in kernel.window.split(2, 2):
+            for part in rows.split(2, 3):
+                kernel.run(x, pieced, window=part)
+    assert kernel.name.endswith("separable") and np.array_equal(pieced, entire)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize("ratio", [2, -1])
+def test_boxes_of_every_size_on_a_large_map(gpu, dtype, ratio):
+    rng = np.random.default_rng(0)
+    near, sides = (
+        rng.uniform(-20, 150, (24, 2)),
+        rng.uniform(-0.2, 1, (24, 2)) * np.geomspace(1, 400, 24)[:, None],
+    )
+    boxes = np.column_stack([np.arange(24) % 2, near, near + sides]).astype(np.float32)
+    x, options = cases.values(rng, (2, 38, 120, 170), dtype), {"sampling_ratio": ratio, "aligned": True}
+    case = cases.Case("roi_align", [x, boxes], ((7, 5),), options, 1.0)
+    check_with(gpu, case, {}, family="nvidia", local_bytes=48 << 10)
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("capability", [75, 90])
 def test_nvrtc_compiles_every_kernel(capability):
@@ -98,7 +144,8 @@ def test_nvrtc_compiles_every_kernel(capability):
 
     def compile_all(problem):
         setting = Setting(traits, {}, (16,) * 4)
-        for step in executable.planner(problem).steps(problem, whole(problem.dst), setting):
+        steps = executable.planner(problem).steps(problem, whole(problem.dst), setting)
+        for step in [*steps, screen(problem, setting)] if problem.operator == "roi_pool" else steps:
             assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
             files.update(["prelude.cl", *step.files])
             schedules.add(step.name.rpartition("_")[2])
@@ -113,8 +160,19 @@ def test_nvrtc_compiles_every_kernel(capability):
             compile_all(problem_of(partial(gradient_of, *arguments)))
     x, boxes = np.ones((1, 8, 9, 9), np.float16), np.zeros((2, 5), np.float32)
     compile_all(problem_of(partial(roi_pool_with_indices, x, boxes, pk.RoiPoolingInfo(2), True)))
+    compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((64, 64), np.int8)], (31, 1), {}, None)))
     assert files == {file.name for file in (resources.files("poolkit.gpu") / "kernels").iterdir()}
-    assert schedules >= {"blocks", "staged", "teams", "gather", "ordered", "bins", "patches"}
+    assert schedules >= {
+        "blocks",
+        "staged",
+        "teams",
+        "gather",
+        "ordered",
+        "bins",
+        "patches",
+        "separable",
+        "screen",
+    }
 
 
 @pytest.mark.heavy
@@ -126,7 +184,8 @@ assert "Oclgrind" in pk.devices()[1].description
 drawn = (cases.draw("{operator}", seed) for seed in range(200))
 small = [case for case in drawn if 20 < case.arrays[0].size < 1500][: 24 if "{operator}" == "pool2d" else 5]
 for number, case in enumerate(small):
-    test_gpu_plans.check_with("opencl", case, {{"staged": number % 2}}, family="nvidia")
+    knobs = {{"staged": number % 2, "separable": number % 3 // 2}}
+    test_gpu_plans.check_with("opencl", case, knobs, family="nvidia")
 print("checked")
 """
     assert under_oclgrind(script) == "checked"

@@ -1,8 +1,10 @@
-"""Plans ``roi.cl``, for both ROI operators."""
+"""Plans ``roi.cl`` and ``roi_patches.cl``, for both ROI operators."""
+
+from dataclasses import replace
 
 from poolkit.core.dtypes import short_name
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import sizes_of
+from poolkit.core.tensor import is_channels_last, sizes_of
 from poolkit.core.window import Window, image_box
 from poolkit.gpu.planning import PACKET, Defines, Setting, packet_lanes
 from poolkit.gpu.runtime.step import Step
@@ -35,6 +37,16 @@ def geometry_defines(defines: Defines, problem: RoiProblem) -> None:
         )
 
 
+def screen(problem: RoiProblem, setting: Setting) -> Step:
+    """A check of the boxes alone. A host that waits only for this can queue more work in good time."""
+    defines = Defines(problem)
+    geometry_defines(defines, problem)
+    boxes = problem.inputs[1].shape[0]
+    return replace(
+        defines.step_over("screen", ("boxes.cl", "screen.cl"), boxes, setting.work_group()), outputs=0
+    )
+
+
 def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
     corner, box = image_box(window, problem.dst)
     size, itemsize = sizes_of(problem.src), problem.src.dtype.itemsize
@@ -47,12 +59,15 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
     work_group = setting.work_group(2 * setting.family.work_group)
     room = setting.traits.local_bytes - _LIST_BYTES * work_group - 1024
     fitting = room // (size.h * size.w * itemsize)
-    repays = src_lanes == 1 and fitting * itemsize >= 8 and box.n * box.h * box.w >= size.n * size.h * size.w
+    # The schedule decides the order of a float sum, so it follows from the whole problem.
+    repays = src_lanes == 1 and fitting * itemsize >= 8 and problem.dst.size >= problem.src.size
     staged = fitting > 0 and bool(setting.knob("staged", repays and setting.family.tile_kib > 0, 1, 0))
-    wants_patches = isinstance(problem, RoiAlign) and src_lanes == 1 and not staged
+    wants_patches = isinstance(problem, RoiAlign) and not is_channels_last(problem.src) and not staged
     patched = wants_patches and bool(setting.knob("staged", setting.family.tile_kib > 0, 1, 0))
     if staged:
         lanes = min(lanes, floor_power_of_two(fitting))
+    if patched:
+        lanes = min(lanes, 4)
     cells = ceil_div(box.c, lanes)
 
     defines = Defines(problem)
@@ -83,12 +98,16 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
         )
         return [defines.step(name, _FILES, size.n * cells, work_group)]
     if patched:
-        each = setting.knob("cells_each", 16, cells)
+        each = setting.knob("cells_each", 8, cells)
         capacity = min(
-            setting.knob("tile_kib", 2 * setting.family.tile_kib, 44) << 10, setting.traits.local_bytes - 1024
+            setting.knob("tile_kib", setting.family.tile_kib, 44) << 10, setting.traits.local_bytes - 1024
         )
         defines.fixed(MAP_CAPACITY=capacity, CELLS_EACH=each)
-        return [defines.step(name, _FILES, box.n * ceil_div(cells, each), work_group)]
+        return [
+            defines.step(
+                name, (*_FILES, "roi_patches.cl"), box.n * ceil_div(cells, each), setting.work_group()
+            )
+        ]
     together = setting.knob("cells_together", 16 if src_lanes > 1 else 1, cells)
     each = setting.knob("cells_each", 2 if src_lanes > 1 else 4, ceil_div(cells, together))
     groups = ceil_div(cells, together * each)

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +23,7 @@ from poolkit.gpu.runtime.device import Device, Launcher, Memory
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.backward import Backward
 from poolkit.ops.problem import Problem
+from poolkit.ops.roi import RoiProblem
 
 _PLANNERS = {
     "pool2d": pool2d,
@@ -92,21 +94,49 @@ class GpuExecutable(Executable):
     def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
         if place == HOST:
             return self._bind_host(kind, window, check)
+        if check and self._problem.checked_input is not None:
+            return self._bind_checked(kind, window)
         problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
         usual = self._usual if window == self._whole else self._launchers(problem, window, self._aligned)
-        checked = problem.checked_input
-        uses_flags = checked is not None or len(usual) > 1
+        uses_flags = problem.checked_input is not None or len(usual) > 1
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             addresses, launchers = [*map(address, arrays)], usual
             if math.gcd(PACKET, *addresses) < PACKET:
-                launchers = self._launchers(problem, window, tuple(math.gcd(a, PACKET) for a in addresses))
+                launchers = self._launchers(problem, window, _alignments(addresses))
             stream = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
             epoch = device.next_epoch() if uses_flags else 0
             for launcher in launchers:
                 launcher(arrays, addresses, stream, epoch)
-            if check and checked is not None and device.may_be_invalid(epoch, stream):
-                problem.check_values(kind.to_numpy(arrays[checked]))
+
+        def launch_pair(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+            """The commonest case, in half the time."""
+            src, dst = arrays
+            addresses = address(src), address(dst)
+            if stream is not None or (addresses[0] | addresses[1]) % PACKET:
+                return launch(arrays, stream)
+            return usual[0](arrays, addresses, current_stream(src), 0)
+
+        return launch_pair if len(self._aligned) == 2 and not uses_flags else launch
+
+    def _bind_checked(self, kind: Kind, window: Window) -> Launch:
+        problem, device, screen = self._problem, self._device, None
+        compiled = lru_cache(maxsize=16)(partial(self._compile, problem, window))
+        if isinstance(problem, RoiProblem):
+            screen = device.launcher(boxes.screen(problem, Setting(device.traits, {}, self._aligned)), None)
+
+        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+            addresses, epoch = [*map(kind.address, arrays)], device.next_epoch()
+            launchers = compiled(_alignments(addresses))
+            stream = kind.stream(arrays[0]) if stream is None else device.as_stream(stream)
+            with device.beside(stream) if screen else nullcontext(stream) as watched:
+                for launcher in launchers:
+                    launcher(arrays, addresses, stream, epoch)
+                if screen:
+                    screen(arrays, addresses, watched, epoch)
+                if device.may_be_invalid(epoch, watched):
+                    assert problem.checked_input is not None
+                    problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
 
         return launch
 
@@ -132,6 +162,10 @@ class GpuExecutable(Executable):
                     view[window.slices] = download(device, memory, tensor, stream)[window.slices]
 
         return launch
+
+
+def _alignments(addresses: Sequence[int]) -> tuple[int, ...]:
+    return tuple([math.gcd(address, PACKET) for address in addresses])
 
 
 def densely(problem: Problem) -> Problem:

@@ -2,13 +2,15 @@
 
 from poolkit.core.tensor import is_channels_last
 from poolkit.core.window import Window, image_box
-from poolkit.gpu.planning import Setting
-from poolkit.gpu.pooling import blocks, teams
+from poolkit.gpu.planning import Setting, is_small
+from poolkit.gpu.pooling import blocks, separable, teams
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pool2d import Pool2d
 
 SEARCH = {
     "staged": (0, 1),
+    "separable": (0, 1),
+    "cells_together": (1, 2, 4, 8),
     "packet_bytes": (4, 8, 16),
     "columns": (1, 2, 3, 4, 5, 7, 8),
     "rows": (1, 2, 4, 7, 10, 14, 20),
@@ -21,8 +23,21 @@ _STAGED_PLANE_BYTES = 512
 
 
 def steps(problem: Pool2d, window: Window, setting: Setting) -> list[Step]:
-    schedule = teams if _needs_teams(problem, setting) else blocks
-    return [schedule.step(problem, *image_box(window, problem.dst), setting)]
+    arguments = (problem, *image_box(window, problem.dst), setting)
+    if _is_separable(problem, setting) and (step := separable.step(*arguments)):
+        return [step]
+    return [(teams if _needs_teams(problem, setting) else blocks).step(*arguments)]
+
+
+def _is_separable(problem: Pool2d, setting: Setting) -> bool:
+    axes = (problem.rows, problem.columns)
+    if not problem.is_plain or problem.uneven or problem.is_global or any(a.dilation > 1 for a in axes):
+        return False
+    # Blocks keep middling windows in registers, which wins on small images and on rows of packed elements.
+    is_packed = not is_channels_last(problem.src) and problem.src.dtype.itemsize < 4
+    least = 17 if is_packed or is_small(*(a.size for a in axes)) else 9
+    repays = any(a.kernel >= least and a.kernel >= 3 * a.stride and a.out >= 3 for a in axes)
+    return bool(setting.knob("separable", repays and setting.family.tile_kib > 0, 1, 0))
 
 
 def _needs_teams(problem: Pool2d, setting: Setting) -> bool:

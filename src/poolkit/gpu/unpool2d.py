@@ -45,6 +45,9 @@ def _gather(problem: Unpool2d, corner: Nchw, box: Nchw, setting: Setting) -> Ste
     )
     if not channels_last and (columns.kernel > columns.stride or columns.stride > 4):
         lanes = 1
+    out_lanes = setting.alignment(
+        2, problem.dst, along, *outer, lanes * (1 if channels_last else columns.stride)
+    )
     block_rows, block_columns = (max(ceil_div(a.size + a.before, a.stride), a.out) for a in (rows, columns))
     cells, block_columns = (
         (size.c // lanes, block_columns) if channels_last else (size.c, ceil_div(block_columns, lanes))
@@ -52,7 +55,10 @@ def _gather(problem: Unpool2d, corner: Nchw, box: Nchw, setting: Setting) -> Ste
 
     defines = _defines(problem, corner, box, gather=True)
     defines.fixed(
-        LANES=lanes, CHANNELS_LAST=channels_last, INDEX_BYTES=min(lanes * indices.dtype.itemsize, PACKET)
+        LANES=lanes,
+        OUT_LANES=out_lanes,
+        CHANNELS_LAST=channels_last,
+        INDEX_BYTES=min(lanes * indices.dtype.itemsize, PACKET),
     )
     (defines.fixed if channels_last else defines.passed)(CELLS_ACROSS=cells)
     defines.sized(BLOCK_ROWS=block_rows, BLOCK_COLUMNS=block_columns)

@@ -48,6 +48,8 @@ typedef struct { float start, length; int samples; } Side;
 
 #if ALIGNS
 
+#define SAMPLES(side) (SAMPLING_RATIO > 0 ? SAMPLING_RATIO : (side).samples)
+
 INLINE Side side_of(const Args args, float near, float far, int bins) {
     const float start = scaled(args, near) - 0.5f * ALIGNED, extent = scaled(args, far) - 0.5f * ALIGNED - start;
     const float step = divide_rn(ALIGNED ? extent : fmax(extent, 1.0f), (float)bins);
@@ -56,8 +58,7 @@ INLINE Side side_of(const Args args, float near, float far, int bins) {
 }
 
 INLINE float position_of(Side side, int bin, int number) {
-    const int samples = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : side.samples;
-    const float into_bin = divide_rn(multiply_rn(number + 0.5f, side.length), (float)samples);
+    const float into_bin = divide_rn(multiply_rn(number + 0.5f, side.length), (float)SAMPLES(side));
     return side.start + multiply_rn((float)bin, side.length) + into_bin;
 }
 

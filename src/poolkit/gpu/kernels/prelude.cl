@@ -51,6 +51,7 @@ typedef ulong u64;
 
 #define UNROLL _Pragma("unroll")
 #define UNROLL_8 _Pragma("unroll 8")
+#define UNROLL_16 _Pragma("unroll 16")
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
 #define KERNEL(name)                                                                            \

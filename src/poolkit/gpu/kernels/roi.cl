@@ -1,8 +1,8 @@
 // ROI max pooling and ROI align. A work-item does one bin of one box, for LANES channels.
 //
 // Channels-last cells are loaded whole. For a channels-first map that fits, a STAGED group transposes LANES
-// planes of one image into local memory, and does every box that lies on that image. For a larger map, a
-// PATCHED group does the same with just the patch under one box.
+// planes of one image into local memory, and does every box that lies on that image. A larger map is
+// PATCHED, in roi_patches.cl.
 
 #define CELL_BYTES (LANES * SIZE)
 
@@ -32,14 +32,19 @@ INLINE Packet cell_at(const Args args, Cells cells, int h, int w) {
 
 #if ALIGNS
 
+INLINE Packet mean_of(const Args args, const float* totals, Side rows, Side columns) {
+    const float samples = (float)max(SAMPLES(rows) * SAMPLES(columns), 1);
+    Packet p = packet_of(0);
+    EACH(lane, LANES) put(&p, lane, SIZE, FLOAT ? from_float(totals[lane] * (1.0f / samples)) : requantise(args, totals[lane], samples));
+    return p;
+}
+
 INLINE Packet pool_bin(const Args args, Cells map, Side rows, Side columns, int i, int j, Packet* found) {
     float totals[LANES];
     EACH(lane, LANES) totals[lane] = 0.0f;
-    const int down = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : rows.samples;
-    const int across = SAMPLING_RATIO > 0 ? SAMPLING_RATIO : columns.samples;
-    for (int y = 0; y < down; y++) {
+    for (int y = 0; y < SAMPLES(rows); y++) {
         const Sample row = sample_of(rows, i, y, HEIGHT);
-        for (int x = 0; row.inside && x < across; x++) {
+        for (int x = 0; row.inside && x < SAMPLES(columns); x++) {
             const Sample column = sample_of(columns, j, x, WIDTH);
             if (column.inside) EACH(tap, 4) {
                 const Packet cell = cell_at(args, map, row.cells[tap / 2], column.cells[tap % 2]);
@@ -51,10 +56,7 @@ INLINE Packet pool_bin(const Args args, Cells map, Side rows, Side columns, int 
             }
         }
     }
-    const float samples = (float)max(down * across, 1);
-    Packet p = packet_of(0);
-    EACH(lane, LANES) put(&p, lane, SIZE, FLOAT ? from_float(totals[lane] * (1.0f / samples)) : requantise(args, totals[lane], samples));
-    return p;
+    return mean_of(args, totals, rows, columns);
 }
 
 #else
@@ -79,13 +81,17 @@ INLINE Packet pool_bin(const Args args, Cells map, Side rows, Side columns, int 
 
 #endif
 
+INLINE void store_bin(const Args args, GLOBAL uchar* to, Packet result) {
+    if (DST_PACKED) store_global(to, CELL_BYTES, result);
+    else scatter(to, DST_C, LANES, SIZE, result);
+}
+
 INLINE void write_bin(const Args args, Cells map, GLOBAL uchar* dst, GLOBAL uchar* indices, Side rows, Side columns,
                       int box, int c, int i, int j) {
     Packet found;
     const Packet result = pool_bin(args, map, rows, columns, i, j, &found);
     const offset at = AT(DST, box, c, i, j);
-    if (DST_PACKED) store_global(dst + at, CELL_BYTES, result);
-    else scatter(dst + at, DST_C, LANES, SIZE, result);
+    store_bin(args, dst + at, result);
 #if INDICES  // They are int32, laid out as the output is.
     if (DST_PACKED) store_global(indices + at * (4 / SIZE), 4 * LANES, found);
     else scatter(indices + at * (4 / SIZE), DST_C * (4 / SIZE), LANES, 4, found);
@@ -131,48 +137,7 @@ KERNEL(NAME) {
     }
 }
 
-#elif PATCHED
-
-// The cells that the samples of a side can touch. Far from the map, positions are too coarse to bound.
-INLINE Span under(Side side, int bins, int size) {
-    if (fabs(side.start) + fabs(side.length) * bins > 1e4f) return span_of(0, size);
-    const int last = max(side.samples - 1, 0);
-    const float a = position_of(side, 0, 0), b = position_of(side, bins - 1, last), edge = (float)(size - 1);
-    return span_of((int)fmin(fmax(fmin(a, b) - 0.01f, 0.0f), edge), min((int)fmin(fmax(fmax(a, b) + 0.01f, 0.0f), edge) + 2, size));
-}
-
-KERNEL(NAME) {
-    SHARED uint4 memory[MAP_CAPACITY / 16];
-    LOCAL uchar* patches = (LOCAL uchar*)memory;
-    count rest = GROUP_ID;
-    const int index = FIRST_N + take(&rest, BOX_N), first = (int)rest * CELLS_EACH, stop = min(first + CELLS_EACH, CELLS_ACROSS);
-    const Box box = read_box(args, ARRAY(1), status, index);
-    const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
-    const Span down = under(rows, BIN_ROWS, HEIGHT), across = under(columns, BIN_COLUMNS, WIDTH);
-    // A patch that is too large for local memory has more cells than the samples read, so it is left in the map.
-    const bool fits = (i64)down.taps * across.taps <= MAP_CAPACITY / CELL_BYTES;
-    const int area = fits ? down.taps * across.taps : 0, together = fits ? MAP_CAPACITY / CELL_BYTES / area : CELLS_EACH;
-    const float per_area = 1.0f / max(area, 1), per_row = 1.0f / across.taps;
-    for (int cell = first; cell < stop; cell += together) {
-        const int cells = min(together, stop - cell);
-        BARRIER();
-        _Pragma("unroll 4") for (int at = LOCAL_ID; at < cells * area; at += WORK_GROUP) {
-            const int k = (int)((at + 0.5f) * per_area), h = (int)((at - k * area + 0.5f) * per_row), w = at - k * area - h * across.taps;
-            const Cells map = in_map(ARRAY(0) + AT(SRC, box.image, CHANNEL_OF(cell + k), 0, 0));
-            store_local(patches + at * CELL_BYTES, CELL_BYTES, cell_at(args, map, down.first + h, across.first + w));
-        }
-        BARRIER();
-        for (int item = LOCAL_ID; item < cells * BOX_H * BOX_W; item += WORK_GROUP) {
-            count k = item;
-            const int j = FIRST_W + take(&k, BOX_W), i = FIRST_H + take(&k, BOX_H), c = CHANNEL_OF(cell + (int)k);
-            const Cells patch = in_patch(patches + k * area * CELL_BYTES, down.first, across.first, across.taps);
-            if (fits) write_bin(args, patch, ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
-            else write_bin(args, in_map(ARRAY(0) + AT(SRC, box.image, c, 0, 0)), ARRAY(2), ARRAY(3), rows, columns, index, c, i, j);
-        }
-    }
-}
-
-#else
+#elif !PATCHED
 
 // A group takes the bins of a few cells, not the cells of a few bins, so overlapping bins meet in its cache.
 // All boxes do those cells before any does the next, so overlapping boxes meet in the device's cache.

@@ -76,7 +76,7 @@ KERNEL(NAME) {
 INLINE float weight_of(Side side, int bin, int cell, int size) {
 #if ALIGNS
     float weight = 0.0f;
-    for (int number = 0; number < (SAMPLING_RATIO > 0 ? SAMPLING_RATIO : side.samples); number++) {
+    for (int number = 0; number < SAMPLES(side); number++) {
         const Sample s = sample_of(side, bin, number, size);
         EACH(tap, 2) weight += s.inside && s.cells[tap] == cell ? s.weights[tap] : 0.0f;
     }

@@ -71,12 +71,12 @@ KERNEL(NAME) {
         if (!all_regular) RAISE(IRREGULAR);
     }
 
-    // Each step writes LANES adjacent outputs.
-    EACH_TAP(y, ROW_STRIDE) EACH_TAP(step, COLUMN_STRIDE) {
-        const int w = left + step * (CHANNELS_LAST ? 1 : LANES);
+    // Each step writes OUT_LANES adjacent outputs.
+    EACH_TAP(y, ROW_STRIDE) EACH_TAP(step, COLUMN_STRIDE * LANES / OUT_LANES) {
+        const int w = left + step * (CHANNELS_LAST ? 1 : OUT_LANES);
         if (!IN_BOX(n, c, top + y, w)) continue;
-        uint results[LANES];
-        EACH(lane, LANES) results[lane] = FILL;
+        uint results[OUT_LANES];
+        EACH(lane, OUT_LANES) results[lane] = FILL;
         // In the input's row-major order, so that the last of repeated indices wins.
         EACH_TAP(gy, REACH(ROW)) EACH_TAP(gx, REACH(COLUMN)) {
             const int up = REACH(ROW) - 1 - gy, back = REACH(COLUMN) - 1 - gx, dy = y + up * ROW_STRIDE;
@@ -89,16 +89,16 @@ KERNEL(NAME) {
             } else {
                 EACH(lane, LANES) indices[lane] = own_indices[lane];
             }
-            EACH(lane, LANES) {
-                const int across = CHANNELS_LAST ? step : step * LANES + lane;
+            EACH(lane, OUT_LANES) {
+                const int across = CHANNELS_LAST ? step : step * OUT_LANES + lane;
                 const int from = CHANNELS_LAST ? lane : across / COLUMN_STRIDE, dx = across % COLUMN_STRIDE + back * COLUMN_STRIDE;
                 const number name = name_of(args, n, c + from * CHANNEL_STEP, ih - up, iw - back + from * COLUMN_STEP, dy, dx);
                 if (dx < COLUMN_KERNEL && indices[from] == name) results[lane] = get(values, from, SIZE);
             }
         }
         Packet packet = packet_of(0);
-        EACH(lane, LANES) put(&packet, lane, SIZE, results[lane]);
-        store_global(ARRAY(2) + AT(DST, n, c, top + y, w), LANES * SIZE, packet);
+        EACH(lane, OUT_LANES) put(&packet, lane, SIZE, results[lane]);
+        store_global(ARRAY(2) + AT(DST, n, c, top + y, w), OUT_LANES * SIZE, packet);
     }
 }
 

@@ -19,9 +19,12 @@ from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher,
 from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
 
 _STATIC_SHARED_BYTES = 48 << 10
+_NON_BLOCKING, _WITHOUT_TIMING = 1, 2
 _STREAM_AT, _CONFIG_BYTES = 32, 56
-# For each number of arrays: write the stream, the pointers, the epoch and its slot.
-_WRITE = [struct.Struct(f"Q16x{n}Q{8 * (ARRAYS - n)}xQ{8 * ARRAYS}xII").pack_into for n in range(ARRAYS + 1)]
+# For each number of arrays: write the stream and their pointers.
+_WRITE_ARRAYS = [struct.Struct(f"Q16x{count}Q").pack_into for count in range(ARRAYS + 1)]
+# Write the flags' pointer, the epoch and its slot.
+_FLAGS_AT, _WRITE_FLAGS = _CONFIG_BYTES + 8 * ARRAYS, struct.Struct(f"Q{8 * ARRAYS}xII").pack_into
 
 
 @cache
@@ -89,6 +92,11 @@ def _current(context: int) -> Iterator[None]:
         driver.cuCtxPopCurrent()
 
 
+def _refuse_capture(stream: Any) -> None:
+    if _checked(driver.cuStreamIsCapturing(stream or 0)):
+        raise DeviceError("this call waits for the GPU, which a graph cannot capture; pass check=False")
+
+
 def dialect(capability: int) -> dict[str, int]:
     return {"PTX": capability, "EXACT_DIVISION": 1}
 
@@ -126,6 +134,7 @@ class CudaDevice(Device):
         )
         # Never unloaded: a captured graph may launch a function at any later time.
         self._functions: dict[Hashable, Any] = {}
+        self._events: dict[int, Any] = {}
         super().__init__()
 
     def holds(self, place: Place) -> bool:
@@ -140,6 +149,19 @@ class CudaDevice(Device):
                 f"stream={stream!r} must be a stream of PyTorch, CuPy or cuda.core, or its handle"
             )
         return int(handle)
+
+    def _new_stream(self) -> Any:
+        with _current(self._context):
+            # The driver clamps a priority to its range, in which the lowest number goes first.
+            stream = int(_checked(driver.cuStreamCreateWithPriority(_NON_BLOCKING, -(2**15))))
+            self._events[stream] = _checked(driver.cuEventCreate(_WITHOUT_TIMING))
+        return stream
+
+    def _order(self, earlier: Any, later: Any) -> None:
+        with _current(self._context):
+            _refuse_capture(earlier)
+            _checked(driver.cuEventRecord(self._events[later], earlier or 0))
+            _checked(driver.cuStreamWaitEvent(later, self._events[later], 0))
 
     def _function(self, step: Step) -> Any:
         key = step.key(self.traits.dialect)
@@ -157,19 +179,22 @@ class CudaDevice(Device):
         table = (ctypes.c_void_p * (ARRAYS + 2))(
             *(ctypes.addressof(block) + _CONFIG_BYTES + 8 * i for i in range(ARRAYS + 2))
         )
-        enqueue, lock = (
-            partial(_launch_kernel(), block, ctypes.c_void_p(int(self._function(step))), table, None),
+        function, lock, memory = (
+            ctypes.c_void_p(int(self._function(step))),
             threading.Lock(),
+            memoryview(block),
         )
+        enqueue = partial(_launch_kernel(), ctypes.byref(block), function, ctypes.byref(table), None)
+        _WRITE_FLAGS(memory, _FLAGS_AT, self._flags.address, 0, 0)
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
             with lock:
-                slot = epoch % FLAG_SLOTS * FLAG_BYTES // 4
-                _WRITE[len(addresses)](
-                    block, _STREAM_AT, stream or 0, *addresses, self._flags.address, epoch, slot
-                )
+                _WRITE_ARRAYS[len(addresses)](memory, _STREAM_AT, stream or 0, *addresses)
+                if epoch:
+                    slot = epoch % FLAG_SLOTS * FLAG_BYTES // 4
+                    _WRITE_FLAGS(memory, _FLAGS_AT, self._flags.address, epoch, slot)
                 # A library's context is nearly always current, and asking costs more than trying.
-                if isinstance(arrays[0], _Allocation) or enqueue():
+                if type(arrays[0]) is _Allocation or enqueue():
                     with _current(self._context):
                         _checked((driver.CUresult(enqueue()),))
 
@@ -185,10 +210,7 @@ class CudaDevice(Device):
 
     def read(self, values: NDArray, memory: Memory, stream: Any, offset: int = 0) -> None:
         with _current(self._context):
-            if _checked(driver.cuStreamIsCapturing(stream or 0)):
-                raise DeviceError(
-                    "this call waits for the GPU, which a graph cannot capture; pass check=False"
-                )
+            _refuse_capture(stream)
             _checked(
                 driver.cuMemcpyDtoHAsync(
                     values.ctypes.data, memory.address + offset, values.nbytes, stream or 0
