@@ -54,17 +54,9 @@ class CpuExecutable(Executable):
     def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
         plans = self._plans if window == self._whole else self._plan(window)
         job = self._job if window == self._whole else Job(plans[0])
-        problem, address = self._problem, None if kind is NUMPY else kind.address
+        problem, address, run = self._problem, None if kind is NUMPY else kind.address, job.runner(kind)
 
-        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            memory = arrays if address is None else [*map(address, arrays)]
-            status = (
-                job.alone(*memory)
-                if job.alone and workspace is None
-                else job.run(*memory, kind=kind, workspace=workspace)
-            )
-            if not status:
-                return
+        def recover(status: int, arrays: Sequence[Any], memory: Sequence[Any], workspace: Any) -> None:
             if status != NO_MEMORY and status & INVALID and check:
                 assert problem.checked_input is not None
                 problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
@@ -72,5 +64,11 @@ class CpuExecutable(Executable):
                 status = Job(plans[1]).run(*memory, kind=kind, workspace=workspace)
             if status == NO_MEMORY:
                 raise OutOfMemoryError(f"no host memory for the scratch of {self.name}")
+
+        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+            memory = arrays if address is None else (*map(address, arrays),)
+            status = run(*memory) if workspace is None else job.run(*memory, kind=kind, workspace=workspace)
+            if status:
+                recover(status, arrays, memory, workspace)
 
         return launch

@@ -123,15 +123,18 @@ def call(
     operator: Operator, arrays: tuple[Any, ...], device: Any, out: Any, check: Any, *options: Any
 ) -> Any:
     """Run an operator, and return its one result or a tuple of them."""
-    every = arrays if out is None else arrays + (out if type(out) is tuple else (out,))
-    kind, alone, run = KINDS.get(type(arrays[0])), len(every) == 1, None
-    if kind is not None and (alone or len({*map(type, every)}) == 1):
-        try:
-            keys = (kind.key(every[0]),) if alone else tuple(map(kind.key, every))
-            run = _prepare(operator, kind, keys, device, check, *options)
-        except (_Elsewhere, TypeError):
-            pass  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
-    if run is not None:
+    first, run = arrays[0], None
+    try:
+        kind = KINDS[type(first)]
+        if out is None and len(arrays) == 1:
+            every, run = arrays, _prepare(operator, kind, (kind.key(first),), device, check, *options)
+        else:
+            every = arrays if out is None else arrays + (out if type(out) is tuple else (out,))
+            if len({*map(type, every)}) == 1:
+                run = _prepare(operator, kind, tuple(map(kind.key, every)), device, check, *options)
+    except (_Elsewhere, KeyError, TypeError):
+        pass  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
+    if run:
         return run(every)
     if list in map(type, options):
         return call(operator, arrays, device, out, check, *[(*o,) if type(o) is list else o for o in options])

@@ -32,6 +32,11 @@ if hasattr(os, "register_at_fork"):
 
 
 @cache
+def _openmp(threads: int) -> OpenMp:
+    return OpenMp(_OPENMP[0], _OPENMP[1], threads)
+
+
+@cache
 def _allocator_on(device: torch.device) -> Callable[[Any, Any, torch.dtype], torch.Tensor]:
     """What compiled graphs allocate with, in a third of the time. It knows only the current GPU."""
     quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
@@ -104,7 +109,7 @@ class TorchKind(Kind):
         return torch._C._cuda_getCurrentRawStream(array.get_device())
 
     def openmp(self) -> OpenMp | None:
-        return OpenMp(_OPENMP[0], _OPENMP[1], torch.get_num_threads()) if _OPENMP else None
+        return _openmp(torch.get_num_threads()) if _OPENMP else None
 
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)

@@ -13,7 +13,7 @@ from poolkit.core.tensor import Nchw, strides_of
 from poolkit.cpu import tiles
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
 from poolkit.cpu.runtime.builder import Index, KernelBuilder, Pointer
-from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.runtime.job import SHARED_COST, Plan
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import Value
 from poolkit.ops.pool2d import Pool2d
@@ -21,6 +21,7 @@ from poolkit.ops.pool2d import Pool2d
 _TILE_BYTES = 96 << 10
 _PREFETCH_BYTES = 768
 _STREAMS = 8
+_ENOUGH_ITEMS = 64
 _WIDE_PIXEL_BYTES = 512
 
 
@@ -123,11 +124,10 @@ class Pixels:
         # A last vector that steps back has a slot of its own, or its neighbour's lanes would add twice.
         def slots() -> Iterator[tuple[Value, Pointer, Pointer]]:
             for c in b.range(0, stop, self.lanes):
-                slot = b.scratch + c * (2 * type_.size)
-                yield c.min(stop - self.lanes), slot, slot + self.lanes * type_.size
+                slot = b.scratch + c * type_.size
+                yield c.min(stop - self.lanes), slot + (stop + self.lanes) * type_.size, slot
 
-        for _, line, total in slots():
-            line.store(empty)
+        for _, _, total in slots():
             total.store(empty)
         for dy in b.range(0, height):
             row = top + dy * layer.rows.dilation
@@ -135,25 +135,15 @@ class Pixels:
             for first in b.range(0, width, _STREAMS):
                 last = (first + _STREAMS).min(width)
                 for c, line, total in slots():
-                    part = b.variable(line.load(type_, self.lanes))
+                    part, cells = b.variable(empty), origin + c * layer.element.size
+                    with b.when(first > 0):
+                        part.set(line.load(type_, self.lanes))
                     for dx in b.range(first, last):
-                        part.set(
-                            reducer.combine(
-                                b,
-                                part.get(),
-                                self._cell(
-                                    frame,
-                                    origin + c * layer.element.size,
-                                    row,
-                                    left + dx * layer.columns.dilation,
-                                    top,
-                                ),
-                            )
-                        )
+                        cell = self._cell(frame, cells, row, left + dx * layer.columns.dilation, top)
+                        part.set(reducer.combine(b, part.get(), cell))
                     with b.when(last < width):
                         line.store(part.get())
                     with b.when(last >= width):
-                        line.store(empty)
                         total.store(reducer.combine(b, total.load(type_, self.lanes), part.get()))
         for c, _, total in slots():
             self._write(
@@ -206,12 +196,17 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
         pixels = (4 if columns.stride < columns.extent else 2) // (
             1 + (problem.info.return_indices or problem.taps > 9)
         )
-        interior = Interior(pixels, min(available, target.vector_bytes // size, 2 * register), stride.w)
+        inner = min(available, target.vector_bytes // size, 2 * register)
+        if size == 4 and target.vector_bytes == 32 and available > inner and not problem.info.return_indices:
+            pixels, inner = min(pixels, 3), 2 * inner  # A whole cache line is used while it is there.
+        interior = Interior(pixels, inner, stride.w)
 
     row_bytes = box.w * box.c * size * min(rows.kernel, rows.stride) * min(columns.kernel, columns.stride)
     parts = ceil_div(row_bytes, _TILE_BYTES)
     strips = max(min(parts, box.w // 8), 1)
-    channel_parts = 1 if unrolled else max(min(parts // strips, box.c * size // (4 * _WIDE_PIXEL_BYTES)), 1)
+    # Short runs of channels read more slowly, so they are cut only to give the threads enough items.
+    lacking = ceil_div(_ENOUGH_ITEMS, box.n * box.h * strips) if cost >= SHARED_COST and not unrolled else 1
+    channel_parts = max(min(parts // strips, box.c * size // (4 * _WIDE_PIXEL_BYTES), lacking), 1)
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
     parameters = {
         **layer_parameters(problem, corner),

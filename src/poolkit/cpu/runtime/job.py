@@ -21,7 +21,7 @@ from poolkit.cpu.runtime.target import Target, host_target
 from poolkit.cpu.runtime.threads import get_num_threads
 
 #: A job must have this much cost, about 10 microseconds of work, to repay the hand-over.
-_SHARED_COST = 512 << 10
+SHARED_COST = 512 << 10
 _COST_PER_THREAD = 128 << 10
 _LARGE_SCRATCH = 16 << 20  # From about here, malloc maps new pages every time.
 _CHUNK_COST = 128 << 10
@@ -75,7 +75,7 @@ class Job:
     def __init__(self, plan: Plan) -> None:
         self.compiled, names = compile_variant(plan.variant, host_target())
         self._useful_threads = (
-            max(min(plan.cost // _COST_PER_THREAD, plan.items), 1) if plan.cost >= _SHARED_COST else 1
+            max(min(plan.cost // _COST_PER_THREAD, plan.items), 1) if plan.cost >= SHARED_COST else 1
         )
         self._scratch_bytes = -(-plan.scratch_bytes // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         # Chunks are small enough to balance the load, and large enough that claiming one costs nothing.
@@ -84,10 +84,20 @@ class Job:
         words = [*header, *(_as_word(plan.parameters[name]) for name in names)]
         self._words = (ctypes.c_int64 * len(words))(*words)
         self._enter = partial(entry(), ctypes.addressof(self._words))
-        #: For a job too small to share out, a quicker form of `run` that takes the arrays alone.
-        self.alone: Callable[..., int] | None = (
-            None if self._useful_threads > 1 else partial(self._enter, 1, 0, 0)
-        )
+
+    def runner(self, kind: Kind) -> Callable[..., int]:
+        """A quicker form of `run` that takes the arrays alone."""
+        enter, useful, openmp = self._enter, self._useful_threads, kind.openmp
+        if useful == 1:
+            return partial(enter, 1, 0, 0)
+        if self._scratch_bytes * useful >= _LARGE_SCRATCH:
+            return partial(self.run, kind=kind)
+
+        def run(*arrays: Any) -> int:
+            threads = min(useful, get_num_threads())
+            return enter(threads, pool.team(threads, openmp()) if threads > 1 else 0, 0, *arrays)
+
+        return run
 
     def working_size(self, threads: int) -> int:
         return self._scratch_bytes and self._scratch_bytes * threads + SCRATCH_ALIGNMENT

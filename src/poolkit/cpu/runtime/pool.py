@@ -14,6 +14,7 @@ would compete with them for the cores. So a job on such arrays borrows those thr
 
 import os
 import threading
+from functools import cache
 
 from poolkit.core.arrays.kind import OpenMp
 from poolkit.cpu.runtime import native
@@ -191,10 +192,9 @@ class _Pool:
 
 
 _pools: dict[None, _Pool] = {}
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pools.clear)
 
 
+@cache
 def team(threads: int, openmp: OpenMp | None) -> int:
     """The address of a record whose first word is ``run(team, threads, job, scratch, *arrays) -> status``."""
     pool = _pools.get(None) or _pools.setdefault(None, _Pool())
@@ -206,3 +206,8 @@ def team(threads: int, openmp: OpenMp | None) -> int:
         borrowed = (*openmp, native.permanent(_build_member)) if openmp else (0, 0, 0, 0)
         pool.teams[openmp] = native.allocate_forever(native.permanent(_build_run), pool.address, *borrowed)
     return pool.teams[openmp]
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pools.clear)
+    os.register_at_fork(after_in_child=team.cache_clear)
