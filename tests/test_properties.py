@@ -46,6 +46,16 @@ def test_layers_of_real_networks(compiled, layout, dtype, op, side, window):
     assert cases.check(cases.Case(f"{op}_pool2d", [x], window, {"layout": layout}, scale), compiled)
 
 
+@pytest.mark.parametrize("kernel", [3, (1, 2), (2, 4)])
+@pytest.mark.parametrize(("op", "dtype"), [("avg", "float32"), ("max", "float16"), ("avg", "int8")])
+def test_wide_pixels_at_stride_one(op, dtype, kernel):
+    x = cases.values(np.random.default_rng(0), (2, 6, 23, 531), dtype)
+    case = cases.Case(
+        f"{op}_pool2d", [x], (kernel, 1, "same"), {"layout": "NHWC"}, None if op == "max" else 1.0
+    )
+    assert cases.check(case, "cpu")
+
+
 @pytest.mark.parametrize(
     ("op", "dtype", "kernel"),
     [

@@ -30,6 +30,8 @@ class Interior:
     pixels: int
     lanes: int
     pixel_bytes: int
+    carries: bool
+    """Whether the totals of shared columns wait in scratch, and not in registers."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +63,11 @@ class Pixels:
                 fits &= high - low >= self.interior.pixels
                 skip_from, skip_to = fits.select(low, last), fits.select(high, last)
                 with b.when(fits):
-                    for offset in b.sweep(high - low, self.interior.pixels):
-                        self._unrolled(frame, at | {"w": low + offset}, channels)
+                    if self.interior.carries:
+                        self._carried(frame, at | {"w": low}, high - low)
+                    else:
+                        for offset in b.sweep(high - low, self.interior.pixels):
+                            self._unrolled(frame, at | {"w": low + offset}, channels)
             for index in b.range(first, last - (skip_to - skip_from)):
                 column = (index < skip_from).select(index, index + (skip_to - skip_from))
                 (self._streamed if self.streams else self._looped)(frame, at | {"w": column}, channels)
@@ -100,6 +105,39 @@ class Pixels:
                 total = frame.reducer.fold(b, [column(dx) for dx in taps])
                 here = at | {"c": at["c"] + c, "w": at["w"] + pixel}
                 frame.write(total, frame.taps, frame.taps, here, frame.channel_lanes(interior.lanes), top)
+
+    def _carried(self, frame: Frame, at: dict[str, Value], pixels: Value) -> None:
+        """Wide pixels crowd into a few sets of the cache. So at stride 1 each is read once for a row."""
+        b, layer, interior, reducer = frame.b, self.layer, self.interior, frame.reducer
+        assert interior and layer.rows.kernel and layer.columns.kernel and self.channels
+        top, left = frame.rows.start(at["h"]), frame.columns.start(at["w"])
+        rows = [top + dy * layer.rows.dilation for dy in range(layer.rows.kernel)]
+        lanes, type_, channels = interior.lanes, layer.total, self.channels
+        lines = [tiles.address(b, "src", 0, n=at["n"], c=at["c"], h=row) for row in rows]
+        slots = [b.variable(i * _slot_bytes(layer, channels)) for i in range(layer.columns.kernel)]
+
+        def columns(count: Index, first: Value) -> Iterator[tuple[Value, Value, list[Value]]]:
+            for step in b.range(0, count):
+                held = [slot.get() for slot in slots]
+                for c in b.sweep(channels, lanes):
+                    cells = [
+                        self._cell(frame, line + c * layer.element.size, row, first + step, top, lanes)
+                        for row, line in zip(rows, lines, strict=True)
+                    ]
+                    new = reducer.fold(b, cells)
+                    places = [b.scratch + offset + c * type_.size for offset in held]
+                    earlier = [place.load(type_, lanes) for place in places[:-1]]
+                    places[-1].store(new)
+                    yield step, c, [*earlier, new]
+                for slot, offset in zip(slots, held[1:] + held[:1], strict=True):
+                    slot.set(offset)
+
+        list(columns(len(slots) - 1, left))
+        for step, c, totals in columns(pixels, left + (len(slots) - 1)):
+            here = at | {"c": at["c"] + c, "w": at["w"] + step}
+            frame.write(
+                reducer.fold(b, totals), frame.taps, frame.taps, here, frame.channel_lanes(lanes), top
+            )
 
     def _prefetch(self, lines: list[Pointer]) -> None:
         """Loads a pixel apart defeat the processor's own prefetcher. The upper rows are cached already."""
@@ -150,8 +188,10 @@ class Pixels:
                 frame, total.load(type_, self.lanes), b.word(height) * width, at | {"c": at["c"] + c}, top
             )
 
-    def _cell(self, frame: Frame, line: Pointer, row: Value, column: Value, top: Value) -> Value:
-        stored = (line + column * frame.b["src_w"]).load(self.layer.element.stored, self.lanes)
+    def _cell(
+        self, frame: Frame, line: Pointer, row: Value, column: Value, top: Value, lanes: int = 0
+    ) -> Value:
+        stored = (line + column * frame.b["src_w"]).load(self.layer.element.stored, lanes or self.lanes)
         return frame.reducer.lift(frame.b, stored, self.layer.total, lambda: frame.position(row, column, top))
 
     def _write(self, frame: Frame, total: Value, cells: Value, at: dict[str, Value], top: Value) -> None:
@@ -183,6 +223,23 @@ class Pixels:
             self._write(frame, total.get(), b.word(height) * width, at | {"c": at["c"] + c}, top)
 
 
+def _slot_bytes(layer: Layer, channels: int) -> int:
+    return (ceil_div(channels * layer.total.size, 64) | 1) * 64
+
+
+def _interior(problem: Pool2d, available: int, register: int, target: Target) -> Interior:
+    columns, size, indexed = problem.columns, problem.src.dtype.itemsize, problem.info.return_indices
+    # Positions and wide windows make a long body, which compiles slowly and gains nothing.
+    pixels = (4 if columns.stride < columns.extent else 2) // (1 + (indexed or problem.taps > 9))
+    lanes = min(available, target.vector_bytes // size, 2 * register)
+    if size == 4 and target.vector_bytes == 32 and available > lanes and not indexed:
+        pixels, lanes = min(pixels, 3), 2 * lanes  # A whole cache line is used while it is there.
+    # Lifting a 16-bit cell costs more than fetching its total, so those repay it sooner.
+    is_wide = available * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1)
+    carries = is_wide and columns.stride == columns.dilation == 1 < columns.kernel and not indexed
+    return Interior(1 if carries else pixels, lanes, strides_of(problem.src).w, carries)
+
+
 def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: bool, cost: int) -> Plan:
     rows, columns = problem.rows, problem.columns
     layer = Layer.of(problem, unrolled or problem.info.kernel_size is not None, rows.extent)
@@ -190,16 +247,7 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
     available = floor_power_of_two(box.c) if stride.c == size else 1
     register = max(target.vector_bytes // layer.total.size, 1)
     lanes = min(available, (2 if unrolled else 4) * register)
-    interior = None
-    if unrolled:
-        # Positions and wide windows make a long body, which compiles slowly and gains nothing.
-        pixels = (4 if columns.stride < columns.extent else 2) // (
-            1 + (problem.info.return_indices or problem.taps > 9)
-        )
-        inner = min(available, target.vector_bytes // size, 2 * register)
-        if size == 4 and target.vector_bytes == 32 and available > inner and not problem.info.return_indices:
-            pixels, inner = min(pixels, 3), 2 * inner  # A whole cache line is used while it is there.
-        interior = Interior(pixels, inner, stride.w)
+    interior = _interior(problem, available, register, target) if unrolled else None
 
     row_bytes = box.w * box.c * size * min(rows.kernel, rows.stride) * min(columns.kernel, columns.stride)
     parts = ceil_div(row_bytes, _TILE_BYTES)
@@ -220,4 +268,6 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
     streams = not unrolled and available > 1 and box.c * size // channel_parts >= _WIDE_PIXEL_BYTES
     variant = Pixels(layer, lanes, packed, box.c if unrolled else None, interior, streams)
     scratch = streams * 2 * (box.c // channel_parts + box.c % channel_parts + lanes) * layer.total.size
+    if interior and interior.carries:
+        scratch = columns.kernel * _slot_bytes(layer, box.c)
     return Plan(variant, parameters, box.n * box.h * strips * channel_parts, cost, scratch)

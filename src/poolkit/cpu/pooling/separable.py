@@ -184,8 +184,8 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         h_lanes, v_room = min(register(layer.total.size), floor_power_of_two(room * form.channels)), room
     else:
         # Shuffles across more registers than this are slow to compile, and no quicker to run.
-        widest = (16 if columns.stride < 4 else 4) * target.vector_bytes
-        widest_load = widest // (columns.stride * form.channels * layer.total.size)
+        load_bytes = (16 if columns.stride < 4 else 4) * target.vector_bytes
+        widest_load = load_bytes // (columns.stride * form.channels * layer.total.size)
         h_lanes = min(register(layer.total.size), room, floor_power_of_two(widest_load))
         v_room = min(room * floor_power_of_two(columns.stride), real_cells)
     v_room = floor_power_of_two(floor_power_of_two(v_room) * form.channels if form.flat else form.channels)
