@@ -207,6 +207,14 @@ def test_of_repeated_indices_only_the_last_has_a_gradient(torch, ours, place):
     assert (y.tolist(), x.grad.tolist()) == ([[[0, 9, 0]]], [[[0, 1, 0]]])
 
 
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_warm_layer_is_still_seen_by_export(torch, ours, strict):
+    module, x = ours.MaxPool2d(2), features(torch, False).detach()
+    expected = module(x + 1), module(x)
+    exported = torch.export.export(module, (x,), strict=strict)
+    assert "poolkit.pool2d" in str(exported.graph) and torch.equal(exported.module()(x + 1), expected[0])
+
+
 def test_forward_mode_is_refused_and_not_zero(torch, ours):
     x = features(torch, False).detach()
     with pytest.raises(pk.PoolkitError, match="forward-mode"):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 from poolkit.core.errors import PoolkitError
 from poolkit.functional.backward import gradient_of
@@ -20,7 +20,7 @@ from poolkit.functional.backward import gradient_of
 def is_eager(x: Tensor) -> bool:
     """Whether nothing traces or intercepts a call on ``x``."""
     return not (
-        is_compiling()
+        is_dynamo_compiling()
         or type(x) is not Tensor
         or x.is_meta
         or _get_tracing_state()
@@ -32,7 +32,7 @@ def is_eager(x: Tensor) -> bool:
 
 def is_plain(x: Tensor) -> bool:
     """Whether a call on ``x`` is no more than a call of poolkit's own function."""
-    return isinstance(x, Tensor) and not needs_gradient(x) and is_eager(x)
+    return is_eager(x) and not (x.requires_grad and torch.is_grad_enabled())
 
 
 def register(

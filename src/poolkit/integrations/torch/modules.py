@@ -11,15 +11,27 @@ from poolkit.integrations.torch.functions import Boxes, Size
 
 class MaxPool2d(nn.MaxPool2d):
     def forward(self, input: Tensor) -> Any:
-        window = self.kernel_size, self.stride, self.padding, self.dilation
-        return functions.max_pool2d(input, *window, self.ceil_mode, self.return_indices)
+        return functions.max_pool2d(
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.ceil_mode,
+            self.return_indices,
+        )
 
 
 class AvgPool2d(nn.AvgPool2d):
     def forward(self, input: Tensor) -> Any:
-        window = self.kernel_size, self.stride, self.padding
         return functions.avg_pool2d(
-            input, *window, self.ceil_mode, self.count_include_pad, self.divisor_override
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.ceil_mode,
+            self.count_include_pad,
+            self.divisor_override,
         )
 
 
