@@ -33,10 +33,14 @@ def _is_separable(problem: Pool2d, setting: Setting) -> bool:
     axes = (problem.rows, problem.columns)
     if not problem.is_plain or problem.uneven or problem.is_global or any(a.dilation > 1 for a in axes):
         return False
-    # Blocks keep middling windows in registers, which wins on small images and on rows of packed elements.
-    is_packed = not is_channels_last(problem.src) and problem.src.dtype.itemsize < 4
-    least = 17 if is_packed or is_small(*(a.size for a in axes)) else 9
-    repays = any(a.kernel >= least and a.kernel >= 3 * a.stride and a.out >= 3 for a in axes)
+    # Up to these sides, blocks that keep their windows in registers are quicker.
+    if is_small(*(axis.size for axis in axes)):
+        most = 16
+    elif problem.info.op in ("max", "min"):
+        most = 11
+    else:
+        most = 6 if problem.src.dtype == "float32" else 9
+    repays = any(a.kernel > most and a.kernel >= 3 * a.stride and a.out >= 3 for a in axes)
     return bool(setting.knob("separable", repays and setting.family.tile_kib > 0, 1, 0))
 
 
