@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 import poolkit as pk
+import poolkit.torch
 from benchmarks.roof import roof
 from benchmarks.timing import Call, on_host, race
 from benchmarks.workloads import LAYOUTS, TYPES, Row
@@ -40,6 +41,7 @@ def call_overhead(device: str) -> None:
         calls = {
             "PyTorch": partial(getattr(torch.nn.functional, name), x, 2),
             "poolkit": partial(getattr(pk, name), x, 2),
+            "poolkit.torch": partial(getattr(poolkit.torch, name), x, 2),
         }
         if device == "cpu":
             calls["poolkit on NumPy"] = partial(getattr(pk, name), x.numpy(), 2)
