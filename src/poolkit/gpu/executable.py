@@ -122,7 +122,7 @@ class GpuExecutable(Executable):
     def _bind_checked(self, kind: Kind, window: Window) -> Launch:
         problem, device, screen = self._problem, self._device, None
         compiled = lru_cache(maxsize=16)(partial(self._compile, problem, window))
-        if isinstance(problem, RoiProblem):
+        if isinstance(problem, RoiProblem) and device.overlaps:
             screen = device.launcher(boxes.screen(problem, Setting(device.traits, {}, self._aligned)), None)
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:

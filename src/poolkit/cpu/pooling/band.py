@@ -33,6 +33,8 @@ class Vertical:
     """The output rows of one unrolled step, or 0 to loop over the taps."""
     scans: bool
     """Whether overlapping windows share running totals."""
+    slides: bool = False
+    """Whether each row's total comes from the one above, which only a sum of integers does exactly."""
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,30 @@ from typing import TypeAlias
 
 from poolkit.cpu.pooling.band import Horizontal, Tile
 from poolkit.cpu.pooling.layer import Lanes, every
+from poolkit.cpu.reducers import Reducer
 from poolkit.cpu.runtime.builder import Index, Pointer
 from poolkit.cpu.runtime.values import I32, I64, Type, Value
 
 #: From a first cell and a number of cells to a vector of them.
 Stream: TypeAlias = Callable[[int, int], Value]
+Taps: TypeAlias = tuple[tuple[int, int], ...]
 Levels: TypeAlias = list[tuple[Pointer, Type]]
 
 
 def level_types(tile_rows: int, spec: Horizontal, accumulator: Callable[[int], Type]) -> list[Type]:
     return [accumulator(tile_rows * spec.radix**level) for level in range(1, spec.levels + 1)]
+
+
+def grouped(taps: Taps, radix: int, height: int, reducer: Reducer) -> list[tuple[Type, Taps]]:
+    """Widening costs more than adding, so pieces are first added in the band's type while they fit."""
+    narrow, groups = reducer.accumulator(height), list[tuple[Type, Taps]]()
+    for piece in taps:
+        joined = (*groups[-1][1], piece) if groups else ()
+        if joined and reducer.accumulator(height * sum(radix**level for level, _ in joined)) == narrow:
+            groups[-1] = narrow, joined
+        else:
+            groups.append((reducer.accumulator(height * radix ** piece[0]), (piece,)))
+    return groups
 
 
 def write_tables(tile: Tile) -> None:
@@ -131,12 +145,10 @@ def _window(tile: Tile, spec: Horizontal, levels: Levels, at: Value, windows: in
     b, reducer, steps = tile.b, tile.frame.reducer, tile.layer.columns
     assert steps.kernel and steps.stride
 
-    def stream(level: int) -> Stream:
+    def stream(level: int, wanted: Type) -> Stream:
         row, type_ = levels[level]
         origin, cell_bytes = row + at * type_.size, tile.form.channels * type_.size
-        return lambda first, count: (
-            (origin + first * cell_bytes).load(type_, count * width).to(tile.layer.total)
-        )
+        return lambda first, count: (origin + first * cell_bytes).load(type_, count * width).to(wanted)
 
     def pairs(inner: Stream) -> Stream:
         def read(first: int, count: int) -> Value:
@@ -148,11 +160,16 @@ def _window(tile: Tile, spec: Horizontal, levels: Levels, at: Value, windows: in
         return read
 
     if folds_in_pairs(steps.kernel, steps.stride, steps.dilation):
-        halved = stream(0)
+        halved = stream(0, tile.layer.total)
         for _ in range(steps.stride.bit_length() - 1):
             halved = pairs(halved)
         return reducer.fold(b, [halved(tap, windows) for tap in range(steps.kernel // steps.stride)])
     # Reducing at every cell and then picking takes one shuffle, not one for each tap.
     count = 1 if windows == 1 else windows * steps.stride
-    total = reducer.fold(b, [stream(level)(tap * steps.dilation, count) for level, tap in spec.taps])
+    assert tile.layer.rows.kernel
+    parts = [
+        reducer.fold(b, [stream(level, type_)(tap * steps.dilation, count) for level, tap in taps])
+        for type_, taps in grouped(spec.taps, spec.radix, tile.layer.rows.kernel, reducer)
+    ]
+    total = reducer.fold(b, [part.to(tile.layer.total) for part in parts])
     return total if count == windows else every(total, steps.stride, 0, width)

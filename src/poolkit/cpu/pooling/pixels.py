@@ -235,7 +235,8 @@ def _interior(problem: Pool2d, available: int, register: int, target: Target) ->
     if size == 4 and target.vector_bytes == 32 and available > lanes and not indexed:
         pixels, lanes = min(pixels, 3), 2 * lanes  # A whole cache line is used while it is there.
     # Lifting a 16-bit cell costs more than fetching its total, so those repay it sooner.
-    is_wide = available * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1)
+    # With vectors a whole cache line wide, registers win at any width.
+    is_wide = available * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) and target.vector_bytes < 64
     carries = is_wide and columns.stride == columns.dilation == 1 < columns.kernel and not indexed
     return Interior(1 if carries else pixels, lanes, strides_of(problem.src).w, carries)
 

@@ -1,7 +1,7 @@
 """Pooling in two passes through a small band of scratch rows; see `poolkit.cpu.pooling.band`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, sizes_of, strides_of
@@ -9,7 +9,7 @@ from poolkit.cpu import tiles
 from poolkit.cpu.pooling import horizontal, vertical
 from poolkit.cpu.pooling.band import Form, Horizontal, Tile, Vertical
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
-from poolkit.cpu.reducers import QuickMaximum, Reducer
+from poolkit.cpu.reducers import IntegerMean, QuickMaximum, Reducer
 from poolkit.cpu.runtime.builder import KernelBuilder
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
@@ -24,6 +24,7 @@ _NARROW_BYTES = 192
 _PREFETCH_BYTES = 2048
 _UNROLLED_TAPS = 7
 _INDEXED_BAND_ROWS = 16
+_SLIDES = 2  # A sliding tile is at least this many windows tall.
 _SLACK = 16 << 10  # The horizontal pass reads whole vectors past the last cell it needs.
 
 
@@ -47,7 +48,7 @@ class Separable:
         frame, prepared = Frame(b, self.layer, self.form.dst_packed), b.variable(-1)
         for n, band, block, strip in self._tiles(b):
             first_column, last_column = tiles.share(b, "strip", strip)
-            anchor = (b["first_band"] + band) * b["band_rows"]
+            anchor = (b["first_band"] + band) * b["tile_rows"]
             first_row = anchor.max(b["first_row"])
             tile = Tile(
                 frame,
@@ -55,7 +56,7 @@ class Separable:
                 n,
                 (block * self.form.channels).min(b["channels"] - self.form.channels),
                 first_row,
-                (anchor + b["band_rows"]).min(b["last_row"]),
+                (anchor + b["tile_rows"]).min(b["last_row"]),
                 first_column,
                 last_column,
                 frame.columns.start(first_column),
@@ -64,9 +65,20 @@ class Separable:
             with b.when(prepared.ne(strip)):
                 prepared.set(strip)
                 self._prepare_strip(tile)
-            vertical.reduce_rows(tile, self.vertical)
-            horizontal.reduce_columns(tile, self.horizontal, self.vertical.type)
+            for filled in self._bands(tile):
+                horizontal.reduce_columns(filled, self.horizontal, self.vertical.type)
         frame.reducer.conclude(b)
+
+    def _bands(self, tile: Tile) -> Iterator[Tile]:
+        """The vertical pass. Sliding totals are dear to start, so their tile is many bands tall."""
+        if not self.vertical.slides:
+            vertical.reduce_rows(tile, self.vertical)
+            yield tile
+            return
+        for first in tile.b.range(tile.first_row, tile.last_row, tile.b["band_rows"]):
+            band = replace(tile, first_row=first, last_row=(first + tile.b["band_rows"]).min(tile.last_row))
+            vertical.slide_rows(band, self.vertical, first.eq(tile.first_row))
+            yield band
 
     def _tiles(self, b: KernelBuilder) -> Iterator[tuple[Value, Value, Value, Value]]:
         """Tiles go in the order of the input's memory."""
@@ -195,9 +207,10 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         step = 1 if group == 1 else 2 if rows.stride > 1 else 4
         down = Vertical(band_type, min(register(band_type.size), v_room), step, False)
     else:
-        step = group
+        slides = group > 3 and type(layer.reducer) is IntegerMean
+        step = 2 if slides else group
         lanes = min(max(4 * target.vector_bytes // band_type.size, 1), v_room)
-        down = Vertical(band_type, lanes if form.src_packed else min(lanes, 8), 0, group > 1)
+        down = Vertical(band_type, lanes if form.src_packed else min(lanes, 8), 0, group > 1, slides)
 
     # Strided vectors take in a few cells past the last window.
     pitch = (columns.span(widest) + columns.uneven + along_row * (columns.stride - 1)) * form.channels
@@ -205,8 +218,9 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
     if problem.info.return_indices:
         band_rows = min(band_rows, _INDEXED_BAND_ROWS)
     band_rows = max(band_rows // step, 1) * step
-    first_band = corner.h // band_rows
-    bands = ceil_div(corner.h + box.h, band_rows) - first_band
+    tile_rows = ceil_div(rows.out, max(rows.out // (_SLIDES * group), 1)) if down.slides else band_rows
+    first_band = corner.h // tile_rows
+    bands = ceil_div(corner.h + box.h, tile_rows) - first_band
     blocks = ceil_div(box.c, form.channels)
 
     batch = max(min(_ROW_BYTES // (pitch * band_type.size), band_rows), 1)
@@ -227,6 +241,7 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         "first_band": first_band,
         "bands": bands,
         "band_rows": band_rows,
+        "tile_rows": tile_rows,
         "group": group,
         "channels": box.c,
         "blocks": blocks,

@@ -7,7 +7,7 @@ from functools import cache
 from poolkit.cpu import tiles
 from poolkit.cpu.pooling.band import Tile, Vertical
 from poolkit.cpu.runtime.builder import Index, Pointer
-from poolkit.cpu.runtime.values import I32, Value
+from poolkit.cpu.runtime.values import I32, I64, Value
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,23 @@ def reduce_rows(tile: Tile, spec: Vertical) -> None:
         for row in b.range(tile.first_row, tile.last_row):
             for column in _columns(tile, spec):
                 _looped(column, row)
+
+
+def slide_rows(tile: Tile, spec: Vertical, is_first: Value) -> None:
+    """Add the rows that enter a window, and take away those that leave. A band goes on from the last one."""
+    b, rows = tile.b, tile.frame.rows
+    with b.when(is_first):
+        for column in _columns(tile, spec):
+            _looped(column, tile.first_row)
+    for row in b.range(tile.first_row + is_first.to(I64), tile.last_row):
+        above = row.eq(tile.first_row).select(row + b["band_rows"], row) - 1
+        for column in _columns(tile, spec):
+            total = b.variable(column.slot(above).load(spec.type, spec.lanes))
+            for i in b.repeat(rows.stride, unroll=2):
+                total.set(
+                    total + column.cell(rows.stop(row - 1) + i, True) - column.cell(rows.start(row - 1) + i)
+                )
+            column.slot(row).store(total.get())
 
 
 def _columns(tile: Tile, spec: Vertical) -> Iterator[_Column]:

@@ -4,6 +4,7 @@ import ctypes
 import struct
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -118,6 +119,8 @@ class _Allocation(Memory):
 
 
 class CudaDevice(Device):
+    overlaps = True
+
     def __init__(self, number: int, context: int) -> None:
         def attribute(name: str) -> int:
             key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -134,7 +137,7 @@ class CudaDevice(Device):
         )
         # Never unloaded: a captured graph may launch a function at any later time.
         self._functions: dict[Hashable, Any] = {}
-        self._events: dict[int, Any] = {}
+        self._idle: deque[tuple[int, Any]] = deque()
         super().__init__()
 
     def holds(self, place: Place) -> bool:
@@ -150,18 +153,22 @@ class CudaDevice(Device):
             )
         return int(handle)
 
-    def _new_stream(self) -> Any:
+    @contextmanager
+    def beside(self, stream: Any) -> Iterator[Any]:
         with _current(self._context):
-            # The driver clamps a priority to its range, in which the lowest number goes first.
-            stream = int(_checked(driver.cuStreamCreateWithPriority(_NON_BLOCKING, -(2**15))))
-            self._events[stream] = _checked(driver.cuEventCreate(_WITHOUT_TIMING))
-        return stream
-
-    def _order(self, earlier: Any, later: Any) -> None:
-        with _current(self._context):
-            _refuse_capture(earlier)
-            _checked(driver.cuEventRecord(self._events[later], earlier or 0))
-            _checked(driver.cuStreamWaitEvent(later, self._events[later], 0))
+            _refuse_capture(stream)
+            try:
+                side, event = self._idle.pop()
+            except IndexError:
+                # The driver clamps a priority to its range, in which the lowest number goes first.
+                side = int(_checked(driver.cuStreamCreateWithPriority(_NON_BLOCKING, -(2**15))))
+                event = _checked(driver.cuEventCreate(_WITHOUT_TIMING))
+            _checked(driver.cuEventRecord(event, stream or 0))
+            _checked(driver.cuStreamWaitEvent(side, event, 0))
+        try:
+            yield side
+        finally:
+            self._idle.append((side, event))
 
     def _function(self, step: Step) -> Any:
         key = step.key(self.traits.dialect)

@@ -2,9 +2,8 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -44,12 +43,13 @@ class Device(ABC):
 
     place: Place
     traits: Traits
+    overlaps = False
+    """Whether a second stream is cheap. A second OpenCL queue costs more than the wait that it would save."""
 
     def __init__(self) -> None:
         self._epochs = itertools.count(1)
         self._flags = self._new_flags()
         self._retired: list[Memory] = []
-        self._idle_streams: deque[Any] = deque()
 
     def _new_flags(self) -> Memory:
         zeros = np.zeros(FLAG_SLOTS * FLAG_BYTES, np.uint8)
@@ -66,18 +66,9 @@ class Device(ABC):
         self._flags = self._new_flags()
         return self.next_epoch()
 
-    @contextmanager
-    def beside(self, stream: Any) -> Iterator[Any]:
-        """Lend a second stream, which follows the work that ``stream`` holds now, and no later work."""
-        try:
-            side = self._idle_streams.pop()
-        except IndexError:
-            side = self._new_stream()
-        try:
-            self._order(stream, side)
-            yield side
-        finally:
-            self._idle_streams.append(side)
+    def beside(self, stream: Any) -> AbstractContextManager[Any]:
+        """Lend a stream that follows what ``stream`` holds now and, where the device `overlaps`, no more."""
+        return nullcontext(stream)
 
     def may_be_invalid(self, epoch: int, stream: Any) -> bool:
         """Wait for the stream, and tell whether the call may have raised INVALID."""
@@ -92,14 +83,6 @@ class Device(ABC):
     @abstractmethod
     def as_stream(self, stream: Any) -> Any:
         """Check a stream or queue from the caller."""
-
-    @abstractmethod
-    def _new_stream(self) -> Any:
-        """One that goes first where the device has priorities, and lasts as long as the device."""
-
-    @abstractmethod
-    def _order(self, earlier: Any, later: Any) -> None:
-        """Make one stream wait for the work that another holds now."""
 
     @abstractmethod
     def launcher(self, step: Step, batch_size: int | None) -> Launcher:

@@ -133,16 +133,6 @@ class OpenClDevice(Device):
             raise BadValueError("queue belongs to another context; pass that one to configure as context=")
         return stream
 
-    def _new_stream(self) -> Any:
-        with _translated():
-            return cl.CommandQueue(self._context, self._device)
-
-    def _order(self, earlier: Any, later: Any) -> None:
-        with _translated():
-            marker = cl.enqueue_marker(earlier)
-            earlier.flush()
-            cl.enqueue_barrier(later, wait_for=[marker])
-
     def _build(self, source: str, name: str, batch_size: int | None) -> tuple[Any, threading.Lock]:
         options = ["-cl-std=CL1.2", "-w"]
         if self.traits.dialect["EXACT_DIVISION"]:
