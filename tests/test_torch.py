@@ -1,7 +1,10 @@
 """``poolkit.torch`` against PyTorch and torchvision: values, gradients, and the dispatcher's own checks."""
 
+import copy
 import gc
+import pickle
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -213,6 +216,37 @@ def test_a_warm_layer_is_still_seen_by_export(torch, ours, strict):
     expected = module(x + 1), module(x)
     exported = torch.export.export(module, (x,), strict=strict)
     assert "poolkit.pool2d" in str(exported.graph) and torch.equal(exported.module()(x + 1), expected[0])
+
+
+def test_a_warm_module_notices_every_change(torch, ours, place):
+    from torch._subclasses import FakeTensorMode
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    module, x = ours.AvgPool2d(2), features(torch, False, device=place).detach()
+
+    def warm():
+        module(x)
+        assert module._last
+        return module
+
+    for twin in (copy.deepcopy(warm()), pickle.loads(pickle.dumps(warm()))):
+        assert torch.equal(twin(x), module(x))
+    assert torch.equal(warm()(x.mT), pk.avg_pool2d(x.mT, 2))
+    assert warm()(x.clone().requires_grad_()).requires_grad
+    for early in (False, True):
+        assert "poolkit.pool2d" in make_fx(warm(), pre_dispatch=early)(x).code
+    with (
+        mock.patch.dict(vars(warm()), _last=(module._last[0], None)),
+        FakeTensorMode(allow_non_fake_inputs=True),
+    ):
+        assert module(x).shape == (2, 20, 5, 7)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(pk.PoolkitError, match="forward-mode"):
+        module(torch.autograd.forward_ad.make_dual(x, x))
+    warm().stride = 1
+    assert module(x).shape == (2, 20, 10, 13)
+    warm(), x.untyped_storage().resize_(0)
+    with pytest.raises(pk.PoolkitError, match="no memory"):
+        module(x)
 
 
 def test_forward_mode_is_refused_and_not_zero(torch, ours):

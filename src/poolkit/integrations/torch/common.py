@@ -9,12 +9,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _get_tracing_state, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _dispatch_tls_is_dispatch_key_included,
+    _get_tracing_state,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from poolkit.core.errors import PoolkitError
 from poolkit.functional.backward import gradient_of
+
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
 
 def is_eager(x: Tensor) -> bool:
@@ -25,6 +32,7 @@ def is_eager(x: Tensor) -> bool:
         or x.is_meta
         or _get_tracing_state()
         or _len_torch_dispatch_stack()
+        or _dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
     )

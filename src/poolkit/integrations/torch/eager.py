@@ -7,7 +7,7 @@ guard recognises them in a fraction of the time that describing them takes.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,9 +18,12 @@ from poolkit.functional.backward import gradient_of
 from poolkit.functional.dispatch import Like, Run
 from poolkit.integrations.torch import common
 
+#: A test of whether tensors are like some earlier ones, and what to run on those that are.
+Guarded: TypeAlias = tuple[Callable[..., bool], Run]
+
 
 class _Layer:
-    last: tuple[Callable[..., bool], Run] | None = None
+    last: Guarded | None = None
 
 
 @lru_cache(maxsize=1024, typed=True)
@@ -44,6 +47,17 @@ def call(prepare: Callable[..., Run], tensors: tuple[Tensor, ...], *options: Any
         guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         layer.last = guards.check, run
     return run(tensors)
+
+
+def guarded(prepare: Callable[..., Run], x: Tensor, *options: Any) -> Guarded | None:
+    """What `call` would run at once for these arguments, if ``x`` needs no gradient in any mode."""
+    if x.requires_grad or not common.is_eager(x):
+        return None
+    try:
+        last = _layer(prepare, x.shape, *options).last
+    except TypeError:
+        return None
+    return last if last and last[0](x) else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -83,13 +83,17 @@ def _pool(
     return results if return_indices else results[0]
 
 
-def _max(x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool, indexed: bool) -> Any:
+def plain_max(
+    x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool, indexed: bool
+) -> Any:
     return pk.max_pool2d(
         x, kernel, stride, padding, dilation=dilation, ceil_mode=ceil, return_indices=indexed
     )
 
 
-def _average(x: Any, kernel: Any, stride: Any, padding: Any, ceil: bool, counts_padding: bool) -> Any:
+def plain_average(
+    x: Any, kernel: Any, stride: Any, padding: Any, ceil: bool, counts_padding: bool, _: None
+) -> Any:
     return pk.avg_pool2d(x, kernel, stride, padding, ceil_mode=ceil, count_include_pad=counts_padding)
 
 
@@ -100,7 +104,7 @@ def max_pool2d(
     """As ``torch.nn.functional.max_pool2d``."""
     if is_plain(input) and stride not in ((), []):
         results = eager.call(
-            _max, (input,), kernel_size, stride, padding, dilation, ceil_mode, return_indices
+            plain_max, (input,), kernel_size, stride, padding, dilation, ceil_mode, return_indices
         )
     else:
         window = _window(_sides(input), kernel_size, stride, padding, dilation)
@@ -116,7 +120,9 @@ def avg_pool2d(
 ) -> Any:  # fmt: skip
     """As ``torch.nn.functional.avg_pool2d``."""
     if is_plain(input) and stride not in ((), []) and divisor_override is None:
-        return eager.call(_average, (input,), kernel_size, stride, padding, ceil_mode, count_include_pad)
+        return eager.call(
+            plain_average, (input,), kernel_size, stride, padding, ceil_mode, count_include_pad, None
+        )
     w, ceil_mode = (
         _window(_sides(input), kernel_size, stride, padding),
         ceil_mode and not isinstance(padding, str),

@@ -1,37 +1,77 @@
 """The modules. Each keeps the attributes of the one it replaces, so a swap changes only its class."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
+from torch._C import _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
-from poolkit.integrations.torch import functions
+import poolkit as pk
+from poolkit.integrations.torch import eager, functions
 from poolkit.integrations.torch.functions import Boxes, Size
 
 
-class MaxPool2d(nn.MaxPool2d):
+class _Repeating(nn.Module):
+    """A module that keeps its last kernel, until its input or an attribute changes.
+
+    Between a model's other layers, all code has left the processor's caches. Even a few more Python calls
+    then take longer than PyTorch's whole operator.
+    """
+
+    _last: eager.Guarded | None = None
+
+    def _call(self) -> tuple[Callable[..., Any], Callable[..., Any], tuple[Any, ...]]:
+        """The module's function, the one that this hands to `eager.call`, and the options of both."""
+        raise NotImplementedError
+
     def forward(self, input: Tensor) -> Any:
-        return functions.max_pool2d(
-            input,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.dilation,
-            self.ceil_mode,
-            self.return_indices,
-        )
+        # The guard compares the thread's dispatch keys too, which leaves little of `is_eager` to ask.
+        last = not is_dynamo_compiling() and self._last
+        if (
+            last
+            and last[0](input)
+            and not _len_torch_dispatch_stack()
+            and forward_ad._current_level < 0
+            and input.data_ptr()
+        ):
+            return last[1]((input,))
+        function, plain, options = self._call()
+        result = function(input, *options)
+        if (
+            not is_dynamo_compiling()
+            and type(result) is Tensor
+            and (kept := eager.guarded(plain, input, *options))
+        ):
+            self.__dict__["_last"] = kept
+        return result
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self.__dict__.pop("_last", None)
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_last"}  # type: ignore[no-untyped-call]
 
 
-class AvgPool2d(nn.AvgPool2d):
-    def forward(self, input: Tensor) -> Any:
-        return functions.avg_pool2d(
-            input,
-            self.kernel_size,
-            self.stride,
-            self.padding,
-            self.ceil_mode,
-            self.count_include_pad,
-            self.divisor_override,
+class MaxPool2d(nn.MaxPool2d, _Repeating):
+    forward = _Repeating.forward
+
+    def _call(self) -> Any:
+        window = self.kernel_size, self.stride, self.padding, self.dilation
+        return functions.max_pool2d, functions.plain_max, (*window, self.ceil_mode, self.return_indices)
+
+
+class AvgPool2d(nn.AvgPool2d, _Repeating):
+    forward = _Repeating.forward
+
+    def _call(self) -> Any:
+        window = self.kernel_size, self.stride, self.padding, self.ceil_mode
+        return (
+            functions.avg_pool2d,
+            functions.plain_average,
+            (*window, self.count_include_pad, self.divisor_override),
         )
 
 
@@ -40,9 +80,11 @@ class LPPool2d(nn.LPPool2d):
         return functions.lp_pool2d(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
 
 
-class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d):
-    def forward(self, input: Tensor) -> Any:
-        return functions.adaptive_avg_pool2d(input, self.output_size)  # type: ignore[arg-type]
+class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d, _Repeating):
+    forward = _Repeating.forward
+
+    def _call(self) -> Any:
+        return functions.adaptive_avg_pool2d, pk.adaptive_avg_pool2d, (self.output_size,)
 
 
 class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):
