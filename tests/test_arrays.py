@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import needs
 import poolkit as pk
+from poolkit.core.executable import EARLY
 
 X = np.random.default_rng(0).standard_normal((2, 5, 12, 14), np.float32)
 POOLED = X.reshape(2, 5, 6, 2, 7, 2).max(axis=(3, 5))
@@ -134,11 +135,15 @@ def test_pyopencl_arrays_are_used_in_place():
     assert_array_equal(y.get(), POOLED)
 
 
-@pytest.mark.parametrize(("index_type", "start", "step"), [("int64", 0, 1), ("uint32", 1, 2)])
-def test_bad_data_in_pyopencl_arrays_is_reported(index_type, start, step):
+@pytest.mark.parametrize(
+    ("index_type", "start", "step"), [("int64", 0, 1), ("uint32", 1, 1), ("int64", 1, 2)]
+)
+@pytest.mark.parametrize("screened", [False, True])
+def test_bad_data_in_pyopencl_arrays_is_reported(monkeypatch, screened, index_type, start, step):
     needs.backend("opencl")
     cl, arrays = needs.module("pyopencl"), needs.module("pyopencl.array")
     queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+    monkeypatch.setattr("poolkit.gpu.runtime.opencl.OpenClDevice.overlaps", screened)
 
     def on_device(values):
         return arrays.to_device(queue, np.repeat(np.insert(values, [0] * start, 0, 0), step, -1))[
@@ -147,11 +152,11 @@ def test_bad_data_in_pyopencl_arrays_is_reported(index_type, start, step):
 
     x = np.random.default_rng(0).standard_normal((31, 45), np.float32)
     indices = np.arange(x.size, dtype=index_type).reshape(x.shape) * 4 + 3
-    unpooled = pk.max_unpool2d(on_device(x), on_device(indices), 2)
+    unpooled = pk.max_unpool2d(on_device(x), on_device(indices), 2, check=EARLY)
     assert_array_equal(unpooled.get(), pk.max_unpool2d(x, indices, 2))
     indices[-1, -1] += 1
     with pytest.raises(ValueError, match=r"indices\[30, 44\]"):
-        pk.max_unpool2d(on_device(x), on_device(indices), 2)
+        pk.max_unpool2d(on_device(x), on_device(indices), 2, check=EARLY)
     boxes = np.tile(np.float32([0, 1, 1, 9, 9]), (300, 1))
     assert_array_equal(pk.roi_pool(on_device(x), on_device(boxes), 2).get(), pk.roi_pool(x, boxes, 2))
     boxes[299, 4] = np.inf

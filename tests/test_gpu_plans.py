@@ -15,8 +15,7 @@ import needs
 import poolkit as pk
 from poolkit.core.window import whole
 from poolkit.functional.backward import gradient_of, roi_pool_with_indices
-from poolkit.gpu import executable, store
-from poolkit.gpu.boxes import screen
+from poolkit.gpu import executable, screen, store
 from poolkit.gpu.families import FAMILIES
 from poolkit.gpu.planning import Setting
 from poolkit.gpu.runtime import arm, open_device
@@ -145,7 +144,7 @@ def test_nvrtc_compiles_every_kernel(capability):
     def compile_all(problem):
         setting = Setting(traits, {}, (16,) * 4)
         steps = executable.planner(problem).steps(problem, whole(problem.dst), setting)
-        for step in [*steps, screen(problem, setting)] if problem.operator == "roi_pool" else steps:
+        for step in filter(None, [*steps, problem.checked_input and screen.step(problem, setting, True)]):
             assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
             files.update(["prelude.cl", *step.files])
             schedules.add(step.name.rpartition("_")[2])
@@ -171,7 +170,8 @@ def test_nvrtc_compiles_every_kernel(capability):
         "bins",
         "patches",
         "separable",
-        "screen",
+        "boxes",
+        "indices",
     }
 
 

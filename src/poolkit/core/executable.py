@@ -8,6 +8,13 @@ from poolkit.core.arrays import HOST, Kind, Place
 from poolkit.core.window import Window
 
 
+class _Early(int): ...
+
+
+#: A true ``check`` from a caller with so much to do afterwards that an early answer is worth a second pass.
+EARLY: Any = _Early(1)
+
+
 class Launch(Protocol):
     def __call__(self, arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
         """Run on the inputs followed by the outputs, all of which have been checked."""

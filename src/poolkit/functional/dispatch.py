@@ -16,7 +16,7 @@ from poolkit.core import checks
 from poolkit.core.arrays import HOST, KINDS, NUMPY, Description, Kind, Place, adopt, describe, restore
 from poolkit.core.device import parse_device
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.executable import Launch
+from poolkit.core.executable import EARLY, Launch
 from poolkit.core.quantization import Quantization
 from poolkit.core.tensor import TensorInfo, dense_like
 from poolkit.core.window import whole
@@ -85,7 +85,7 @@ def _prepare(
             f"out has {len(keys) - count} array(s); this call has {len(problem.outputs)} result(s)"
         )
     executable = backends.build_at(problem, place) if in_place else backends.build(problem, device)
-    check = checks.flag("check", check)
+    check = check if check is EARLY else checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
     if len(keys) == count:
         return _allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])

@@ -1,7 +1,5 @@
 """Plans ``roi.cl`` and ``roi_patches.cl``, for both ROI operators."""
 
-from dataclasses import replace
-
 from poolkit.core.dtypes import short_name
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import is_channels_last, sizes_of
@@ -35,16 +33,6 @@ def geometry_defines(defines: Defines, problem: RoiProblem) -> None:
         defines.fixed(
             SAMPLING_RATIO=problem.info.sampling_ratio, ALIGNED=problem.info.aligned, MAX_SAMPLES=MAX_SAMPLES
         )
-
-
-def screen(problem: RoiProblem, setting: Setting) -> Step:
-    """A check of the boxes alone. A host that waits only for this can queue more work in good time."""
-    defines = Defines(problem)
-    geometry_defines(defines, problem)
-    boxes = problem.inputs[1].shape[0]
-    return replace(
-        defines.step_over("screen", ("boxes.cl", "screen.cl"), boxes, setting.work_group()), outputs=0
-    )
 
 
 def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -14,16 +14,15 @@ from poolkit.core import checks
 from poolkit.core.arrays import HOST, NUMPY, Kind, Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.executable import Executable, Launch
+from poolkit.core.executable import EARLY, Executable, Launch
 from poolkit.core.tensor import TensorInfo, dense_like, memory_order
 from poolkit.core.window import Window, whole
-from poolkit.gpu import backward, boxes, gradient, polar, pool2d, store, unpool2d
+from poolkit.gpu import backward, boxes, gradient, polar, pool2d, screen, store, unpool2d
 from poolkit.gpu.planning import PACKET, Setting
 from poolkit.gpu.runtime.device import Device, Launcher, Memory
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.backward import Backward
 from poolkit.ops.problem import Problem
-from poolkit.ops.roi import RoiProblem
 
 _PLANNERS = {
     "pool2d": pool2d,
@@ -95,7 +94,7 @@ class GpuExecutable(Executable):
         if place == HOST:
             return self._bind_host(kind, window, check)
         if check and self._problem.checked_input is not None:
-            return self._bind_checked(kind, window)
+            return self._bind_checked(kind, window, check is EARLY)
         problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
         usual = self._usual if window == self._whole else self._launchers(problem, window, self._aligned)
         uses_flags = problem.checked_input is not None or len(usual) > 1
@@ -119,21 +118,27 @@ class GpuExecutable(Executable):
 
         return launch_pair if len(self._aligned) == 2 and not uses_flags else launch
 
-    def _bind_checked(self, kind: Kind, window: Window) -> Launch:
-        problem, device, screen = self._problem, self._device, None
-        compiled = lru_cache(maxsize=16)(partial(self._compile, problem, window))
-        if isinstance(problem, RoiProblem) and device.overlaps:
-            screen = device.launcher(boxes.screen(problem, Setting(device.traits, {}, self._aligned)), None)
+    def _bind_checked(self, kind: Kind, window: Window, early: bool) -> Launch:
+        problem, device = self._problem, self._device
+
+        @lru_cache(maxsize=16)
+        def compiled(alignments: tuple[int, ...]) -> tuple[list[Launcher], Launcher | None]:
+            launchers, setting = (
+                self._launchers(problem, window, alignments),
+                Setting(device.traits, {}, alignments),
+            )
+            step = screen.step(problem, setting, early) if device.overlaps else None
+            return launchers, None if step is None else device.launcher(step, None)
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             addresses, epoch = [*map(kind.address, arrays)], device.next_epoch()
-            launchers = compiled(_alignments(addresses))
+            launchers, screener = compiled(_alignments(addresses))
             stream = kind.stream(arrays[0]) if stream is None else device.as_stream(stream)
-            with device.beside(stream) if screen else nullcontext(stream) as watched:
+            with device.beside(stream) if screener else nullcontext(stream) as watched:
                 for launcher in launchers:
                     launcher(arrays, addresses, stream, epoch)
-                if screen:
-                    screen(arrays, addresses, watched, epoch)
+                if screener:
+                    screener(arrays, addresses, watched, epoch)
                 if device.may_be_invalid(epoch, watched):
                     assert problem.checked_input is not None
                     problem.check_values(kind.to_numpy(arrays[problem.checked_input]))

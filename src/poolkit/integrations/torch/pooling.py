@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import poolkit as pk
+from poolkit.core.executable import EARLY
 from poolkit.functional.dispatch import Like
 from poolkit.integrations.torch import common, eager
 from poolkit.ops.geometry import sliding_axis
@@ -123,7 +124,7 @@ def record_unpooling(
 ) -> eager.Recording:
     given = common.description(x.array)
     return eager.Recording(
-        run_unpooling(x, indices, window, size, waits),
+        run_unpooling(x, indices, window, size, waits and EARLY),
         (1,),
         lambda grad, indices: max_unpool2d_backward(grad, *given, indices, window),
         ("unpool2d", *given, _layer("max", window)),
