@@ -186,8 +186,9 @@ def test_only_untouched_indices_of_our_own_go_unchecked(torch, ours, place):
     with pytest.raises(ValueError, match="indices"):
         ours.max_unpool2d(y, indices, 2, output_size=(7, 7))
     indices[1, 2, 3, 3] = 64
-    with pytest.raises(ValueError, match=r"indices\[1, 2, 3, 3\]"):
-        ours.max_unpool2d(y, indices, 2)
+    for recorded in (False, True):
+        with pytest.raises(ValueError, match=r"indices\[1, 2, 3, 3\]"):
+            ours.max_unpool2d(y.detach().requires_grad_(recorded), indices, 2)
     with torch.inference_mode():
         assert ours.max_unpool2d(*ours.max_pool2d(y + 0, 2, return_indices=True), 2).shape == y.shape
     key = id(indices)

@@ -71,4 +71,14 @@ class CpuExecutable(Executable):
             if status:
                 recover(status, arrays, memory, workspace)
 
-        return launch
+        def launch_pair(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+            """The commonest case, with no arguments to unpack."""
+            if workspace is not None:
+                return launch(arrays, stream, workspace)
+            src, dst = arrays
+            if address:
+                src, dst = address(src), address(dst)
+            status = run(src, dst)
+            return recover(status, arrays, (src, dst), None) if status else None
+
+        return launch_pair if len(problem.inputs + problem.outputs) == 2 else launch
