@@ -17,7 +17,7 @@ from poolkit.cpu.elements import Element
 from poolkit.cpu.runtime import float_mode
 from poolkit.cpu.runtime.builder import Index, KernelBuilder
 from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import F32, I32, I64, U16, U32, U64, Type, Value
+from poolkit.cpu.runtime.values import F32, I32, I64, U16, U32, U64, Type, Value, join
 from poolkit.cpu.status import IRREGULAR
 
 
@@ -232,6 +232,44 @@ class FirstExtreme(Extreme):
             return Finished(self._requantise(b, rank ^ self._flip), position)
         bits = abs(rank) | low.to(rank.type) << rank.type.bits - 1
         return Finished(rank.eq(self._top).select(self._top, bits), position)
+
+
+@dataclass(frozen=True)
+class OrderedExtreme(Extreme):
+    """`FirstExtreme` of floats at half the work, for a schedule that takes cells in row-major order.
+
+    A vector of accumulators holds all its values, and then all their positions. It has no identity.
+    """
+
+    @property
+    def name(self) -> str:
+        return f"ordered_arg{super().name}"
+
+    @property
+    def _half(self) -> Type:
+        return Type("i", self.element.real.bits)
+
+    def accumulator(self, cells: int) -> Type:
+        return Type("i", 2 * self._half.bits)
+
+    def _pack(self, value: Value, position: Value) -> Value:
+        return join([value.view(self._half), position.splat(value.lanes)]).view(self.accumulator(1))
+
+    def _unpack(self, total: Value) -> tuple[Value, Value]:
+        value, position = (total.view(self._half).pick(range(i, i + total.lanes)) for i in (0, total.lanes))
+        return value.view(self.element.real), position
+
+    def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
+        return self._pack(self.element.widen(b, stored), position().to(self._half))
+
+    def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
+        (best, first), (value, position) = self._unpack(x), self._unpack(y)
+        stays = (best >= value if self.op == "max" else best <= value) | best.ne(best)
+        return self._pack(stays.select(best, value), stays.select(first, position))
+
+    def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
+        best, position = self._unpack(total)
+        return Finished(best.ne(best).select(self._top, self.element.narrow(b, best)), position.to(I32))
 
 
 @dataclass(frozen=True)

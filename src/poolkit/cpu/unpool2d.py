@@ -4,7 +4,7 @@ The quick schedules count on indices that point into their own windows, as those
 any points elsewhere, a second kernel redoes the work in the input's row-major order.
 """
 
-from poolkit.core.integers import ceil_div
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu import tiles
@@ -59,10 +59,11 @@ def plans(problem: Unpool2d, window: Window, target: Target) -> list[Plan]:
         ]
     rows = problem.rows
     # Overlapping windows make neighbouring bands read the same input rows, so their bands are taller.
-    least = 1 if rows.kernel <= rows.stride and not rows.before else 4 * ceil_div(rows.kernel, rows.stride)
+    least = 1 if rows.kernel <= rows.stride else 4 * ceil_div(rows.kernel, rows.stride)
     band_rows = max(_TILE_BYTES // (size.w * pixel_bytes * rows.stride), least) * rows.stride
-    bands, planes = ceil_div(size.h, band_rows), 1 if channels_last else size.c
+    bands, planes = ceil_div(size.h + rows.before % rows.stride, band_rows), 1 if channels_last else size.c
     parameters |= {"planes": planes, "bands": bands, "band_rows": band_rows, "channels": size.c}
     parameters["output_per_input"] = problem.dst.nbytes // src.size
-    banded = Banded(cell, index, problem.space, channels_last, numbering.pixel)
+    lanes = min(floor_power_of_two(tiled.packed_run(problem)), 8)
+    banded = Banded(cell, index, problem.space, channels_last, numbering.pixel, lanes)
     return [Plan(banded, parameters, size.n * planes * bands, cost), ordered]

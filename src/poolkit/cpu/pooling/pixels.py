@@ -5,13 +5,14 @@ neighbouring pixels share their columns.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, strides_of
 from poolkit.cpu import tiles
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
+from poolkit.cpu.reducers import OrderedExtreme
 from poolkit.cpu.runtime.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import SHARED_COST, Plan
 from poolkit.cpu.runtime.target import Target
@@ -47,6 +48,10 @@ class Pixels:
     @property
     def name(self) -> str:
         return self.layer.name("pixels")
+
+    @property
+    def _in_order(self) -> bool:
+        return isinstance(self.layer.reducer, OrderedExtreme)
 
     def build(self, b: KernelBuilder) -> None:
         frame = Frame(b, self.layer, self.packed)
@@ -85,8 +90,8 @@ class Pixels:
             self._prefetch(lines)
 
             @cache
-            def column(dx: int) -> Value:
-                cells = [
+            def column(dx: int) -> list[Value]:
+                return [
                     frame.reducer.lift(
                         b,
                         (line + dx * interior.pixel_bytes).load(layer.element.stored, interior.lanes),
@@ -95,14 +100,17 @@ class Pixels:
                     )
                     for row, line in zip(rows, lines, strict=True)  # noqa: B023
                 ]
-                return frame.reducer.fold(b, cells)
 
             for pixel in range(interior.pixels):
                 taps = [
                     pixel * layer.columns.stride + dx * layer.columns.dilation
                     for dx in range(layer.columns.kernel)
                 ]
-                total = frame.reducer.fold(b, [column(dx) for dx in taps])
+                if self._in_order:
+                    terms = [cell for line in zip(*map(column, taps), strict=True) for cell in line]
+                else:
+                    terms = [frame.reducer.fold(b, column(dx)) for dx in taps]
+                total = frame.reducer.fold(b, terms)
                 here = at | {"c": at["c"] + c, "w": at["w"] + pixel}
                 frame.write(total, frame.taps, frame.taps, here, frame.channel_lanes(interior.lanes), top)
 
@@ -205,11 +213,12 @@ class Pixels:
         (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
         empty = reducer.identity(b, layer.total).splat(self.lanes)
         # Float sums must take their terms in the order of the unrolled body, which is by columns.
-        by_columns = self.interior is not None
+        by_columns = self.interior is not None and not self._in_order
         outer_count, inner_count = (width, height) if by_columns else (height, width)
         for c in b.sweep(channels, self.lanes):
             origin = tiles.address(b, "src", 0, n=at["n"], c=at["c"] + c)
-            total = b.variable(empty)
+            first_line = origin + top * b["src_h"]
+            total = b.variable(self._cell(frame, first_line, top, left, top) if self._in_order else empty)
             for outer in b.range(0, outer_count):
                 # Summing each line apart keeps the rounding error of a large window small.
                 line = b.variable(empty) if reducer.order_matters else total
@@ -246,9 +255,6 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
     layer = Layer.of(problem, unrolled or problem.info.kernel_size is not None, rows.extent)
     size, stride = layer.element.size, strides_of(problem.src)
     available = floor_power_of_two(box.c) if stride.c == size else 1
-    register = max(target.vector_bytes // layer.total.size, 1)
-    lanes = min(available, (2 if unrolled else 4) * register)
-    interior = _interior(problem, available, register, target) if unrolled else None
 
     row_bytes = box.w * box.c * size * min(rows.kernel, rows.stride) * min(columns.kernel, columns.stride)
     parts = ceil_div(row_bytes, _TILE_BYTES)
@@ -267,6 +273,12 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
         "interior_stop": columns.interior.stop,
     }
     streams = not unrolled and available > 1 and box.c * size // channel_parts >= _WIDE_PIXEL_BYTES
+    if problem.info.return_indices and layer.element.is_float and not streams:
+        reducer = OrderedExtreme(layer.element, problem.info.op, "", False)
+        layer = replace(layer, reducer=reducer, total=reducer.accumulator(problem.taps))
+    register = max(target.vector_bytes // layer.total.size, 1)
+    lanes = min(available, (2 if unrolled else 4) * register)
+    interior = _interior(problem, available, register, target) if unrolled else None
     variant = Pixels(layer, lanes, packed, box.c if unrolled else None, interior, streams)
     scratch = streams * 2 * (box.c // channel_parts + box.c % channel_parts + lanes) * layer.total.size
     if interior and interior.carries:

@@ -90,7 +90,7 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
     lanes = min(
         floor_power_of_two(cells), max(target.vector_bytes // layer.total.size, 1) * (4 if large else 1)
     )
-    group = _GROUP if box.c >= _GROUP and not large else 1
+    group = 1 if large else min(floor_power_of_two(box.c), _GROUP)
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
     groups = ceil_div(box.c, group)
     parameters = {

@@ -8,15 +8,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from poolkit.cpu import tiles
-from poolkit.cpu.runtime.builder import KernelBuilder
+from poolkit.cpu.runtime.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.runtime.values import I64, U8, U32, Type, Value
 from poolkit.cpu.status import INVALID, IRREGULAR
 
 _PREFETCH_BYTES = 1024
-
-
-def _load(b: KernelBuilder, cell: Type, index: Type, at: dict[str, Value]) -> tuple[Value, Value]:
-    return tiles.address(b, "src", 0, **at).load(cell), tiles.address(b, "idx", 1, **at).load(index).to(I64)
 
 
 def _window_cell(b: KernelBuilder, index: Value, at: dict[str, Value]) -> tuple[Value, Value, Value]:
@@ -37,48 +33,71 @@ class Banded:
     channels_last: bool
     pixel: int
     """The step of the index from one pixel to the next."""
+    lanes: int
+    """How many indices are decoded together: channels, or else neighbours in a row."""
 
     @property
     def name(self) -> str:
         return f"max_unpool_b{self.cell.bits}_{'nhwc' if self.channels_last else 'nchw'}_bands"
 
     def build(self, b: KernelBuilder) -> None:
-        width, channels = b["columns_size"], b["channels"] if self.channels_last else b.word(1)
+        width = b["columns_size"]
+        pixel_bytes = (b["channels"] if self.channels_last else b.word(1)) * self.cell.size
         for n, plane, band in b.items(b["planes"], b["bands"]):
-            top = band * b["band_rows"]
-            bottom = (top + b["band_rows"]).min(b["rows_size"])
+            # Bands start where windows do, so that only overlapping windows lie across two.
+            start = band * b["band_rows"] - b["rows_before"] % b["rows_stride"]
+            top, bottom = start.max(0), (start + b["band_rows"]).min(b["rows_size"])
             target = tiles.address(b, "dst", 2, n=n, c=plane, h=top)
             pixels = (bottom - top) * width
-            target.fill(b["fill"].to(U8), pixels * channels * self.cell.size)
+            target.fill(b["fill"].to(U8), pixels * pixel_bytes)
             # Every input row belongs to some band, so that every index is looked at.
             first = (top + b["rows_before"] - b["rows_kernel"] + b["rows_stride"]).max(0) // b["rows_stride"]
             last = ((bottom + b["rows_before"] - 1) // b["rows_stride"] + 1).min(b["rows_out"])
             first = top.eq(0).select(0, first)
             last = bottom.eq(b["rows_size"]).select(b["rows_out"], last)
-            following = b.variable(pixels * channels * self.cell.size)
+            following = b.variable(pixels * pixel_bytes)
             for h in b.range(first, last):
-                for at, value, index in self._row(b, {"n": n, "c": plane, "h": h}):
+                for at in self._row(b, {"n": n, "c": plane, "h": h}):
                     # The next band's lines arrive while this one is done.
                     (target + following).prefetch(write=True)
-                    following.set(following + b["output_per_input"])
-                    pixel = self._pixel(b, index, at)
-                    here = (pixel - top * width).within(pixels)
-                    with b.when(here):
-                        (
-                            target + ((pixel - top * width) * channels + (at["c"] - plane)) * self.cell.size
-                        ).store(value)
-                    with b.when(~here, rare=True):
-                        self._judge(b, pixel, h)
+                    following.set(following + b["output_per_input"] * self.lanes)
+                    self._scatter(
+                        b, at, target + (at["c"] - plane) * self.cell.size, pixel_bytes, top, pixels
+                    )
 
-    def _row(
-        self, b: KernelBuilder, row: dict[str, Value]
-    ) -> Iterator[tuple[dict[str, Value], Value, Value]]:
-        """Each input of a row, with its value and index."""
-        for w in b.range(0, b["columns_out"]):
-            for c in b.range(0, b["channels"]) if self.channels_last else [b.word(0)]:
-                at = row | {"c": row["c"] + c, "w": w}
-                (tiles.address(b, "idx", 1, **at) + _PREFETCH_BYTES).prefetch()
-                yield at, *_load(b, self.cell, self.index, at)
+    def _row(self, b: KernelBuilder, row: dict[str, Value]) -> Iterator[dict[str, Value]]:
+        """A vector that steps back stores its values again in the same order, so the last still wins."""
+        if self.channels_last:
+            for w in b.range(0, b["columns_out"]):
+                yield from (row | {"c": c, "w": w} for c in b.sweep(b["channels"], self.lanes))
+        else:
+            yield from (row | {"w": w} for w in b.sweep(b["columns_out"], self.lanes))
+
+    def _scatter(
+        self, b: KernelBuilder, at: dict[str, Value], band: Pointer, step: Value, top: Value, pixels: Value
+    ) -> None:
+        """Store those values of a vector that fall within the band."""
+        values, indices = tiles.address(b, "src", 0, **at), tiles.address(b, "idx", 1, **at)
+        (indices + _PREFETCH_BYTES).prefetch()
+        axis = "c" if self.channels_last else "w"
+        each = at | {axis: at[axis] + b.iota(self.lanes).to(I64)}
+        pixel = self._pixel(b, indices.load(self.index, self.lanes).to(I64), each)
+        offset = pixel - top * b["columns_size"]
+        here = offset.within(pixels)
+
+        def store(lane: Index) -> None:
+            own = band + lane * (self.cell.size * self.channels_last)
+            (own + offset.lane(lane) * step).store((values + lane * self.cell.size).load(self.cell))
+
+        with b.when(~(~here).any()):
+            for lane in range(self.lanes):
+                store(lane)
+        with b.when((~here).any(), rare=True):
+            lost = ~here & ~self._is_in_window_rows(b, pixel, at["h"])
+            b.result.set(b.result | lost.any().select(b.word(INVALID | IRREGULAR), 0))
+            with b.when(here.any()):
+                for chosen in b.lanes_of(here):
+                    store(chosen)
 
     def _pixel(self, b: KernelBuilder, index: Value, at: dict[str, Value]) -> Value:
         """The pixel of its own plane that an index names; out of range if it names none."""
@@ -90,12 +109,11 @@ class Banded:
         offset = index - at["n"] * b["index_item"] - at["c"] * b["index_channel"]
         return offset if self.pixel == 1 else (offset % self.pixel).eq(0).select(offset // self.pixel, -1)
 
-    def _judge(self, b: KernelBuilder, pixel: Value, h: Value) -> None:
-        """An index outside this band is fine if it is in its window's rows, where another band has it."""
+    def _is_in_window_rows(self, b: KernelBuilder, pixel: Value, h: Value) -> Value:
+        """Then an index outside this band is fine, since another band has it."""
         top = h * b["rows_stride"] - b["rows_before"]
         bottom = (top + b["rows_kernel"]).min(b["rows_size"])
-        regular = (pixel >= top.max(0) * b["columns_size"]) & (pixel < bottom * b["columns_size"])
-        b.result.set(b.result | regular.select(b.word(0), INVALID | IRREGULAR))
+        return (pixel >= top.max(0) * b["columns_size"]) & (pixel < bottom * b["columns_size"])
 
 
 @dataclass(frozen=True)
@@ -125,13 +143,13 @@ class Ordered:
             for at in _nest(b, order, outputs):
                 tiles.address(b, "dst", 2, **at).store(b["fill"].to(self.cell))
             for at in _nest(b, order, inputs):
-                value, index = _load(b, self.cell, self.index, at)
+                index = tiles.address(b, "idx", 1, **at).load(self.index).to(I64)
                 cell, valid = self._decode(b, index, at)
                 b.result.set(b.result | valid.select(b.word(0), INVALID))
                 for axis, (first, last) in outputs.items():
                     valid &= (cell[axis] - first).within(last - first)
                 with b.when(valid):
-                    tiles.address(b, "dst", 2, **cell).store(value)
+                    tiles.address(b, "dst", 2, **cell).store(tiles.address(b, "src", 0, **at).load(self.cell))
 
     def _decode(self, b: KernelBuilder, index: Value, at: dict[str, Value]) -> tuple[dict[str, Value], Value]:
         if self.space == "window":

@@ -128,6 +128,12 @@ def _inner(problem: Unpool2d) -> str:
     return "c" if is_channels_last(problem.dst) else "w"
 
 
+def packed_run(problem: Unpool2d) -> int:
+    """How many values, and their indices, lie next to each other along the output's innermost axis."""
+    is_packed = all(getattr(strides_of(t), _inner(problem)) == t.dtype.itemsize for t in problem.inputs)
+    return int(getattr(sizes_of(problem.src), _inner(problem))) if is_packed else 1
+
+
 def applies(problem: Unpool2d) -> bool:
     """For a dense output."""
     return (
@@ -135,8 +141,7 @@ def applies(problem: Unpool2d) -> bool:
             2 <= a.kernel == a.stride <= 4 and not a.before and a.out * a.kernel <= a.size
             for a in (problem.rows, problem.columns)
         )
-        and all(getattr(strides_of(t), _inner(problem)) == t.dtype.itemsize for t in problem.inputs)
-        and getattr(sizes_of(problem.src), _inner(problem)) >= 4
+        and packed_run(problem) >= 4
         and problem.numbering.count <= 2**32
     )
 
@@ -144,7 +149,7 @@ def applies(problem: Unpool2d) -> bool:
 def variant(problem: Unpool2d, cell: Type, index: Type, target: Target) -> Tiled:
     lanes = min(
         max(target.vector_bytes // 2, 8) // (1 + (cell.size > 2)),
-        floor_power_of_two(getattr(sizes_of(problem.src), _inner(problem))),
+        floor_power_of_two(packed_run(problem)),
     )
     kernel = problem.rows.kernel, problem.columns.kernel
     return Tiled(cell, index, problem.space == "window", _inner(problem) == "c", kernel, lanes)
