@@ -120,6 +120,16 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
     assert kernel.name.endswith("separable") and np.array_equal(pieced, entire)
 
 
+@pytest.mark.parametrize("function", ["roi_pool", "roi_align"])
+@pytest.mark.parametrize("compute_units", [1, 7, 132])
+def test_groups_share_the_boxes_of_a_few_planes(gpu, function, compute_units):
+    rng = np.random.default_rng(0)
+    corners = np.sort(rng.uniform(-3, 30, (700, 2, 2)), axis=1).reshape(-1, 4)
+    boxes = np.column_stack([rng.integers(0, 2, 700), corners]).astype(np.float32)
+    case = cases.Case(function, [cases.values(rng, (2, 6, 20, 25), "float32", False), boxes], (2,), {}, 1.0)
+    check_with(gpu, case, {"work_group": 32}, family="nvidia", compute_units=compute_units)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
 @pytest.mark.parametrize("ratio", [2, -1])
 def test_boxes_of_every_size_on_a_large_map(gpu, dtype, ratio):

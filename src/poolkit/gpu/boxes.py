@@ -84,7 +84,11 @@ def steps(problem: RoiProblem, window: Window, setting: Setting) -> list[Step]:
         defines.fixed(
             MAP_CAPACITY=min(ceil_div(size.h * size.w * lanes * itemsize, 4096) * 4096, room + 512) // 16 * 16
         )
-        return [defines.step(name, _FILES, size.n * cells, work_group)]
+        # Few planes would leave the device idle. Groups then share the boxes, while each repays its copy.
+        lacking = 4 * setting.traits.compute_units // (size.n * cells)
+        shares = max(min(lacking, 2 * problem.dst.size // problem.src.size, box.n), 1)
+        defines.passed(SHARES=shares)
+        return [defines.step(name, _FILES, size.n * cells * shares, work_group)]
     if patched:
         each = setting.knob("cells_each", 8, cells)
         capacity = min(

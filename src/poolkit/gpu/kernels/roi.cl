@@ -1,8 +1,8 @@
 // ROI max pooling and ROI align. A work-item does one bin of one box, for LANES channels.
 //
 // Channels-last cells are loaded whole. For a channels-first map that fits, a STAGED group transposes LANES
-// planes of one image into local memory, and does every box that lies on that image. A larger map is
-// PATCHED, in roi_patches.cl.
+// planes of one image into local memory, and does those of its share of the boxes that lie on that image.
+// A larger map is PATCHED, in roi_patches.cl.
 
 #define CELL_BYTES (LANES * SIZE)
 
@@ -110,19 +110,20 @@ KERNEL(NAME) {
     SHARED int found;
     LOCAL uchar* map = (LOCAL uchar*)memory;
     count rest = GROUP_ID;
-    const int cell = take(&rest, CELLS_ACROSS), c = CHANNEL_OF(cell), image = (int)rest;
+    const int share = take(&rest, SHARES), cell = take(&rest, CELLS_ACROSS), c = CHANNEL_OF(cell), image = (int)rest;
     for (int at = LOCAL_ID; at < HEIGHT * WIDTH; at += WORK_GROUP) {
         const Packet p = gather(ARRAY(0) + AT(SRC, image, c, at / WIDTH, at % WIDTH), SRC_C, LANES, SIZE);
         store_local(map + at * CELL_BYTES, CELL_BYTES, p);
     }
-    for (int first = 0; first < BOX_N; first += WORK_GROUP) {
+    for (offset first = share; first < BOX_N; first += WORK_GROUP * SHARES) {
+        const offset own = first + LOCAL_ID * SHARES;
         if (LOCAL_ID == 0) found = 0;
         BARRIER();
-        if (first + LOCAL_ID < BOX_N) {
-            const Box box = read_box(args, ARRAY(1), status, FIRST_N + first + LOCAL_ID);
+        if (own < BOX_N) {
+            const Box box = read_box(args, ARRAY(1), status, FIRST_N + (int)own);
             if (box.image == image) {
                 const int slot = atomic_add(&found, 1);
-                chosen[slot] = FIRST_N + first + LOCAL_ID;
+                chosen[slot] = FIRST_N + (int)own;
                 sides[slot][0] = side_of(args, box.y1, box.y2, BIN_ROWS);
                 sides[slot][1] = side_of(args, box.x1, box.x2, BIN_COLUMNS);
             }

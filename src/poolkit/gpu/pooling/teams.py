@@ -13,6 +13,7 @@ from poolkit.ops.geometry import Axis
 from poolkit.ops.pool2d import Pool2d
 
 _LOADS_EACH = 4
+_ROW_BYTES_EACH = 32
 _LONGEST_RUN = 1 << 16  # Longer planes are still summed row by row, for accuracy.
 
 
@@ -53,8 +54,12 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
     # A team's size follows from the whole problem, so every window adds its floats in the same order.
     loads, outputs = problem.taps // each, problem.dst.nbytes // 16 if channels_last else problem.dst.size
     wanted = loads // (_LOADS_EACH if channels_last else 3 * _LOADS_EACH)
+    lacking = setting.traits.compute_units * 1024 // max(outputs, 1)
     if channels_last:
-        wanted = min(wanted, setting.traits.compute_units * 1024 // max(outputs, 1))
+        wanted = min(wanted, lacking)
+    elif not problem.is_global:
+        # Neighbouring windows are neighbours in memory, so only long rows need many readers.
+        wanted = min(wanted, max(2 * lacking, problem.columns.kernel * itemsize // _ROW_BYTES_EACH))
     largest = floor_power_of_two(min(setting.traits.max_work_group, 256))
     team = floor_power_of_two(setting.knob("team", min(wanted, setting.family.team), largest))
     # A group's totals go through local memory: up to 12 bytes a lane.
