@@ -348,6 +348,28 @@ def test_gpu_backward_kernels_agree_with_the_fenced_cpu(gpu, seed):
         np.testing.assert_allclose(gradient_of(operator, arrays, *rest, gpu), wanted, tolerance, tolerance)
 
 
+@pytest.mark.parametrize("seed", range(40))
+def test_the_last_of_repeated_indices_has_the_gradient_under_any_window(seed):
+    rng, last = np.random.default_rng(seed), bool(seed % 2)
+    kernel, stride = (tuple(rng.integers(1, most, 2).tolist()) for most in (6, 4))
+    window = kernel, stride, (int(rng.integers(kernel[0] // 2 + 1)), kernel[1] // 2)
+    shape, order = (2, int(rng.integers(2, 20)), *rng.integers(5, 30, 2).tolist()), (0, 2, 3, 1)
+    grad = rng.standard_normal(shape).astype("fed"[seed % 3])
+    if last:
+        grad = np.ascontiguousarray(grad.transpose(order)).transpose(np.argsort(order))
+    indices = pk.max_pool2d(grad, *window, return_indices=True)[1]
+    if seed % 5 == 0:
+        indices[1, 1, -1, 0] -= 1  # Perhaps to the end of the row above, which is outside its window.
+    wanted = np.zeros(indices.shape, grad.dtype)
+    for n, c in np.ndindex(shape[:2]):
+        for index, cell in {index: cell for cell, index in np.ndenumerate(indices[n, c])}.items():
+            wanted[n, c][cell] = grad[n, c].flat[index] * (index >= 0)
+    with guards.fenced_scratch(seed % 4 < 2):
+        arrays = tuple(guards.copy(a, seed % 4 < 2) for a in (grad, indices))
+        got = gradient_of("unpool2d", arrays, indices.shape, last, pk.PoolingInfo("max", *window))
+    np.testing.assert_array_equal(got, wanted)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_roi_pooling_with_indices(compiled, seed):
     x = next(backward_calls(seed))[1][0].round()

@@ -37,7 +37,9 @@ def _plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target) -> Plan:
         return planes.plan(problem, corner, box, target, cost)
     fills_vectors = strides_of(problem.src).c == size and sizes_of(problem.src).c * size >= 16
     overlaps = any(axis.kernel > axis.stride + problem.uneven for axis in (rows, columns))
-    if fills_vectors and (problem.taps <= 9 or not overlaps or problem.is_global):
+    # A position makes the separable schedule's totals dear, so it needs more overlap to repay.
+    most_taps = max(9, 4 * rows.stride * columns.stride * problem.info.return_indices)
+    if fills_vectors and (problem.taps <= most_taps or not overlaps or problem.is_global):
         return pixels.plan(problem, corner, box, target, problem.taps <= 16 and not problem.uneven, cost)
     if tiled.applies(problem):
         return tiled.plan(problem, corner, box, target, cost)

@@ -85,7 +85,7 @@ class Gather(_Gradient):
 
 @dataclass(frozen=True)
 class Bands(_Gradient):
-    """Channels-last maxima of many overlapping windows: clear a band, and follow the indices into it."""
+    """Channels-last maxima of large windows: clear a band, and follow the indices into it."""
 
     @property
     def name(self) -> str:
@@ -172,8 +172,9 @@ def plans(problem: Pool2dBackward, window: Window, target: Target) -> list[Plan]
     layer = (element, forward.info.op, steps[0], steps[1], forward.may_leave_input, forward.divisor_varies)
     parameters = axis_parameters(forward) | {"cells": cells, "channels": size.c}
     cost = 2 * sum(tensor.nbytes for tensor in problem.inputs + problem.outputs)
-    overlaps = forward.taps > 4 * forward.rows.stride * forward.columns.stride
-    if problem.channels_last and forward.info.op == "max" and element.size > 2 and overlaps:
+    steps_over = forward.rows.stride * forward.columns.stride
+    is_large = forward.taps > 4 * steps_over or problem.dst.size >= 6 * problem.src.size
+    if problem.channels_last and forward.info.op == "max" and element.size > 2 and is_large:
         bands = max(size.h // (4 * forward.rows.extent), 1)
         parameters |= tiles.share_parameters("band", 0, size.h, bands)
         return [Plan(Bands(*layer, 1), parameters, size.n * bands, 2 * cost)]

@@ -165,7 +165,7 @@ class Pixels:
         """For many wide pixels: a few of them at a time are read from end to end, into totals in scratch."""
         b, layer, reducer, type_ = frame.b, self.layer, frame.reducer, self.layer.total
         (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
-        empty, stop = reducer.identity(b, type_).splat(self.lanes), b.word(channels)
+        stop = b.word(channels)
 
         # A last vector that steps back has a slot of its own, or its neighbour's lanes would add twice.
         def slots() -> Iterator[tuple[Value, Pointer, Pointer]]:
@@ -173,15 +173,16 @@ class Pixels:
                 slot = b.scratch + c * type_.size
                 yield c.min(stop - self.lanes), slot + (stop + self.lanes) * type_.size, slot
 
-        for _, _, total in slots():
-            total.store(empty)
+        for c, _, total in slots():
+            total.store(self._empty(frame, at | {"c": at["c"] + c}, top, left))
         for dy in b.range(0, height):
             row = top + dy * layer.rows.dilation
             origin = tiles.address(b, "src", 0, n=at["n"], c=at["c"], h=row)
             for first in b.range(0, width, _STREAMS):
                 last = (first + _STREAMS).min(width)
                 for c, line, total in slots():
-                    part, cells = b.variable(empty), origin + c * layer.element.size
+                    part = b.variable(self._empty(frame, at | {"c": at["c"] + c}, top, left))
+                    cells = origin + c * layer.element.size
                     with b.when(first > 0):
                         part.set(line.load(type_, self.lanes))
                     for dx in b.range(first, last):
@@ -195,6 +196,13 @@ class Pixels:
             self._write(
                 frame, total.load(type_, self.lanes), b.word(height) * width, at | {"c": at["c"] + c}, top
             )
+
+    def _empty(self, frame: Frame, at: dict[str, Value], top: Value, left: Value) -> Value:
+        """A total to start from. The window's first cell serves a reducer that has no identity."""
+        if not self._in_order:
+            return frame.reducer.identity(frame.b, self.layer.total).splat(self.lanes)
+        line = tiles.address(frame.b, "src", 0, n=at["n"], c=at["c"], h=top)
+        return self._cell(frame, line, top, left, top)
 
     def _cell(
         self, frame: Frame, line: Pointer, row: Value, column: Value, top: Value, lanes: int = 0
@@ -211,14 +219,13 @@ class Pixels:
     def _looped(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
         b, layer, reducer = frame.b, self.layer, frame.reducer
         (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
-        empty = reducer.identity(b, layer.total).splat(self.lanes)
         # Float sums must take their terms in the order of the unrolled body, which is by columns.
         by_columns = self.interior is not None and not self._in_order
         outer_count, inner_count = (width, height) if by_columns else (height, width)
         for c in b.sweep(channels, self.lanes):
             origin = tiles.address(b, "src", 0, n=at["n"], c=at["c"] + c)
-            first_line = origin + top * b["src_h"]
-            total = b.variable(self._cell(frame, first_line, top, left, top) if self._in_order else empty)
+            empty = self._empty(frame, at | {"c": at["c"] + c}, top, left)
+            total = b.variable(empty)
             for outer in b.range(0, outer_count):
                 # Summing each line apart keeps the rounding error of a large window small.
                 line = b.variable(empty) if reducer.order_matters else total
@@ -273,7 +280,8 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
         "interior_stop": columns.interior.stop,
     }
     streams = not unrolled and available > 1 and box.c * size // channel_parts >= _WIDE_PIXEL_BYTES
-    if problem.info.return_indices and layer.element.is_float and not streams:
+    if problem.info.return_indices and layer.element.is_float:
+        streams &= problem.taps > _STREAMS**2  # Its totals are dear to move through scratch.
         reducer = OrderedExtreme(layer.element, problem.info.op, "", False)
         layer = replace(layer, reducer=reducer, total=reducer.accumulator(problem.taps))
     register = max(target.vector_bytes // layer.total.size, 1)

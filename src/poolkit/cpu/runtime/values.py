@@ -307,6 +307,8 @@ class Value:
 
 def join(parts: Sequence[Value]) -> Value:
     """Concatenate scalars, or equal vectors."""
+    if len(parts) == 1:
+        return parts[0]
     if parts[0].lanes == 1:
         result = Value(parts[0].code, "poison", parts[0].type, len(parts))
         for index, part in enumerate(parts):
