@@ -1,9 +1,11 @@
 """Short runs of the fuzzer and the exhaustive checks, and guard pages under each instruction set."""
 
+import numpy as np
 import pytest
 
 import fuzz
 import needs
+import poolkit as pk
 import verify
 
 AROUND_THE_VECTOR_WIDTH = """
@@ -66,6 +68,12 @@ def test_integer_gradients_at_each_width(level):
             np.testing.assert_array_equal(pk.magnitude_phase(gx, gy, **options), wanted)
     """
     needs.python(script, POOLKIT_CPU=level)
+
+
+@pytest.mark.parametrize("largest", [2**15, 2**20, 2**20 + 2**14])
+def test_int32_magnitudes_around_the_reach_of_float32(largest):
+    gx, gy = np.random.default_rng(0).integers(-largest, largest, (2, 200_000), np.int32, endpoint=True)
+    np.testing.assert_array_equal(pk.magnitude(gx, gy), pk.magnitude(gx, gy, device="reference"))
 
 
 @pytest.mark.parametrize("divisor", [2, 6, 9, 256, 1022])

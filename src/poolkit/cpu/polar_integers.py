@@ -45,19 +45,25 @@ class Gradients:
         type_, x, y = self._gx.type, self._x, self._y
         if norm == "l1":
             return (x.min(type_.highest) + y.min(type_.highest)).min(type_.highest).to(type_)
-        if self._largest > _ROOT_WITHIN_A_HALF:
-            # Rounded a shade low, the float root is right or one short, and the exact square tells which.
-            fx, fy, x, y = self._gx.to(F64), self._gy.to(F64), x.to(U64), y.to(U64)
-            root = (fx.mul_add(fx, fy * fy).sqrt() + 0.48).min(type_.highest).to(I32).to(U32).to(U64)
-            short = (x * x + y * y - root * root - root).to(I64) > 0
-            return (root.to(U32) + short.to(U32)).min(type_.highest).to(type_)
         if self._largest <= angles.SMALL_GRADIENT:
             root = self._length.nearest()
         else:
-            # So is the truncated root. The excess is small, so its terms may wrap.
+            # The truncated root is right or one short. The excess is small, so its terms may wrap.
             root = self._length.to(I32)
             root += (self._square - root * (root + 1) > 0).to(I32)
+        if self._largest > _ROOT_WITHIN_A_HALF:
+            root = self._b.variable(root)
+            with self._b.when((self._high > _ROOT_WITHIN_A_HALF).any(), rare=True):
+                root.set(self._long_root())
+            return root.get()
         return packing.pack(self._b, root) if type_ == I16 else root
+
+    def _long_root(self) -> Value:
+        """Rounded a shade low, a float64 root is right or one short, and the exact square tells which."""
+        fx, fy, x, y = self._gx.to(F64), self._gy.to(F64), self._x.to(U64), self._y.to(U64)
+        root = (fx.mul_add(fx, fy * fy).sqrt() + 0.48).min(I32.highest).to(I32).to(U32).to(U64)
+        short = (x * x + y * y - root * root - root).to(I64) > 0
+        return (root.to(U32) + short.to(U32)).min(I32.highest).to(I32)
 
     def phase(self, signed: bool) -> Value:
         """The exact uint8 phase."""
