@@ -6,6 +6,7 @@ from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import cases
+import guards
 import needs
 import poolkit as pk
 
@@ -22,6 +23,36 @@ def test_a_short_last_block(device):
     assert pk.block_reduce(np.full((1, 5), 10, np.uint8), 2, device=device).tolist() == [[10, 10, 10]]
     assert pk.block_reduce(np.full((1, 3), -5, np.int16), 2, "max", device=device).tolist() == [[-5, -5]]
     assert pk.block_reduce(np.ones((2, 5), bool), 2, "sum", edge="trim", device=device).tolist() == [[4, 4]]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_short_last_blocks_of_a_large_image(seed):
+    rng = np.random.default_rng(seed)
+    block, dtype = cases.pick(rng, [2, 3, 4, (1, 8)]), cases.pick(rng, cases.POOLED)
+    sides = [int(rng.integers(100, 130)) * n + int(rng.integers(n)) for n in np.broadcast_to(block, 2)]
+    sides[1] *= cases.pick(rng, [1, 1, 9])
+    layout, shape = ("CHW", [2, *sides]) if seed % 3 else ("HWC", [*sides, 3])
+    x, op = cases.values(rng, shape, dtype), ["mean", "max", "mean", "sum"][seed % 4]
+    options = {"layout": layout, "nodata": cases.pick(rng, [None, None, 0])}
+    scale = {"mean": 1.0, "sum": 16}.get(op) if dtype in cases.FLOATS else None
+    case = cases.Case("block_reduce", [x], (block, op), options, scale)
+    expected = case("reference")
+    cases.assert_same(*guards.run(case, expected, seed % 2), *expected, scale, str(case))
+
+
+@pytest.mark.parametrize(("op", "indexed"), [("avg", False), ("max", False), ("max", True)])
+def test_parts_along_a_short_last_block(op, indexed):
+    x = np.random.default_rng(0).standard_normal((301, 422), np.float32)
+    info = pk.PoolingInfo(op, 3, ceil_mode=True, return_indices=indexed)
+    kernel = pk.Pool2dKernel.configure(pk.TensorInfo(x.shape, x.dtype), None, info)
+    entire, pieced = ([np.zeros((101, 141), t) for t in ("float32", "int64")[: 1 + indexed]] for _ in "ab")
+    kernel.run(x, *entire)
+    for rows in ((0, 100), (100, 101)):
+        for columns in ((0, 137), (137, 140), (140, 141)):
+            kernel.run(x, *pieced, window=pk.Window((rows, columns)))
+    assert kernel.name.count("tiled") and all(map(np.array_equal, entire, pieced))
+    wanted = getattr(pk, f"{op}_pool2d")(x, 3, ceil_mode=True, device="reference")
+    assert_allclose(entire[0], wanted, atol=1e-6)
 
 
 def test_no_data(device):

@@ -1,6 +1,8 @@
 """The horizontal pass of the separable schedule: the band to the output."""
 
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TypeAlias
 
 from poolkit.cpu.pooling.band import Horizontal, Tile
@@ -11,6 +13,8 @@ from poolkit.cpu.runtime.values import I32, I64, Type, Value
 
 #: From a first cell and a number of cells to a vector of them.
 Stream: TypeAlias = Callable[[int, int], Value]
+#: Writes the code for a vector of windows' totals, in the branch that needs them.
+Total: TypeAlias = Callable[[], Value]
 Taps: TypeAlias = tuple[tuple[int, int], ...]
 Levels: TypeAlias = list[tuple[Pointer, Type]]
 
@@ -34,12 +38,20 @@ def grouped(taps: Taps, radix: int, height: int, reducer: Reducer) -> list[tuple
 def write_tables(tile: Tile) -> None:
     """For each output of the strip, its window's factor of the divisor and, if uneven, its first cell."""
     b, columns, channels = tile.b, tile.frame.columns, tile.form.channels if tile.form.flat else 1
-    for index in b.range(0, tile.last_column - tile.first_column):
-        column = tile.first_column + index
+    first, last, counts = tile.first_column, tile.last_column, b.scratch + b["counts"]
+    low = high = last
+    if not columns.uneven:
+        # Wide images change strip with every tile, so their whole windows are written in vectors.
+        low = b["whole_start"].clamp(first, last)
+        high = b["whole_stop"].clamp(low, last)
+        for at in b.range(0, (last - first) * channels, 16):
+            (counts + at * 4).store(b.word(columns.kernel).to(I32).splat(16))
+    for step in b.range(first, last - (high - low)):
+        column = (step < low).select(step, step + (high - low))
         if columns.uneven:
-            (b.scratch + b["starts"] + index * 8).store(columns.start(column) - tile.left)
+            (b.scratch + b["starts"] + (column - first) * 8).store(columns.start(column) - tile.left)
         for c in b.range(0, channels):
-            (b.scratch + b["counts"] + (index * channels + c) * 4).store(columns.counted(column).to(I32))
+            (counts + ((column - first) * channels + c) * 4).store(columns.counted(column).to(I32))
 
 
 def reduce_columns(tile: Tile, spec: Horizontal, band: Type) -> None:
@@ -86,15 +98,23 @@ def _reduce_rows(tile: Tile, spec: Horizontal, first: Value, last: Value, buffer
             )
 
     def write(
-        total: Value, row: Value, column: Value, c: Index, lanes: Lanes, entry: Value, entries: int
+        total: Total, row: Value, column: Value, c: Index, lanes: Lanes, entry: Value, entries: int
     ) -> None:
-        divisor = cells = frame.taps
-        if tile.layer.divisor_varies:
-            counts = (b.scratch + b["counts"] + entry * 4).load(I32, entries)
-            divisor = counts * frame.rows.counted(row).to(I32)
-            cells = cells if tile.layer.padded else divisor
-        at = {"n": tile.n, "c": tile.c + c, "h": row, "w": tile.first_column + column}
-        frame.write(total, cells, divisor, at, lanes, tile.top)
+        at, taps = {"n": tile.n, "c": tile.c + c, "h": row, "w": tile.first_column + column}, frame.taps
+        if not tile.layer.divisor_varies:
+            frame.write(total(), taps, taps, at, lanes, tile.top)
+            return
+        counts, height = b.scratch + b["counts"] + entry * 4, frame.rows.counted(row).to(I32)
+        branch: AbstractContextManager[None] = nullcontext()
+        if isinstance(taps, int) and not tile.form.narrow:
+            # Between two whole windows all are whole, and a constant divides several times as fast.
+            whole = (counts.load(I32).min((counts + (entries - 1) * 4).load(I32)) * height).eq(taps)
+            with b.when(whole):
+                frame.write(total(), taps, taps, at, lanes, tile.top)
+            branch = b.when(~whole, rare=True)
+        with branch:
+            divisor = counts.load(I32, entries) * height
+            frame.write(total(), taps if tile.layer.padded else divisor, divisor, at, lanes, tile.top)
 
     if not spec.along_row:
         lanes = frame.channel_lanes(spec.lanes)._replace(axis="w" if channels == 1 else "c")
@@ -106,9 +126,9 @@ def _reduce_rows(tile: Tile, spec: Horizontal, first: Value, last: Value, buffer
             for c in b.sweep(channels, spec.lanes):
                 at = start * channels + c
                 total = (
-                    _window(tile, spec, levels, at, 1, spec.lanes)
+                    partial(_window, tile, spec, levels, at, 1, spec.lanes)
                     if spec.taps
-                    else _loop(tile, spec, levels[0], at, entry)
+                    else partial(_loop, tile, spec, levels[0], at, entry)
                 )
                 write(total, row, column, c, lanes, entry, 1)
     elif stride == 1 and channels > 1:
@@ -116,13 +136,13 @@ def _reduce_rows(tile: Tile, spec: Horizontal, first: Value, last: Value, buffer
         for row, at, levels in visit(outputs * channels, spec.lanes):
             lane = b.iota(spec.lanes) + at.to(I32)
             lanes = Lanes("c", lambda: lane % channels - at.to(I32), lambda: lane // channels)  # noqa: B023
-            write(_window(tile, spec, levels, at, 1, spec.lanes), row, b.word(0), at, lanes, at, spec.lanes)
+            total = partial(_window, tile, spec, levels, at, 1, spec.lanes)
+            write(total, row, b.word(0), at, lanes, at, spec.lanes)
     else:
         for row, column, levels in visit(outputs, spec.lanes):
-            total = _window(tile, spec, levels, column * stride * channels, spec.lanes, channels)
-            write(
-                total, row, column, 0, frame.row_lanes(spec.lanes, channels), column * channels, total.lanes
-            )
+            total = partial(_window, tile, spec, levels, column * stride * channels, spec.lanes, channels)
+            lanes = frame.row_lanes(spec.lanes, channels)
+            write(total, row, column, 0, lanes, column * channels, spec.lanes * channels)
 
 
 def _loop(tile: Tile, spec: Horizontal, band: tuple[Pointer, Type], at: Value, entry: Value) -> Value:

@@ -75,7 +75,7 @@ class Pixels:
                             self._unrolled(frame, at | {"w": low + offset}, channels)
             for index in b.range(first, last - (skip_to - skip_from)):
                 column = (index < skip_from).select(index, index + (skip_to - skip_from))
-                (self._streamed if self.streams else self._looped)(frame, at | {"w": column}, channels)
+                (self._streamed if self.streams else self.looped)(frame, at | {"w": column}, channels)
         frame.reducer.conclude(b)
 
     def _unrolled(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
@@ -216,7 +216,7 @@ class Pixels:
             divisor = frame.rows.counted(at["h"]) * frame.columns.counted(at["w"])
         frame.write(total, cells, divisor, at, frame.channel_lanes(self.lanes), top)
 
-    def _looped(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
+    def looped(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
         b, layer, reducer = frame.b, self.layer, frame.reducer
         (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
         # Float sums must take their terms in the order of the unrolled body, which is by columns.

@@ -248,6 +248,8 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         "pitch": pitch,
         "batch": batch,
         "interior_stop": rows.interior.stop,
+        "whole_start": columns.interior.start,
+        "whole_stop": columns.interior.stop,
         "ahead": rows_ahead * strides_of(problem.src).h,
         "counts": counts,
         "starts": starts,

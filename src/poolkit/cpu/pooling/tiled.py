@@ -1,6 +1,7 @@
 """Pooling of windows that lie side by side in a plane, straight from the input, with vectors along the row.
 
-The rows of a window are combined first, and then shuffles bring its columns together.
+The rows of a window are combined first, and then shuffles bring its columns together. Windows that
+the far edges of a large plane cut short are done one at a time.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Nchw, strides_of
 from poolkit.cpu import tiles
 from poolkit.cpu.pooling.layer import Frame, Layer, every, layer_parameters
+from poolkit.cpu.pooling.pixels import Pixels
 from poolkit.cpu.reducers import IntegerMean
 from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import Plan
@@ -18,29 +20,43 @@ from poolkit.ops.pool2d import Pool2d
 
 _TILE_BYTES = 32 << 10
 _PREFETCH_BYTES = 2048
+_RAGGED_SIDE = 100  # With fewer windows along a side, those at its edge would take most of the time.
 
 
 @dataclass(frozen=True)
 class Tiled:
     layer: Layer
     windows: int
+    ragged: bool
 
     @property
     def name(self) -> str:
         return self.layer.name("tiled")
 
     def build(self, b: KernelBuilder) -> None:
-        frame = Frame(b, self.layer, True)
+        frame, single = Frame(b, self.layer, True), Pixels(self.layer, 1, False, None, None, False)
         for n, c, band, strip in b.items(b["planes"], b["band_parts"], b["strip_parts"]):
             first, last = tiles.share(b, "strip", strip)
             for row in b.range(*tiles.share(b, "band", band)):
-                top = frame.rows.start(row)
-                line = tiles.address(b, "src", 0, n=n, c=c, h=top)
-                for offset in b.sweep(last - first, self.windows):
-                    at = {"n": n, "c": c, "h": row, "w": first + offset}
-                    total = self._windows(frame, line, frame.columns.start(at["w"]), top)
-                    frame.write(total, frame.taps, frame.taps, at, frame.row_lanes(self.windows, 1), top)
+                at = {"n": n, "c": c, "h": row}
+                if not self.ragged:
+                    self._row(frame, at, first, last)
+                    continue
+                is_whole = row < b["whole_rows"]
+                with b.when(is_whole & (first < last)):
+                    self._row(frame, at, first, last)
+                end = last.eq(b["strip_stop"]).select(b["last_column"], last)
+                for column in b.range(is_whole.select(last, first), end):
+                    single.looped(Frame(b, self.layer, False), at | {"w": column}, 1)
         frame.reducer.conclude(b)
+
+    def _row(self, frame: Frame, row: dict[str, Value], first: Value, last: Value) -> None:
+        top = frame.rows.start(row["h"])
+        line = tiles.address(frame.b, "src", 0, **row | {"h": top})
+        for offset in frame.b.sweep(last - first, self.windows):
+            at = row | {"w": first + offset}
+            total = self._windows(frame, line, frame.columns.start(at["w"]), top)
+            frame.write(total, frame.taps, frame.taps, at, frame.row_lanes(self.windows, 1), top)
 
     def _windows(self, frame: Frame, line: Pointer, left: Value, top: Value) -> Value:
         b, reducer, element = frame.b, frame.reducer, self.layer.element
@@ -72,7 +88,8 @@ def applies(problem: Pool2d) -> bool:
     rows, columns = problem.rows, problem.columns
     return (
         problem.has_fixed_window
-        and not any(problem.border)
+        and not (rows.before or columns.before)
+        and all(axis.out >= _RAGGED_SIDE for axis in (rows, columns) if axis.overhang)
         and columns.kernel == columns.stride in (2, 3, 4, 8, 16)
         and rows.kernel <= min(rows.stride, 16)
         and problem.info.dilation == (1, 1)
@@ -84,18 +101,23 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
     rows, columns = problem.rows, problem.columns
     layer = Layer.of(problem, True, rows.extent)
     row_bytes = box.w * columns.kernel * layer.element.size
-    strips = max(row_bytes * rows.kernel // (4 * _TILE_BYTES), 1)
+    whole = max(min(columns.interior.stop - corner.w, box.w), 0)
+    strips = max(whole * columns.kernel * layer.element.size * rows.kernel // (4 * _TILE_BYTES), 1)
     bands = min(ceil_div(box.h * row_bytes * rows.kernel, strips * _TILE_BYTES), box.h)
     registers = 8 * target.vector_bytes // (columns.kernel * layer.total.size)
-    windows = floor_power_of_two(min(target.vector_bytes // layer.element.size, registers, box.w // strips))
+    windows = floor_power_of_two(
+        min(target.vector_bytes // layer.element.size, registers, whole // strips or 1)
+    )
     rows_ahead = ceil_div(_PREFETCH_BYTES, row_bytes * rows.kernel) * rows.stride
     parameters = {
         **layer_parameters(problem, corner),
         **tiles.share_parameters("band", corner.h, box.h, bands),
-        **tiles.share_parameters("strip", corner.w, box.w, strips),
+        **tiles.share_parameters("strip", corner.w, whole, strips),
+        "whole_rows": rows.interior.stop,
+        "last_column": corner.w + box.w,
         "planes": box.c,
         "ahead": _PREFETCH_BYTES // 2
         if row_bytes > 2 * _PREFETCH_BYTES
         else rows_ahead * strides_of(problem.src).h,
     }
-    return Plan(Tiled(layer, windows), parameters, box.n * box.c * bands * strips, cost)
+    return Plan(Tiled(layer, windows, any(problem.border)), parameters, box.n * box.c * bands * strips, cost)

@@ -274,7 +274,9 @@ class Value:
         if not self.name.startswith("%"):
             return Value(self.code, f"splat ({self.typed})", self.type, lanes)
         vector = self.type.spell(lanes)
-        first = self.code.compute(f"insertelement {vector} poison, {self.typed}, i32 0")
+        # LLVM takes a vector of an odd length apart to move it between blocks, so that is made in place.
+        define = self.code.emit if lanes & lanes - 1 else self.code.compute
+        first = define(f"insertelement {vector} poison, {self.typed}, i32 0")
         spread = f"shufflevector {vector} {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
         return self.derive(spread, lanes=lanes)
 
