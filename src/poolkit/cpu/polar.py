@@ -11,7 +11,8 @@ from poolkit.cpu.elements import Element
 from poolkit.cpu.runtime.builder import Builder, KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import Value
+from poolkit.cpu.runtime.values import I16, U16, Value
+from poolkit.ops.angles import SMALL_GRADIENT
 from poolkit.ops.polar import MagnitudePhaseInfo, Polar
 
 _RUN = 4096
@@ -82,8 +83,20 @@ class Elementwise:
                 element(i, at, self.element.size).load(self.element.stored, self.lanes, steps[i])
                 for i in (0, 1)
             )
-            for array, result in enumerate(outputs(b, self.info, self.element, gx, gy), start=2):
-                element(array, at, result.type.size).store(result, steps[array])
+            for largest in self._bounds(b, gx, gy):
+                for array, result in enumerate(outputs(b, self.info, self.element, gx, gy, largest), start=2):
+                    element(array, at, result.type.size).store(result, steps[array])
+
+    def _bounds(self, b: KernelBuilder, gx: Value, gy: Value) -> Iterator[int | None]:
+        """A branch for each bound. The gradients of 8-bit images are mostly small, and need less work."""
+        if gx.type != I16 or self.element.is_float or self.info.norm == "l1" or self.info.outputs == "phase":
+            yield None
+            return
+        large = (abs(gx).to(U16).max(abs(gy).to(U16)) > SMALL_GRADIENT).any()
+        with b.when(~large):
+            yield SMALL_GRADIENT
+        with b.when(large):
+            yield None
 
 
 def plans(problem: Polar, window: Window, target: Target) -> list[Plan]:
