@@ -191,8 +191,15 @@ def test_only_untouched_indices_of_our_own_go_unchecked(torch, ours, place):
             ours.max_unpool2d(y.detach().requires_grad_(recorded), indices, 2)
     with torch.inference_mode():
         assert ours.max_unpool2d(*ours.max_pool2d(y + 0, 2, return_indices=True), 2).shape == y.shape
+
+
+def test_indices_are_forgotten_when_they_die(torch, ours):
+    from poolkit.integrations.torch import provenance
+
+    indices = ours.max_pool2d(features(torch, False), 2, return_indices=True)[1]
     key = id(indices)
-    del y, indices
+    assert key in provenance._made
+    del indices
     gc.collect()
     assert key not in provenance._made
 
