@@ -12,6 +12,7 @@ from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import I64, U32, Type
 from poolkit.cpu.unpooling import tiled
+from poolkit.cpu.unpooling.rows import packed_run
 from poolkit.cpu.unpooling.scatter import Banded, Ordered
 from poolkit.ops.unpool2d import Unpool2d
 
@@ -62,8 +63,8 @@ def plans(problem: Unpool2d, window: Window, target: Target) -> list[Plan]:
     least = 1 if rows.kernel <= rows.stride else 4 * ceil_div(rows.kernel, rows.stride)
     band_rows = max(_TILE_BYTES // (size.w * pixel_bytes * rows.stride), least) * rows.stride
     bands, planes = ceil_div(size.h + rows.before % rows.stride, band_rows), 1 if channels_last else size.c
-    parameters |= {"planes": planes, "bands": bands, "band_rows": band_rows, "channels": size.c}
+    parameters |= {"planes": planes, "bands": bands, "band_rows": band_rows}
     parameters["output_per_input"] = problem.dst.nbytes // src.size
-    lanes = min(floor_power_of_two(tiled.packed_run(problem)), 8)
+    lanes = min(floor_power_of_two(packed_run(problem)), 8)
     banded = Banded(cell, index, problem.space, channels_last, numbering.pixel, lanes)
     return [Plan(banded, parameters, size.n * planes * bands, cost), ordered]

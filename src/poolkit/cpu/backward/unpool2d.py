@@ -1,6 +1,5 @@
 """The gradient of max unpooling."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -13,6 +12,7 @@ from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import I32, I64, U8, U16, Type, Value, join
 from poolkit.cpu.status import IRREGULAR
+from poolkit.cpu.unpooling.rows import row_vectors
 from poolkit.cpu.unpooling.tiled import Tiled
 from poolkit.ops.backward import Unpool2dBackward
 
@@ -69,7 +69,7 @@ class Neighbours:
         return f"max_unpool_b{self.cell.bits}_backward_neighbours"
 
     def build(self, b: KernelBuilder) -> None:
-        pixel, size, lanes = b["pixel"] if self.channels_last else b.word(1), self.cell.size, self.lanes
+        pixel, size, lanes = b["size_c"] if self.channels_last else b.word(1), self.cell.size, self.lanes
         run, margin = b["columns_out"] * pixel, pixel * (self.reach[1] - 1)
         pitch, nothing = (run + margin) * I32.size, b.constant(U8, -1)
         lines = [b.scratch + margin * I32.size + pitch * dy for dy in range(self.reach[0])]
@@ -92,7 +92,7 @@ class Neighbours:
                     for at in b.sweep(run, lanes):
                         indices = (b.arrays[1] + (first + run * dy + at) * 8).load(I64, lanes)
                         (line + at * I32.size).store(indices.to(I32))
-            for w, c in self._vectors(b):
+            for c, w in row_vectors(b, b.word(0), self.channels_last, lanes):
                 at = w * pixel + c
                 wide = (b.arrays[1] + (first + at) * 8).load(I64, lanes)
                 index = wide.within(b["outputs"]).select(wide, -1).to(I32)
@@ -106,12 +106,6 @@ class Neighbours:
                 grad = join([(grads + cell * size).load(self.cell) for cell in cells])
                 (b.arrays[2] + (first + at) * size).store(kept.select(grad, 0))
         b.result.set(strays.ne(0).any().select(b.word(IRREGULAR), 0))
-
-    def _vectors(self, b: KernelBuilder) -> Iterator[tuple[Value, Value]]:
-        """The first column and channel of each vector of a row."""
-        if self.channels_last:
-            return ((w, c) for w in b.range(0, b["columns_out"]) for c in b.sweep(b["pixel"], self.lanes))
-        return ((w, b.word(0)) for w in b.sweep(b["columns_out"], self.lanes))
 
     def _in_window(self, b: KernelBuilder, index: Value, h: Value, w: Value) -> Value:
         width, top = b["columns_size"].to(I32), (h * b["rows_stride"] - b["rows_before"]).to(I32)

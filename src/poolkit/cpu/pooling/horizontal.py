@@ -42,12 +42,11 @@ def write_tables(tile: Tile) -> None:
     low = high = last
     if not columns.uneven:
         # Wide images change strip with every tile, so their whole windows are written in vectors.
-        low = b["whole_start"].clamp(first, last)
-        high = b["whole_stop"].clamp(low, last)
+        low = columns.interior("start").clamp(first, last)
+        high = columns.interior("stop").clamp(low, last)
         for at in b.range(0, (last - first) * channels, 16):
             (counts + at * 4).store(b.word(columns.kernel).to(I32).splat(16))
-    for step in b.range(first, last - (high - low)):
-        column = (step < low).select(step, step + (high - low))
+    for column in b.range_around(first, last, low, high):
         if columns.uneven:
             (b.scratch + b["starts"] + (column - first) * 8).store(columns.start(column) - tile.left)
         for c in b.range(0, channels):

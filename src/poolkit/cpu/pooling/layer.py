@@ -92,6 +92,7 @@ def axis_parameters(problem: Pool2d) -> dict[str, float]:
     for name, axis in (("rows", problem.rows), ("columns", problem.columns)):
         low, high = problem.counted(axis)
         values = {**vars(axis), "counted_low": low, "counted_high": high}
+        values |= {"interior_start": axis.interior.start, "interior_stop": axis.interior.stop}
         parameters |= {f"{name}_{key}": value for key, value in values.items()}
     return parameters
 
@@ -121,6 +122,10 @@ class Along:
         self.stride: Index = steps.stride or b[f"{name}_stride"]
         self.dilation = steps.dilation
         self.size = b[f"{name}_size"]
+
+    def interior(self, end: str) -> Value:
+        """The ``"start"`` or ``"stop"`` of `Axis.interior`."""
+        return self.b[f"{self.name}_interior_{end}"]
 
     def start(self, out: Value) -> Value:
         if self.uneven:

@@ -63,7 +63,10 @@ class Pixels:
             # Pixels from skip_from up to skip_to go to the unrolled body.
             skip_from = skip_to = last
             if self.interior:
-                low, high = first.max(b["interior_start"]), last.min(b["interior_stop"])
+                low, high = (
+                    first.max(frame.columns.interior("start")),
+                    last.min(frame.columns.interior("stop")),
+                )
                 fits = frame.b.word(frame.rows.cells(at["h"])[1]).eq(frame.rows.kernel)
                 fits &= high - low >= self.interior.pixels
                 skip_from, skip_to = fits.select(low, last), fits.select(high, last)
@@ -73,8 +76,7 @@ class Pixels:
                     else:
                         for offset in b.sweep(high - low, self.interior.pixels):
                             self._unrolled(frame, at | {"w": low + offset}, channels)
-            for index in b.range(first, last - (skip_to - skip_from)):
-                column = (index < skip_from).select(index, index + (skip_to - skip_from))
+            for column in b.range_around(first, last, skip_from, skip_to):
                 (self._streamed if self.streams else self.looped)(frame, at | {"w": column}, channels)
         frame.reducer.conclude(b)
 
@@ -276,8 +278,6 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
         **tiles.share_parameters("channel", 0, box.c, channel_parts),
         "first_row": corner.h,
         "height": box.h,
-        "interior_start": columns.interior.start,
-        "interior_stop": columns.interior.stop,
     }
     streams = not unrolled and available > 1 and box.c * size // channel_parts >= _WIDE_PIXEL_BYTES
     if problem.info.return_indices and layer.element.is_float:

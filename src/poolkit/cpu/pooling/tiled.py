@@ -42,7 +42,7 @@ class Tiled:
                 if not self.ragged:
                     self._row(frame, at, first, last)
                     continue
-                is_whole = row < b["whole_rows"]
+                is_whole = row < frame.rows.interior("stop")
                 with b.when(is_whole & (first < last)):
                     self._row(frame, at, first, last)
                 end = last.eq(b["strip_stop"]).select(b["last_column"], last)
@@ -113,7 +113,6 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
         **layer_parameters(problem, corner),
         **tiles.share_parameters("band", corner.h, box.h, bands),
         **tiles.share_parameters("strip", corner.w, whole, strips),
-        "whole_rows": rows.interior.stop,
         "last_column": corner.w + box.w,
         "planes": box.c,
         "ahead": _PREFETCH_BYTES // 2

@@ -120,7 +120,7 @@ def _descend(column: _Column) -> None:
             variable.set(cells[count * stride + row])
         position.set(position + count)
 
-    stop = tile.last_row.min(b["interior_stop"]) - (column.spec.rows - 1)
+    stop = tile.last_row.min(rows.interior("stop")) - (column.spec.rows - 1)
     with b.loop() as done:
         with b.when(rows.start(position.get()) + len(kept) >= 0):
             for _ in b.range(position.get(), stop, column.spec.rows):

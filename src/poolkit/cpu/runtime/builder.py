@@ -161,6 +161,11 @@ class Builder(Code):
             counter.set(counter + step)
             self.leave(end, counter >= limit)
 
+    def range_around(self, start: Value, stop: Value, gap_start: Value, gap_stop: Value) -> Iterator[Value]:
+        """A range without a gap that lies within it, as one loop."""
+        for index in self.range(start, stop - (gap_stop - gap_start)):
+            yield (index < gap_start).select(index, index + (gap_stop - gap_start))
+
     def repeat(self, count: Index, unroll: int = 4) -> Iterator[Value]:
         """Count from 0, unrolled if the count is a Python number up to ``unroll``."""
         if isinstance(count, int) and count <= unroll:

@@ -11,6 +11,7 @@ from poolkit.cpu import tiles
 from poolkit.cpu.runtime.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.runtime.values import I64, U8, U32, Type, Value
 from poolkit.cpu.status import INVALID, IRREGULAR
+from poolkit.cpu.unpooling.rows import row_vectors
 
 _PREFETCH_BYTES = 1024
 
@@ -42,7 +43,7 @@ class Banded:
 
     def build(self, b: KernelBuilder) -> None:
         width = b["columns_size"]
-        pixel_bytes = (b["channels"] if self.channels_last else b.word(1)) * self.cell.size
+        pixel_bytes = (b["size_c"] if self.channels_last else b.word(1)) * self.cell.size
         for n, plane, band in b.items(b["planes"], b["bands"]):
             # Bands start where windows do, so that only overlapping windows lie across two.
             start = band * b["band_rows"] - b["rows_before"] % b["rows_stride"]
@@ -57,21 +58,15 @@ class Banded:
             last = bottom.eq(b["rows_size"]).select(b["rows_out"], last)
             following = b.variable(pixels * pixel_bytes)
             for h in b.range(first, last):
-                for at in self._row(b, {"n": n, "c": plane, "h": h}):
+                # A vector that steps back stores its values again in the same order, so the last still wins.
+                for c, w in row_vectors(b, plane, self.channels_last, self.lanes):
+                    at = {"n": n, "c": c, "h": h, "w": w}
                     # The next band's lines arrive while this one is done.
                     (target + following).prefetch(write=True)
                     following.set(following + b["output_per_input"] * self.lanes)
                     self._scatter(
                         b, at, target + (at["c"] - plane) * self.cell.size, pixel_bytes, top, pixels
                     )
-
-    def _row(self, b: KernelBuilder, row: dict[str, Value]) -> Iterator[dict[str, Value]]:
-        """A vector that steps back stores its values again in the same order, so the last still wins."""
-        if self.channels_last:
-            for w in b.range(0, b["columns_out"]):
-                yield from (row | {"c": c, "w": w} for c in b.sweep(b["channels"], self.lanes))
-        else:
-            yield from (row | {"w": w} for w in b.sweep(b["columns_out"], self.lanes))
 
     def _scatter(
         self, b: KernelBuilder, at: dict[str, Value], band: Pointer, step: Value, top: Value, pixels: Value

@@ -8,12 +8,13 @@ from functools import reduce
 from itertools import chain
 
 from poolkit.core.integers import floor_power_of_two
-from poolkit.core.tensor import is_channels_last, sizes_of, strides_of
+from poolkit.core.tensor import is_channels_last
 from poolkit.cpu import tiles
 from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
 from poolkit.cpu.runtime.target import Target
 from poolkit.cpu.runtime.values import I32, U8, U32, Type, Value, join
 from poolkit.cpu.status import INVALID, IRREGULAR
+from poolkit.cpu.unpooling.rows import packed_run, row_vectors
 from poolkit.ops.unpool2d import Unpool2d
 
 _PREFETCH_BYTES = 1024
@@ -41,13 +42,7 @@ class Tiled:
     def build(self, b: KernelBuilder) -> None:
         strays = b.variable(b.constant(U32, 0, self.lanes))
         for n, plane, h in b.items(b["planes"], b["rows_out"]):
-            if self.channels_last:
-                places = (
-                    (c, w) for w in b.range(0, b["columns_out"]) for c in b.sweep(b["size_c"], self.lanes)
-                )
-            else:
-                places = ((plane, w) for w in b.sweep(b["columns_out"], self.lanes))
-            for c, w in places:
+            for c, w in row_vectors(b, plane, self.channels_last, self.lanes):
                 at = {"n": n, "c": c, "h": h, "w": w}
                 matches, unmatched = self._matches(b, at)
                 strays.set(strays | unmatched)
@@ -124,16 +119,6 @@ class Tiled:
             )
 
 
-def _inner(problem: Unpool2d) -> str:
-    return "c" if is_channels_last(problem.dst) else "w"
-
-
-def packed_run(problem: Unpool2d) -> int:
-    """How many values, and their indices, lie next to each other along the output's innermost axis."""
-    is_packed = all(getattr(strides_of(t), _inner(problem)) == t.dtype.itemsize for t in problem.inputs)
-    return int(getattr(sizes_of(problem.src), _inner(problem))) if is_packed else 1
-
-
 def applies(problem: Unpool2d) -> bool:
     """For a dense output."""
     return (
@@ -152,4 +137,4 @@ def variant(problem: Unpool2d, cell: Type, index: Type, target: Target) -> Tiled
         floor_power_of_two(packed_run(problem)),
     )
     kernel = problem.rows.kernel, problem.columns.kernel
-    return Tiled(cell, index, problem.space == "window", _inner(problem) == "c", kernel, lanes)
+    return Tiled(cell, index, problem.space == "window", is_channels_last(problem.dst), kernel, lanes)
