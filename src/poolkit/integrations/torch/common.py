@@ -40,7 +40,7 @@ def is_eager(x: Tensor) -> bool:
 
 def is_plain(x: Tensor) -> bool:
     """Whether a call on ``x`` is no more than a call of poolkit's own function."""
-    return is_eager(x) and not (x.requires_grad and torch.is_grad_enabled())
+    return is_eager(x) and not needs_gradient(x)
 
 
 def register(

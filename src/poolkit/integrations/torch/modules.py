@@ -1,5 +1,6 @@
 """The modules. Each keeps the attributes of the one it replaces, so a swap changes only its class."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,9 +23,9 @@ class _Repeating(nn.Module):
 
     _last: eager.Guarded | None = None
 
+    @abstractmethod
     def _call(self) -> tuple[Callable[..., Any], Callable[..., Any], tuple[Any, ...]]:
         """The module's function, the one that this hands to `eager.call`, and the options of both."""
-        raise NotImplementedError
 
     def forward(self, input: Tensor) -> Any:
         # The guard compares the thread's dispatch keys too, which leaves little of `is_eager` to ask.
