@@ -37,7 +37,7 @@ bench-gpu: $(VENV)/.all
 
 # These three take options, such as: make fuzz ARGS="--device cuda --cases 2000"
 fuzz verify soak: $(VENV)/.test
-	$(BIN)/python tests/$@.py $(ARGS)
+	cd tests && $(abspath $(BIN))/python -m support.$@ $(ARGS)
 
 $(VENV)/.pip:
 	$(PYTHON) -m venv $(VENV)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from benchmarks.timing import Call
-from poolkit.cpu.runtime.builder import KernelBuilder
+from poolkit.cpu.codegen.builder import KernelBuilder
+from poolkit.cpu.codegen.values import U32
 from poolkit.cpu.runtime.job import Job, Plan
-from poolkit.cpu.runtime.values import U32
 
 _LINE = 64
 _PIECE = 4096

@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-import needs
 import poolkit as pk
-from poolkit.cpu.runtime.target import host_target
+from poolkit.cpu.codegen.target import host_target
+from support import needs
 
 
 @pytest.fixture(params=["reference", "cpu", "opencl", "cuda"])

@@ -7,8 +7,8 @@ import re
 import numpy as np
 import pytest
 
-import needs
 import poolkit as pk
+from support import needs
 
 PAGES = [needs.ROOT / "README.md", *sorted((needs.ROOT / "docs").glob("*.md"))]
 SOURCE = needs.ROOT / "src"

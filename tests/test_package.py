@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import graphlib
 import inspect
 import shutil
 import subprocess
@@ -9,11 +10,12 @@ import sys
 
 import pytest
 
-import needs
 import poolkit as pk
+from poolkit.ops.operators import OPERATORS
+from support import needs
 
 PINNED = (needs.TESTS / "data" / "public_api.txt").read_text().splitlines()
-LAYERS = ["core", "ops", "cpu gpu", "kernels", "functional", "cli integrations"]
+LAYERS = ["core", "ops", "cpu gpu", "api", "cli integrations"]
 
 
 def signature(name, function):
@@ -36,7 +38,7 @@ def surface(module, names):
 
 
 def keywords():
-    from poolkit.kernels.options import ConfigureOptions, RunOptions
+    from poolkit.api.kernels.options import ConfigureOptions, RunOptions
 
     return [
         f"poolkit.{cls.__name__}: {name}"
@@ -75,7 +77,7 @@ def test_imports_point_down_the_layers():
     rank = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
     package = needs.ROOT / "src" / "poolkit"
     for path in package.glob("*/**/*.py"):
-        own, is_runtime = path.relative_to(package).parts[0], path.parent.name == "runtime"
+        own, is_runtime = path.relative_to(package).parts[0], path.parent.name in ("runtime", "codegen")
         for node in ast.walk(ast.parse(path.read_text())):
             names = [a.name for a in node.names] if isinstance(node, ast.Import) else []
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
@@ -85,7 +87,37 @@ def test_imports_point_down_the_layers():
                         path,
                         name,
                     )
-                    assert not is_runtime or layer == "core" or ".runtime" in name, (path, name)
+                    assert (
+                        not is_runtime or layer == "core" or name.split(".")[2] in ("runtime", "codegen")
+                    ), (path, name)
+
+
+def test_imports_have_no_cycle():
+    source = needs.ROOT / "src"
+    paths = {
+        ".".join(p.relative_to(source).with_suffix("").parts).removesuffix(".__init__"): p
+        for p in source.rglob("*.py")
+    }
+
+    def imported(path):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from (
+                    f"{node.module}.{a.name}" if f"{node.module}.{a.name}" in paths else node.module
+                    for a in node.names
+                )
+
+    graphlib.TopologicalSorter({name: {*imported(path)} & {*paths} for name, path in paths.items()}).prepare()
+
+
+@pytest.mark.parametrize("layer", ["ops", "cpu", "gpu"])
+def test_each_back_end_has_every_operator_and_family(layer):
+    assert needs.module(f"poolkit.{layer}.operators").OPERATORS.keys() == OPERATORS.keys()
+    assert {"pooling", "unpooling", "roi", "edges"} <= {
+        p.name for p in (needs.ROOT / "src/poolkit" / layer).iterdir()
+    }
 
 
 def test_importing_loads_no_gpu_or_framework_module():

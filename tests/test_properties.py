@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-import cases
 import poolkit as pk
+from support import cases
 
 
 @pytest.mark.parametrize("seed", range(16))

@@ -1,15 +1,15 @@
 """Short runs of the fuzzer and the exhaustive checks, and guard pages under each instruction set."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
-import fuzz
-import needs
 import poolkit as pk
-import verify
+from support import fuzz, needs, verify
 
 AROUND_THE_VECTOR_WIDTH = """
-import cases, guards
+from support import cases, guards
 rng = np.random.default_rng(0)
 boxes = np.array([[0, -2, -2, 200, 200], [0, 1, 0, 3, 2]] * 4, np.float32)
 for dtype in DTYPES:
@@ -39,9 +39,11 @@ def test_guard_pages_around_the_vector_width(level):
 @pytest.mark.heavy
 def test_fuzzing_each_instruction_set(level):
     first = 1000 * needs.X86_LEVELS.index(level)
-    script = (
-        f"import fuzz; n, faults = fuzz.run('cpu', range({first}, {first + 800})); print(n > 300, faults)"
-    )
+    script = f"""
+    from support import fuzz
+    answered, faults = fuzz.run("cpu", range({first}, {first + 800}))
+    print(answered > 300, faults)
+    """
     assert needs.python(script, POOLKIT_CPU=level) == "True []"
 
 
@@ -56,7 +58,7 @@ def test_some_rows_of_all_int16_pairs(device):
 
 def test_integer_gradients_at_each_width(level):
     script = """
-    import verify
+    from support import verify
     assert verify.wrong_pairs(["cpu"], [0, 1, 1448, 32768])[1] == [0]
     rng = np.random.default_rng(0)
     for dtype in (np.int16, np.int32):
@@ -79,3 +81,16 @@ def test_int32_magnitudes_around_the_reach_of_float32(largest):
 @pytest.mark.parametrize("divisor", [2, 6, 9, 256, 1022])
 def test_every_sum_of_some_divisors(compiled, divisor):
     assert verify.wrong_means([compiled], divisor)[1] == [0]
+
+
+@pytest.mark.parametrize("short_by", [0, 1])
+def test_the_fence_catches_a_workspace_that_is_one_byte_short(short_by):
+    script = f"""
+    from poolkit.api.requests.pooling import Sliding
+    from support import draws, guards
+    x = np.ones((1, 1, 6, 8), np.float32)
+    case = draws.backward(np.random.default_rng(0), Sliding("avg", 3), x, scale=1.0)
+    guards.run(case, [x], True, short_by={short_by})
+    """
+    with pytest.raises(AssertionError, match="exit -11") if short_by else nullcontext():
+        needs.python(script)

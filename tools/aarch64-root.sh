@@ -18,4 +18,4 @@ for package in "$root"/apt/archives/*.deb; do dpkg-deb -x "$package" "$root"; do
 version=$(readlink "$root/usr/bin/python3")
 python3 -m pip install -q --target "$root/site" --only-binary=:all: --python-version "${version#python}" \
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
-    numpy llvmlite ml_dtypes platformdirs
+    numpy llvmlite ml_dtypes platformdirs filelock

@@ -5,39 +5,36 @@ array([[ 5,  7],
        [13, 15]], dtype=uint8)
 """
 
+from poolkit import _pickles, integrations
+from poolkit.api.backends import devices
+from poolkit.api.functions.blocks import block_reduce
+from poolkit.api.functions.edges import gradient, magnitude, magnitude_phase, phase, sobel
+from poolkit.api.functions.pooling import (
+    adaptive_avg_pool2d,
+    adaptive_max_pool2d,
+    avg_pool2d,
+    l2_pool2d,
+    max_pool2d,
+    min_pool2d,
+)
+from poolkit.api.functions.roi import roi_align, roi_pool
+from poolkit.api.functions.unpooling import max_unpool2d
+from poolkit.api.kernels.edges import GradientKernel, MagnitudePhaseKernel
+from poolkit.api.kernels.pooling import Pool2dKernel
+from poolkit.api.kernels.roi import RoiAlignKernel, RoiPoolKernel
+from poolkit.api.kernels.unpooling import MaxUnpool2dKernel
 from poolkit.core.convention import Convention
 from poolkit.core.errors import DeviceError, PoolkitError, Status
 from poolkit.core.quantization import Quantization
 from poolkit.core.tensor import TensorInfo
 from poolkit.core.window import Window
 from poolkit.cpu.runtime.threads import get_num_threads, set_num_threads
-from poolkit.functional import dispatch as _dispatch
-from poolkit.functional.blocks import block_reduce
-from poolkit.functional.gradient import gradient, sobel
-from poolkit.functional.polar import magnitude, magnitude_phase, phase
-from poolkit.functional.pooling import (
-    adaptive_avg_pool2d,
-    adaptive_max_pool2d,
-    avg_pool2d,
-    l2_pool2d,
-    max_pool2d,
-    max_unpool2d,
-    min_pool2d,
-)
-from poolkit.functional.roi import roi_align, roi_pool
-from poolkit.kernels.backends import devices
-from poolkit.kernels.gradient import GradientKernel
-from poolkit.kernels.polar import MagnitudePhaseKernel
-from poolkit.kernels.pooling import MaxUnpool2dKernel, Pool2dKernel
-from poolkit.kernels.roi import RoiAlignKernel, RoiPoolKernel
-from poolkit.ops.gradient import GradientInfo
-from poolkit.ops.polar import MagnitudePhaseInfo
-from poolkit.ops.pool2d import PoolingInfo
-from poolkit.ops.roi import RoiAlignInfo, RoiPoolingInfo
+from poolkit.ops.edges.polar import MagnitudePhaseInfo
+from poolkit.ops.edges.sobel import GradientInfo
+from poolkit.ops.pooling.info import PoolingInfo
+from poolkit.ops.roi.problem import RoiAlignInfo, RoiPoolingInfo
 
 __version__ = "0.1.0"
-
-_dispatch.LAZY_LIBRARIES["dask"] = "poolkit.integrations.dask"
 
 __all__ = [
     "Convention",
@@ -77,3 +74,6 @@ __all__ = [
     "set_num_threads",
     "sobel",
 ]
+
+integrations.register()
+_pickles.register()

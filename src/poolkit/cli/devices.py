@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.table import Table
 
-from poolkit.kernels.backends import survey
+from poolkit.api.backends import survey
 
 
 def devices() -> None:

@@ -14,8 +14,8 @@ from poolkit.cli.files import reading, writing
 from poolkit.cli.files.raster import LARGEST_PIECE_BYTES, Raster, format_of
 from poolkit.core import checks
 from poolkit.core.errors import BadValueError
-from poolkit.ops.gradient import IMAGE_TYPES
-from poolkit.ops.pool2d import FEATURE_TYPES
+from poolkit.ops.edges.sobel import IMAGE_TYPES
+from poolkit.ops.pooling.problem import FEATURE_TYPES
 
 Input: TypeAlias = Annotated[Path, typer.Argument(metavar="IN", help="A PNG, JPEG, TIFF, .npy or Zarr file.")]
 Output: TypeAlias = Annotated[Path, typer.Argument(metavar="OUT", help="Its extension sets the format.")]

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 import poolkit as pk
+from poolkit.api import backends
 from poolkit.cli import options
 from poolkit.core import checks, dtypes
 from poolkit.core.arrays import HOST, NUMPY
@@ -21,9 +22,12 @@ from poolkit.core.tensor import TensorInfo, sizes_of
 from poolkit.core.window import whole
 from poolkit.gpu import store, tuner
 from poolkit.gpu.runtime import open_device
-from poolkit.kernels import backends
-from poolkit.ops import gradient, polar, pool2d, roi, unpool2d
+from poolkit.ops.edges import polar, sobel
+from poolkit.ops.pooling import problem as pooling
+from poolkit.ops.pooling.info import Size
 from poolkit.ops.problem import Problem
+from poolkit.ops.roi import problem as roi
+from poolkit.ops.unpooling import problem as unpooling
 
 OPERATORS = (
     "max",
@@ -107,7 +111,7 @@ def _random(tensor: TensorInfo, rng: np.random.Generator) -> NDArray:
 
 
 def _sample(
-    op: str, src: TensorInfo, layer: Callable[..., pk.PoolingInfo], bins: pool2d.Size, boxes: int
+    op: str, src: TensorInfo, layer: Callable[..., pk.PoolingInfo], bins: Size, boxes: int
 ) -> tuple[Problem, list[NDArray]]:
     """A problem, and typical data for it."""
     rng = np.random.default_rng(0)
@@ -116,7 +120,7 @@ def _sample(
         problem = polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo())
         return problem, [_random(src, rng), _random(src, rng)]
     if op == "gradient":
-        return gradient.resolve(src, None, None, pk.GradientInfo()), [_random(src, rng)]
+        return sobel.resolve(src, None, None, pk.GradientInfo()), [_random(src, rng)]
     if op.startswith("roi"):
         rois = TensorInfo((boxes, 5), "float32")
         problem = roi.resolve_pool(src, rois, None, pk.RoiPoolingInfo(bins))
@@ -128,7 +132,7 @@ def _sample(
         return problem, [_random(src, rng), np.column_stack(rows).astype(np.float32)]
     if op == "unpool":
         info = layer("max", return_indices=True)
-        problem = unpool2d.resolve(src, TensorInfo(src.shape, "int64", src.layout), None, info)
-        return problem, _on_cpu(pool2d.resolve(problem.dst, None, info), [_random(problem.dst, rng)])
-    problem = pool2d.resolve(src, None, layer(op.removeprefix("arg"), return_indices=op == "argmax"))
+        problem = unpooling.resolve(src, TensorInfo(src.shape, "int64", src.layout), None, info)
+        return problem, _on_cpu(pooling.resolve(problem.dst, None, info), [_random(problem.dst, rng)])
+    problem = pooling.resolve(src, None, layer(op.removeprefix("arg"), return_indices=op == "argmax"))
     return problem, [_random(src, rng)]

@@ -37,15 +37,15 @@ def sequence(value: Any) -> tuple[Any, ...] | None:
     return None
 
 
-def pair(name: str, value: Any, lowest: int) -> tuple[int, int]:
-    """An integer or two of them, as (height, width)."""
+def per_axis(name: str, value: Any, lowest: int, rank: int = 2) -> tuple[int, ...]:
+    """An integer for each spatial axis, from one for all or one for each."""
     items = sequence(value)
     if items is None:
-        number = integer(name, value, lowest)
-        return number, number
-    if len(items) not in (1, 2):
-        raise BadValueError(f"{name}={value!r} must be an integer or a (height, width) pair")
-    return integer(f"{name}[0]", items[0], lowest), integer(f"{name}[1]", items[-1], lowest)
+        return (integer(name, value, lowest),) * rank
+    if len(items) not in (1, rank):
+        each = ("a 1-tuple", "a (height, width) pair", "a (depth, height, width) triple")[rank - 1]
+        raise BadValueError(f"{name}={value!r} must be an integer or {each}")
+    return tuple(integer(f"{name}[{i}]", items[i % len(items)], lowest) for i in range(rank))
 
 
 def positive_float32(name: str, value: Any) -> float:

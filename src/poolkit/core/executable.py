@@ -8,13 +8,6 @@ from poolkit.core.arrays import HOST, Kind, Place
 from poolkit.core.window import Window
 
 
-class _Early(int): ...
-
-
-#: A true ``check`` from a caller with so much to do afterwards that an early answer is worth a second pass.
-EARLY: Any = _Early(1)
-
-
 class Launch(Protocol):
     def __call__(self, arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
         """Run on the inputs followed by the outputs, all of which have been checked."""
@@ -28,8 +21,8 @@ class Executable(ABC):
     """Where arrays must be, if they are not on the host."""
 
     @abstractmethod
-    def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
-        """The launch for a non-empty window, on arrays of one kind. ``check`` reports bad device data."""
+    def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
+        """The launch for a non-empty region, on arrays of one kind. ``check`` reports bad device data."""
 
     @abstractmethod
     def source(self) -> str: ...

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,24 +13,34 @@ from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, check_quantization
 
-T = TypeVar("T")
-
 LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "HW")
 MAX_BYTES = 2**48
 MAX_SIDE = 2**30
 
 _DEFAULT_LAYOUTS = {2: "HW", 3: "CHW", 4: "NCHW"}
-# An absent axis is found at -1, where `by_axis` appends its stand-in.
-_NCHW_ORDER = {layout: itemgetter(*map(layout.find, "NCHW")) for layout in LAYOUTS}
+# A line lies along the width. An absent axis is found at -1, where `by_axis` appends its stand-in.
+_CANONICAL = {layout: itemgetter(*map(layout.replace("L", "W").find, "NCDHW")) for layout in LAYOUTS}
 
 
-class Nchw(NamedTuple):
-    """One number for each axis of an image batch."""
+class Dims(NamedTuple):
+    """One number for each axis of a batch of lines, images or volumes."""
 
     n: int
     c: int
+    d: int
     h: int
     w: int
+
+    @property
+    def spatial(self) -> tuple[int, ...]:
+        return self[2:]
+
+    def with_spatial(self, values: Sequence[int]) -> "Dims":
+        """The same, but for the innermost axes."""
+        return Dims._make((*self[: len(self) - len(values)], *values))
+
+
+ORIGIN = Dims(0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True, init=False)
@@ -149,54 +159,73 @@ def may_overlap_itself(tensor: TensorInfo) -> bool:
     return False
 
 
+def spatial_rank(layout: str | None) -> int:
+    return len((layout or "").strip("NC"))
+
+
+def side_names(rank: int) -> tuple[str, ...]:
+    return ("length",) if rank == 1 else ("depth", "height", "width")[-rank:]
+
+
 def require_image(name: str, tensor: TensorInfo) -> None:
     checks.instance(name, tensor, TensorInfo)
     if tensor.layout is None:
         raise BadValueError(f"{name} has shape {tensor.shape}; it must have 2, 3 or 4 axes")
-    size = sizes_of(tensor)
-    if not (1 <= size.h <= MAX_SIDE and 1 <= size.w <= MAX_SIDE):
+    if not all(1 <= side <= MAX_SIDE for side in sides_of(tensor)):
         raise BadValueError(
             f"{name} has shape {tensor.shape} as {tensor.layout}; "
-            "its height and width must lie between 1 and 2**30"
+            f"its {' and '.join(side_names(spatial_rank(tensor.layout)))} must lie between 1 and 2**30"
         )
 
 
-def by_axis(tensor: TensorInfo, values: Sequence[T], absent: T) -> tuple[T, T, T, T]:
-    """Per-axis values of an image tensor, put in NCHW order."""
-    return _NCHW_ORDER[tensor.layout or ""]((*values, absent))  # type: ignore[no-any-return]
+def by_axis(tensor: TensorInfo, values: Sequence[int], absent: int) -> Dims:
+    """Values for each axis of an image tensor's shape, by name."""
+    return Dims._make(_CANONICAL[tensor.layout or ""]((*values, absent)))
 
 
-def sizes_of(tensor: TensorInfo) -> Nchw:
-    return Nchw._make(by_axis(tensor, tensor.shape, 1))
+def sizes_of(tensor: TensorInfo) -> Dims:
+    return by_axis(tensor, tensor.shape, 1)
 
 
-def strides_of(tensor: TensorInfo) -> Nchw:
-    return Nchw._make(by_axis(tensor, tensor.strides, 0))
+def strides_of(tensor: TensorInfo) -> Dims:
+    return by_axis(tensor, tensor.strides, 0)
+
+
+def sides_of(tensor: TensorInfo) -> tuple[int, ...]:
+    """The sizes of the spatial axes that the layout has."""
+    return sizes_of(tensor)[-spatial_rank(tensor.layout) :]
+
+
+def is_one_pixel(tensor: TensorInfo) -> bool:
+    return sizes_of(tensor).spatial == (1, 1, 1)
 
 
 def is_channels_last(tensor: TensorInfo) -> bool:
     """Whether the channels of a pixel lie closer together in memory than the pixels of a channel."""
     size, stride = sizes_of(tensor), strides_of(tensor)
-    if size.c == 1:
-        return False
-    return abs(stride.c) < abs(stride.w if size.w > 1 else stride.h) or size.h * size.w == 1
+    steps = [abs(step) for side, step in zip(size.spatial, stride.spatial, strict=True) if side > 1]
+    return size.c > 1 and (not steps or abs(stride.c) < steps[-1])
 
 
-def image_like(
-    model: TensorInfo, size: Nchw, dtype: Any, quant: Quantization | None = None, layout: str | None = None
-) -> TensorInfo:
-    """A dense image tensor with the layout and memory order of ``model``."""
-    layout = layout or model.layout or ""
-    shape = [size["NCHW".index(axis)] for axis in layout]
-    channels_last = is_channels_last(model)
-    if sizes_of(model)[2:] == (1, 1):
-        channels_last = layout.endswith("C")
-    order = [layout.index(axis) for axis in ("NHWC" if channels_last else "NCHW") if axis in layout]
+def dense_image(size: Dims, dtype: Any, layout: str, channels_last: bool, quant: Any = None) -> TensorInfo:
+    names = layout.replace("L", "W")
+    shape = [size["NCDHW".index(axis)] for axis in names]
+    order = [names.index(axis) for axis in ("NDHWC" if channels_last else "NCDHW") if axis in names]
     return TensorInfo(shape, dtype, layout, quant, dense_strides(shape, np.dtype(dtype).itemsize, order))
 
 
-def as_nchw(array: NDArray, tensor: TensorInfo) -> NDArray:
-    """A four-axis, channels-first view of a NumPy array that ``tensor`` describes."""
+def image_like(
+    model: TensorInfo, size: Dims, dtype: Any, quant: Quantization | None = None, layout: str | None = None
+) -> TensorInfo:
+    """A dense image tensor with the layout and memory order of ``model``."""
+    layout = layout or model.layout or ""
+    channels_last = layout.endswith("C") if is_one_pixel(model) else is_channels_last(model)
+    return dense_image(size, dtype, layout, channels_last, quant)
+
+
+def channels_first(array: NDArray, tensor: TensorInfo) -> NDArray:
+    """A view, as (batch, channels, *sides), of a NumPy array that ``tensor`` describes."""
     layout = tensor.layout or ""
     full = "".join(axis for axis in "NC" if axis not in layout) + layout
-    return array[(None,) * (4 - len(layout))].transpose([full.index(axis) for axis in "NCHW"])
+    order = [full.index(axis) for axis in "NC" + layout.strip("NC")]
+    return array[(None,) * (len(full) - len(layout))].transpose(order)

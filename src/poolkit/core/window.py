@@ -1,4 +1,7 @@
-"""Boxes of output elements: the unit in which a kernel's work is shared out."""
+"""Boxes of output elements: the unit in which a kernel's work is shared out.
+
+The public name is ACL's. The back ends call one a region, since to them a window is what pooling reduces.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from itertools import pairwise
 
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.tensor import MAX_BYTES, Nchw, TensorInfo, by_axis
+from poolkit.core.tensor import MAX_BYTES, Dims, TensorInfo, by_axis
 
 
 @dataclass(frozen=True, init=False)
@@ -71,7 +74,7 @@ def check_inside(window: Window, tensor: TensorInfo) -> None:
         raise BadValueError(f"window={window.ranges} must lie inside the kernel's {whole(tensor).ranges}")
 
 
-def image_box(window: Window, tensor: TensorInfo) -> tuple[Nchw, Nchw]:
+def image_box(window: Window, tensor: TensorInfo) -> tuple[Dims, Dims]:
     """The first corner and the size of a window on an image tensor."""
     starts = [start for start, _ in window.ranges]
-    return Nchw(*by_axis(tensor, starts, 0)), Nchw(*by_axis(tensor, window.shape, 1))
+    return by_axis(tensor, starts, 0), by_axis(tensor, window.shape, 1)

@@ -7,27 +7,12 @@ from poolkit.core.arrays import NUMPY, Kind, Place
 from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.executable import Executable, Launch
 from poolkit.core.window import Window, whole
-from poolkit.cpu import gradient, polar, pool2d, roi_align, roi_pool, unpool2d
-from poolkit.cpu.backward import pool2d as pool2d_backward
-from poolkit.cpu.backward import roi as roi_backward
-from poolkit.cpu.backward import unpool2d as unpool2d_backward
+from poolkit.cpu.codegen.target import host_target
+from poolkit.cpu.operators import OPERATORS
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan
-from poolkit.cpu.runtime.target import host_target
-from poolkit.cpu.status import INVALID, IRREGULAR
+from poolkit.cpu.runtime.status import INVALID, IRREGULAR
 from poolkit.ops.problem import Problem
-
-_OPERATORS = {
-    "pool2d": pool2d,
-    "unpool2d": unpool2d,
-    "roi_pool": roi_pool,
-    "roi_align": roi_align,
-    "polar": polar,
-    "gradient": gradient,
-    "pool2d_backward": pool2d_backward,
-    "unpool2d_backward": unpool2d_backward,
-    "roi_backward": roi_backward,
-}
 
 
 class CpuExecutable(Executable):
@@ -38,9 +23,8 @@ class CpuExecutable(Executable):
         self._job = Job(self._plans[0])
         self.name = self._job.compiled.name
 
-    def _plan(self, window: Window) -> list[Plan]:
-        plans: list[Plan] = _OPERATORS[self._problem.operator].plans(self._problem, window, host_target())
-        return plans
+    def _plan(self, region: Window) -> list[Plan]:
+        return OPERATORS[type(self._problem)](self._problem, region, host_target())
 
     def source(self) -> str:
         return self._job.compiled.ir
@@ -51,9 +35,9 @@ class CpuExecutable(Executable):
     def working_size(self, threads: int) -> int:
         return self._job.working_size(threads)
 
-    def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
-        plans = self._plans if window == self._whole else self._plan(window)
-        job = self._job if window == self._whole else Job(plans[0])
+    def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
+        plans = self._plans if region == self._whole else self._plan(region)
+        job = self._job if region == self._whole else Job(plans[0])
         problem, address, run = self._problem, None if kind is NUMPY else kind.address, job.runner(kind)
 
         def recover(status: int, arrays: Sequence[Any], memory: Sequence[Any], workspace: Any) -> None:
@@ -61,13 +45,13 @@ class CpuExecutable(Executable):
                 assert problem.checked_input is not None
                 problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
             if status != NO_MEMORY and status & IRREGULAR:
-                status = Job(plans[1]).run(*memory, kind=kind, workspace=workspace)
+                status = Job(plans[1]).runner(kind, workspace)(*memory)
             if status == NO_MEMORY:
                 raise OutOfMemoryError(f"no host memory for the scratch of {self.name}")
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             memory = arrays if address is None else (*map(address, arrays),)
-            status = run(*memory) if workspace is None else job.run(*memory, kind=kind, workspace=workspace)
+            status = (run if workspace is None else job.runner(kind, workspace))(*memory)
             if status:
                 recover(status, arrays, memory, workspace)
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -14,28 +13,15 @@ from poolkit.core import checks
 from poolkit.core.arrays import HOST, NUMPY, Kind, Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.executable import EARLY, Executable, Launch
+from poolkit.core.executable import Executable, Launch
 from poolkit.core.tensor import TensorInfo, dense_like, memory_order
 from poolkit.core.window import Window, whole
-from poolkit.gpu import backward, boxes, gradient, polar, pool2d, screen, store, unpool2d
-from poolkit.gpu.planning import PACKET, Setting
+from poolkit.gpu import store
+from poolkit.gpu.common.planning import PACKET, Setting
+from poolkit.gpu.operators import OPERATORS
 from poolkit.gpu.runtime.device import Device, Launcher, Memory
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.backward import Backward
 from poolkit.ops.problem import Problem
-
-_PLANNERS = {
-    "pool2d": pool2d,
-    "unpool2d": unpool2d,
-    "roi_pool": boxes,
-    "roi_align": boxes,
-    "polar": polar,
-    "gradient": gradient,
-}
-
-
-def planner(problem: Problem) -> ModuleType:
-    return backward if isinstance(problem, Backward) else _PLANNERS[problem.operator]
 
 
 class GpuExecutable(Executable):
@@ -65,44 +51,43 @@ class GpuExecutable(Executable):
         self.name = self.steps[0].name
         self._usual = [device.launcher(step, self._batch_size) for step in self.steps]
 
-    def _plan(self, problem: Problem, window: Window, alignments: tuple[int, ...]) -> list[Step]:
+    def _plan(self, problem: Problem, region: Window, alignments: tuple[int, ...]) -> list[Step]:
         for tensor, alignment in zip(problem.inputs + problem.outputs, alignments, strict=True):
             if math.gcd(alignment, *tensor.strides) % tensor.dtype.itemsize:
                 raise BadValueError(
                     f"a {tensor.dtype.name} array on a GPU must be aligned to its element size"
                 )
-        steps: list[Step] = planner(problem).steps(
-            problem, window, Setting(self._device.traits, self._knobs, alignments)
+        return OPERATORS[type(problem)].steps(
+            problem, region, Setting(self._device.traits, self._knobs, alignments)
         )
-        return steps
 
-    def _compile(self, problem: Problem, window: Window, alignments: tuple[int, ...]) -> list[Launcher]:
+    def _compile(self, problem: Problem, region: Window, alignments: tuple[int, ...]) -> list[Launcher]:
         return [
-            self._device.launcher(step, self._batch_size) for step in self._plan(problem, window, alignments)
+            self._device.launcher(step, self._batch_size) for step in self._plan(problem, region, alignments)
         ]
 
     def source(self) -> str:
         return self.steps[0].source(self._device.traits.dialect)
 
-    def launch_on(self, memories: Sequence[Memory], window: Window | None = None, stream: Any = None) -> None:
+    def launch_on(self, memories: Sequence[Memory], region: Window | None = None, stream: Any = None) -> None:
         """Run on memory of our own, which holds the tensors without gaps."""
         epoch, addresses = self._device.next_epoch(), [memory.address for memory in memories]
-        for launcher in self._launchers(self._dense, window or self._whole, self._aligned):
+        for launcher in self._launchers(self._dense, region or self._whole, self._aligned):
             launcher(memories, addresses, stream, epoch)
 
-    def bind(self, kind: Kind, place: Place, window: Window, check: bool) -> Launch:
+    def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
         if place == HOST:
-            return self._bind_host(kind, window, check)
+            return self._bind_host(kind, region, check)
         if check and self._problem.checked_input is not None:
-            return self._bind_checked(kind, window, check is EARLY)
+            return self._bind_checked(kind, region)
         problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
-        usual = self._usual if window == self._whole else self._launchers(problem, window, self._aligned)
+        usual = self._usual if region == self._whole else self._launchers(problem, region, self._aligned)
         uses_flags = problem.checked_input is not None or len(usual) > 1
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             addresses, launchers = [*map(address, arrays)], usual
             if math.gcd(PACKET, *addresses) < PACKET:
-                launchers = self._launchers(problem, window, _alignments(addresses))
+                launchers = self._launchers(problem, region, _alignments(addresses))
             stream = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
             epoch = device.next_epoch() if uses_flags else 0
             for launcher in launchers:
@@ -118,16 +103,16 @@ class GpuExecutable(Executable):
 
         return launch_pair if len(self._aligned) == 2 and not uses_flags else launch
 
-    def _bind_checked(self, kind: Kind, window: Window, early: bool) -> Launch:
-        problem, device = self._problem, self._device
+    def _bind_checked(self, kind: Kind, region: Window) -> Launch:
+        problem, device, screen = self._problem, self._device, OPERATORS[type(self._problem)].screen
 
         @lru_cache(maxsize=16)
         def compiled(alignments: tuple[int, ...]) -> tuple[list[Launcher], Launcher | None]:
             launchers, setting = (
-                self._launchers(problem, window, alignments),
+                self._launchers(problem, region, alignments),
                 Setting(device.traits, {}, alignments),
             )
-            step = screen.step(problem, setting, early) if device.overlaps else None
+            step = screen(problem, setting) if screen and device.overlaps else None
             return launchers, None if step is None else device.launcher(step, None)
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
@@ -145,7 +130,7 @@ class GpuExecutable(Executable):
 
         return launch
 
-    def _bind_host(self, kind: Kind, window: Window, check: bool) -> Launch:
+    def _bind_host(self, kind: Kind, region: Window, check: bool) -> Launch:
         """Host arrays travel as dense copies, which needs no more than their own size on the device."""
         problem, device, count = self._dense, self._device, len(self._problem.inputs)
 
@@ -159,12 +144,12 @@ class GpuExecutable(Executable):
                 for view, tensor in zip(views, problem.inputs, strict=False)
             ]
             memories += [device.allocate(tensor.nbytes) for tensor in problem.outputs]
-            self.launch_on(memories, window, stream)
+            self.launch_on(memories, region, stream)
             for view, tensor, memory in zip(views[count:], problem.outputs, memories[count:], strict=True):
-                if view.strides == tensor.strides and window.shape == tensor.shape:
+                if view.strides == tensor.strides and region.shape == tensor.shape:
                     device.read(_flat(view, tensor), memory, stream)
                 else:
-                    view[window.slices] = download(device, memory, tensor, stream)[window.slices]
+                    view[region.slices] = download(device, memory, tensor, stream)[region.slices]
 
         return launch
 

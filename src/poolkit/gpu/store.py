@@ -5,15 +5,14 @@ Format 1 is ``{"format": 1, "devices": {device: {config_id: {knob: integer}}}}``
 
 import json
 import os
-import sys
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import platformdirs
+from filelock import FileLock
 
 from poolkit.core.errors import BadValueError
 from poolkit.core.files import replacing
@@ -82,25 +81,10 @@ def save(path: Path, device: str, config_id: str, knobs: Mapping[str, int]) -> N
     path = path.resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(path.with_name(f".{path.name}.lock")):
+        with FileLock(path.with_name(f".{path.name}.lock")):
             document = read(path)
             document["devices"].setdefault(device, {})[config_id] = dict(knobs)
             with replacing(path) as draft:
                 draft.write_text(json.dumps(document, indent=1, sort_keys=True) + "\n")
     except OSError as error:
         raise BadValueError(f"the tuning file {path} cannot be written: {error}") from None
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system drops the lock with the file, so a crashed writer blocks nobody."""
-    with path.open("a") as file:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield

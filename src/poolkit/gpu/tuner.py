@@ -9,7 +9,8 @@ import numpy as np
 from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import DeviceError
-from poolkit.gpu.executable import GpuExecutable, densely, download, planner, upload
+from poolkit.gpu.executable import GpuExecutable, densely, download, upload
+from poolkit.gpu.operators import OPERATORS
 from poolkit.gpu.runtime.device import Device
 from poolkit.ops.problem import Problem
 
@@ -30,7 +31,7 @@ class Outcome:
 
 def candidates(problem: Problem) -> int:
     """How often `tune` reports progress."""
-    return _PASSES * sum(map(len, planner(problem).SEARCH.values()))
+    return _PASSES * sum(map(len, OPERATORS[type(problem)].search.values()))
 
 
 class _Bench:
@@ -90,7 +91,7 @@ def tune(
     fastest = default = bench.seconds(best)
     rejected = 0
     for _ in range(_PASSES):
-        for knob, values in planner(problem).SEARCH.items():
+        for knob, values in OPERATORS[type(problem)].search.items():
             for value in values:
                 try:
                     seconds = bench.seconds(best | {knob: value})

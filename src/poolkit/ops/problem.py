@@ -7,7 +7,7 @@ from poolkit.core import checks
 from poolkit.core.dtypes import NDArray, short_name
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, check_quantization
-from poolkit.core.tensor import TensorInfo, is_channels_last, may_overlap_itself, sizes_of
+from poolkit.core.tensor import TensorInfo, is_channels_last, may_overlap_itself, sides_of, sizes_of
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Problem:
     outputs: tuple[TensorInfo, ...]
 
     operator: ClassVar[str]
-    """The name of the operator's module in each back end."""
+    """The start of `config_id`."""
     input_names: ClassVar[tuple[str, ...]] = ("x",)
     images: ClassVar[int] = 1
     """How many of the first inputs have a layout that matters."""
@@ -34,8 +34,8 @@ class Problem:
         return self.outputs[0]
 
     @property
-    def border(self) -> tuple[int, int, int, int]:
-        """How far windows reach past the top, bottom, left and right of the input."""
+    def border(self) -> tuple[int, ...]:
+        """How far windows reach before and after each spatial axis of the input."""
         return 0, 0, 0, 0
 
     @property
@@ -48,7 +48,10 @@ class Problem:
         """Names what bears on speed. Tuning files hold it, so its form must not change."""
         shape, order = self.src.shape, ""
         if self.images:
-            shape, order = sizes_of(self.src), "nhwc" if is_channels_last(self.src) else "nchw"
+            shape, order = (
+                (*sizes_of(self.src)[:2], *sides_of(self.src)),
+                "nhwc" if is_channels_last(self.src) else "nchw",
+            )
         parts = (self.operator, self.settings, short_name(self.src.dtype), order, "x".join(map(str, shape)))
         return "_".join(part for part in parts if part)
 

@@ -7,9 +7,9 @@ and the horizontal pass never meets a border.
 
 from dataclasses import dataclass
 
+from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.values import Type, Value
 from poolkit.cpu.pooling.layer import Frame, Layer
-from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
-from poolkit.cpu.runtime.values import Type, Value
 
 
 @dataclass(frozen=True)

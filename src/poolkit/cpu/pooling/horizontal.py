@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TypeAlias
 
+from poolkit.cpu.codegen.builder import Index, Pointer
+from poolkit.cpu.codegen.values import I32, I64, Type, Value
 from poolkit.cpu.pooling.band import Horizontal, Tile
 from poolkit.cpu.pooling.layer import Lanes, every
-from poolkit.cpu.reducers import Reducer
-from poolkit.cpu.runtime.builder import Index, Pointer
-from poolkit.cpu.runtime.values import I32, I64, Type, Value
+from poolkit.cpu.pooling.reducers import Reducer
 
 #: From a first cell and a number of cells to a vector of them.
 Stream: TypeAlias = Callable[[int, int], Value]

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from poolkit.core.tensor import Nchw
-from poolkit.cpu import block_reducers, rounding, tiles
-from poolkit.cpu.elements import Element
-from poolkit.cpu.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
-from poolkit.cpu.runtime.builder import Index, KernelBuilder
-from poolkit.cpu.runtime.values import F64, I32, I64, U32, Type, Value
-from poolkit.ops.blocks import Blocks
-from poolkit.ops.geometry import Axis
-from poolkit.ops.pool2d import Pool2d
+from poolkit.core.tensor import Dims
+from poolkit.cpu.codegen import rounding, tiles
+from poolkit.cpu.codegen.builder import Index, KernelBuilder
+from poolkit.cpu.codegen.elements import Element
+from poolkit.cpu.codegen.values import F64, I32, I64, U32, Type, Value
+from poolkit.cpu.pooling import block_reducers
+from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.problem import Pooling
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class Layer:
     index_type: Type | None
 
     @classmethod
-    def of(cls, problem: Pool2d, fixed: bool, rows_spanned: int) -> "Layer":
+    def of(cls, problem: Pooling, fixed: bool, rows_spanned: int) -> "Layer":
         """``rows_spanned`` bounds the input rows over which the schedule compares positions."""
         reducer = make_reducer(problem, min(rows_spanned, problem.rows.size) * problem.columns.size)
-        indexed = problem.info.return_indices
+        indexed = problem.has_indices
         return cls(
             reducer,
             Steps.of(problem.rows, fixed),
@@ -57,7 +57,7 @@ class Layer:
             reducer.accumulator(problem.taps),
             problem.may_leave_input,
             problem.divisor_varies,
-            problem.info.convention.indices if indexed else None,
+            problem.epilogue.indices if indexed else None,
             (I64 if problem.outputs[1].dtype.itemsize == 8 else U32) if indexed else None,
         )
 
@@ -73,20 +73,25 @@ class Layer:
         return f"{self.reducer.name}_{rows.kernel}x{columns.kernel}s{stride}_{schedule}"
 
 
-def make_reducer(problem: Pool2d, positions: int = 0) -> Reducer:
-    if isinstance(problem, Blocks) and not problem.is_plain:
+def make_reducer(problem: Pooling, positions: int = 0) -> Reducer:
+    if not problem.reduction.is_plain:
         return block_reducers.make_reducer(problem)
-    element, info = Element(problem.src.dtype), problem.info
-    rounds = not element.is_float and (info.op == "avg" or problem.rescale.changes)
-    common = (element, info.op, info.convention.ties if rounds else "", problem.rescale.changes)
-    if info.return_indices:
+    element = Element(problem.src.dtype)
+    rounds = not element.is_float and (problem.reduction.op == "avg" or problem.epilogue.rescale.changes)
+    common = (
+        element,
+        problem.reduction.op,
+        problem.epilogue.ties if rounds else "",
+        problem.epilogue.rescale.changes,
+    )
+    if problem.has_indices:
         return FirstExtreme(*common, FirstExtreme.bits_for(element, positions))
-    if info.op in ("max", "min"):
+    if problem.reduction.op in ("max", "min"):
         return Extreme(*common)
-    return FloatSum(*common, problem.divides) if element.is_float else IntegerMean(*common)
+    return FloatSum(*common, problem.reduction.divides) if element.is_float else IntegerMean(*common)
 
 
-def axis_parameters(problem: Pool2d) -> dict[str, float]:
+def axis_parameters(problem: Pooling) -> dict[str, float]:
     """For `Along`."""
     parameters: dict[str, float] = {}
     for name, axis in (("rows", problem.rows), ("columns", problem.columns)):
@@ -97,13 +102,12 @@ def axis_parameters(problem: Pool2d) -> dict[str, float]:
     return parameters
 
 
-def layer_parameters(problem: Pool2d, corner: Nchw) -> dict[str, float]:
-    parameters = rounding.rescale_parameters(problem.rescale)
+def layer_parameters(problem: Pooling, corner: Dims) -> dict[str, float]:
+    parameters = rounding.rescale_parameters(problem.epilogue.rescale)
     for name, tensor in zip(("src", "dst", "idx"), problem.inputs + problem.outputs, strict=False):
         parameters |= tiles.tensor_parameters(name, tensor, corner)
     parameters |= axis_parameters(problem)
-    if isinstance(problem, Blocks):
-        parameters |= block_reducers.parameters(problem)
+    parameters |= block_reducers.parameters(problem)
     numbering = problem.numbering
     return parameters | {
         "index_base": corner.n * numbering.item + corner.c * numbering.channel,

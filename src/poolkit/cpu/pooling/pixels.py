@@ -9,15 +9,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Nchw, strides_of
-from poolkit.cpu import tiles
+from poolkit.core.tensor import Dims, strides_of
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import Value
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
-from poolkit.cpu.reducers import OrderedExtreme
-from poolkit.cpu.runtime.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.pooling.reducers import OrderedExtreme
 from poolkit.cpu.runtime.job import SHARED_COST, Plan
-from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import Value
-from poolkit.ops.pool2d import Pool2d
+from poolkit.ops.pooling.problem import Pooling
 
 _TILE_BYTES = 96 << 10
 _PREFETCH_BYTES = 768
@@ -245,8 +245,8 @@ def _slot_bytes(layer: Layer, channels: int) -> int:
     return (ceil_div(channels * layer.total.size, 64) | 1) * 64
 
 
-def _interior(problem: Pool2d, available: int, register: int, target: Target) -> Interior:
-    columns, size, indexed = problem.columns, problem.src.dtype.itemsize, problem.info.return_indices
+def _interior(problem: Pooling, available: int, register: int, target: Target) -> Interior:
+    columns, size, indexed = problem.columns, problem.src.dtype.itemsize, problem.has_indices
     # Positions and wide windows make a long body, which compiles slowly and gains nothing.
     pixels = (4 if columns.stride < columns.extent else 2) // (1 + (indexed or problem.taps > 9))
     lanes = min(available, target.vector_bytes // size, 2 * register)
@@ -259,9 +259,9 @@ def _interior(problem: Pool2d, available: int, register: int, target: Target) ->
     return Interior(1 if carries else pixels, lanes, strides_of(problem.src).w, carries)
 
 
-def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: bool, cost: int) -> Plan:
+def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, unrolled: bool, cost: int) -> Plan:
     rows, columns = problem.rows, problem.columns
-    layer = Layer.of(problem, unrolled or problem.info.kernel_size is not None, rows.extent)
+    layer = Layer.of(problem, unrolled or not problem.placement.adaptive, rows.extent)
     size, stride = layer.element.size, strides_of(problem.src)
     available = floor_power_of_two(box.c) if stride.c == size else 1
 
@@ -280,9 +280,9 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, unrolled: boo
         "height": box.h,
     }
     streams = not unrolled and available > 1 and box.c * size // channel_parts >= _WIDE_PIXEL_BYTES
-    if problem.info.return_indices and layer.element.is_float:
+    if problem.has_indices and layer.element.is_float:
         streams &= problem.taps > _STREAMS**2  # Its totals are dear to move through scratch.
-        reducer = OrderedExtreme(layer.element, problem.info.op, "", False)
+        reducer = OrderedExtreme(layer.element, problem.reduction.op, "", False)
         layer = replace(layer, reducer=reducer, total=reducer.accumulator(problem.taps))
     register = max(target.vector_bytes // layer.total.size, 1)
     lanes = min(available, (2 if unrolled else 4) * register)

@@ -8,14 +8,14 @@ import math
 from dataclasses import dataclass
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Nchw, strides_of
-from poolkit.cpu import tiles
+from poolkit.core.tensor import Dims, strides_of
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import I32, Value, join
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
-from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
 from poolkit.cpu.runtime.job import Plan
-from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import I32, Value, join
-from poolkit.ops.pool2d import Pool2d
+from poolkit.ops.pooling.problem import Pooling
 
 _GROUP = 8
 _LARGE_PLANE = 1024
@@ -72,7 +72,7 @@ class Planes:
         return totals
 
 
-def applies(problem: Pool2d) -> bool:
+def applies(problem: Pooling) -> bool:
     stride, size = strides_of(problem.src), problem.src.dtype.itemsize
     height, width = problem.rows.size, problem.columns.size
     return (
@@ -84,7 +84,7 @@ def applies(problem: Pool2d) -> bool:
     )
 
 
-def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) -> Plan:
+def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, cost: int) -> Plan:
     layer, cells = Layer.of(problem, False, problem.rows.size), problem.taps
     large = cells >= _LARGE_PLANE
     lanes = min(

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Nchw, sizes_of, strides_of
-from poolkit.cpu import tiles
+from poolkit.core.tensor import Dims, sizes_of, strides_of
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import KernelBuilder
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import Value
 from poolkit.cpu.pooling import horizontal, vertical
 from poolkit.cpu.pooling.band import Form, Horizontal, Tile, Vertical
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
-from poolkit.cpu.reducers import IntegerMean, QuickMaximum, Reducer
-from poolkit.cpu.runtime.builder import KernelBuilder
+from poolkit.cpu.pooling.reducers import IntegerMean, QuickMaximum, Reducer
 from poolkit.cpu.runtime.job import Plan
-from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import Value
-from poolkit.ops.geometry import Axis
-from poolkit.ops.pool2d import Pool2d
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.problem import Pooling
 
 _BAND_BYTES = 6 << 10  # With the rows being read and written, this stays in the first-level cache.
 _ROW_BYTES = 4 << 10
@@ -108,10 +108,10 @@ class Separable:
                 (start + at * type_.size).store(padding)
 
 
-def applies(problem: Pool2d) -> bool:
+def applies(problem: Pooling) -> bool:
     """The band holds padding, so a window that is mostly padding is better clipped by another schedule."""
     return all(axis.extent <= 2 * axis.size + 256 for axis in (problem.rows, problem.columns)) and not (
-        problem.info.return_indices and _rows_spanned(problem.rows) * problem.columns.size >= 2**31 - 1
+        problem.has_indices and _rows_spanned(problem.rows) * problem.columns.size >= 2**31 - 1
     )
 
 
@@ -124,7 +124,7 @@ def _rows_spanned(rows: Axis) -> int:
     return rows.span(max(_INDEXED_BAND_ROWS, _group(rows))) + 1
 
 
-def _form(problem: Pool2d, box: Nchw, cell_bytes: int) -> Form:
+def _form(problem: Pooling, box: Dims, cell_bytes: int) -> Form:
     tensors = problem.inputs + problem.outputs
     channels_packed = [strides_of(t).c == t.dtype.itemsize for t in tensors]
     if box.c == 1 or not channels_packed[0]:
@@ -165,7 +165,7 @@ def _pieces(columns: Axis, reducer: Reducer, height: int) -> tuple[int, int, tup
     return radix, levels, taps(radix, levels)
 
 
-def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) -> Plan:
+def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, cost: int) -> Plan:
     rows, columns = problem.rows, problem.columns
     fixed = problem.has_fixed_window
     layer = Layer.of(problem, fixed, _rows_spanned(rows))
@@ -215,7 +215,7 @@ def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) ->
     # Strided vectors take in a few cells past the last window.
     pitch = (columns.span(widest) + columns.uneven + along_row * (columns.stride - 1)) * form.channels
     band_rows = min((1 + form.narrow) * _BAND_BYTES // (pitch * band_type.size), rows.out + step - 1)
-    if problem.info.return_indices:
+    if problem.has_indices:
         band_rows = min(band_rows, _INDEXED_BAND_ROWS)
     band_rows = max(band_rows // step, 1) * step
     tile_rows = ceil_div(rows.out, max(rows.out // (_SLIDES * group), 1)) if down.slides else band_rows

@@ -7,16 +7,16 @@ the far edges of a large plane cut short are done one at a time.
 from dataclasses import dataclass
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Nchw, strides_of
-from poolkit.cpu import tiles
+from poolkit.core.tensor import Dims, strides_of
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import I32, Value
 from poolkit.cpu.pooling.layer import Frame, Layer, every, layer_parameters
 from poolkit.cpu.pooling.pixels import Pixels
-from poolkit.cpu.reducers import IntegerMean
-from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
+from poolkit.cpu.pooling.reducers import IntegerMean
 from poolkit.cpu.runtime.job import Plan
-from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import I32, Value
-from poolkit.ops.pool2d import Pool2d
+from poolkit.ops.pooling.problem import Pooling
 
 _TILE_BYTES = 32 << 10
 _PREFETCH_BYTES = 2048
@@ -84,7 +84,7 @@ class Tiled:
         return total
 
 
-def applies(problem: Pool2d) -> bool:
+def applies(problem: Pooling) -> bool:
     rows, columns = problem.rows, problem.columns
     return (
         problem.has_fixed_window
@@ -92,12 +92,12 @@ def applies(problem: Pool2d) -> bool:
         and all(axis.out >= _RAGGED_SIDE for axis in (rows, columns) if axis.overhang)
         and columns.kernel == columns.stride in (2, 3, 4, 8, 16)
         and rows.kernel <= min(rows.stride, 16)
-        and problem.info.dilation == (1, 1)
+        and not problem.dilated
         and all(strides_of(t).w == t.dtype.itemsize for t in problem.inputs + problem.outputs)
     )
 
 
-def plan(problem: Pool2d, corner: Nchw, box: Nchw, target: Target, cost: int) -> Plan:
+def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, cost: int) -> Plan:
     rows, columns = problem.rows, problem.columns
     layer = Layer.of(problem, True, rows.extent)
     row_bytes = box.w * columns.kernel * layer.element.size

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
-from poolkit.cpu import tiles
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import Index, Pointer
+from poolkit.cpu.codegen.values import I32, I64, Value
 from poolkit.cpu.pooling.band import Tile, Vertical
-from poolkit.cpu.runtime.builder import Index, Pointer
-from poolkit.cpu.runtime.values import I32, I64, Value
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from functools import cache
 
 from poolkit.core.arrays.numpy_kind import DATA_FIELD
+from poolkit.cpu.codegen.builder import Builder, KernelBuilder
+from poolkit.cpu.codegen.target import host_target
+from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime import native, pool
-from poolkit.cpu.runtime.builder import Builder, KernelBuilder
 from poolkit.cpu.runtime.native import c_function
-from poolkit.cpu.runtime.target import host_target
-from poolkit.cpu.runtime.values import I64, Value
 
 SCRATCH_ALIGNMENT = 128
 NO_MEMORY = -1

@@ -10,8 +10,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from poolkit.cpu.runtime.builder import Builder
-from poolkit.cpu.runtime.target import Target
+from poolkit.cpu.codegen.builder import Builder
+from poolkit.cpu.codegen.target import Target
 
 # Kernels come unrolled, vectorised and hoisted, so they need little more than their variables in registers.
 _PASSES = ("sroa", "sccp", "dead_code_elimination", "simplify_cfg")

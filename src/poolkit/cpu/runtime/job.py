@@ -13,11 +13,12 @@ from poolkit.core.arrays import HOST, NUMPY, Kind
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadValueError
 from poolkit.core.tensor import TensorInfo
-from poolkit.cpu.runtime import float_mode, pool
-from poolkit.cpu.runtime.builder import KernelBuilder
+from poolkit.cpu.codegen import float_mode
+from poolkit.cpu.codegen.builder import KernelBuilder
+from poolkit.cpu.codegen.target import Target, host_target
+from poolkit.cpu.runtime import pool
 from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT, entry
 from poolkit.cpu.runtime.jit import Compiled
-from poolkit.cpu.runtime.target import Target, host_target
 from poolkit.cpu.runtime.threads import get_num_threads
 
 #: A job must have this much cost, about 10 microseconds of work, to repay the hand-over.
@@ -85,37 +86,33 @@ class Job:
         self._words = (ctypes.c_int64 * len(words))(*words)
         self._enter = partial(entry(), ctypes.addressof(self._words))
 
-    def runner(self, kind: Kind) -> Callable[..., int]:
-        """A quicker form of `run` that takes the arrays alone."""
-        enter, useful, openmp = self._enter, self._useful_threads, kind.openmp
-        if useful == 1:
-            return partial(enter, 1, 0, 0)
-        if self._scratch_bytes * useful >= _LARGE_SCRATCH:
-            return partial(self.run, kind=kind)
-
-        def run(*arrays: Any) -> int:
-            threads = min(useful, get_num_threads())
-            return enter(threads, pool.team(threads, openmp()) if threads > 1 else 0, 0, *arrays)
-
-        return run
-
     def working_size(self, threads: int) -> int:
         return self._scratch_bytes and self._scratch_bytes * threads + SCRATCH_ALIGNMENT
 
-    def run(self, *arrays: Any, kind: Kind = NUMPY, workspace: Any = None) -> int:
-        """Run on NumPy arrays or addresses. A caller's workspace limits the threads to what it holds."""
-        threads = min(self._useful_threads, get_num_threads())
+    def runner(self, kind: Kind = NUMPY, workspace: NDArray | None = None) -> Callable[..., int]:
+        """A function from NumPy arrays or addresses to the status. A workspace limits the threads."""
+        enter, most, openmp = self._enter, self._useful_threads, kind.openmp
         if workspace is not None and self._scratch_bytes:
-            threads = min(threads, (workspace.nbytes - SCRATCH_ALIGNMENT) // self._scratch_bytes)
-            if threads < 1:
+            most = min(most, (workspace.nbytes - SCRATCH_ALIGNMENT) // self._scratch_bytes)
+            if most < 1:
                 raise BadValueError(
                     f"workspace has {workspace.nbytes} bytes; one thread needs {self.working_size(1)}"
                 )
-        team = pool.team(threads, kind.openmp()) if threads > 1 else 0
-        if workspace is None and self._scratch_bytes * threads >= _LARGE_SCRATCH:
-            with _large_scratch(self.working_size(threads)) as memory:
-                return self._enter(threads, team, memory, *arrays)
-        return self._enter(threads, team, 0 if workspace is None else workspace, *arrays)
+        memory, needed = (0, self._scratch_bytes) if workspace is None else (workspace, 0)
+        if most == 1 and needed < _LARGE_SCRATCH:
+            alone = partial(enter, 1, 0, memory)
+            vars(alone)["job"] = self  # It holds only the addresses of the code and the parameters.
+            return alone
+
+        def run(*arrays: Any) -> int:
+            threads = min(most, get_num_threads())
+            team = pool.team(threads, openmp()) if threads > 1 else 0
+            if needed * threads < _LARGE_SCRATCH:
+                return enter(threads, team, memory, *arrays)
+            with _large_scratch(self.working_size(threads)) as spare:
+                return enter(threads, team, spare, *arrays)
+
+        return run
 
 
 def _as_word(value: float) -> int:

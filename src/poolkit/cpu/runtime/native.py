@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 
-from poolkit.cpu.runtime.builder import Builder
+from poolkit.cpu.codegen.builder import Builder
 from poolkit.cpu.runtime.jit import Compiled
 
 WORD = ctypes.c_int64

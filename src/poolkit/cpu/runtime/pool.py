@@ -17,12 +17,12 @@ import threading
 from functools import cache
 
 from poolkit.core.arrays.kind import OpenMp
+from poolkit.cpu.codegen.builder import Builder, KernelBuilder, Pointer
+from poolkit.cpu.codegen.target import host_target
+from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime import native
-from poolkit.cpu.runtime.builder import Builder, KernelBuilder, Pointer
 from poolkit.cpu.runtime.native import WORD, c_call, c_function
-from poolkit.cpu.runtime.target import host_target
 from poolkit.cpu.runtime.threads import MAX_THREADS
-from poolkit.cpu.runtime.values import I64, Value
 
 #: The words that describe a job, which come before the kernel's own parameters.
 HEADER = ("function", "items", "chunk", "scratch_bytes")

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from poolkit.core.tensor import is_channels_last, sizes_of, strides_of
-from poolkit.cpu.runtime.builder import KernelBuilder
-from poolkit.cpu.runtime.values import Value
-from poolkit.ops.unpool2d import Unpool2d
+from poolkit.cpu.codegen.builder import KernelBuilder
+from poolkit.cpu.codegen.values import Value
+from poolkit.ops.unpooling.problem import Unpooling
 
 
-def packed_run(problem: Unpool2d) -> int:
+def packed_run(problem: Unpooling) -> int:
     """How many values, and their indices, lie next to each other along the output's innermost axis."""
     inner = "c" if is_channels_last(problem.dst) else "w"
     is_packed = all(getattr(strides_of(t), inner) == t.dtype.itemsize for t in problem.inputs)

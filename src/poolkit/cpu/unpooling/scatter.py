@@ -7,10 +7,10 @@ into while it is in the first-level cache.
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from poolkit.cpu import tiles
-from poolkit.cpu.runtime.builder import Index, KernelBuilder, Pointer
-from poolkit.cpu.runtime.values import I64, U8, U32, Type, Value
-from poolkit.cpu.status import INVALID, IRREGULAR
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.values import I64, U8, U32, Type, Value
+from poolkit.cpu.runtime.status import INVALID, IRREGULAR
 from poolkit.cpu.unpooling.rows import row_vectors
 
 _PREFETCH_BYTES = 1024

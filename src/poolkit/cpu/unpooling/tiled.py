@@ -9,13 +9,13 @@ from itertools import chain
 
 from poolkit.core.integers import floor_power_of_two
 from poolkit.core.tensor import is_channels_last
-from poolkit.cpu import tiles
-from poolkit.cpu.runtime.builder import KernelBuilder, Pointer
-from poolkit.cpu.runtime.target import Target
-from poolkit.cpu.runtime.values import I32, U8, U32, Type, Value, join
-from poolkit.cpu.status import INVALID, IRREGULAR
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import I32, U8, U32, Type, Value, join
+from poolkit.cpu.runtime.status import INVALID, IRREGULAR
 from poolkit.cpu.unpooling.rows import packed_run, row_vectors
-from poolkit.ops.unpool2d import Unpool2d
+from poolkit.ops.unpooling.problem import Unpooling
 
 _PREFETCH_BYTES = 1024
 
@@ -119,7 +119,7 @@ class Tiled:
             )
 
 
-def applies(problem: Unpool2d) -> bool:
+def applies(problem: Unpooling) -> bool:
     """For a dense output."""
     return (
         all(
@@ -131,7 +131,7 @@ def applies(problem: Unpool2d) -> bool:
     )
 
 
-def variant(problem: Unpool2d, cell: Type, index: Type, target: Target) -> Tiled:
+def variant(problem: Unpooling, cell: Type, index: Type, target: Target) -> Tiled:
     lanes = min(
         max(target.vector_bytes // 2, 8) // (1 + (cell.size > 2)),
         floor_power_of_two(packed_run(problem)),

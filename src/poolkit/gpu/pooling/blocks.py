@@ -1,18 +1,18 @@
-"""Plans ``pool_blocks.cl``: how a work-item reads its cells, and how large its block is."""
+"""Plans ``pooling/blocks.cl``: how a work-item reads its cells, and how large its block is."""
 
 import math
 from dataclasses import dataclass
 
 from poolkit.core import dtypes
 from poolkit.core.integers import ceil_div
-from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.planning import PACKET, Defines, Setting, packet_lanes
+from poolkit.core.tensor import Dims, is_channels_last, sizes_of, strides_of
+from poolkit.gpu.common.planning import PACKET, Defines, Setting, packet_lanes
 from poolkit.gpu.pooling import layer, staging
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.geometry import Axis
-from poolkit.ops.pool2d import Pool2d
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.problem import Pooling
 
-_FILES = (*layer.FILES, "staging.cl", "pool_blocks.cl")
+_FILES = (*layer.FILES, "pooling/staging.cl", "pooling/blocks.cl")
 _UNROLLED_EXTENT = 15
 _UNROLLED_CELLS = 800
 _BYTES_EACH = 32  # With this much input for each work-item, more of them beat larger blocks.
@@ -33,15 +33,15 @@ def _overlaps(axis: Axis) -> bool:
     return axis.extent > axis.stride
 
 
-def _is_unrolled(problem: Pool2d) -> bool:
+def _is_unrolled(problem: Pooling) -> bool:
     return all(max(a.extent, a.stride) <= _UNROLLED_EXTENT + 1 for a in (problem.rows, problem.columns))
 
 
-def _total_words(problem: Pool2d, lanes: int) -> int:
+def _total_words(problem: Pooling, lanes: int) -> int:
     """The registers in the running total of one cell."""
-    if problem.info.return_indices:
+    if problem.has_indices:
         return 3 * lanes
-    sums_floats = dtypes.is_float(problem.src.dtype) and problem.info.op in ("avg", "l2")
+    sums_floats = dtypes.is_float(problem.src.dtype) and problem.reduction.op in ("avg", "l2")
     return lanes if sums_floats or problem.src.dtype.itemsize == 4 else ceil_div(lanes, 2)
 
 
@@ -51,8 +51,8 @@ def _even_share(total: int, most: int) -> int:
 
 
 def _block(
-    problem: Pool2d,
-    box: Nchw,
+    problem: Pooling,
+    box: Dims,
     setting: Setting,
     columns: int,
     lanes: int = 1,
@@ -82,7 +82,7 @@ def _block(
     return Block(tall, columns, lanes)
 
 
-def _along_channels(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Block:
+def _along_channels(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Block:
     itemsize, columns = problem.src.dtype.itemsize, problem.columns
     wide = 1 if not _overlaps(columns) or columns.stride > 1 else 2 if columns.extent < 7 else 4
     lanes = PACKET // itemsize
@@ -97,7 +97,7 @@ def _along_channels(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) 
     return _block(problem, box, setting, wide, lanes)
 
 
-def _in_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting, staged: bool) -> Block | None:
+def _in_packets(problem: Pooling, corner: Dims, box: Dims, setting: Setting, staged: bool) -> Block | None:
     """For channels-first rows that are aligned, and whose windows' own cells all lie in the input."""
     columns, itemsize = problem.columns, problem.src.dtype.itemsize
     if not _is_unrolled(problem) or (corner.w + box.w) * columns.stride > columns.size:
@@ -114,7 +114,7 @@ def _in_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting, stag
     return Block(block.rows, block.columns, 1, row_lanes, out_lanes)
 
 
-def _rgb_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Block | None:
+def _rgb_packets(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Block | None:
     """For narrow pixels of three channels, in aligned rows, under windows that lie side by side."""
     itemsize, columns, width = problem.src.dtype.itemsize, problem.columns, 8 // problem.src.dtype.itemsize
     for array, tensor in enumerate((problem.src, problem.dst)):
@@ -124,21 +124,15 @@ def _rgb_packets(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> 
         ) < 8:
             return None
     tiles = columns.kernel == columns.stride <= 4 and not any(problem.border) and problem.rows.extent <= 4
-    if (
-        not tiles
-        or problem.info.return_indices
-        or box.c != 3
-        or itemsize > 2
-        or math.gcd(corner.w, box.w) % width
-    ):
+    if not tiles or problem.has_indices or box.c != 3 or itemsize > 2 or math.gcd(corner.w, box.w) % width:
         return None
-    return Block(1, width, 3) if problem.info.dilation == (1, 1) and _is_unrolled(problem) else None
+    return Block(1, width, 3) if not problem.dilated and _is_unrolled(problem) else None
 
 
-def _staged_width(problem: Pool2d, box: Nchw) -> int:
+def _staged_width(problem: Pooling, box: Dims) -> int:
     columns = problem.columns
-    if problem.info.return_indices or is_channels_last(problem.src):
-        return 1 if problem.info.return_indices else min(4, box.w)
+    if problem.has_indices or is_channels_last(problem.src):
+        return 1 if problem.has_indices else min(4, box.w)
     if columns.stride > 1 or not _overlaps(columns):
         return _even_share(box.w, 3 if _overlaps(columns) else 1)
     # Neighbouring work-items on neighbouring cells never clash in a bank; only wide windows repay more.
@@ -147,7 +141,7 @@ def _staged_width(problem: Pool2d, box: Nchw) -> int:
     )
 
 
-def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
+def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
     itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
     if rgb := _rgb_packets(problem, corner, box, setting):
         defines = _defines(problem, corner, box, rgb, box.h, box.w, staged=False)
@@ -176,7 +170,7 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
 
 
 def _defines(
-    problem: Pool2d, corner: Nchw, box: Nchw, block: Block, height: int, width: int, staged: bool
+    problem: Pooling, corner: Dims, box: Dims, block: Block, height: int, width: int, staged: bool
 ) -> Defines:
     cell_bytes = block.lanes * problem.src.dtype.itemsize
     defines = layer.layer_defines(

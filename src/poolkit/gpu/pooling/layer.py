@@ -1,25 +1,25 @@
 """The defines that every pooling schedule needs."""
 
 from poolkit.core.dtypes import short_name
-from poolkit.core.tensor import Nchw, is_channels_last
-from poolkit.gpu.planning import PACKET, Defines, Setting, is_small
-from poolkit.ops.pool2d import Pool2d
+from poolkit.core.tensor import Dims, is_channels_last
+from poolkit.gpu.common.planning import PACKET, Defines, Setting, is_small
+from poolkit.ops.pooling.problem import Pooling
 
-FILES = ("rounding.cl", "reducer.cl", "windows.cl")
+FILES = ("common/rounding.cl", "pooling/reducer.cl", "pooling/windows.cl")
 
 
 def layer_defines(
-    problem: Pool2d, corner: Nchw, box: Nchw, lanes: int, out_lanes: int, teams: bool
+    problem: Pooling, corner: Dims, box: Dims, lanes: int, out_lanes: int, teams: bool
 ) -> Defines:
     """``out_lanes`` is how many adjacent outputs a work-item stores at once."""
-    info, taps = problem.info, problem.taps
+    taps = problem.taps
     defines = Defines(problem, is_small(problem.rows.size, problem.columns.size))
-    defines.reducer(info.op, problem.rescale, info.convention.ties, taps)
+    defines.reducer(problem.reduction.op, problem.epilogue.rescale, problem.epilogue.ties, taps)
     defines.box(corner, box)
     for name, tensor in zip(("SRC", "DST", "IDX"), problem.inputs + problem.outputs, strict=False):
         defines.tensor(name, tensor)
     for name, axis in (("ROW", problem.rows), ("COLUMN", problem.columns)):
-        defines.axis(name, axis, follows_size=teams and info.kernel_size is None)
+        defines.axis(name, axis, follows_size=teams and problem.placement.adaptive)
     defines.divisors(problem)
     halves = not teams and not problem.divisor_varies and taps & taps - 1 == 0
     defines.fixed(
@@ -27,34 +27,34 @@ def layer_defines(
         INDICES=0,
         ANY_ORDER=teams,
         CHANNELS_LAST=is_channels_last(problem.src),
-        DIVIDES=problem.divides,
+        DIVIDES=problem.reduction.divides,
         POWER_OF_TWO_SHIFT=taps.bit_length() - 1 if halves else 0,
     )
     (defines.fixed if is_channels_last(problem.src) else defines.passed)(CELLS_ACROSS=box.c // lanes)
-    if info.return_indices:
-        defines.numbering(problem.numbering, info.convention.indices, problem.outputs[1])
+    if problem.has_indices:
+        defines.numbering(problem.numbering, problem.epilogue.indices, problem.outputs[1])
         defines.fixed(INDEX_BYTES=min(out_lanes * problem.outputs[1].dtype.itemsize, PACKET))
     return defines
 
 
-def output_alignment(problem: Pool2d, setting: Setting, along: str, *elements: int) -> int:
+def output_alignment(problem: Pooling, setting: Setting, along: str, *elements: int) -> int:
     """The most adjacent outputs that can be stored at once. Their indices may take several packets."""
     lanes = setting.alignment(1, problem.dst, along, *elements)
-    if problem.info.return_indices:
+    if problem.has_indices:
         indices = problem.outputs[1]
         aligned = setting.alignment(2, indices, along, *elements)
         lanes = min(lanes, 4 if aligned * indices.dtype.itemsize == PACKET else aligned)
     return lanes
 
 
-def channel_lanes(problem: Pool2d, setting: Setting, corner: Nchw, box: Nchw) -> int:
+def channel_lanes(problem: Pooling, setting: Setting, corner: Dims, box: Dims) -> int:
     source = setting.alignment(0, problem.src, "c", corner.c, box.c)
     return min(source, output_alignment(problem, setting, "c", corner.c, box.c))
 
 
-def kernel_name(problem: Pool2d, schedule: str) -> str:
+def kernel_name(problem: Pooling, schedule: str) -> str:
     rows, columns = problem.rows, problem.columns
-    window = "" if problem.info.kernel_size is None else f"_{rows.kernel}x{columns.kernel}s{columns.stride}"
+    window = "" if problem.placement.adaptive else f"_{rows.kernel}x{columns.kernel}s{columns.stride}"
     order = "nhwc" if is_channels_last(problem.src) else "nchw"
-    op = "arg" * problem.info.return_indices + problem.info.op
+    op = "arg" * problem.has_indices + problem.reduction.op
     return f"{op}_pool_{short_name(problem.src.dtype)}_{order}{window}_{schedule}"

@@ -1,23 +1,23 @@
-"""Plans ``pool_separable.cl``."""
+"""Plans ``pooling/separable.cl``."""
 
 from poolkit.core import dtypes
 from poolkit.core.integers import ceil_div
-from poolkit.core.tensor import Nchw, is_channels_last
-from poolkit.gpu.planning import Setting, packet_lanes
+from poolkit.core.tensor import Dims, is_channels_last
+from poolkit.gpu.common.planning import Setting, packet_lanes
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.geometry import Axis
-from poolkit.ops.pool2d import Pool2d
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.problem import Pooling
 
 _SECTOR = 32
 
 
-def _total_bytes(problem: Pool2d, lanes: int) -> int:
+def _total_bytes(problem: Pooling, lanes: int) -> int:
     """At least the size of a ``Total``."""
     itemsize = problem.src.dtype.itemsize
-    if problem.info.return_indices:
+    if problem.has_indices:
         return 12 * lanes
-    if problem.info.op in ("max", "min"):
+    if problem.reduction.is_extreme:
         return max(lanes * max(itemsize, 2), 8 if itemsize == 1 and lanes > 1 else 4)
     is_wide = not dtypes.is_float(problem.src.dtype) and problem.taps << 8 * itemsize > 2**31
     return lanes * (8 if is_wide else 4)
@@ -28,7 +28,7 @@ def _run(axis: Axis, wanted: int) -> int:
     return min(wanted, ceil_div(axis.kernel, axis.stride), axis.out)
 
 
-def _cells(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> tuple[int, int]:
+def _cells(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> tuple[int, int]:
     """The channels in a cell, and the cells that a group would like to take."""
     if not is_channels_last(problem.src):
         return 1, 1
@@ -39,12 +39,12 @@ def _cells(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> tuple[
     return lanes, setting.knob("cells_together", 8, min(box.c // lanes, 16, setting.traits.max_work_group))
 
 
-def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step | None:
+def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step | None:
     """None if the lines of even one run of windows would not fit in local memory."""
     rows, columns, channels_last = problem.rows, problem.columns, is_channels_last(problem.src)
     lanes, together = _cells(problem, corner, box, setting)
     # The runs decide the order of a float sum, so they must not depend on the window of outputs.
-    run, is_light = min(8, setting.family.registers // 4), not (channels_last or problem.info.return_indices)
+    run, is_light = min(8, setting.family.registers // 4), not (channels_last or problem.has_indices)
     tall = _run(rows, setting.knob("rows", run << (is_light and rows.kernel > 6 * run), 32))
     wide = _run(columns, setting.knob("columns", run << is_light, 32))
     room = min(
@@ -79,5 +79,5 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step | N
     defines.passed(
         TILE_W=ceil_div(runs, across) * wide, TILES_ACROSS=across, TILES_DOWN=down, CELL_GROUPS=groups
     )
-    name, files = layer.kernel_name(problem, "separable"), (*layer.FILES, "pool_separable.cl")
+    name, files = layer.kernel_name(problem, "separable"), (*layer.FILES, "pooling/separable.cl")
     return defines.step(name, files, box.n * groups * down * across, members * together)

@@ -1,11 +1,11 @@
-"""The tiles that ``pool_blocks.cl`` stages through local memory."""
+"""The tiles that ``pooling/blocks.cl`` stages through local memory."""
 
 from dataclasses import dataclass
 
 from poolkit.core.integers import ceil_div
-from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.planning import PACKET, Defines, Setting
-from poolkit.ops.pool2d import Pool2d
+from poolkit.core.tensor import Dims, is_channels_last, sizes_of, strides_of
+from poolkit.gpu.common.planning import PACKET, Defines, Setting
+from poolkit.ops.pooling.problem import Pooling
 
 _STRIP_BYTES = 1024
 _WAVE = 32
@@ -34,7 +34,7 @@ def _pitch(row_bytes: int, stride: int) -> int:
 
 
 def choose_tile(
-    problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting, block_rows: int, block_columns: int
+    problem: Pooling, corner: Dims, box: Dims, setting: Setting, block_rows: int, block_columns: int
 ) -> Tile | None:
     """None if the tensors are not laid out as runs of bytes, or if not even one block fits."""
     rows, columns, size = problem.rows, problem.columns, sizes_of(problem.src)
@@ -55,7 +55,7 @@ def choose_tile(
 
     limit = setting.traits.local_bytes - 4096
     budget = min(setting.knob("tile_kib", setting.family.tile_kib or 8, 64) << 10, limit)
-    out_pixel = 0 if problem.info.return_indices else pixel
+    out_pixel = 0 if problem.has_indices else pixel
     dense_rows = (src.h, dst.h, box.w) == (size.w * pixel, columns.out * pixel, columns.out)
     row_runs = not dense_rows or rows.span(block_rows) * src.h + block_rows * box.w * out_pixel > budget
     width, src_pitch, dst_pitch = box.w, src.h, dst.h

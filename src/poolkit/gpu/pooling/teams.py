@@ -1,54 +1,62 @@
-"""Plans ``pool_teams.cl``."""
+"""Plans ``pooling/teams.cl``."""
 
 import math
 from dataclasses import replace
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Nchw, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.planning import Defines, Setting, packet_lanes
+from poolkit.core.tensor import Dims, is_channels_last, sizes_of, strides_of
+from poolkit.gpu.common.planning import Defines, Setting, packet_lanes
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.blocks import Blocks
-from poolkit.ops.geometry import Axis
-from poolkit.ops.pool2d import Pool2d
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.problem import Pooling
 
 _LOADS_EACH = 4
 _ROW_BYTES_EACH = 32
 _LONGEST_RUN = 1 << 16  # Longer planes are still summed row by row, for accuracy.
 
 
-def as_one_row(problem: Pool2d) -> Pool2d:
+def as_one_row(problem: Pooling) -> Pooling:
     """Global pooling of dense planes is the same with each plane as a single row."""
     stride, cells = strides_of(problem.src), problem.taps
     if not problem.is_global or stride.h != problem.columns.size * stride.w or cells > _LONGEST_RUN:
         return problem
-    return replace(problem, rows=Axis(1, 1, 1, 1), columns=Axis(cells, 1, cells, cells))
+    return replace(problem, axes=(Axis(cells, 1, cells, cells),))
 
 
-def row_lanes(problem: Pool2d, setting: Setting) -> int:
+def row_lanes(problem: Pooling, setting: Setting) -> int:
     """The elements in the widest packet that every row of every window can be read in."""
     columns, stride, size = problem.columns, strides_of(problem.src), sizes_of(problem.src)
     itemsize = problem.src.dtype.itemsize
     if stride.w != itemsize or columns.uneven or columns.dilation > 1:
         return 1
-    outer = [s for s, n in zip(stride[:3], (size.n, size.c, problem.rows.size), strict=True) if n > 1]
+    outer = [
+        s
+        for s, n in zip((stride.n, stride.c, stride.h), (size.n, size.c, problem.rows.size), strict=True)
+        if n > 1
+    ]
     cells = (columns.kernel, columns.stride, columns.before, columns.size)
     return math.gcd(setting.alignments[0], *outer, *(n * itemsize for n in cells)) // itemsize
 
 
-def _block_files(defines: Defines, problem: Blocks) -> tuple[str, ...]:
-    defines.fixed(SUMS=problem.op == "sum", SKIPS=problem.nodata is not None, SKIPS_NAN=problem.skips_nan)
-    defines.passed(
-        NODATA=problem.nodata_bits(problem.src.dtype), EMPTY=problem.nodata_bits(problem.dst.dtype)
+def _block_files(defines: Defines, problem: Pooling) -> tuple[str, ...]:
+    defines.fixed(
+        SUMS=problem.reduction.op == "sum",
+        SKIPS=problem.reduction.nodata is not None,
+        SKIPS_NAN=problem.reduction.skips_nan,
     )
-    return "rounding.cl", "block_reducer.cl", "windows.cl"
+    defines.passed(
+        NODATA=problem.reduction.nodata_bits(problem.src.dtype),
+        EMPTY=problem.reduction.nodata_bits(problem.dst.dtype),
+    )
+    return "common/rounding.cl", "pooling/block_reducer.cl", "pooling/windows.cl"
 
 
-def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
+def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
     name, problem = layer.kernel_name(problem, "teams"), as_one_row(problem)
     itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
     lanes = min(layer.channel_lanes(problem, setting, corner, box), packet_lanes(setting, itemsize))
-    lanes = lanes if problem.is_plain else 1
+    lanes = lanes if problem.reduction.is_plain else 1
     each = 1 if channels_last else min(row_lanes(problem, setting), packet_lanes(setting, itemsize))
 
     # A team's size follows from the whole problem, so every window adds its floats in the same order.
@@ -63,9 +71,7 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
     largest = floor_power_of_two(min(setting.traits.max_work_group, 256))
     team = floor_power_of_two(setting.knob("team", min(wanted, setting.family.team), largest))
     # A group's totals go through local memory: up to 12 bytes a lane.
-    room = floor_power_of_two(
-        setting.traits.local_bytes // 2 // (12 * 4 if problem.info.return_indices else 8 * 16)
-    )
+    room = floor_power_of_two(setting.traits.local_bytes // 2 // (12 * 4 if problem.has_indices else 8 * 16))
     team = min(team, room)
     work_group = setting.work_group(largest if channels_last and team > 1 else None)
     work_group = max(min(work_group, room) // team, 1) * team if team > 1 else work_group
@@ -78,9 +84,5 @@ def step(problem: Pool2d, corner: Nchw, box: Nchw, setting: Setting) -> Step:
     )
     defines.passed(ITEMS=items)
     defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize, CLIPS=problem.may_leave_input)
-    files = (
-        _block_files(defines, problem)
-        if isinstance(problem, Blocks) and not problem.is_plain
-        else layer.FILES
-    )
-    return defines.step(name, (*files, "pool_teams.cl"), ceil_div(items, work_group // team), work_group)
+    files = _block_files(defines, problem) if not problem.reduction.is_plain else layer.FILES
+    return defines.step(name, (*files, "pooling/teams.cl"), ceil_div(items, work_group // team), work_group)

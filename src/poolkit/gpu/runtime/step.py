@@ -31,7 +31,7 @@ class Step:
     def source(self, dialect: Mapping[str, int]) -> str:
         fields = {name: _c_type(value) for name, value in self.parameters.items()}
         constants = {"NAME": self.name, "WORK_GROUP": self.work_group, **dialect, **self.constants}
-        prelude, marker, rest = _read("prelude.cl").partition("// DECLARATIONS\n")
+        prelude, marker, rest = _read("runtime/prelude.cl").partition("// DECLARATIONS\n")
         assert marker
         return "\n".join(
             [
@@ -77,4 +77,4 @@ def _c_type(value: float) -> str:
 
 @cache
 def _read(name: str) -> str:
-    return (resources.files("poolkit.gpu") / "kernels" / name).read_text()
+    return (resources.files("poolkit.gpu") / name).read_text()

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import poolkit as pk
+from poolkit.api.call import call
+from poolkit.api.functions.blocks import block_reduce
+from poolkit.api.prepare import Given, Request
+from poolkit.api.requests.blocks import Blocks
 from poolkit.core.integers import ceil_div
-from poolkit.core.tensor import is_channels_last
-from poolkit.ops.blocks import Blocks
-from poolkit.ops.geometry import Axis
-from poolkit.ops.gradient import Gradient
-from poolkit.ops.pool2d import Pool2d
+from poolkit.core.tensor import image_like, is_channels_last, sides_of, sizes_of
+from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling.geometry import Axis, adaptive_axis
+from poolkit.ops.pooling.problem import Pooling
+from poolkit.ops.problem import Problem
 
 
 class Piece(NamedTuple):
@@ -32,18 +35,18 @@ def unchanged(sizes: Sequence[int]) -> list[Piece]:
     return [Piece(r, r, r) for r in ranges or [range(0)]]
 
 
-def plan(problem: Pool2d | Gradient, chunks: Sequence[Sequence[int]]) -> list[list[Piece]]:
+def plan(problem: Pooling | Sobel, chunks: Sequence[Sequence[int]]) -> list[list[Piece]]:
     pieces = []
     for name, sizes in zip(problem.src.layout or "", chunks, strict=True):
-        if name in "HW" and isinstance(problem, Gradient):
+        if name not in "NC" and isinstance(problem, Sobel):
             radius, size = problem.border[0], sum(sizes)
             halos = [
                 (p.kept, range(max(p.kept.start - radius, 0), min(p.kept.stop + radius, size)))
                 for p in unchanged(sizes)
             ]
             pieces.append([Piece(kept, cells, cells) for kept, cells in halos])
-        elif name in "HW" and isinstance(problem, Pool2d):
-            pieces.append(_windows(problem.rows if name == "H" else problem.columns, sizes))
+        elif name not in "NC" and isinstance(problem, Pooling):
+            pieces.append(_windows(problem.axes[(problem.src.layout or "").strip("NC").index(name)], sizes))
         else:
             # The number of interleaved channels bears on the order of a float sum.
             pieces.append(unchanged([sum(sizes)] if name == "C" and is_channels_last(problem.src) else sizes))
@@ -67,96 +70,65 @@ def _windows(axis: Axis, sizes: Sequence[int]) -> list[Piece]:
     ):
         low = max(min(start, axis.out - least), 0) // period * period
         high = min(max(stop, ceil_div(low + least, period) * period), axis.out)
-        cells = range(max(_start(axis, low), 0), min(_stop(axis, high), axis.size))
+        cells = range(max(axis.start(low), 0), min(axis.stop(high - 1), axis.size))
         pieces.append(Piece(range(start, stop), range(low, high), cells))
     return pieces
 
 
-def _start(axis: Axis, first: int) -> int:
-    return first * axis.size // axis.out if axis.uneven else first * axis.stride - axis.before
+class _Part(NamedTuple):
+    """The request for one tile of a pooling problem. Indices count within the tile's own planes."""
+
+    whole: Pooling
+    axes: tuple[Axis, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("x",)
+
+    def resolve(self, given: Given) -> Pooling:
+        whole, space = self.whole, "window" if self.whole.epilogue.indices == "window" else "plane"
+        src = given.input(0, whole.src.layout, whole.src.quant)
+        size = sizes_of(src).with_spatial([axis.out for axis in self.axes])
+        outputs = tuple(image_like(src, size, tensor.dtype, tensor.quant) for tensor in whole.outputs)
+        epilogue = replace(whole.epilogue, indices=space)
+        return replace(whole, inputs=(src,), outputs=outputs, axes=self.axes, epilogue=epilogue)
 
 
-def _stop(axis: Axis, last: int) -> int:
-    return last * axis.size // axis.out if axis.uneven else _start(axis, last - 1) + axis.extent
+def _cropped(axis: Axis, piece: Piece) -> Axis:
+    windows, cells = piece.computed, piece.cells
+    if axis.uneven:
+        return adaptive_axis(len(cells), len(windows))
+    before, after = (
+        cells.start - axis.start(windows.start),
+        min(axis.stop(windows[-1]) - cells.stop, axis.after),
+    )
+    return replace(axis, size=len(cells), out=len(windows), before=before, after=after)
 
 
-def polar(
-    info: pk.MagnitudePhaseInfo, device: Any, pieces: Sequence[Piece], gx: Any, gy: Any
+def compute(
+    request: Request, problem: Problem, device: Any, pieces: Sequence[Piece], *arrays: Any
 ) -> Sequence[Any]:
-    if info.outputs == "magnitude":
-        return [pk.magnitude(gx, gy, norm=info.norm, device=device)]
-    if info.outputs == "phase":
-        return [pk.phase(gx, gy, signed=info.signed, device=device)]
-    return [*pk.magnitude_phase(gx, gy, norm=info.norm, signed=info.signed, device=device)]
-
-
-def image(problem: Pool2d | Gradient, device: Any, pieces: Sequence[Piece], x: Any) -> Sequence[Any]:
-    options = {"layout": problem.src.layout, "device": device}
-    if isinstance(problem, Gradient):
-        info = problem.info
-        options |= {"operator": info.operator, "size": info.size, "border": info.border}
-        results = (
-            pk.gradient(x, norm=info.norm, signed=info.signed, **options)
-            if problem.polar
-            else pk.sobel(x, **options)
-        )
+    """The results of one tile."""
+    if not isinstance(problem, Pooling):
+        results = call(request, arrays, device)
+    elif isinstance(request, Blocks) and hasattr(arrays[0], "mask"):
+        whole_blocks = request._replace(block_size=[axis.kernel for axis in problem.axes], edge="keep")
+        results = block_reduce(*arrays, **whole_blocks._asdict(), device=device)
     else:
-        results = _pool(problem, dict(zip(problem.src.layout or "", pieces, strict=True)), x, options)
+        named = dict(zip(problem.src.layout or "", pieces, strict=True))
+        spatial = [piece for name, piece in named.items() if name not in "NC"]
+        results = call(_Part(problem, tuple(map(_cropped, problem.axes, spatial))), arrays, device)
+        if problem.has_indices and problem.epilogue.indices != "window":
+            results = results[0], _renumbered(problem, named, spatial, results[1])
     crop = tuple(slice(p.kept.start - p.computed.start, p.kept.stop - p.computed.start) for p in pieces)
-    return [result[crop] for result in results]
+    return [result[crop] for result in (results if type(results) is tuple else [results])]
 
 
-def _pool(problem: Pool2d, pieces: dict[str, Piece], x: Any, options: dict[str, Any]) -> Sequence[Any]:
-    info, axes = problem.info, [(problem.rows, pieces["H"]), (problem.columns, pieces["W"])]
-    space = "window" if info.convention.indices == "window" else "plane"
-    options |= {
-        "quant": problem.src.quant,
-        "out_quant": info.out_quant,
-        "convention": replace(info.convention, indices=space),
-    }
-    if isinstance(problem, Blocks):
-        return [pk.block_reduce(x, info.kernel_size or 1, problem.op, nodata=problem.nodata, **options)]
-    if info.op in ("max", "min"):
-        options["return_indices"] = info.return_indices
-    if info.kernel_size is None:
-        result = getattr(pk, f"adaptive_{info.op}_pool2d")(
-            x, [len(piece.computed) for _, piece in axes], **options
-        )
-    else:
-        beyond = [
-            (-_start(axis, piece.computed.start), _stop(axis, piece.computed.stop) - axis.size)
-            for axis, piece in axes
-        ]
-        pads = [
-            max(pad, 0)
-            for (axis, _), (before, after) in zip(axes, beyond, strict=True)
-            for pad in (before, min(after, axis.after))
-        ]
-        options |= {
-            "dilation": info.dilation,
-            "ceil_mode": info.ceil_mode and not isinstance(info.padding, str),
-        }
-        if info.op in ("avg", "l2"):
-            options["count_include_pad"] = info.count_include_pad
-        result = getattr(pk, f"{info.op}_pool2d")(x, info.kernel_size, info.stride, pads, **options)
-    if not info.return_indices:
-        return [result]
-    return [result[0], result[1] if space == "window" else _renumbered(problem, pieces, result[1])]
-
-
-def _renumbered(problem: Pool2d, pieces: dict[str, Piece], indices: Any) -> Any:
+def _renumbered(problem: Pooling, pieces: dict[str, Piece], spatial: Sequence[Piece], indices: Any) -> Any:
     """From cells of the tile's planes to the indices of the whole tensor."""
-    grid = dict(
-        zip(
-            pieces,
-            np.ix_(*(np.arange(p.computed.start, p.computed.stop) for p in pieces.values())),
-            strict=True,
-        )
-    )
-    h, w = np.divmod(indices, len(pieces["W"].cells))
-    cell, numbering = (
-        (h + pieces["H"].cells.start) * problem.columns.size + w + pieces["W"].cells.start,
-        problem.numbering,
-    )
+    grid = dict(zip(pieces, np.ix_(*(np.asarray(p.computed) for p in pieces.values())), strict=True))
+    within = np.unravel_index(indices, [len(piece.cells) for piece in spatial])
+    moved = [at + piece.cells.start for at, piece in zip(within, spatial, strict=True)]
+    cell, numbering = np.ravel_multi_index(moved, sides_of(problem.src)), problem.numbering
     index = grid.get("N", 0) * numbering.item + grid.get("C", 0) * numbering.channel + cell * numbering.pixel
     return index.astype(problem.outputs[1].dtype)

@@ -18,8 +18,9 @@ from torch._C import (
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
 
+from poolkit.api.call import call as run_request
+from poolkit.api.requests.backward import Backward, Differentiable
 from poolkit.core.errors import PoolkitError
-from poolkit.functional.backward import gradient_of
 
 _PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
 
@@ -118,12 +119,12 @@ def fake_with_indices(
 
 
 def gradient(
-    operator: str, arrays: Sequence[Tensor | None], shape: Sequence[int], channels_last: bool, info: Any
+    forward: Differentiable, arrays: Sequence[Tensor | None], shape: Sequence[int], channels_last: bool
 ) -> Tensor:
     given = tuple(dense(t, channels_last) if t.ndim == 4 else t for t in arrays if t is not None)
     if not given[0].numel():
         return empty(given[0], shape, channels_last).zero_()
-    result: Tensor = gradient_of(operator, given, tuple(shape), channels_last, info)
+    result: Tensor = run_request(Backward(forward, tuple(shape), channels_last), given, check=False)
     return result
 
 

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from torch._C._dynamo.guards import TensorGuards
 
+from poolkit.api.call import runner
+from poolkit.api.prepare import Run
+from poolkit.api.requests.backward import Backward
 from poolkit.core.errors import PoolkitError
-from poolkit.functional.backward import gradient_of
-from poolkit.functional.dispatch import Like, Run
 from poolkit.integrations.torch import common
 
 #: A test of whether tensors are like some earlier ones, and what to run on those that are.
@@ -32,7 +33,7 @@ def _layer(*_: Any) -> _Layer:
 
 
 def call(prepare: Callable[..., Run], tensors: tuple[Tensor, ...], *options: Any) -> Any:
-    """Run what ``prepare`` makes of a `Like` for each tensor and the options, or made of equal ones."""
+    """Run what ``prepare`` makes of the tensors and the options, or made of equal ones."""
     try:
         has_memory = tensors[0].data_ptr() if len(tensors) == 1 else all(map(Tensor.data_ptr, tensors))
         layer = _layer(prepare, tensors[0].shape, *options) if has_memory else None
@@ -42,7 +43,7 @@ def call(prepare: Callable[..., Run], tensors: tuple[Tensor, ...], *options: Any
     if last and last[0](*tensors):
         return last[1](tensors)
     with torch.no_grad():
-        run = prepare(*map(Like, tensors), *options)
+        run = prepare(*tensors, *options)
     if layer:
         guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
         layer.last = guards.check, run
@@ -69,8 +70,7 @@ class Recording:
     """Which of the inputs, followed by the results, the backward pass reads."""
     backward: Callable[..., Tensor]
     """The backward operator, from the gradient and those tensors."""
-    problem: tuple[str, tuple[int, ...], bool, Any]
-    """The same, as the arguments of `gradient_of` besides its arrays."""
+    request: Backward
     shows_indices: bool = False
 
     def __call__(self, tensors: tuple[Any, ...]) -> Any:
@@ -78,13 +78,11 @@ class Recording:
 
 
 def _prepare_backward(*arguments: Any) -> Run:
-    *likes, recording = arguments
-    operator, *description = recording.problem
+    *tensors, recording = arguments
     try:
-        run: Run = gradient_of(operator, tuple(likes), *description)
+        return runner(recording.request, tuple(tensors), False)
     except PoolkitError:  # The operator first copies its tensors into the form that the kernels take.
         return lambda tensors: recording.backward(*tensors)
-    return run
 
 
 class _Recorded(torch.autograd.Function):

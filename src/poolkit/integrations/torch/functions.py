@@ -10,12 +10,13 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-import poolkit as pk
+from poolkit.api.call import runner
+from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.integrations.torch import eager, pooling, provenance, roi
 from poolkit.integrations.torch.common import is_plain, is_recorded, needs_gradient, waits
-from poolkit.ops.geometry import as_padding, axis_padding, sliding_axis
+from poolkit.ops.pooling.geometry import as_padding, axis_padding, sliding_axis
 
 Size: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int] | str
@@ -86,15 +87,17 @@ def _pool(
 def plain_max(
     x: Any, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool, indexed: bool
 ) -> Any:
-    return pk.max_pool2d(
-        x, kernel, stride, padding, dilation=dilation, ceil_mode=ceil, return_indices=indexed
-    )
+    return runner(Sliding("max", kernel, stride, padding, dilation, ceil, True, indexed), (x,))
 
 
 def plain_average(
     x: Any, kernel: Any, stride: Any, padding: Any, ceil: bool, counts_padding: bool, _: None
 ) -> Any:
-    return pk.avg_pool2d(x, kernel, stride, padding, ceil_mode=ceil, count_include_pad=counts_padding)
+    return runner(Sliding("avg", kernel, stride, padding, 1, ceil, counts_padding), (x,))
+
+
+def plain_adaptive(x: Any, output_size: Any) -> Any:
+    return runner(Adaptive("avg", output_size), (x,))
 
 
 def max_pool2d(
@@ -161,7 +164,7 @@ def _adaptive(x: Tensor, output_size: Any) -> list[int]:
 def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Any:
     """As ``torch.nn.functional.adaptive_avg_pool2d``."""
     if is_plain(input):
-        return eager.call(pk.adaptive_avg_pool2d, (input,), output_size)
+        return eager.call(plain_adaptive, (input,), output_size)
     return _pool(input, "avg", _adaptive(input, output_size))
 
 

@@ -9,7 +9,6 @@ from torch._C import _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-import poolkit as pk
 from poolkit.integrations.torch import eager, functions
 from poolkit.integrations.torch.functions import Boxes, Size
 
@@ -85,7 +84,7 @@ class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d, _Repeating):
     forward = _Repeating.forward
 
     def _call(self) -> Any:
-        return functions.adaptive_avg_pool2d, pk.adaptive_avg_pool2d, (self.output_size,)
+        return functions.adaptive_avg_pool2d, functions.plain_adaptive, (self.output_size,)
 
 
 class AdaptiveMaxPool2d(nn.AdaptiveMaxPool2d):

@@ -5,47 +5,33 @@ pooling the two of the output's size.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import poolkit as pk
-from poolkit.core.executable import EARLY
-from poolkit.functional.dispatch import Like
+from poolkit.api.call import call, runner
+from poolkit.api.requests.backward import Backward
+from poolkit.api.requests.pooling import Adaptive, Sliding
+from poolkit.api.requests.unpooling import Unpool
+from poolkit.core.errors import PoolkitError
 from poolkit.integrations.torch import common, eager
-from poolkit.ops.geometry import sliding_axis
+from poolkit.ops.pooling.geometry import sliding_axis
 
 
-@lru_cache(maxsize=256)
 def _layer(
-    op: str, w: tuple[int, ...], ceil_mode: bool = False, count_include_pad: bool = True
-) -> pk.PoolingInfo:
-    options: dict[str, Any] = {"return_indices": op == "max", "count_include_pad": count_include_pad}
+    op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool, indexed: bool
+) -> Sliding | Adaptive:
+    w = tuple(window)
     if len(w) == 2:
-        return pk.PoolingInfo(op, output_size=w, **options)
-    return pk.PoolingInfo(
-        op, w[:2], w[2:4], w[4:8], dilation=w[8:] if op == "max" else 1, ceil_mode=ceil_mode, **options
+        return Adaptive(op, w, indexed)
+    return Sliding(
+        op, w[:2], w[2:4], w[4:8], w[8:] if op == "max" else 1, ceil_mode, count_include_pad, indexed
     )
 
 
-def run_pooling(
-    x: Tensor | Like, op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool, indexed: bool
-) -> Any:
-    w = tuple(window)
-    if len(w) == 2:
-        return (
-            pk.adaptive_max_pool2d(x, w, return_indices=indexed)
-            if op == "max"
-            else pk.adaptive_avg_pool2d(x, w)
-        )
-    if op == "max":
-        return pk.max_pool2d(
-            x, w[:2], w[2:4], w[4:8], dilation=w[8:], ceil_mode=ceil_mode, return_indices=indexed
-        )
-    pool = pk.l2_pool2d if op == "l2" else pk.avg_pool2d
-    return pool(x, w[:2], w[2:4], w[4:8], ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+def run_pooling(x: Tensor, *options: Any) -> Any:
+    return call(_layer(*options), (x,))
 
 
 def _pool2d(
@@ -69,8 +55,8 @@ def _pool2d_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, saved: Tensor | None, x: Tensor | None,
     op: str, window: Sequence[int], ceil_mode: bool, count_include_pad: bool,
 ) -> Tensor:  # fmt: skip
-    layer = _layer(op, tuple(window), ceil_mode, count_include_pad)
-    return common.gradient("pool2d", [grad, saved, x], shape, channels_last, layer)
+    layer = _layer(op, window, ceil_mode, count_include_pad, op == "max")
+    return common.gradient(layer, [grad, saved, x], shape, channels_last)
 
 
 def _pool2d_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -89,13 +75,14 @@ def _pool2d_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
     )
 
 
-def record_pooling(x: Like, shows_indices: bool, *options: Any) -> eager.Recording:
-    op, given = options[0], common.description(x.array)
+def record_pooling(x: Tensor, shows_indices: bool, *options: Any) -> eager.Recording:
+    op, given = options[0], common.description(x)
+    layer = _layer(*options, op == "max")  # type: ignore[call-arg]
     return eager.Recording(
-        run_pooling(x, *options, op == "max"),  # type: ignore[call-arg]
+        runner(layer, (x,)),
         {"max": (2,), "avg": (), "l2": (1, 0)}[op],
         lambda grad, saved=None, x=None: pool2d_backward(grad, *given, saved, x, *options),
-        ("pool2d", *given, _layer(*options)),
+        Backward(layer, *given),
         shows_indices,
     )
 
@@ -108,26 +95,30 @@ def _pool2d_second(ctx: Any, grad: Tensor) -> Any:
     """A backward pass is linear, so its own gradient is the forward pass with the same choices."""
     (indices,) = ctx.saved_tensors
     if ctx.options[0] == "l2":
-        raise pk.PoolkitError("lp_pool2d has no second derivative")
+        raise PoolkitError("lp_pool2d has no second derivative")
     if indices is None:
         return common.only_first(ctx, pool2d(grad, *ctx.options, False)[0])
     return common.only_first(ctx, grad.flatten(2).gather(2, indices.flatten(2)).view(indices.shape))
 
 
-def run_unpooling(x: Any, indices: Any, window: Sequence[int], size: Sequence[int], waits: bool) -> Any:
+def _unpool(window: Sequence[int], size: Sequence[int]) -> Unpool:
     w = tuple(window)
-    return pk.max_unpool2d(x, indices, w[:2], w[2:4], w[4:8], output_size=tuple(size), check=waits)
+    return Unpool(w[:2], w[2:4], w[4:8], tuple(size))
+
+
+def run_unpooling(x: Any, indices: Any, window: Sequence[int], size: Sequence[int], waits: bool) -> Any:
+    return call(_unpool(window, size), (x, indices), check=waits)
 
 
 def record_unpooling(
-    x: Like, indices: Like, window: tuple[int, ...], size: Sequence[int], waits: bool
+    x: Tensor, indices: Tensor, window: tuple[int, ...], size: Sequence[int], waits: bool
 ) -> eager.Recording:
-    given = common.description(x.array)
+    given = common.description(x)
     return eager.Recording(
-        run_unpooling(x, indices, window, size, waits and EARLY),
+        runner(_unpool(window, size)._replace(trains=True), (x, indices), waits),
         (1,),
         lambda grad, indices: max_unpool2d_backward(grad, *given, indices, window),
-        ("unpool2d", *given, _layer("max", window)),
+        Backward(_unpool(window, size), *given),
     )
 
 
@@ -145,9 +136,7 @@ def _fake_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequ
 def _max_unpool2d_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, indices: Tensor, window: Sequence[int]
 ) -> Tensor:
-    return common.gradient(
-        "unpool2d", [grad, indices.long()], shape, channels_last, _layer("max", tuple(window))
-    )
+    return common.gradient(_unpool(window, grad.shape[2:]), [grad, indices.long()], shape, channels_last)
 
 
 def _unpool2d_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

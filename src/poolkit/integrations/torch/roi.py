@@ -1,27 +1,19 @@
 """The ROI operators. Boxes have no gradient, as in torchvision."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import poolkit as pk
-from poolkit.functional.backward import roi_pool_with_indices
-from poolkit.functional.dispatch import Like
+from poolkit.api.call import call, runner
+from poolkit.api.requests.backward import Backward
+from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.integrations.torch import common, eager
-
-_pool_layer = lru_cache(maxsize=64)(pk.RoiPoolingInfo)
-_align_layer = lru_cache(maxsize=64)(pk.RoiAlignInfo)
 
 
 def run_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool) -> Any:
-    waits = common.waits(x, check)
-    if indexed and rois.numel() and x.numel():
-        return roi_pool_with_indices(x, rois, _pool_layer(tuple(size), scale), waits)
-    values = pk.roi_pool(x, rois, tuple(size), scale, check=waits)
-    return (values, torch.empty_like(values, dtype=torch.int32)) if indexed else values
+    return call(PoolBoxes(tuple(size), scale, trains=indexed), (x, rois), check=common.waits(x, check))
 
 
 def _roi_pool(
@@ -38,7 +30,7 @@ def _roi_pool_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, indices: Tensor, scale: float
 ) -> Tensor:
     return common.gradient(
-        "roi", [grad, rois, indices], shape, channels_last, _pool_layer(grad.shape[2:], scale)
+        PoolBoxes(grad.shape[2:], scale, trains=True), [grad, rois, indices], shape, channels_last
     )
 
 
@@ -56,31 +48,31 @@ def _pool_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
     return common.only_first(ctx, grad)
 
 
-def record_pool(x: Like, rois: Like, size: tuple[int, int], scale: float, waits: bool) -> eager.Recording:
-    given, layer = common.description(x.array), _pool_layer(size, scale)
+def record_pool(x: Tensor, rois: Tensor, size: tuple[int, int], scale: float, waits: bool) -> eager.Recording:
+    given, layer = common.description(x), PoolBoxes(size, scale, trains=True)
     return eager.Recording(
-        roi_pool_with_indices(x, rois, layer, waits),
+        runner(layer, (x, rois), waits),
         (1, 3),
         lambda grad, rois, indices: roi_pool_backward(grad, *given, rois, indices, scale),
-        ("roi", *given, layer),
+        Backward(layer, *given),
     )
 
 
 def run_align(
     x: Any, rois: Any, size: Sequence[int], scale: float, ratio: int, aligned: bool, waits: bool
 ) -> Any:
-    return pk.roi_align(x, rois, tuple(size), scale, sampling_ratio=ratio, aligned=aligned, check=waits)
+    return call(AlignBoxes(tuple(size), scale, ratio, aligned), (x, rois), check=waits)
 
 
 def record_align(
-    x: Like, rois: Like, size: tuple[int, int], scale: float, ratio: int, aligned: bool, waits: bool
+    x: Tensor, rois: Tensor, size: tuple[int, int], scale: float, ratio: int, aligned: bool, waits: bool
 ) -> eager.Recording:
-    given = common.description(x.array)
+    given, layer = common.description(x), AlignBoxes(size, scale, ratio, aligned)
     return eager.Recording(
-        run_align(x, rois, size, scale, ratio, aligned, waits),
+        runner(layer, (x, rois), waits),
         (1,),
         lambda grad, rois: roi_align_backward(grad, *given, rois, scale, ratio, aligned),
-        ("roi", *given, _align_layer(size, scale, sampling_ratio=ratio, aligned=aligned)),
+        Backward(layer, *given),
     )
 
 
@@ -104,8 +96,9 @@ def _roi_align_backward(
     ratio: int,
     aligned: bool,
 ) -> Tensor:
-    layer = _align_layer(grad.shape[2:], scale, sampling_ratio=ratio, aligned=aligned)
-    return common.gradient("roi", [grad, rois], shape, channels_last, layer)
+    return common.gradient(
+        AlignBoxes(grad.shape[2:], scale, ratio, aligned), [grad, rois], shape, channels_last
+    )
 
 
 def _align_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

@@ -1,0 +1,83 @@
+"""Choosing a back end, and listing the devices."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from poolkit.core.arrays import HOST, Place
+from poolkit.core.device import parse_device
+from poolkit.core.errors import BadValueError, PoolkitError
+from poolkit.core.executable import Executable
+from poolkit.cpu.codegen.target import host_target
+from poolkit.cpu.executable import CpuExecutable
+from poolkit.cpu.runtime.threads import get_num_threads
+from poolkit.ops.executable import ReferenceExecutable
+from poolkit.ops.problem import Problem
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device that can be used. ``name`` is what ``device=`` takes."""
+
+    name: str
+    description: str
+
+
+def build(problem: Problem, device: Any, context: Any = None, **hints: Any) -> Executable:
+    backend, number = parse_device(device)
+    hints = {name: hint for name, hint in hints.items() if hint is not None}
+    if backend in ("cpu", "reference"):
+        if context is not None or hints:
+            raise BadValueError(
+                f"{next(iter(hints), 'context')} applies to GPU devices, not to device={device!r}"
+            )
+        # With nothing to compute, there is nothing to compile.
+        return (
+            CpuExecutable(problem) if backend == "cpu" and problem.dst.size else ReferenceExecutable(problem)
+        )
+
+    from poolkit.gpu.executable import GpuExecutable
+    from poolkit.gpu.runtime import open_device
+
+    gpu = open_device(backend, number, context)
+    return GpuExecutable(problem, gpu, **hints) if problem.dst.size else ReferenceExecutable(problem)
+
+
+def build_at(problem: Problem, place: Place) -> Executable:
+    """For the device that holds the arrays."""
+    if place.backend == "opencl":
+        return build(problem, "opencl", place.handle)
+    return build(problem, "cpu" if place == HOST else f"cuda:{place.handle}")
+
+
+def is_device(place: Place, number: int) -> bool:
+    """Whether arrays at a GPU place are on the device with this number."""
+    from poolkit.gpu.runtime import open_device
+
+    return open_device(place.backend, number).holds(place)
+
+
+def survey() -> tuple[list[DeviceInfo], dict[str, str]]:
+    """The usable devices, and for each back end without one, why not and how to get it."""
+    from poolkit.gpu.runtime import device_names
+
+    found, missing = [], {}
+    try:
+        target = host_target()
+        found.append(DeviceInfo("cpu", f"{target.model}, {target.name}, {get_num_threads()} threads"))
+    except PoolkitError as error:
+        missing["cpu"] = str(error)
+    for backend in ("opencl", "cuda"):
+        try:
+            found += [DeviceInfo(f"{backend}:{i}", name) for i, name in enumerate(device_names(backend))]
+        except PoolkitError as error:
+            missing[backend] = str(error)
+    return [*found, DeviceInfo("reference", "plain NumPy")], missing
+
+
+def devices() -> list[DeviceInfo]:
+    """The devices that can be used here. This loads the GPU drivers.
+
+    >>> devices()[0].name
+    'cpu'
+    """
+    return survey()[0]

@@ -1,0 +1,161 @@
+"""The pooling functions. The manual's API page describes the keywords that they share."""
+
+from typing import Any
+
+from poolkit.api.call import call
+from poolkit.api.requests.pooling import Adaptive, Sliding
+from poolkit.core.convention import Convention
+from poolkit.core.quantization import Quantization
+from poolkit.ops.pooling.info import AdaptiveSize, Size
+
+
+def max_pool2d(
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size | str = 0,
+    *,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The maximum of each window and, with ``return_indices``, where the first one is.
+
+    >>> max_pool2d(np.array([[3.0, 1, 4, 1, 5, 9]]), (1, 2), return_indices=True)
+    (array([[3., 4., 9.]]), array([[0, 2, 5]]))
+    """
+    request = Sliding(
+        "max", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
+        layout, quant, out_quant, convention,
+    )  # fmt: skip
+    return call(request, (x,), device, out)
+
+
+def min_pool2d(
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size | str = 0,
+    *,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The minimum of each window and, with ``return_indices``, where the first one is.
+
+    >>> min_pool2d(np.array([[3.0, 1, 4, 1, 5, 9]]), (1, 2))
+    array([[1., 1., 5.]])
+    """
+    request = Sliding(
+        "min", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
+        layout, quant, out_quant, convention,
+    )  # fmt: skip
+    return call(request, (x,), device, out)
+
+
+def avg_pool2d(
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size | str = 0,
+    *,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The mean of each window. Integer means are exactly rounded, with the convention's ties.
+
+    >>> avg_pool2d(np.array([[1, 2, 2, 3]], np.uint8), (1, 2))
+    array([[2, 2]], dtype=uint8)
+    """
+    request = Sliding(
+        "avg", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
+        layout, quant, out_quant, convention,
+    )  # fmt: skip
+    return call(request, (x,), device, out)
+
+
+def l2_pool2d(
+    x: Any,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size | str = 0,
+    *,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The root of each window's sum of squares, or of their mean if the convention says so. Floats only.
+
+    >>> l2_pool2d(np.array([[3.0, 4.0]]), (1, 2))
+    array([[5.]])
+    """
+    request = Sliding(
+        "l2", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
+        layout, quant, out_quant, convention,
+    )  # fmt: skip
+    return call(request, (x,), device, out)
+
+
+def adaptive_avg_pool2d(
+    x: Any,
+    output_size: AdaptiveSize,
+    *,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The mean of each of ``output_size`` windows that cover the image. A size of 1 pools globally.
+
+    >>> adaptive_avg_pool2d(np.array([[1.0, 2], [3, 6]]), 1)
+    array([[3.]])
+    """
+    return call(Adaptive("avg", output_size, False, layout, quant, out_quant, convention), (x,), device, out)
+
+
+def adaptive_max_pool2d(
+    x: Any,
+    output_size: AdaptiveSize,
+    *,
+    return_indices: bool = False,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The maximum of each of ``output_size`` windows that cover the image. A size of 1 pools globally.
+
+    >>> adaptive_max_pool2d(np.array([[1.0, 2, 9, 4, 5]]), (1, 2))
+    array([[9., 9.]])
+    """
+    request = Adaptive("max", output_size, return_indices, layout, quant, out_quant, convention)
+    return call(request, (x,), device, out)

@@ -1,0 +1,1 @@
+"""The options of each function, as records that `poolkit.api.prepare` takes."""

@@ -1,0 +1,47 @@
+"""The requests of gradients, magnitude and phase. No convention bears on them, but a bad one is refused."""
+
+from typing import Any, NamedTuple
+
+from poolkit.api.prepare import Given
+from poolkit.core.convention import as_convention
+from poolkit.ops.edges import polar, sobel
+
+
+class Filter(NamedTuple):
+    outputs: str
+    operator: Any
+    size: Any
+    border: Any
+    layout: Any
+    convention: Any
+    norm: Any = "l2"
+    signed: Any = True
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("image",)
+
+    def resolve(self, given: Given) -> sobel.Sobel:
+        options = self._asdict()
+        layout, _ = options.pop("layout"), as_convention(options.pop("convention"))
+        outputs = given.output(0, layout), given.output(1, layout)
+        return sobel.resolve(given.input(0, layout), *outputs, sobel.GradientInfo(**options))
+
+
+class ToPolar(NamedTuple):
+    outputs: str
+    norm: Any
+    signed: Any
+    layout: Any
+    convention: Any
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("gx", "gy")
+
+    def resolve(self, given: Given) -> polar.Polar:
+        given.input(0, self.layout)
+        as_convention(self.convention)
+        targets = (None, given.output(0)) if self.outputs == "phase" else (given.output(0), given.output(1))
+        info = polar.MagnitudePhaseInfo(self.norm, self.signed, self.outputs)
+        return polar.resolve(given.input(0), given.input(1), *targets, info)

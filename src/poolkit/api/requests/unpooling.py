@@ -1,0 +1,40 @@
+"""The request of unpooling."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from poolkit.api.prepare import Given
+from poolkit.ops.pooling.info import PoolingInfo
+from poolkit.ops.problem import match_output
+from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward, described_output, resolve
+
+
+class Unpool(NamedTuple):
+    kernel_size: Any
+    stride: Any = None
+    padding: Any = 0
+    output_size: Any = None
+    layout: Any = None
+    quant: Any = None
+    out_quant: Any = None
+    convention: Any = "torch"
+    trains: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("x", "indices")
+
+    @property
+    def backward(self) -> tuple[type[UnpoolingBackward], tuple[str, ...]]:
+        return UnpoolingBackward, ("indices",)
+
+    def resolve(self, given: Given) -> Unpooling:
+        src, dst = given.input(0, self.layout, self.quant), given.output(0, self.layout)
+        if self.output_size is not None:
+            dst = match_output("out", dst, described_output(src, self.output_size))
+        window = self.kernel_size, self.stride, self.padding
+        info = PoolingInfo("max", *window, out_quant=self.out_quant, convention=self.convention)
+        indices = given.input(1, self.layout if len(given.inputs[1].shape) == len(src.shape) else None)
+        if dst is not None and self.output_size is None:
+            match_output("out", dst, resolve(src, indices, None, info).dst)
+        return replace(resolve(src, indices, dst, info), trains=self.trains)

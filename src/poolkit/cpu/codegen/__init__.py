@@ -1,0 +1,1 @@
+"""Writing LLVM IR from typed vectors. Nothing here knows an operator."""

@@ -1,0 +1,36 @@
+"""Image tensors and their division into tiles: the run-time parameters, and the code that reads them."""
+
+from poolkit.core.tensor import Dims, TensorInfo, strides_of
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.values import Value
+
+
+def tensor_parameters(name: str, tensor: TensorInfo, corner: Dims) -> dict[str, int]:
+    """A tensor's strides, and the offset of the corner's batch item and channel."""
+    stride = strides_of(tensor)
+    named = {f"{name}_{axis}": value for axis, value in stride._asdict().items()}
+    return {**named, f"{name}_offset": corner.n * stride.n + corner.c * stride.c}
+
+
+def address(b: KernelBuilder, name: str, array: int, **coordinates: Index) -> Pointer:
+    """The element of a tensor from ``tensor_parameters`` at the given ``n``, ``c``, ``h`` and ``w``."""
+    pointer = b.arrays[array] + b[f"{name}_offset"]
+    for axis, value in coordinates.items():
+        pointer += b[f"{name}_{axis}"] * value
+    return pointer
+
+
+def share_parameters(name: str, start: int, length: int, parts: int) -> dict[str, int]:
+    """Cut a range into ``parts``. Each has ``length // parts`` elements, and the last takes the rest too."""
+    return {
+        f"{name}_start": start,
+        f"{name}_stop": start + length,
+        f"{name}_parts": parts,
+        f"{name}_share": length // parts,
+    }
+
+
+def share(b: KernelBuilder, name: str, part: Value) -> tuple[Value, Value]:
+    """The half-open range of one part from ``share_parameters``."""
+    first = b[f"{name}_start"] + part * b[f"{name}_share"]
+    return first, (part + 1).eq(b[f"{name}_parts"]).select(b[f"{name}_stop"], first + b[f"{name}_share"])

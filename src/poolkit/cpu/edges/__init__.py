@@ -1,0 +1,1 @@
+"""Image gradients, and their magnitude and phase, on the CPU."""

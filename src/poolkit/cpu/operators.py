@@ -1,0 +1,34 @@
+"""The ``cpu`` back end's operators.
+
+Each takes a problem, a region of its output and a target, and returns plans. The first plan does the work.
+Its status is `INVALID` for bad input values, or `IRREGULAR` to hand over to the next plan.
+"""
+
+from collections.abc import Callable
+
+from poolkit.cpu.edges import polar, sobel
+from poolkit.cpu.pooling import backward as pooling_backward
+from poolkit.cpu.pooling import forward as pooling
+from poolkit.cpu.roi import align, pool
+from poolkit.cpu.roi import backward as roi_backward
+from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.unpooling import backward as unpooling_backward
+from poolkit.cpu.unpooling import forward as unpooling
+from poolkit.ops.edges.polar import Polar
+from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward
+from poolkit.ops.problem import Problem
+from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool
+from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
+
+OPERATORS: dict[type[Problem], Callable[..., list[Plan]]] = {
+    Pooling: pooling.plans,
+    PoolingBackward: pooling_backward.plans,
+    Unpooling: unpooling.plans,
+    UnpoolingBackward: unpooling_backward.plans,
+    RoiPool: pool.plans,
+    RoiAlign: align.plans,
+    RoiBackward: roi_backward.plans,
+    Polar: polar.plans,
+    Sobel: sobel.plans,
+}

@@ -1,1 +1,0 @@
-"""Arrays in, arrays out: normalise the arguments, look up a configured kernel, run it."""

@@ -1,0 +1,1 @@
+"""What the planners and kernel texts of all operators share."""

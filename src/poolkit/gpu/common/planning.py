@@ -1,0 +1,174 @@
+"""What every operator's plan starts from, and the defines that the shared kernel text needs."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+
+from poolkit.core import dtypes
+from poolkit.core.dtypes import DType
+from poolkit.core.errors import BadValueError
+from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.quantization import Rescale
+from poolkit.core.tensor import Dims, TensorInfo, byte_span, sizes_of, strides_of
+from poolkit.core.window import Window
+from poolkit.gpu.common.families import FAMILIES, Family
+from poolkit.gpu.runtime.device import Traits
+from poolkit.gpu.runtime.step import Define, Step
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.indices import Numbering
+from poolkit.ops.pooling.problem import Pooling
+from poolkit.ops.problem import Problem
+
+PACKET = 16
+#: Images up to this side have their sizes compiled in, which removes most of their address arithmetic.
+#: Larger ones share a kernel whatever their size.
+SMALL_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Knobs can come from a file, so a plan must be right for any values of them."""
+
+    traits: Traits
+    knobs: Mapping[str, int]
+    alignments: tuple[int, ...]
+    """For each array, the power of two up to `PACKET` that divides its address."""
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.traits.family]
+
+    def knob(self, name: str, default: int, highest: int, lowest: int = 1) -> int:
+        return max(min(self.knobs.get(name, default), highest), lowest)
+
+    def work_group(self, default: int | None = None) -> int:
+        return self.knob("work_group", default or self.family.work_group, self.traits.max_work_group)
+
+    def alignment(self, array: int, tensor: TensorInfo, along: str, *elements: int) -> int:
+        """The elements in the widest packet along an axis, at any multiple of those numbers of elements."""
+        stride, size, itemsize = (
+            strides_of(tensor)._asdict(),
+            sizes_of(tensor)._asdict(),
+            tensor.dtype.itemsize,
+        )
+        if stride[along] != itemsize:
+            return 1
+        others = [stride[axis] for axis in Dims._fields if axis != along and size[axis] > 1]
+        return math.gcd(self.alignments[array], *others, *(n * itemsize for n in elements)) // itemsize
+
+
+@dataclass(frozen=True)
+class Planner:
+    steps: Callable[[Any, Window, Setting], list[Step]]
+    """The launches that compute a region of a problem's output."""
+    search: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The values of each knob that the tuner tries."""
+    screen: Callable[[Any, Setting], Step | None] | None = None
+    """A launch that only looks for bad input. It runs beside the others, and the host waits for it alone."""
+
+
+class Defines:
+    """Collects the values that a kernel text names, each compiled in or passed at launch."""
+
+    def __init__(self, problem: Problem, small: bool = False) -> None:
+        self._problem, self._small = problem, small
+        self.constants: dict[str, Define] = {}
+        self.parameters: dict[str, float] = {}
+        tensors = problem.inputs + problem.outputs
+        reach = max(max(high - low, t.size) for t in tensors for low, high in [byte_span(t)])
+        self.types = (
+            {"offset": "int", "count": "uint"} if reach < 2**31 - 2**16 else {"offset": "i64", "count": "u64"}
+        )
+        self.element(problem.src.dtype)
+
+    def fixed(self, **values: Define) -> None:
+        self.constants |= values
+
+    def passed(self, **values: float) -> None:
+        self.parameters |= values
+
+    def sized(self, **values: int) -> None:
+        """Values that follow the image's size."""
+        (self.fixed if self._small else self.passed)(**values)
+
+    def element(self, dtype: DType, prefix: str = "") -> None:
+        mantissa = ml_dtypes.finfo(dtype).nmant if dtypes.is_float(dtype) else 0
+        values = {"SIZE": dtype.itemsize, "FLOAT": int(mantissa), "SIGNED": dtype.kind not in "ub"}
+        self.fixed(**{prefix + name: value for name, value in values.items()})
+
+    def tensor(self, name: str, tensor: TensorInfo) -> None:
+        stride = strides_of(tensor)
+        self.passed(**{f"{name}_N": stride.n})
+        self.sized(**{f"{name}_H": stride.h})
+        self.fixed(**{f"{name}_W": stride.w})
+        (self.fixed if stride.c == tensor.dtype.itemsize else self.sized)(**{f"{name}_C": stride.c})
+
+    def box(self, corner: Dims, box: Dims) -> None:
+        self.passed(FIRST_N=corner.n, FIRST_C=corner.c, BOX_N=box.n, BOX_C=box.c)
+        # Sub-windows share one kernel, wherever they start.
+        whole = box.spatial == sizes_of(self._problem.dst).spatial
+        (self.fixed if whole else self.passed)(FIRST_H=corner.h, FIRST_W=corner.w)
+        self.sized(BOX_H=box.h, BOX_W=box.w)
+
+    def axis(self, name: str, axis: Axis, follows_size: bool = False) -> None:
+        def named(**values: int) -> dict[str, int]:
+            return {f"{name}_{key}": value for key, value in values.items()}
+
+        self.sized(**named(SIZE=axis.size, OUT=axis.out))
+        (self.sized if follows_size else self.fixed)(**named(KERNEL=axis.kernel, STRIDE=axis.stride))
+        self.fixed(**named(DILATION=axis.dilation, BEFORE=axis.before, UNEVEN=axis.uneven))
+
+    def divisors(self, problem: Pooling) -> None:
+        self.fixed(DIVISOR_VARIES=problem.divisor_varies)
+        for name, axis in (("ROW", problem.rows), ("COLUMN", problem.columns)):
+            low, high = problem.counted(axis)
+            self.sized(**{f"{name}_COUNT_FROM": low, f"{name}_COUNT_TO": high})
+
+    def numbering(self, numbering: Numbering, space: str, indices: TensorInfo) -> None:
+        self.fixed(
+            INDICES=indices.dtype.itemsize, WINDOW_INDICES=space == "window", INDEX_PIXEL=numbering.pixel
+        )
+        for name, value in (("INDEX_ITEM", numbering.item), ("INDEX_CHANNEL", numbering.channel)):
+            (self.fixed if value < 2 else self.sized)(**{name: value})
+
+    def reducer(self, op: str, rescale: Rescale, ties: str, taps: int) -> None:
+        """For ``common/rounding.cl`` and ``pooling/reducer.cl``."""
+        largest = taps << 8 * self._problem.src.dtype.itemsize
+        self.types |= (
+            {"sum": "uint", "signed_sum": "int"} if largest <= 2**31 else {"sum": "u64", "signed_sum": "i64"}
+        )
+        self.fixed(
+            IDEMPOTENT=op in ("max", "min"),
+            MAXIMUM=op == "max",
+            SQUARES=op == "l2",
+            SHORT_SUMS=largest <= 2**16 and self._problem.src.dtype.itemsize == 1,
+            REQUANTISES=rescale.changes,
+            TIES_EVEN=ties.startswith("even"),
+            TIES_STORED=ties.endswith("_stored"),
+        )
+        self.passed(ZERO_IN=rescale.zero_in, ZERO_OUT=rescale.zero_out, RATIO=rescale.ratio)
+
+    def step(self, name: str, files: tuple[str, ...], groups: int, work_group: int) -> Step:
+        if groups >= 2**31:
+            raise BadValueError(
+                f"the output {self._problem.dst.shape} needs {groups} work-groups; the limit is 2**31"
+            )
+        texts = ("common/packet.cl", "common/element.cl", *files)
+        outputs = len(self._problem.outputs)
+        return Step(name, texts, self.types, self.constants, self.parameters, groups, work_group, outputs)
+
+    def step_over(self, name: str, files: tuple[str, ...], items: int, work_group: int) -> Step:
+        """A launch with one work-item for each of ``items``."""
+        self.passed(ITEMS=items)
+        return self.step(name, files, ceil_div(items, work_group), work_group)
+
+
+def is_small(*sides: int) -> bool:
+    return max(sides) <= SMALL_SIDE
+
+
+def packet_lanes(setting: Setting, itemsize: int, default_bytes: int = PACKET) -> int:
+    return max(floor_power_of_two(setting.knob("packet_bytes", default_bytes, PACKET)) // itemsize, 1)

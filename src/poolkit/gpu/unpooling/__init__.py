@@ -1,0 +1,1 @@
+"""Max unpooling on a GPU."""

@@ -1,0 +1,63 @@
+"""A request on Dask arrays."""
+
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from poolkit.api.prepare import Given, Request
+from poolkit.api.requests.blocks import Blocks
+from poolkit.core.arrays import HOST, Description
+from poolkit.core.device import parse_device
+from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.tensor import dense_strides
+from poolkit.integrations.dask import graph, tiles
+from poolkit.ops.edges.polar import Polar
+from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling.problem import Pooling
+
+
+def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> Any:
+    if request.names not in (("x",), ("image",), ("gx", "gy")):
+        raise BadTypeError(
+            f"x and {request.names[1]} cannot be Dask arrays, since {request.names[1]} may point "
+            "anywhere; call compute() on the part that you need"
+        )
+    if out is not None:
+        raise BadValueError("out cannot go with a Dask array; use dask.array.store on the result")
+    if device is not None:
+        parse_device(device)
+    arrays = [_checked(name, value) for name, value in zip(request.names, values, strict=True)]
+    described = [_described(array) for array in arrays]
+    problem = request.resolve(Given(described))
+    masked = any(hasattr(array._meta, "mask") for array in arrays)
+    if masked and not isinstance(request, Blocks):
+        raise BadTypeError(
+            f"{request.names[0]} is a masked array, whose mask would be ignored; fill it first"
+        )
+
+    if isinstance(problem, Polar):
+        arrays[1] = arrays[1].rechunk(arrays[0].chunks)
+        pieces = [tiles.unchanged(sizes) for sizes in arrays[0].chunks]
+    else:
+        assert isinstance(problem, Pooling | Sobel)
+        pieces = tiles.plan(problem, arrays[0].chunks)
+    results = graph.build(problem, arrays, pieces, partial(tiles.compute, request, problem, device), masked)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if not isinstance(value, da.Array | np.ndarray):
+        raise BadTypeError(f"{name} must be a Dask array or a NumPy array, not {type(value).__name__}")
+    array = da.asanyarray(value)
+    if np.isnan(array.shape).any():
+        raise BadValueError(f"{name} has shape {array.shape}; call compute_chunk_sizes() so that it is known")
+    return array
+
+
+def _described(array: Any) -> Description:
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    return Description(
+        array.shape, dtype, dense_strides(array.shape, dtype.itemsize, range(array.ndim)), HOST
+    )

@@ -1,1 +1,0 @@
-"""The validate / configure / run classes, which pick a back end."""

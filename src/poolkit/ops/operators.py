@@ -1,0 +1,30 @@
+"""The ``reference`` back end's operators: slow, obvious, and sharing no index arithmetic with the kernels.
+
+Each takes a problem and its inputs, and returns its outputs. Image tensors come and go channels first.
+"""
+
+from collections.abc import Callable
+
+from poolkit.core.dtypes import NDArray
+from poolkit.ops.edges import reference as edges
+from poolkit.ops.edges.polar import Polar
+from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling import reference as pooling
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward
+from poolkit.ops.problem import Problem
+from poolkit.ops.roi import reference as roi
+from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool
+from poolkit.ops.unpooling import reference as unpooling
+from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
+
+OPERATORS: dict[type[Problem], Callable[..., list[NDArray]]] = {
+    Pooling: pooling.forward,
+    PoolingBackward: pooling.backward,
+    Unpooling: unpooling.forward,
+    UnpoolingBackward: unpooling.backward,
+    RoiPool: roi.pool,
+    RoiAlign: roi.align,
+    RoiBackward: roi.backward,
+    Polar: edges.magnitude_phase,
+    Sobel: edges.sobel,
+}

@@ -1,0 +1,1 @@
+"""Pooling and block reduction: parameters, validation, output shape and the reference."""

@@ -1,0 +1,180 @@
+"""Pooling as the back ends see it, and the validation that leads there."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from poolkit.core import checks, dtypes
+from poolkit.core.errors import BadValueError
+from poolkit.core.quantization import Rescale
+from poolkit.core.tensor import TensorInfo, image_like, require_image, side_names, sides_of, sizes_of
+from poolkit.ops.backward import Backward
+from poolkit.ops.pooling.geometry import Axis, Windowed, adaptive_axis, axis_padding, sliding_axis
+from poolkit.ops.pooling.indices import INDEX_TYPES, Numbering, index_dtype
+from poolkit.ops.pooling.info import PoolingInfo
+from poolkit.ops.pooling.reduction import Epilogue, Reduction
+from poolkit.ops.problem import Problem, match_output, output_quantization
+
+FEATURE_TYPES = (*dtypes.FLOATS, *dtypes.QUANTISED)
+POOLING_TYPES = (*FEATURE_TYPES, "uint16", "int16", "int32", "bool")
+MAX_TAPS = 2**31 - 1
+#: Kernels keep an argmax as a 31-bit offset from the first row of its window.
+MAX_INDEXED_CELLS = 2**30
+
+
+class Placement(NamedTuple):
+    """What holds for a layer's windows whatever the image size, and so can be compiled in."""
+
+    adaptive: bool
+    padded: bool
+    ceil_mode: bool
+
+
+@dataclass(frozen=True)
+class Pooling(Problem, Windowed):
+    """The outputs are the pooled values and, if asked for, their indices."""
+
+    axes: tuple[Axis, ...]
+    placement: Placement
+    reduction: Reduction
+    epilogue: Epilogue
+
+    operator = "pool2d"
+
+    @property
+    def border(self) -> tuple[int, ...]:
+        return tuple(reach for axis in self.axes for reach in (axis.before, axis.overhang))
+
+    @property
+    def settings(self) -> str:
+        return f"{'arg' * self.has_indices}{self.reduction.name}_{self.geometry}"
+
+    @property
+    def has_indices(self) -> bool:
+        return len(self.outputs) > 1
+
+    @property
+    def uneven(self) -> bool:
+        return any(axis.uneven for axis in self.axes)
+
+    @property
+    def dilated(self) -> bool:
+        return any(axis.dilation > 1 for axis in self.axes)
+
+    @property
+    def is_global(self) -> bool:
+        return all(axis.out == 1 and axis.kernel == axis.size for axis in self.axes) and not any(self.border)
+
+    @property
+    def has_fixed_window(self) -> bool:
+        """Adaptive windows follow the image size, so only the few small ones are worth compiling in."""
+        small = all(axis.kernel <= 4 for axis in self.axes) and not self.uneven
+        return not self.placement.adaptive or small
+
+    @property
+    def may_leave_input(self) -> bool:
+        return self.placement.padded or self.placement.ceil_mode
+
+    @property
+    def divisor_varies(self) -> bool:
+        """Whether a divisor can differ from ``taps``."""
+        clipped = self.placement.ceil_mode or (self.placement.padded and not self.reduction.counts_padding)
+        return self.reduction.divides and (clipped or self.uneven)
+
+    def counted(self, axis: Axis) -> tuple[int, int]:
+        """The half-open range of cells that count towards a divisor."""
+        return (-axis.before, axis.size + axis.after) if self.reduction.counts_padding else (0, axis.size)
+
+    @property
+    def numbering(self) -> Numbering:
+        return Numbering.of(self.epilogue.indices, self.src.layout, sizes_of(self.src), self.taps)
+
+
+@dataclass(frozen=True)
+class PoolingBackward(Backward):
+    """A max also takes its indices, and an L2 norm its output and its input. Only a max may be dilated."""
+
+    forward: Pooling
+
+    operator = "pool2d_backward"
+
+
+def resolve(
+    src: TensorInfo, dst: TensorInfo | None, info: PoolingInfo, indices: TensorInfo | None = None
+) -> Pooling:
+    require_image("x", src)
+    checks.instance("info", info, PoolingInfo)
+    dtypes.require("x", src.dtype, dtypes.FLOATS if info.op == "l2" else POOLING_TYPES)
+    axes = tuple(_axis(info, number, size) for number, size in enumerate(sides_of(src)))
+    if math.prod(kernel := tuple(axis.kernel for axis in axes)) > MAX_TAPS:
+        raise BadValueError(f"kernel_size={kernel} must cover under 2**31 cells")
+    pooled = sizes_of(src).with_spatial([axis.out for axis in axes])
+    quant, rules = output_quantization(src, dst, info.out_quant), info.convention
+    outputs = [match_output("out", dst, image_like(src, pooled, src.dtype, quant))]
+    if info.return_indices:
+        index_type = index_dtype(rules.indices)
+        if indices is not None:
+            dtypes.require("indices", checks.instance("indices", indices, TensorInfo).dtype, INDEX_TYPES)
+            index_type = indices.dtype
+        outputs.append(match_output("indices", indices, image_like(src, pooled, index_type)))
+    elif indices is not None:
+        raise BadValueError("indices is described, but info has return_indices=False")
+    slides, divides = info.kernel_size is not None, info.op == "avg" or (info.op, rules.l2) == ("l2", "mean")
+    problem = Pooling(
+        (src,),
+        tuple(outputs),
+        axes,
+        Placement(adaptive=not slides, padded=any(info.padding), ceil_mode=slides and info.ceil_mode),
+        Reduction(info.op, divides, info.count_include_pad),
+        Epilogue(Rescale.between(src.quant, quant), rules.ties, rules.indices),
+    )
+    if info.return_indices:
+        _check_index_range(problem)
+    return problem
+
+
+def _axis(info: PoolingInfo, axis: int, size: int) -> Axis:
+    if info.kernel_size is None or info.stride is None:
+        assert info.output_size is not None
+        return adaptive_axis(size, info.output_size[axis] or size)
+    kernel, stride, dilation = info.kernel_size[axis], info.stride[axis], info.dilation[axis]
+    extent = (kernel - 1) * dilation + 1
+    described = f"kernel_size={info.kernel_size}"
+    if max(info.dilation) > 1:
+        described += f" with dilation={info.dilation}"
+    if extent > 2 * checks.MAX_PARAMETER:
+        raise BadValueError(f"{described} must span at most 2**25 cells")
+    pads = axis_padding(info.padding, axis, size, extent, stride)
+    ceil_mode = info.ceil_mode and not isinstance(info.padding, str)
+    result = sliding_axis(size, kernel, stride, dilation, pads, ceil_mode)
+    side = side_names(len(info.dilation))[axis]
+    if result.out < 1:
+        raise BadValueError(
+            f"{described} does not fit the padded input {side} of {size + sum(pads)}; "
+            "shrink the window or add padding"
+        )
+    if result.has_empty_window():
+        raise BadValueError(
+            f"padding={info.padding!r} leaves a window of {described} without an input cell along the "
+            f"{side} of {size}; every window must cover one"
+        )
+    return result
+
+
+def _check_index_range(problem: Pooling) -> None:
+    (first, *inner), (outermost, *names) = problem.axes, side_names(len(problem.axes))
+    across = math.prod(max(axis.size, axis.extent) for axis in inner)
+    if first.extent * across > MAX_INDEXED_CELLS:
+        raise BadValueError(
+            f"return_indices=True needs the window's {outermost} ({first.extent}) times the input's "
+            f"{' and '.join(names)} ({across}) to be at most 2**30"
+        )
+    if problem.uneven and problem.epilogue.indices == "window":
+        raise BadValueError(
+            f"indices='window' needs windows of one size; output_size={sides_of(problem.dst)} "
+            f"does not divide the input's {sides_of(problem.src)}"
+        )
+    if problem.outputs[1].dtype.itemsize == 4 and problem.numbering.count > 2**32:
+        raise BadValueError(
+            f"indices up to {problem.numbering.count - 1} do not fit uint32; use indices='plane' or 'tensor'"
+        )

@@ -1,0 +1,134 @@
+"""Pooling and its backward pass in plain NumPy."""
+
+from collections.abc import Callable, Iterator
+from functools import reduce
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from poolkit.core import dtypes
+from poolkit.core.dtypes import NDArray
+from poolkit.ops import arithmetic
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward
+
+
+def forward(problem: Pooling, x: NDArray) -> list[NDArray]:
+    reduction, epilogue = problem.reduction, problem.epilogue
+    values = x.astype(np.float64 if dtypes.is_float(x.dtype) or reduction.is_extreme else np.int64)
+    valid = np.full(x.shape, True)
+    if reduction.nodata is not None:
+        valid = ~np.isnan(values) if reduction.skips_nan else values != reduction.nodata
+    counts, indices = _over_windows(problem, valid.astype(np.int64), np.sum, 0), []
+    sign = 1 if reduction.op == "max" else -1
+    if problem.has_indices:
+        best, *indices = _first_maximum(problem, sign * values)
+        result = sign * best
+    elif reduction.is_extreme:
+        result = sign * _over_windows(
+            problem, np.where(valid, sign * values, -np.inf), arithmetic.maximum, -np.inf
+        )
+    else:
+        result = _total(problem, np.where(valid, values - epilogue.rescale.zero_in, 0), counts)
+    if reduction.nodata is not None:
+        result = np.where(counts, result, reduction.nodata)
+    stored = arithmetic.narrow(result, problem.dst.dtype)
+    return [
+        arithmetic.requantise(stored, epilogue.rescale, epilogue.ties) if reduction.is_extreme else stored,
+        *indices,
+    ]
+
+
+def backward(problem: PoolingBackward, grad: NDArray, *saved: NDArray) -> list[NDArray]:
+    layer, result, term = problem.forward, np.zeros(problem.dst.shape), grad.astype(np.float64)
+    if layer.reduction.divides:
+        term = term / _divisors(layer)
+    if layer.reduction.op == "l2":
+        term = np.where(saved[0] == 0, 0, term / saved[0].astype(np.float64))
+    numbers = cell_numbers("plane", None, result.shape)
+    for cell, inside in _taps(layer):
+        chosen = inside & (numbers[cell] == saved[0]) if layer.reduction.is_extreme else inside
+        np.add.at(result, cell, np.where(chosen, term, 0))
+    return [result * saved[1].astype(np.float64) if layer.reduction.op == "l2" else result]
+
+
+def window_cells(axis: Axis) -> NDArray:
+    """A row of cell numbers for each window. Short adaptive windows end in cells past the input."""
+    if not axis.uneven:
+        padded = np.arange(-axis.before, axis.size + axis.after + axis.stride + axis.extent)
+        windows = np.lib.stride_tricks.sliding_window_view(padded, axis.extent)
+        return windows[:: axis.stride, :: axis.dilation][: axis.out]
+    cells = np.full((axis.out, axis.kernel), axis.size)
+    for o, row in enumerate(cells):
+        inside = range(o * axis.size // axis.out, -(-(o + 1) * axis.size // axis.out))
+        row[: len(inside)] = inside
+    return cells
+
+
+def _is_inside(axis: Axis, cells: NDArray) -> NDArray:
+    return (cells >= 0) & (cells < axis.size)
+
+
+def _over_windows(problem: Pooling, values: NDArray, combine: Callable[..., NDArray], fill: float) -> NDArray:
+    """Reduce one axis after the other, with ``fill`` for the cells outside the input."""
+    for position, axis in enumerate(problem.axes, start=2):
+        cells = window_cells(axis)
+        taken = np.moveaxis(values, position, -1)[..., cells % axis.size]
+        values = np.moveaxis(combine(np.where(_is_inside(axis, cells), taken, fill), -1), -1, position)
+    return values
+
+
+def _divisors(problem: Pooling) -> NDArray:
+    def counts(axis: Axis) -> Any:
+        cells = window_cells(axis)
+        counted = (
+            cells < axis.size + axis.after if problem.reduction.counts_padding else _is_inside(axis, cells)
+        )
+        return counted.sum(axis=1)
+
+    return np.asarray(reduce(np.multiply.outer, map(counts, problem.axes)))
+
+
+def _total(problem: Pooling, terms: NDArray, counts: NDArray) -> NDArray:
+    reduction, epilogue = problem.reduction, problem.epilogue
+    total = _over_windows(problem, terms * terms if reduction.op == "l2" else terms, np.sum, 0)
+    divisor = (
+        _divisors(problem) if reduction.divides else np.maximum(counts, 1) if reduction.op == "avg" else 1
+    )
+    if total.dtype.kind == "f":
+        return np.sqrt(total / divisor) if reduction.op == "l2" else total / divisor
+    if reduction.op == "sum":
+        return total
+    return arithmetic.store_mean(total, divisor, epilogue.rescale, epilogue.ties, problem.dst.dtype)
+
+
+def _first_maximum(problem: Pooling, values: NDArray) -> list[NDArray]:
+    """Visit the taps in row-major order; only a strictly better one replaces the best so far."""
+    space = problem.epilogue.indices
+    numbers = cell_numbers(space, problem.src.layout, values.shape)
+    shape = (*values.shape[:2], *(axis.out for axis in problem.axes))
+    best, index = np.zeros(shape), np.full(shape, -1)
+    for tap, (cell, inside) in enumerate(_taps(problem)):
+        value = values[cell]
+        better = inside & ((index < 0) | (value > best) | (np.isnan(value) & ~np.isnan(best)))
+        best = np.where(better, value, best)
+        index = np.where(better, tap if space == "window" else numbers[cell], index)
+    return [best, index]
+
+
+def _taps(problem: Pooling) -> Iterator[tuple[Any, NDArray]]:
+    """For each tap, the index that picks it from every window, and in which windows it is an input cell."""
+    for tap in product(*(window_cells(axis).T for axis in problem.axes)):
+        along = [*zip(problem.axes, tap, strict=True)]
+        cell = np.ix_(*(cells % axis.size for axis, cells in along))
+        yield (slice(None), slice(None), *cell), reduce(np.logical_and.outer, (_is_inside(*a) for a in along))
+
+
+def cell_numbers(space: str, layout: str | None, shape: tuple[int, ...]) -> NDArray:
+    """The index of every cell of a channels-first array."""
+    counted = {"tensor": shape, "item": shape[1:]}.get(space, shape[2:])
+    numbers = np.arange(np.prod(counted))
+    if space == "item" and (layout or "").endswith("C"):
+        return np.broadcast_to(np.moveaxis(numbers.reshape(*shape[2:], shape[1]), -1, 0), shape)
+    return np.broadcast_to(numbers.reshape(counted), shape)

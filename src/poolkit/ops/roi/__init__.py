@@ -1,0 +1,1 @@
+"""The region-of-interest operators: parameters, validation, output shape and the reference."""

@@ -1,0 +1,1 @@
+"""Max unpooling: validation, output shape and the reference."""

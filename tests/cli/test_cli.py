@@ -1,0 +1,270 @@
+"""The commands, on files as people really have them."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import poolkit as pk
+from support import needs
+
+RGB = np.random.default_rng(0).integers(0, 256, (40, 52, 3), np.uint8)
+GREY, DEEP = RGB[..., 0].copy(), RGB.astype(np.uint16) * 251
+BOXES = np.array([[0, 1.5, 2, 30, 20.25], [0, 10, 10, 50, 39]])
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in an empty folder. Returns what it printed, or raises SystemExit with its error."""
+    app = needs.module("poolkit.cli.app")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(app.signal, "signal", lambda *_: None)
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["poolkit", *line.split()])
+        try:
+            app.run()
+        except SystemExit as end:
+            if end.code:
+                raise
+        return capsys.readouterr().out
+
+    return command
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def any_size(request, monkeypatch):
+    if request.param == "streamed":
+        reading = needs.module("poolkit.cli.files.reading")
+        monkeypatch.setattr(reading, "STREAMED_BYTES", 0)
+        monkeypatch.setattr(reading, "_CHUNK_BYTES", 1100)
+
+
+def picture(pixels):
+    return needs.module("PIL.Image").fromarray(pixels)
+
+
+def tiff(path, data, **options):
+    needs.module("tifffile").imwrite(path, data, **options)
+
+
+def rotated(path):
+    exif = needs.module("PIL.Image").Exif()
+    exif[274] = 6
+    picture(np.rot90(RGB)).save(path, exif=exif)
+
+
+def palette():
+    return picture(RGB).quantize(200)
+
+
+STACK, BITS = np.stack([GREY, GREY[::-1], GREY // 2] * 2), (GREY > 99) * np.uint8(255)
+FILES = {
+    "grey.PNG": (lambda path: picture(GREY).save(path), lambda: GREY),
+    "alpha.png": (lambda path: picture(np.dstack([RGB, GREY])).save(path), lambda: np.dstack([RGB, GREY])),
+    "palette.png": (lambda path: palette().save(path), lambda: np.asarray(palette().convert("RGB"))),
+    "palette.tif": (lambda path: palette().save(path), lambda: np.asarray(palette().convert("RGB"))),
+    "deep.png": (lambda path: path.write_bytes(needs.module("imagecodecs").png_encode(DEEP)), lambda: DEEP),
+    "deep-grey.png": (lambda path: picture(DEEP[..., 0]).save(path), lambda: DEEP[..., 0]),
+    "bits.png": (lambda path: picture(GREY > 99).save(path), lambda: BITS),
+    "bits.tif": (lambda path: tiff(path, GREY <= 99, photometric="miniswhite"), lambda: BITS),
+    "cmyk.tif": (lambda path: picture(RGB).convert("CMYK").save(path), lambda: RGB),
+    "rotated.png": (rotated, lambda: RGB),
+    "rotated.tif": (rotated, lambda: RGB),
+    "tiled.TIFF": (lambda path: tiff(path, DEEP, tile=(16, 16), compression="zlib"), lambda: DEEP),
+    "strips.tif": (lambda path: tiff(path, RGB, rowsperstrip=7, compression="lzw"), lambda: RGB),
+    "planar.tif": (
+        lambda path: tiff(path, RGB.transpose(2, 0, 1), photometric="rgb", planarconfig="separate"),
+        lambda: RGB,
+    ),
+    "swapped.tif": (lambda path: tiff(path, DEEP, byteorder=">"), lambda: DEEP),
+    "pages.tif": (
+        lambda path: picture(GREY).save(path, save_all=True, append_images=map(picture, STACK[1:])),
+        lambda: STACK,
+    ),
+    "fortran.npy": (lambda path: np.save(path, np.asfortranarray(STACK)), lambda: STACK),
+    "swapped.npy": (lambda path: np.save(path, DEEP.astype(">u2")), lambda: DEEP),
+    "array.zarr": (
+        lambda path: needs.module("zarr").create_array(path, data=STACK, chunks=(2, 9, 11)),
+        lambda: STACK,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_kind_of_file_pools_as_its_pixels_do(run, any_size, name):
+    save, pixels = FILES[name][0], FILES[name][1]()
+    save(Path(name))
+    run(f"pool {name} out.npy --op avg --kernel 3 --stride 2")
+    layout = "HWC" if pixels.shape[-1] <= 4 else None
+    assert_array_equal(np.load("out.npy"), pk.avg_pool2d(pixels, 3, 2, layout=layout), strict=True)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "CMYK", "L"])
+def test_jpeg(run, mode):
+    flat = picture(np.full((32, 32, 3), (200, 90, 30), np.uint8)).convert(mode)
+    flat.save("in.JPG")
+    run("pool in.JPG out.jpeg")
+    wanted = np.asarray(flat.convert("L" if mode == "L" else "RGB"))[:16, :16]
+    assert abs(np.asarray(needs.module("PIL.Image").open("out.jpeg"), int) - wanted).max() < 4
+
+
+@pytest.mark.parametrize("name", ["out.png", "out.tif", "out.zarr"])
+def test_what_is_written_reads_back(run, any_size, name):
+    np.save("in.npy", DEEP)
+    run(f"pool in.npy {name} --op mean --kernel 3 --nodata 0")
+    run(f"pool {name} back.npy --kernel 1")
+    assert_array_equal(np.load("back.npy"), pk.block_reduce(DEEP, 3, nodata=0, layout="HWC"), strict=True)
+
+
+def test_five_axes_keep_their_shape(run, any_size):
+    np.save("in.npy", STACK.reshape(2, 3, 1, 40, 52))
+    run("pool in.npy out.npy")
+    assert_array_equal(np.load("out.npy"), pk.max_pool2d(STACK, 2).reshape(2, 3, 1, 20, 26))
+
+
+def test_gradient(run, any_size):
+    tiff("in.tif", np.dstack([RGB, GREY]))
+    run("gradient in.tif out.npy --phase phase.npy --size 5")
+    assert_array_equal([np.load("out.npy"), np.load("phase.npy")], pk.gradient(RGB, size=5, layout="HWC"))
+    np.save("edge.npy", np.repeat([[0.0] * 8 + [1.0] * 8], 8, axis=0))
+    run("gradient edge.npy edge.png")
+    assert np.asarray(needs.module("PIL.Image").open("edge.png"))[4, [0, 8]].tolist() == [
+        [0, 0, 0],
+        [255, 0, 0],
+    ]
+
+
+BOX_FILES = {
+    "plain.csv": "0,1.5,2,30,20.25\n0,10,10,50,39\n",
+    "bom.CSV": "\ufeffx1,y1,x2,y2\r\n1.5,2,30,20.25\r\n\r\n10,10,50,39",
+    "german.csv": "Boxen vom 3. Mai;;;\n\nx1;y1;x2;y2\n1,5;2;30;20,25\n10;10;50;39\n;;;\n",
+    "titled.csv": 'My boxes\n"1,5",2,30,"20,25"\n10,10,50,39\n',
+    "named.tsv": "label\tY min\tX min\tY max\tX max\ncat\t2\t1.5\t20.25\t30\ndog\t10\t10\t39\t50\n",
+    "sizes.txt": "x y w h\n1.5  2 28.5 18.25\n10 10 40 29\n",
+    "lists.json": json.dumps({"boxes": BOXES.tolist()}),
+    "objects.json": json.dumps([dict(zip(["x1", "y1", "x2", "y2"], box[1:], strict=True)) for box in BOXES]),
+}
+
+
+@pytest.mark.parametrize("name", [*BOX_FILES, "boxes.npy"])
+def test_box_files(run, name):
+    np.save("in.npy", RGB), np.save("boxes.npy", BOXES[:, 1:].astype(">f4"))
+    if name in BOX_FILES:
+        Path(name).write_bytes(BOX_FILES[name].encode())
+    run(f"roi in.npy {name} out.npy --op align --output-size 3x4")
+    assert_array_equal(np.load("out.npy"), pk.roi_align(RGB, BOXES, (3, 4), layout="HWC"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("1,5,2,30,20,25\n", "6 columns"),
+        ("1,2,3,4\n1,2,x,4\n", "line 2"),
+        ("1,2,3,x\n1,2,3,4\n", "line 1"),
+        ("a,b,c,d\n1,2,3,4\n", "header must name"),
+        ('1.5,2,"1,200",4\n', "thousands"),
+        ("", "at least one row"),
+        ("3,1,2,3,4\n", r"rois\[0\]"),
+    ],
+)
+def test_ambiguous_boxes_name_the_cause(run, text, cause):
+    np.save("in.npy", RGB), Path("boxes.csv").write_text(text)
+    with pytest.raises(SystemExit, match=cause):
+        run("roi in.npy boxes.csv out.npy")
+
+
+def test_fuzzed_box_files_give_boxes_or_an_error(tmp_path):
+    boxes, rng, read = needs.module("poolkit.cli.files.boxes"), np.random.default_rng(0), 0
+    np.save(tmp_path / "boxes.npy", BOXES)
+    samples = [
+        *((name, text.encode()) for name, text in BOX_FILES.items()),
+        ("b.npy", (tmp_path / "boxes.npy").read_bytes()),
+    ]
+    for turn in range(1500):
+        (name, content), junk = (
+            samples[turn % len(samples)],
+            rng.choice([*b'\0\xff",;.\n[]{}e-9 '], rng.integers(4)),
+        )
+        start = rng.integers(len(content))
+        (tmp_path / name).write_bytes(
+            content[:start] + bytes(junk.tolist()) + content[start + rng.integers(4) :]
+        )
+        try:
+            assert boxes.read(tmp_path / name).shape[1:] == (5,)
+            read += 1
+        except pk.PoolkitError as error:
+            assert name in str(error)
+    assert 100 < read < 1400
+
+
+@pytest.mark.parametrize(
+    "name", ["grey.PNG", "deep.png", "strips.tif", "pages.tif", "swapped.tif", "swapped.npy"]
+)
+def test_a_truncated_file_is_refused_in_one_line(run, any_size, name):
+    FILES[name][0](Path(name))
+    Path(name).write_bytes(Path(name).read_bytes()[: Path(name).stat().st_size * 2 // 3])
+    with pytest.raises(SystemExit, match=rf"\Apoolkit: {name} cannot be read: .*\Z"):
+        run(f"pool {name} out.npy")
+    assert [path.name for path in Path().iterdir()] == [name]
+
+
+def test_pickles_and_huge_pictures_are_refused(run):
+    np.save("objects.npy", np.array([[{}, {}]]), allow_pickle=True)
+    needs.module("PIL.Image").new("1", (17000, 17000)).save("huge.png")
+    for name, cause in (
+        ("objects.npy", "pickled"),
+        ("huge.png", "past the limit"),
+        ("none.tif", "does not exist"),
+    ):
+        with pytest.raises(SystemExit, match=cause):
+            run(f"pool {name} out.npy")
+
+
+def test_an_output_is_replaced_only_by_force_and_only_whole(run, any_size):
+    FILES["array.zarr"][0](Path("in.zarr"))
+    Path("out.npy").write_text("precious"), Path("folder.zarr").mkdir()
+    for target, cause in (
+        ("out.npy", "--force"),
+        ("in.zarr --force", "would replace"),
+        ("folder.zarr --force", "folder"),
+    ):
+        with pytest.raises(SystemExit, match=cause):
+            run(f"pool in.zarr {target}")
+    run("pool in.zarr out.zarr"), run("pool in.zarr out.zarr --force --kernel 4")
+    assert needs.module("zarr").open("out.zarr").shape == (6, 10, 13)
+    Path("in.zarr/c/2/3/3").write_text("damaged")
+    with pytest.raises(SystemExit, match="read"):
+        run("pool in.zarr out.npy --force")
+    assert Path("out.npy").read_text() == "precious" and len([*Path().iterdir()]) == 4
+
+
+@pytest.mark.heavy
+def test_an_existing_cluster(run, any_size):
+    FILES["tiled.TIFF"][0](Path("in.tif"))
+    options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with needs.module("distributed").LocalCluster(**options) as cluster:
+        run(f"pool in.tif out.npy --scheduler {cluster.scheduler_address}")
+        assert cluster.scheduler.n_tasks
+    assert_array_equal(np.load("out.npy"), pk.max_pool2d(DEEP, 2, layout="HWC"))
+
+
+def test_demo(run, device):
+    assert run(f"demo --device {device}").count("identical") == 4
+    picture(GREY[:3, :2]).save("tiny.png")
+    assert run("demo tiny.png --output tiny-demo.png").count("identical") == 4
+    assert np.asarray(needs.module("PIL.Image").open("poolkit-demo.png")).std() > 50
+
+
+def test_devices(run):
+    printed = run("devices")
+    assert all(name in printed for name in ("cpu", "opencl", "cuda", "reference"))
+
+
+def test_tune(run, gpu, tuning_file):
+    assert "0 candidates rejected" in run(f"tune --op unpool --shape 2,4,8,8 --kernel 2 --device {gpu}")
+    (layers,) = json.loads(tuning_file.read_text())["devices"].values()
+    assert [*layers] == ["unpool2d_k2s2d1p0o8_k2s2d1p0o8_f32_nchw_2x4x8x8"]

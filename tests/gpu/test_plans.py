@@ -1,0 +1,193 @@
+"""GPU kernels that the device at hand would not choose: other families, other knobs, CUDA without a GPU."""
+
+import ctypes
+import re
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import poolkit as pk
+from poolkit.api.requests.unpooling import Unpool
+from poolkit.core.window import whole
+from poolkit.gpu.common.families import FAMILIES
+from poolkit.gpu.common.planning import Setting
+from poolkit.gpu.operators import OPERATORS
+from poolkit.gpu.runtime import arm, open_device
+from poolkit.gpu.runtime.device import Traits
+from support import cases, needs
+from support.plans import check_with, problem_of, under_oclgrind
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_within_small_limits(gpu, family, seed):
+    case = cases.draw(["pool2d", "pool2d", "roi_pool", "roi_align"][seed], 300 + 9 * seed + len(family))
+    dialect = {"PTX": 0, "EXACT_DIVISION": 0} if gpu == "opencl" else open_device(gpu).traits.dialect
+    check_with(
+        gpu,
+        case,
+        {},
+        family=family,
+        max_work_group=64,
+        local_bytes=16 << 10,
+        compute_units=1,
+        dialect=dialect,
+    )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_any_knobs_give_the_right_answer(gpu, seed):
+    """A tuning file can hold anything."""
+    rng = np.random.default_rng(seed)
+    case = cases.draw("pool2d" if seed % 2 else [*cases.DRAWS][seed // 2 % len(cases.DRAWS)], 400 + seed)
+    names = {
+        "staged",
+        "separable",
+        "packet_bytes",
+        "columns",
+        "rows",
+        "team",
+        "tile_kib",
+        "work_group",
+        "cells_each",
+        "cells_together",
+    }
+    knobs = {name: int(cases.pick(rng, [-5, 0, 1, 1, 2, 3, 7, 8, 48, 200])) for name in sorted(names)}
+    check_with(gpu, case, knobs, local_bytes=48 << 10)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_large_windows_one_axis_at_a_time(gpu, seed):
+    rng = np.random.default_rng(seed)
+    op = ["max", "avg", "min", "avg"][seed % 4]
+    dtype = cases.pick(rng, ["float32", "float16", "uint8", "int8", "uint16", "int32"])
+    x, layout, _ = cases.image(rng, dtype, int(rng.integers(45, 80)), int(rng.integers(45, 330)))
+    kernel = cases.pick(rng, [(31, 31), (17, 40), (1, 25), (44, 2), (20, 20)])
+    options = {"layout": layout, **cases.quantisation(rng, dtype), "convention": cases.convention(rng)}
+    options |= {"return_indices": True} if op == "min" else {}
+    window = kernel, cases.pick(rng, [1, 1, 2, (5, 1)]), cases.pick(rng, [0, "same"])
+    case = cases.Case(f"{op}_pool2d", [x], window, options, 1.0 if op == "avg" else None)
+    check_with(gpu, case, {}, family="nvidia", local_bytes=48 << 10)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
+    x, device = np.random.default_rng(0).standard_normal((2, 40, 45, 36), np.float32), open_device(gpu)
+    with mock.patch.object(device, "traits", replace(device.traits, family="nvidia")):
+        src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", 21, 1, 10)
+        kernel, (entire, pieced) = (
+            pk.Pool2dKernel.configure(src, None, info, device=gpu),
+            np.zeros((2, *x.shape), x.dtype),
+        )
+        kernel.run(x, entire)
+        for rows in kernel.window.split(2, 2):
+            for part in rows.split(2, 3):
+                kernel.run(x, pieced, window=part)
+    assert kernel.name.endswith("separable") and np.array_equal(pieced, entire)
+
+
+@pytest.mark.parametrize("function", ["roi_pool", "roi_align"])
+@pytest.mark.parametrize("compute_units", [1, 7, 132])
+def test_groups_share_the_boxes_of_a_few_planes(gpu, function, compute_units):
+    rng = np.random.default_rng(0)
+    corners = np.sort(rng.uniform(-3, 30, (700, 2, 2)), axis=1).reshape(-1, 4)
+    boxes = np.column_stack([rng.integers(0, 2, 700), corners]).astype(np.float32)
+    case = cases.Case(function, [cases.values(rng, (2, 6, 20, 25), "float32", False), boxes], (2,), {}, 1.0)
+    check_with(gpu, case, {"work_group": 32}, family="nvidia", compute_units=compute_units)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize("ratio", [2, -1])
+def test_boxes_of_every_size_on_a_large_map(gpu, dtype, ratio):
+    rng = np.random.default_rng(0)
+    near, sides = (
+        rng.uniform(-20, 150, (24, 2)),
+        rng.uniform(-0.2, 1, (24, 2)) * np.geomspace(1, 400, 24)[:, None],
+    )
+    boxes = np.column_stack([np.arange(24) % 2, near, near + sides]).astype(np.float32)
+    x, options = cases.values(rng, (2, 38, 120, 170), dtype), {"sampling_ratio": ratio, "aligned": True}
+    case = cases.Case("roi_align", [x, boxes], ((7, 5),), options, 1.0)
+    check_with(gpu, case, {}, family="nvidia", local_bytes=48 << 10)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("capability", [75, 90])
+def test_nvrtc_compiles_every_kernel(capability):
+    cuda = needs.module("poolkit.gpu.runtime.cuda")
+    traits = Traits("cuda", "nvidia", 1024, 48 << 10, 1, cuda.dialect(capability))
+    files, schedules = set(), set()
+
+    def compile_all(problem):
+        setting = Setting(traits, {}, (16,) * 4)
+        planner = OPERATORS[type(problem)]
+        steps = planner.steps(problem, whole(problem.dst), setting)
+        for step in filter(None, [*steps, planner.screen and planner.screen(problem, setting)]):
+            assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
+            files.update(["runtime/prelude.cl", *step.files])
+            schedules.add(step.name.rpartition("_")[2])
+
+    for operator in cases.DRAWS:
+        for seed in range(40 if operator == "pool2d" else 10):
+            problem = problem_of(cases.draw(operator, seed))
+            if problem and problem.src.dtype != np.float64:
+                compile_all(problem)
+    x = np.ones((8, 8), np.float16)
+    compile_all(problem_of(cases.Case(Unpool(2, trains=True), [x, x.astype(np.int64)])))
+    compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((64, 64), np.int8)], (31, 1), {}, None)))
+    assert files == {f"{file.parent.name}/{file.name}" for file in (needs.ROOT / "src").rglob("*.cl")}
+    assert schedules >= {
+        "blocks",
+        "staged",
+        "teams",
+        "gather",
+        "ordered",
+        "bins",
+        "patches",
+        "separable",
+        "boxes",
+        "indices",
+    }
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("operator", cases.DRAWS)
+def test_oclgrind_finds_no_stray_access_or_race(operator):
+    script = f"""
+from support import cases, plans
+assert "Oclgrind" in pk.devices()[1].description
+drawn = (cases.draw("{operator}", seed) for seed in range(200))
+small = [case for case in drawn if 20 < case.arrays[0].size < 1500][: 24 if "{operator}" == "pool2d" else 5]
+for number, case in enumerate(small):
+    knobs = {{"staged": number % 2, "separable": number % 3 // 2}}
+    plans.check_with("opencl", case, knobs, family="nvidia")
+print("checked")
+"""
+    assert under_oclgrind(script) == "checked"
+
+
+def test_the_callers_work_group(gpu):
+    src, info = pk.TensorInfo((4, 32, 32), "float32"), pk.PoolingInfo("max", 2)
+    kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu, work_group=24, batch_size=4)
+    assert re.search(r"#define WORK_GROUP 24\b", kernel.source())
+    with pytest.raises(ValueError, match="work_group=1000000 must lie between"):
+        pk.Pool2dKernel.configure(src, None, info, device=gpu, work_group=10**6)
+
+
+def test_arms_batch_size_reaches_the_driver():
+    """A kernel object of a mock driver: a pointer to a dispatch table."""
+    calls = []
+
+    @arm.SIGNATURE
+    def set_kernel_exec_info(kernel, name, size, value):
+        calls.append((kernel, name, size, ctypes.c_uint32.from_address(value).value))
+        return -30 * (calls[-1][3] > 100)
+
+    table = (ctypes.c_void_p * 150)()
+    table[135] = ctypes.cast(set_kernel_exec_info, ctypes.c_void_p)
+    kernel = ctypes.c_void_p(ctypes.addressof(table))
+    arm.set_batch_size(ctypes.addressof(kernel), 8)
+    assert calls == [(ctypes.addressof(kernel), 0x41E5, 4, 8)]
+    with pytest.raises(pk.DeviceError, match="batch_size=101"):
+        arm.set_batch_size(ctypes.addressof(kernel), 101)

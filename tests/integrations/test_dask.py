@@ -1,0 +1,109 @@
+"""A Dask array gives the bytes of the in-memory call, whatever its chunks."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import poolkit as pk
+from support import cases, needs
+
+
+@pytest.fixture
+def da():
+    return needs.module("dask.array")
+
+
+def random_chunks(rng, shape):
+    cuts = [
+        np.sort(rng.integers(0, size + 1, cases.pick(rng, [0, 1, 2, 5] if size > 5 else [0, 1])))
+        for size in shape
+    ]
+    return tuple(tuple(np.diff([0, *at, size]).tolist()) for at, size in zip(cuts, shape, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("operator", "seed"),
+    [
+        (op, seed)
+        for op, count in {"pool2d": 80, "blocks": 25, "gradient": 15, "polar": 8}.items()
+        for seed in range(count)
+    ],
+)
+def test_any_chunks_give_the_same_bytes(da, operator, seed):
+    case, rng = cases.draw(operator, seed), np.random.default_rng(seed)
+    case.arrays = [np.array(array, order="C") for array in case.arrays]
+    lazy = [da.from_array(array, random_chunks(rng, array.shape)) for array in case.arrays]
+    try:
+        expected = case("cpu")
+    except pk.PoolkitError as refusal:
+        with pytest.raises(type(refusal)):
+            case(None, lazy)
+        return
+    for result, wanted in zip(case(None, lazy), expected, strict=True):
+        assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
+        computed = np.asarray(result.compute(scheduler="sync"))
+        cases.assert_same(
+            *(np.where(y == y, y, np.zeros_like(y)) for y in (computed, wanted)), None, str(case)
+        )
+        assert np.array_equal(computed == computed, wanted == wanted)
+
+
+@pytest.mark.parametrize("window", [(11, 1, 5), (9, 2, "same"), (4, 4, 0), (8, 8, 3)])
+def test_float_sums_over_chunks_smaller_than_the_window(da, window):
+    x = np.random.default_rng(0).standard_normal((45, 50), np.float32)
+    assert (
+        pk.avg_pool2d(da.from_array(x, 3), *window).compute().tobytes() == pk.avg_pool2d(x, *window).tobytes()
+    )
+
+
+def test_masked_blocks(da):
+    x = np.ma.masked_greater(np.random.default_rng(0).standard_normal((20, 21)), -0.5)
+    result, wanted = pk.block_reduce(da.from_array(x, 7, asarray=False), 2).compute(), pk.block_reduce(x, 2)
+    assert result.tolist() == wanted.tolist()
+    with pytest.raises(TypeError, match="masked"):
+        pk.max_pool2d(da.from_array(x, 7, asarray=False), 2)
+
+
+def test_nothing_is_computed_early_or_whole(da):
+    def never(block):
+        raise AssertionError("a chunk was computed")
+
+    x = da.zeros((10**5, 10**5), chunks=10**4, dtype="f").map_blocks(never, meta=np.empty((0, 0), "f"))
+    assert pk.max_pool2d(x, 3, 2).shape == (49999, 49999)
+    for call, error, message in [
+        (lambda: pk.roi_pool(x, [[0, 0, 0, 5, 5]], 2), TypeError, "cannot be Dask arrays"),
+        (lambda: pk.max_unpool2d(x, x.astype(int), 2), TypeError, "cannot be Dask arrays"),
+        (lambda: pk.adaptive_avg_pool2d(x, 4), ValueError, "in memory at once"),
+        (lambda: pk.max_pool2d(x, 2, out=np.empty(1)), ValueError, "out cannot"),
+        (lambda: pk.max_pool2d(x[x[:, 0] > 0], 2), ValueError, "compute_chunk_sizes"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
+
+
+def test_a_task_uses_one_thread(da, set_threads, monkeypatch):
+    set_threads(4)
+    monkeypatch.setattr("poolkit.cpu.runtime.pool.team", lambda *_: pytest.fail("a task used the pool"))
+    assert pk.avg_pool2d(da.ones((2000, 2000), chunks=1000), 3, 1).sum().compute() == 1998**2
+    assert pk.get_num_threads() == 4
+
+
+@pytest.mark.heavy
+def test_a_cluster_that_loses_a_worker(da):
+    distributed, x = (
+        needs.module("distributed"),
+        np.random.default_rng(0).integers(0, 256, (300, 400), np.uint8),
+    )
+    options = {"n_workers": 3, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
+        slow = da.from_array(x, 50).map_blocks(lambda block: time.sleep(0.2) or block, dtype=x.dtype)
+        future = client.compute(pk.avg_pool2d(pk.gradient(slow)[0], 5, 2, 2))
+        while not (holders := [worker for worker, keys in client.has_what().items() if keys]):
+            time.sleep(0.01)
+        victim = client.run(os.getpid, workers=holders[:1])[holders[0]]
+        assert not future.done()
+        os.kill(victim, signal.SIGKILL)
+        np.testing.assert_array_equal(future.result(timeout=120), pk.avg_pool2d(pk.gradient(x)[0], 5, 2, 2))

@@ -1,0 +1,1 @@
+"""What the tests share, and the long checks that run as programs."""

@@ -1,0 +1,67 @@
+"""Seeded random calls for every operator, and the comparison of a back end with the reference.
+
+The property tests and the fuzzer both draw from here. A case is a pure function of its seed.
+"""
+
+import ml_dtypes
+import numpy as np
+
+import poolkit as pk
+from support.cases import blocks, edges, pooling, roi, unpooling
+from support.draws import FLOATS, POOLED, Case, convention, image, pick, quantisation, values
+
+__all__ = [
+    "DRAWS",
+    "FLOATS",
+    "POOLED",
+    "Case",
+    "assert_same",
+    "check",
+    "convention",
+    "draw",
+    "image",
+    "pick",
+    "quantisation",
+    "values",
+]
+
+DRAWS = {draw.__name__: draw for family in (pooling, unpooling, roi, edges, blocks) for draw in family.DRAWS}
+
+
+def draw(operator, seed):
+    return DRAWS[operator](np.random.default_rng([seed, *operator.encode()]))
+
+
+def assert_same(actual, expected, scale=None, context=""):
+    """The same bytes, or for float arithmetic a few roundings of the result or of its terms."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
+    if scale is None or actual.dtype.name not in FLOATS:
+        bits = f"u{actual.itemsize}"
+        wrong = actual.view(bits) != expected.view(bits)
+    else:
+        stored = float(ml_dtypes.finfo(actual.dtype).eps)
+        summed = 8 * min(stored, 2.0**-23)
+        a, e = actual.astype(np.float64), expected.astype(np.float64)
+        tiny = float(ml_dtypes.finfo(actual.dtype).smallest_subnormal)
+        wrong = ~np.isclose(a, e, rtol=stored + summed, atol=2 * summed * scale + tiny, equal_nan=True)
+    if wrong.any():
+        at = tuple(np.argwhere(wrong)[0].tolist())
+        raise AssertionError(f"{context}: {wrong.sum()} wrong, first at {at}: {actual[at]} != {expected[at]}")
+
+
+def check(case, device):
+    """The device must agree with the reference, or refuse as it does. Returns whether there was a result."""
+    if device != "cpu" and case.arrays[0].dtype == np.float64:
+        with np.errstate(all="ignore"):
+            case.arrays = [a.astype(np.float32) if a.dtype == np.float64 else a for a in case.arrays]
+    try:
+        expected = case("reference")
+    except pk.PoolkitError as refusal:
+        try:
+            case(device)
+        except type(refusal):
+            return False
+        raise AssertionError(f"{device} accepted {case}, but the reference said: {refusal}") from None
+    for actual, wanted in zip(case(device), expected, strict=True):
+        assert_same(actual, wanted, case.scale, f"{device}: {case}")
+    return True

@@ -1,0 +1,86 @@
+"""Arrays and scratch memory that touch an unreadable page, so that any stray access ends the process."""
+
+import ctypes
+import mmap
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+import poolkit as pk
+from poolkit.api.prepare import prepare
+from poolkit.core.tensor import byte_span
+from poolkit.cpu.codegen.builder import KernelBuilder
+from poolkit.cpu.runtime import pool
+from poolkit.cpu.runtime.job import Job
+
+PAGE = mmap.PAGESIZE
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+
+
+def fenced(size, at_end):
+    """Bytes that end at, or start after, a page that cannot be read. They hold NaNs, or -1."""
+    room = -(-size // PAGE) * PAGE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE), np.uint8)
+    memory[:] = 255
+    for offset in (0, room + PAGE):
+        assert _protect(memory.ctypes.data + offset, PAGE, 0) == 0
+    return memory[PAGE + (room - size) * at_end :][:size]
+
+
+def like(array, at_end):
+    """An array with the same strides."""
+    low, high = byte_span(pk.TensorInfo(array.shape, array.dtype, strides=array.strides))
+    return (
+        np.ndarray(array.shape, array.dtype, fenced(high - low, at_end), -low, array.strides)
+        if array.size
+        else array
+    )
+
+
+def copy(array, at_end):
+    result = like(array, at_end)
+    result[...] = array
+    return result
+
+
+@contextmanager
+def fenced_scratch(at_end, short_by=0):
+    """Give each job exactly the scratch that it planned, on one thread. Yields a list of the jobs that ran.
+
+    A job's only way into native code is replaced, so none can run unfenced.
+    """
+    ran, make = [], Job.__init__
+
+    def make_fenced(job, plan):
+        make(job, plan)
+        words = ctypes.addressof(job._words) + 8 * len(pool.HEADER)
+        kernel = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (4 + KernelBuilder.ARRAYS))(
+            job.compiled.address
+        )
+
+        def enter(threads, team, workspace, *arrays):
+            scratch = fenced(max(plan.scratch_bytes - short_by, 0), at_end)
+            ran.append(job.compiled.name)
+            addresses = [a if isinstance(a, int) else a.ctypes.data for a in arrays]
+            unused = [0] * (KernelBuilder.ARRAYS - len(arrays))
+            return kernel(words, scratch.ctypes.data, 0, plan.items, *addresses, *unused)
+
+        job._enter = enter
+
+    prepare.cache_clear()
+    try:
+        with mock.patch.object(Job, "__init__", make_fenced):
+            yield ran
+    finally:
+        prepare.cache_clear()
+
+
+def run(case, models, at_end, short_by=0):
+    """A case's results on the CPU, with every input, output and workspace against a fence."""
+    out = tuple(like(model, at_end) for model in models)
+    with fenced_scratch(at_end, short_by) as ran:
+        results = case("cpu", [copy(array, at_end) for array in case.arrays], out=out)
+    assert ran or not models[0].size, f"no job of {case} ran on a fenced workspace"
+    return results
