@@ -1,11 +1,10 @@
 """The commands, and how their errors reach the user."""
 
-import signal
 import sys
 
 import typer
 
-from poolkit.cli import demo, devices, jobs, tune
+from poolkit.cli import demo, devices, jobs, signals, tune
 from poolkit.core.errors import PoolkitError
 
 app = typer.Typer(
@@ -23,7 +22,7 @@ app.command()(tune.tune)
 
 
 def run() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # So that a half-written output is removed.
+    signals.exit_cleanly()
     try:
         app(prog_name="poolkit")
     except ModuleNotFoundError as error:
