@@ -1,7 +1,6 @@
 """The commands, on files as people really have them."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,34 +12,6 @@ from support import needs
 
 RGB = np.random.default_rng(0).integers(0, 256, (40, 52, 3), np.uint8)
 GREY, DEEP = RGB[..., 0].copy(), RGB.astype(np.uint16) * 251
-BOXES = np.array([[0, 1.5, 2, 30, 20.25], [0, 10, 10, 50, 39]])
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs a command in an empty folder. Returns what it printed, or raises SystemExit with its error."""
-    app = needs.module("poolkit.cli.app")
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(app.signal, "signal", lambda *_: None)
-
-    def command(line):
-        monkeypatch.setattr(sys, "argv", ["poolkit", *line.split()])
-        try:
-            app.run()
-        except SystemExit as end:
-            if end.code:
-                raise
-        return capsys.readouterr().out
-
-    return command
-
-
-@pytest.fixture(params=["whole", "streamed"])
-def any_size(request, monkeypatch):
-    if request.param == "streamed":
-        reading = needs.module("poolkit.cli.files.reading")
-        monkeypatch.setattr(reading, "STREAMED_BYTES", 0)
-        monkeypatch.setattr(reading, "_CHUNK_BYTES", 1100)
 
 
 def picture(pixels):
@@ -136,69 +107,6 @@ def test_gradient(run, any_size):
         [0, 0, 0],
         [255, 0, 0],
     ]
-
-
-BOX_FILES = {
-    "plain.csv": "0,1.5,2,30,20.25\n0,10,10,50,39\n",
-    "bom.CSV": "\ufeffx1,y1,x2,y2\r\n1.5,2,30,20.25\r\n\r\n10,10,50,39",
-    "german.csv": "Boxen vom 3. Mai;;;\n\nx1;y1;x2;y2\n1,5;2;30;20,25\n10;10;50;39\n;;;\n",
-    "titled.csv": 'My boxes\n"1,5",2,30,"20,25"\n10,10,50,39\n',
-    "named.tsv": "label\tY min\tX min\tY max\tX max\ncat\t2\t1.5\t20.25\t30\ndog\t10\t10\t39\t50\n",
-    "sizes.txt": "x y w h\n1.5  2 28.5 18.25\n10 10 40 29\n",
-    "lists.json": json.dumps({"boxes": BOXES.tolist()}),
-    "objects.json": json.dumps([dict(zip(["x1", "y1", "x2", "y2"], box[1:], strict=True)) for box in BOXES]),
-}
-
-
-@pytest.mark.parametrize("name", [*BOX_FILES, "boxes.npy"])
-def test_box_files(run, name):
-    np.save("in.npy", RGB), np.save("boxes.npy", BOXES[:, 1:].astype(">f4"))
-    if name in BOX_FILES:
-        Path(name).write_bytes(BOX_FILES[name].encode())
-    run(f"roi in.npy {name} out.npy --op align --output-size 3x4")
-    assert_array_equal(np.load("out.npy"), pk.roi_align(RGB, BOXES, (3, 4), layout="HWC"))
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("1,5,2,30,20,25\n", "6 columns"),
-        ("1,2,3,4\n1,2,x,4\n", "line 2"),
-        ("1,2,3,x\n1,2,3,4\n", "line 1"),
-        ("a,b,c,d\n1,2,3,4\n", "header must name"),
-        ('1.5,2,"1,200",4\n', "thousands"),
-        ("", "at least one row"),
-        ("3,1,2,3,4\n", r"rois\[0\]"),
-    ],
-)
-def test_ambiguous_boxes_name_the_cause(run, text, cause):
-    np.save("in.npy", RGB), Path("boxes.csv").write_text(text)
-    with pytest.raises(SystemExit, match=cause):
-        run("roi in.npy boxes.csv out.npy")
-
-
-def test_fuzzed_box_files_give_boxes_or_an_error(tmp_path):
-    boxes, rng, read = needs.module("poolkit.cli.files.boxes"), np.random.default_rng(0), 0
-    np.save(tmp_path / "boxes.npy", BOXES)
-    samples = [
-        *((name, text.encode()) for name, text in BOX_FILES.items()),
-        ("b.npy", (tmp_path / "boxes.npy").read_bytes()),
-    ]
-    for turn in range(1500):
-        (name, content), junk = (
-            samples[turn % len(samples)],
-            rng.choice([*b'\0\xff",;.\n[]{}e-9 '], rng.integers(4)),
-        )
-        start = rng.integers(len(content))
-        (tmp_path / name).write_bytes(
-            content[:start] + bytes(junk.tolist()) + content[start + rng.integers(4) :]
-        )
-        try:
-            assert boxes.read(tmp_path / name).shape[1:] == (5,)
-            read += 1
-        except pk.PoolkitError as error:
-            assert name in str(error)
-    assert 100 < read < 1400
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ import numpy as np
 import typer
 
 import poolkit as pk
+from poolkit.cli import boxes as box_files
 from poolkit.cli import options, pictures
-from poolkit.cli.files import boxes as box_files
 from poolkit.cli.files import reading, writing
 from poolkit.cli.files.raster import LARGEST_PIECE_BYTES, Raster, format_of
 from poolkit.core import checks
@@ -134,6 +134,7 @@ def roi(
     op: Annotated[str, typer.Option(help="max pools each bin; align averages bilinear samples.")] = "max",
     output_size: Annotated[str, typer.Option(help="The bins of a box: 7, or 7x5.")] = "7",
     spatial_scale: Annotated[float, typer.Option(help="From the boxes' units to pixels.")] = 1.0,
+    box_format: Annotated[str | None, typer.Option(help="xyxy, xywh, coco or yolo.")] = None,
     layout: Layout = None,
     device: options.Device = "cpu",
     force: Force = False,
@@ -147,7 +148,11 @@ def roi(
             f"{source} is past the limit of 1 GiB, since boxes need the whole image in memory"
         )
     x = np.asarray(raster.data)
-    rois = box_files.read(boxes, len(x) if "N" in raster.layout else 1)
+    sizes = dict(zip(raster.layout, x.shape, strict=False))
+    subject = box_files.Subject(source.name, sizes.get("N", 1), sizes["H"], sizes["W"], spatial_scale)
+    rois = box_files.read(
+        boxes, subject, box_format and checks.choice("--box-format", box_format, (*box_files.FORMATS,))
+    )
     wide = x if x.dtype.name in FEATURE_TYPES else x.astype(np.float32 if x.itemsize < 4 else np.float64)
     y = function(
         wide,
