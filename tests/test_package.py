@@ -34,7 +34,7 @@ def surface(module, names):
             found = getattr(value, member)
             yield signature(f"{path}.{member}", found) if inspect.isroutine(found) else f"{path}.{member}"
         if dataclasses.is_dataclass(value):
-            yield from (f"{path}.{field.name}" for field in dataclasses.fields(value))
+            yield from (f"{path}.{field.name}" for field in dataclasses.fields(value) if field.name[0] != "_")
 
 
 def keywords():

@@ -38,8 +38,8 @@ def test_pickles_of_the_public_classes():
 
 
 def test_a_pickle_opens_before_poolkit_is_imported():
-    script = f"import pickle; print(pickle.load(open({str(FILES / 'classes.pickle')!r}, 'rb'))['roi_pool'].output_size)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "(7, 7)"
+    script = "import pickle; print(pickle.load(open('classes.pickle', 'rb'))['roi_pool'].output_size)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=FILES, text=True).strip() == "(7, 7)"
 
 
 def test_the_tuning_file_has_the_same_keys(monkeypatch):

@@ -10,15 +10,25 @@ from poolkit.api.backends import devices
 from poolkit.api.functions.blocks import block_reduce
 from poolkit.api.functions.edges import gradient, magnitude, magnitude_phase, phase, sobel
 from poolkit.api.functions.pooling import (
+    adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
     l2_pool2d,
+    max_pool1d,
     max_pool2d,
+    max_pool3d,
+    min_pool1d,
     min_pool2d,
+    min_pool3d,
 )
 from poolkit.api.functions.roi import roi_align, roi_pool
-from poolkit.api.functions.unpooling import max_unpool2d
+from poolkit.api.functions.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 from poolkit.api.kernels.edges import GradientKernel, MagnitudePhaseKernel
 from poolkit.api.kernels.pooling import Pool2dKernel
 from poolkit.api.kernels.roi import RoiAlignKernel, RoiPoolKernel
@@ -55,9 +65,15 @@ __all__ = [
     "Status",
     "TensorInfo",
     "Window",
+    "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
     "block_reduce",
     "devices",
     "get_num_threads",
@@ -65,9 +81,15 @@ __all__ = [
     "l2_pool2d",
     "magnitude",
     "magnitude_phase",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
     "max_unpool2d",
+    "max_unpool3d",
+    "min_pool1d",
     "min_pool2d",
+    "min_pool3d",
     "phase",
     "roi_align",
     "roi_pool",

@@ -1,6 +1,7 @@
 """A call of an operator, and the random pieces from which each family draws its own."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 import poolkit as pk
 from poolkit.api.call import call
 from poolkit.api.requests.backward import RESULTS, Backward
+from poolkit.core.tensor import SPATIAL
 
 FLOATS = ["float32", "float16", "bfloat16", "float64"]
 FEATURES = [*FLOATS, "float32", "float16", "uint8", "uint8", "int8"]
@@ -77,13 +79,14 @@ def scatter(rng, array):
     return view
 
 
-def image(rng, dtype, height, width, special=True):
-    """An array, its layout, and its NCHW sizes."""
-    layout = pick(rng, ["NCHW"] * 4 + ["NHWC"] * 4 + ["CHW", "HWC", "HW"])
+def image(rng, dtype, *sides, special=True):
+    """An array with one to three spatial axes, its layout, and its batch, channels and sides."""
+    form = pick(rng, ["NC{}"] * 4 + ["N{}C"] * 4 + ["C{}", "{}C", "{}"])
+    layout = form.format(axes := SPATIAL[len(sides)])
     channels = int(pick(rng, [1, 2, 3, 3, 4, 5, 8, 16, 17, 32, rng.integers(1, 80), 160]))
-    if height * width > 2000:
+    if np.prod(sides) > 2000:
         channels = min(channels, 17)
-    sizes = {"N": int(rng.integers(1, 4)), "C": channels, "H": height, "W": width}
+    sizes = {"N": int(rng.integers(1, 4)), "C": channels, **dict(zip(axes, sides, strict=True))}
     sizes = {axis: size if axis in layout else 1 for axis, size in sizes.items()}
     data = values(rng, [sizes[axis] for axis in layout], dtype, special)
     return scatter(rng, data), layout, tuple(sizes.values())
@@ -111,6 +114,25 @@ def side(rng):
     )
 
 
+def sides(rng, rank):
+    if rank == 1:
+        return (pick(rng, [side(rng), int(rng.integers(100, 5000))]),)
+    if rank == 3:
+        return int(rng.integers(1, 12)), min(side(rng), 24), min(side(rng), 70)
+    return (
+        (side(rng), side(rng))
+        if rng.random() < 0.96
+        else (int(rng.integers(1, 8)), int(rng.integers(1000, 5000)))
+    )
+
+
+def ranked(draw, rank):
+    """A draw for one rank, named as its functions are."""
+    bound = partial(draw, rank=rank)
+    bound.__name__ = draw.__name__.replace("pool", f"pool{rank}d")
+    return bound
+
+
 def window(rng, size):
     """A kernel, stride, dilation and two pads that mostly fit ``size``."""
     kernel = int(pick(rng, [1, 2, 2, 3, 3, 3, 4, 5, rng.integers(1, 17), rng.integers(1, 40)]))
@@ -130,6 +152,7 @@ def dense(array, channels_last):
 def features(rng, *sides):
     """The input of a layer in training."""
     shape = int(rng.integers(1, 4)), int(pick(rng, [1, 3, 8, 17, 40, rng.integers(1, 70)])), *sides
+    shape = shape if np.prod(shape) < 100_000 else (1, min(shape[1], 17), *sides)
     return dense(values(rng, shape, pick(rng, [*FLOATS, "float32"]), special=False), rng.random() < 0.5)
 
 

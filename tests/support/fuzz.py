@@ -35,7 +35,7 @@ OPERATORS = [*cases.DRAWS, "pool2d", "pool2d"]
 
 def cropped(rng, case):
     shape = case.arrays[0].shape
-    spatial = [axis in "HW" for axis in case.options.get("layout") or "H" * len(shape)]
+    spatial = [axis not in "NC" for axis in case.options.get("layout") or "H" * len(shape)]
     cut = tuple(
         slice(int(rng.integers(n // 4 + 1)) * crops, None) for n, crops in zip(shape, spatial, strict=True)
     )

@@ -4,14 +4,14 @@ The functions, PyTorch and Dask all come this way.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from poolkit.api import backends, operands
 from poolkit.core import checks
 from poolkit.core.arrays import HOST, Description, Kind
 from poolkit.core.device import parse_device
-from poolkit.core.errors import BadValueError
+from poolkit.core.errors import BadValueError, warn
 from poolkit.core.executable import Launch
 from poolkit.core.quantization import Quantization
 from poolkit.core.tensor import TensorInfo
@@ -76,10 +76,17 @@ def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: 
     executable = backends.build_at(problem, place) if in_place else backends.build(problem, device)
     check = checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
+    if launch and problem.warning:
+        launch = partial(_warning, problem.warning, launch)
     if len(keys) == count:
         return _allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])
     names[count:] = ["out"] if len(problem.outputs) == 1 else ["out[0]", "out[1]"]
     return _writing(operands.guarded(launch, names, kind, place, problem), len(problem.outputs))
+
+
+def _warning(message: str, launch: Launch, *arguments: Any) -> None:
+    warn(message)
+    launch(*arguments)
 
 
 def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]]) -> Run:

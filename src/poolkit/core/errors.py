@@ -1,5 +1,7 @@
 """The errors that poolkit raises, and the status that ``validate`` returns."""
 
+import inspect
+import warnings
 from dataclasses import dataclass
 
 
@@ -31,3 +33,11 @@ class Status:
 
     def __bool__(self) -> bool:
         return not self.message
+
+
+def warn(message: str) -> None:
+    """A warning that points at the first caller outside poolkit."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("poolkit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

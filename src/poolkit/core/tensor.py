@@ -13,11 +13,15 @@ from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, check_quantization
 
-LAYOUTS = ("NCHW", "NHWC", "CHW", "HWC", "HW")
+#: The spatial axes of lines, images and volumes.
+SPATIAL = {1: "L", 2: "HW", 3: "DHW"}
+LAYOUTS = tuple(
+    form.format(axes) for axes in SPATIAL.values() for form in ("NC{}", "N{}C", "C{}", "{}C", "{}")
+)
 MAX_BYTES = 2**48
 MAX_SIDE = 2**30
 
-_DEFAULT_LAYOUTS = {2: "HW", 3: "CHW", 4: "NCHW"}
+_DEFAULT_LAYOUTS = {1: "L", 2: "HW", 3: "CHW", 4: "NCHW", 5: "NCDHW"}
 # A line lies along the width. An absent axis is found at -1, where `by_axis` appends its stand-in.
 _CANONICAL = {layout: itemgetter(*map(layout.replace("L", "W").find, "NCDHW")) for layout in LAYOUTS}
 
@@ -51,8 +55,8 @@ class TensorInfo:
     (72, 18, 3, 1)
 
     Attributes:
-        layout: The axis order of ``shape``. The default goes by rank, channels first; it is None for
-            ranks that only element-wise kernels take.
+        layout: The axis order of ``shape``. The default for 1 to 5 axes is L, HW, CHW, NCHW and NCDHW;
+            it is None for other ranks, which only element-wise kernels take.
         strides: In bytes, as in NumPy. The default is dense and row-major. Strides that address nothing
             (of an axis of length 1, or of an empty tensor) are replaced by the default.
     """
@@ -167,10 +171,21 @@ def side_names(rank: int) -> tuple[str, ...]:
     return ("length",) if rank == 1 else ("depth", "height", "width")[-rank:]
 
 
-def require_image(name: str, tensor: TensorInfo) -> None:
+def layout_in_rank(name: str, shape: Sequence[int], layout: Any, rank: int) -> str:
+    """The layout of a tensor with so many spatial axes. The default has the channels first."""
+    if layout is not None:
+        return checks.choice("layout", layout, [known for known in LAYOUTS if spatial_rank(known) == rank])
+    if not rank <= len(shape) <= rank + 2:
+        raise BadValueError(f"{name} has shape {shape}; it must have {rank}, {rank + 1} or {rank + 2} axes")
+    return ("NC" + SPATIAL[rank])[-len(shape) :]
+
+
+def require_image(name: str, tensor: TensorInfo, rank: int | None = 2) -> None:
+    """A ``rank`` of None takes lines, images and volumes alike."""
     checks.instance(name, tensor, TensorInfo)
-    if tensor.layout is None:
-        raise BadValueError(f"{name} has shape {tensor.shape}; it must have 2, 3 or 4 axes")
+    if spatial_rank(tensor.layout) not in (SPATIAL if rank is None else (rank,)):
+        layout_in_rank(name, tensor.shape, None, rank or 2)
+        layout_in_rank(name, tensor.shape, tensor.layout or "", rank or 2)
     if not all(1 <= side <= MAX_SIDE for side in sides_of(tensor)):
         raise BadValueError(
             f"{name} has shape {tensor.shape} as {tensor.layout}; "

@@ -41,8 +41,7 @@ class CpuExecutable(Executable):
         problem, address, run = self._problem, None if kind is NUMPY else kind.address, job.runner(kind)
 
         def recover(status: int, arrays: Sequence[Any], memory: Sequence[Any], workspace: Any) -> None:
-            if status != NO_MEMORY and status & INVALID and check:
-                assert problem.checked_input is not None
+            if status != NO_MEMORY and status & INVALID and check and problem.checked_input is not None:
                 problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
             if status != NO_MEMORY and status & IRREGULAR:
                 status = Job(plans[1]).runner(kind, workspace)(*memory)

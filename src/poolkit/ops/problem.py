@@ -1,6 +1,6 @@
 """What all operators have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from poolkit.core import checks
@@ -16,6 +16,8 @@ class Problem:
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    warning: str = field(default="", kw_only=True)
+    """What the caller should know about the result."""
 
     operator: ClassVar[str]
     """The start of `config_id`."""
@@ -81,7 +83,7 @@ def match_output(name: str, given: TensorInfo | None, inferred: TensorInfo) -> T
         raise BadTypeError(f"{name} has dtype {given.dtype.name}; the result is {inferred.dtype.name}")
     if given.shape != inferred.shape:
         raise BadValueError(f"{name} has shape {given.shape}; the result has shape {inferred.shape}")
-    if given.layout != inferred.layout:
+    if given.layout not in (None, inferred.layout):
         raise BadValueError(f"{name} has layout {given.layout}; the result has layout {inferred.layout}")
     if may_overlap_itself(given):
         raise BadValueError(f"{name} has strides {given.strides}; its elements must not share memory")

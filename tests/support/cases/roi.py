@@ -20,7 +20,7 @@ from support.draws import (
 
 def _roi_case(rng, function, special):
     dtype = pick(rng, FEATURES)
-    x, layout, (n, _, h, w) = image(rng, dtype, min(side(rng), 50), min(side(rng), 50), special)
+    x, layout, (n, _, h, w) = image(rng, dtype, min(side(rng), 50), min(side(rng), 50), special=special)
     scale, count = pick(rng, [1.0, 0.5, 0.25, 0.3, 1 / 16]), int(pick(rng, [1, 3, 12]))
     corners = rng.uniform(-0.2, 1.2, (count, 2, 2)) * (w, h) / scale
     corners = np.where(rng.random((count, 1, 1)) < 0.85, np.sort(corners, axis=1), corners).reshape(count, 4)

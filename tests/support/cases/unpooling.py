@@ -3,6 +3,7 @@
 import numpy as np
 
 import poolkit as pk
+from poolkit.api.ranks import Ranked
 from poolkit.api.requests.unpooling import Unpool
 from support.draws import (
     FEATURES,
@@ -13,42 +14,46 @@ from support.draws import (
     image,
     pick,
     quantisation,
+    ranked,
     scatter,
-    side,
+    sides,
     values,
 )
 
 
-def unpool2d(rng):
-    dtype = pick(rng, FEATURES)
-    kernel, stride = (tuple(int(n) for n in rng.integers(1, 5, 2)) for _ in range(2))
-    kernel, stride = pick(rng, [(kernel, stride), ((2, 2), (2, 2)), (kernel, kernel)])
-    padding = pick(rng, [0, 0, (kernel[0] // 2, kernel[1] // 2)])
-    original, layout, (n, c, h, w) = image(rng, dtype, side(rng) + 3, side(rng) + 3)
-    rules = convention(rng)
+def _geometry(rng, rank):
+    kernel, stride = (tuple(rng.integers(1, most, rank).tolist()) for most in (6, 5))
+    kernel, stride = pick(rng, [(kernel, stride), ((2,) * rank, 2), (kernel, kernel)])
+    return kernel, stride, pick(rng, [0, 0, tuple(k // 2 for k in kernel)])
+
+
+def _argmax(x, geometry, **options):
+    pool = getattr(pk, f"max_pool{len(geometry[0])}d")
+    return pool(x, *geometry, return_indices=True, device="reference", **options)
+
+
+def unpool(rng, rank):
+    dtype, geometry, rules = pick(rng, FEATURES), _geometry(rng, rank), convention(rng)
+    original, layout, sizes = image(rng, dtype, *(side + 4 for side in sides(rng, rank)))
     options = {"layout": layout, "convention": rules}
-    x, indices = pk.max_pool2d(
-        original, kernel, stride, padding, return_indices=True, device="reference", **options
-    )
+    x, indices = _argmax(original, geometry, **options)
     if rules.indices != "window" and rng.random() < 0.4:
-        count = {"plane": h * w, "item": c * h * w, "tensor": n * c * h * w}[rules.indices]
+        count = np.prod(sizes[{"tensor": 0, "item": 1, "plane": 2}[rules.indices] :])
         wild = rng.random(indices.shape) < pick(rng, [0.02, 1])
         indices = np.where(wild, rng.integers(0, count, indices.shape), indices)
         x = values(rng, x.shape, dtype)
     indices = scatter(rng, indices.astype(pick(rng, ["int64", "uint32"])))
-    options |= {"output_size": (h, w), **quantisation(rng, dtype, requantise=False)}
-    return Case("max_unpool2d", [scatter(rng, x), indices], (kernel, stride, padding), options)
+    options |= {"output_size": sizes[2:], **quantisation(rng, dtype, requantise=False)}
+    return Case(f"max_unpool{rank}d", [scatter(rng, x), indices], geometry, options)
 
 
-def unpool2d_backward(rng):
-    original = features(rng, min(side(rng), 40) + 4, min(side(rng), 40) + 4)
-    kernel, stride = (tuple(rng.integers(1, most, 2).tolist()) for most in (6, 4))
-    geometry = kernel, pick(rng, [stride, kernel]), (int(rng.integers(kernel[0] // 2 + 1)), kernel[1] // 2)
-    x, indices = pk.max_pool2d(original, *geometry, return_indices=True, device="reference")
-    case = backward(rng, Unpool(*geometry, original.shape[2:]), x, indices, scale=None)
+def unpool_backward(rng, rank):
+    original, geometry = features(rng, *(side + 4 for side in sides(rng, rank))), _geometry(rng, rank)
+    x, indices = _argmax(original, geometry)
+    case = backward(rng, Unpool(*geometry, original.shape[2:], Ranked(rank)), x, indices, scale=None)
     wild = rng.random(indices.shape) < pick(rng, [0, 0, 0.02, 1])
     case.arrays[1][wild] = rng.integers(-2, original[0, 0].size + 2, wild.sum())
     return case
 
 
-DRAWS = unpool2d, unpool2d_backward
+DRAWS = [ranked(draw, rank) for draw in (unpool, unpool_backward) for rank in (1, 2, 3)]

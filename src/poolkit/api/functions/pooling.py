@@ -3,6 +3,7 @@
 from typing import Any
 
 from poolkit.api.call import call
+from poolkit.api.ranks import in_rank
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core.convention import Convention
 from poolkit.core.quantization import Quantization
@@ -18,6 +19,7 @@ def max_pool2d(
     dilation: Size = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    border: str | None = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -32,7 +34,7 @@ def max_pool2d(
     """
     request = Sliding(
         "max", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
-        layout, quant, out_quant, convention,
+        layout, quant, out_quant, convention, border,
     )  # fmt: skip
     return call(request, (x,), device, out)
 
@@ -46,6 +48,7 @@ def min_pool2d(
     dilation: Size = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
+    border: str | None = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -60,7 +63,7 @@ def min_pool2d(
     """
     request = Sliding(
         "min", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
-        layout, quant, out_quant, convention,
+        layout, quant, out_quant, convention, border,
     )  # fmt: skip
     return call(request, (x,), device, out)
 
@@ -73,7 +76,8 @@ def avg_pool2d(
     *,
     dilation: Size = 1,
     ceil_mode: bool = False,
-    count_include_pad: bool = True,
+    count_include_pad: bool | None = None,
+    border: str | None = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -88,7 +92,7 @@ def avg_pool2d(
     """
     request = Sliding(
         "avg", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
-        layout, quant, out_quant, convention,
+        layout, quant, out_quant, convention, border,
     )  # fmt: skip
     return call(request, (x,), device, out)
 
@@ -101,7 +105,7 @@ def l2_pool2d(
     *,
     dilation: Size = 1,
     ceil_mode: bool = False,
-    count_include_pad: bool = True,
+    count_include_pad: bool | None = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -159,3 +163,15 @@ def adaptive_max_pool2d(
     """
     request = Adaptive("max", output_size, return_indices, layout, quant, out_quant, convention)
     return call(request, (x,), device, out)
+
+
+max_pool1d = in_rank(max_pool2d, 1)
+max_pool3d = in_rank(max_pool2d, 3)
+min_pool1d = in_rank(min_pool2d, 1)
+min_pool3d = in_rank(min_pool2d, 3)
+avg_pool1d = in_rank(avg_pool2d, 1)
+avg_pool3d = in_rank(avg_pool2d, 3)
+adaptive_avg_pool1d = in_rank(adaptive_avg_pool2d, 1)
+adaptive_avg_pool3d = in_rank(adaptive_avg_pool2d, 3)
+adaptive_max_pool1d = in_rank(adaptive_max_pool2d, 1)
+adaptive_max_pool3d = in_rank(adaptive_max_pool2d, 3)

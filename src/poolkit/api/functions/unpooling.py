@@ -3,6 +3,7 @@
 from typing import Any
 
 from poolkit.api.call import call
+from poolkit.api.ranks import in_rank
 from poolkit.api.requests.unpooling import Unpool
 from poolkit.core.convention import Convention
 from poolkit.core.quantization import Quantization
@@ -32,3 +33,7 @@ def max_unpool2d(
     """
     request = Unpool(kernel_size, stride, padding, output_size, layout, quant, out_quant, convention)
     return call(request, (x, indices), device, out, check)
+
+
+max_unpool1d = in_rank(max_unpool2d, 1)
+max_unpool3d = in_rank(max_unpool2d, 3)

@@ -11,7 +11,7 @@ from poolkit.ops.pooling.info import PoolingInfo
 
 
 class Pool2dKernel(Kernel[pooling.Pooling]):
-    """Max, min, average and L2 pooling. An output described as None is inferred.
+    """Pooling over the 1, 2 or 3 spatial axes of the layout. An output described as None is inferred.
 
     >>> src = TensorInfo((1, 112, 112, 64), "uint8", layout="NHWC")
     >>> Pool2dKernel.configure(src, None, PoolingInfo("avg", 3, 2, 1)).dst.shape

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from poolkit.api.prepare import Given, Request
 from poolkit.core.arrays import Description
-from poolkit.core.tensor import TensorInfo, require_image
+from poolkit.core.tensor import TensorInfo, layout_in_rank
 from poolkit.ops import backward
 
 
@@ -21,7 +21,7 @@ RESULTS = ("y", "indices")
 class Backward(NamedTuple):
     forward: Differentiable
     shape: tuple[int, ...]
-    """Of the forward pass's first input."""
+    """Of the forward pass's first input, which has a batch and channels."""
     channels_last: bool
 
     @property
@@ -29,8 +29,12 @@ class Backward(NamedTuple):
         return "grad", *self.forward.backward[1]
 
     def resolve(self, given: Given) -> backward.Backward:
-        inputs, grad = tuple(map(given.input, range(len(given.inputs)))), given.inputs[0]
-        require_image("x", model := TensorInfo(self.shape, grad.dtype))
+        grad, layout = given.inputs[0], layout_in_rank("x", self.shape, None, len(self.shape) - 2)
+        inputs = tuple(
+            given.input(i, layout if len(d.shape) == len(layout) else None)
+            for i, d in enumerate(given.inputs)
+        )
+        model = TensorInfo(self.shape, grad.dtype, layout)
         x, saved = (
             backward.dense(model, grad.dtype, self.channels_last),
             dict(zip(self.names, given.inputs, strict=True)),

@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple
 
 from poolkit.api.prepare import Given
+from poolkit.api.ranks import layout_of
 from poolkit.core.errors import BadTypeError
+from poolkit.core.tensor import spatial_rank
 from poolkit.ops.pooling.info import PoolingInfo
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, resolve
 
@@ -17,12 +19,13 @@ class Sliding(NamedTuple):
     padding: Any = 0
     dilation: Any = 1
     ceil_mode: Any = False
-    count_include_pad: Any = True
+    count_include_pad: Any = None
     return_indices: Any = False
     layout: Any = None
     quant: Any = None
     out_quant: Any = None
     convention: Any = "torch"
+    border: Any = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -35,7 +38,7 @@ class Sliding(NamedTuple):
     def resolve(self, given: Given) -> Pooling:
         if self.kernel_size is None:
             raise BadTypeError(
-                "kernel_size=None must be an integer or a pair; the adaptive functions pool globally"
+                "kernel_size=None must be an integer or a tuple; the adaptive functions pool globally"
             )
         return _resolve(given, **self._asdict())
 
@@ -59,11 +62,12 @@ class Adaptive(NamedTuple):
 
     def resolve(self, given: Given) -> Pooling:
         if self.output_size is None:
-            raise BadTypeError("output_size=None must be an integer or a (height, width) pair")
+            raise BadTypeError("output_size=None must be an integer or a tuple of them")
         return _resolve(given, **self._asdict())
 
 
 def _resolve(given: Given, layout: Any, quant: Any, **options: Any) -> Pooling:
-    info = PoolingInfo(**options)
+    layout = layout_of(given, layout)
+    info = PoolingInfo(**options, rank=spatial_rank(layout))
     indices = given.output(1, layout) if info.return_indices else None
     return resolve(given.input(0, layout, quant), given.output(0, layout), info, indices)

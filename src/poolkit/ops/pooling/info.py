@@ -1,7 +1,8 @@
 """The parameters of a pooling layer, as users give them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from poolkit.core import checks
@@ -12,6 +13,8 @@ from poolkit.ops.pooling.geometry import Padding, as_padding
 
 Size: TypeAlias = int | Sequence[int]
 AdaptiveSize: TypeAlias = int | Sequence[int | None]
+
+BORDERS = ("reflect", "replicate", "constant")
 
 
 @dataclass(frozen=True, init=False)
@@ -24,6 +27,8 @@ class PoolingInfo:
     Attributes:
         op: ``"max"``, ``"min"``, ``"avg"`` or ``"l2"``.
         kernel_size: None pools adaptively to ``output_size``, which defaults to 1: global pooling.
+        rank: The number of spatial axes. The default is 3 if an argument has entries for three, and else 2.
+            A layer that is the same along every axis fits a tensor of any rank.
     """
 
     op: str
@@ -37,6 +42,9 @@ class PoolingInfo:
     output_size: tuple[int | None, ...] | None
     out_quant: Quantization | None
     convention: Convention
+    # A field with a default here may be missing from a pickle.
+    border: str | None = None
+    _counting_is_chosen: bool = field(default=True, repr=False, compare=False)
 
     def __init__(
         self,
@@ -47,41 +55,79 @@ class PoolingInfo:
         *,
         dilation: Size = 1,
         ceil_mode: bool = False,
-        count_include_pad: bool = True,
+        count_include_pad: bool | None = None,
         return_indices: bool = False,
         output_size: AdaptiveSize | None = None,
         out_quant: Quantization | None = None,
         convention: Convention | str = "torch",
+        border: str | None = None,
+        rank: int | None = None,
     ) -> None:
-        kernel = None if kernel_size is None else checks.per_axis("kernel_size", kernel_size, 1)
+        if rank is None:
+            sizes = kernel_size, stride, padding, dilation, output_size
+            rank = 3 if any(len(checks.sequence(size) or ()) in (3, 6) for size in sizes) else 2
+        rank, rules = checks.integer("rank", rank, 1, 3), as_convention(convention)
+        kernel = None if kernel_size is None else checks.per_axis("kernel_size", kernel_size, 1, rank)
+        counts = count_include_pad
+        if counts is None:
+            counts = border is not None or rules != Convention.named("tflite")
         checks.normalise(
             self,
             op=checks.choice("op", op, ("max", "min", "avg", "l2")),
             kernel_size=kernel,
-            stride=kernel if stride is None else checks.per_axis("stride", stride, 1),
-            padding=as_padding(padding),
-            dilation=checks.per_axis("dilation", dilation, 1),
+            stride=kernel if stride is None else checks.per_axis("stride", stride, 1, rank),
+            padding=as_padding(padding, rank),
+            dilation=checks.per_axis("dilation", dilation, 1, rank),
             ceil_mode=checks.flag("ceil_mode", ceil_mode),
-            count_include_pad=checks.flag("count_include_pad", count_include_pad),
+            count_include_pad=checks.flag("count_include_pad", counts),
             return_indices=checks.flag("return_indices", return_indices),
-            output_size=None if kernel else _adaptive_size(output_size),
+            output_size=None if kernel else _adaptive_size(output_size, rank),
             out_quant=None if out_quant is None else checks.instance("out_quant", out_quant, Quantization),
-            convention=as_convention(convention),
+            convention=rules,
+            border=None if border is None else checks.choice("border", border, BORDERS),
+            _counting_is_chosen=count_include_pad is not None or border is not None,
         )
         if kernel and output_size is not None:
             raise BadValueError(f"output_size={output_size!r} needs kernel_size=None, not {kernel_size!r}")
-        if not kernel and (self.padding != (0, 0, 0, 0) or self.dilation != (1, 1)):
+        if not kernel and (any(self.padding) or max(self.dilation) > 1):
             raise BadValueError(
                 f"adaptive pooling (kernel_size=None) takes no padding={padding!r} or dilation={dilation!r}"
             )
         if self.return_indices and op not in ("max", "min"):
             raise BadValueError(f"return_indices=True needs op 'max' or 'min', not {op!r}")
+        if border and op not in ("max", "min", "avg"):
+            raise BadValueError(f"border={border!r} needs op 'max', 'min' or 'avg', not {op!r}")
+        if border and (self.return_indices or not self.count_include_pad):
+            raise BadValueError(
+                f"border={border!r} gives the padding values, which count and have no index; "
+                "it cannot go with return_indices=True or count_include_pad=False"
+            )
 
 
-def _adaptive_size(value: Any) -> tuple[int | None, ...]:
-    """As in PyTorch, None in a pair keeps that axis."""
+def in_rank(info: PoolingInfo, rank: int) -> PoolingInfo:
+    """The layer for a tensor with so many spatial axes."""
+    own = len(checks.instance("info", info, PoolingInfo).dilation)
+    if own == rank:
+        return info
+    adapted = copy(info)
+    for name in ("kernel_size", "stride", "padding", "dilation", "output_size"):
+        if isinstance(values := getattr(info, name), tuple):
+            each = values[: len(values) // own]
+            if values != each * own:
+                raise BadValueError(f"{name}={values} is for {own} spatial axes, but x has {rank}")
+            checks.normalise(adapted, **{name: each * rank})
+    return adapted
+
+
+def leaves_counting_open(info: PoolingInfo) -> bool:
+    """ONNX can count padding or not, and by default does not, where we do."""
+    return not info._counting_is_chosen and info.convention == Convention.named("onnx")
+
+
+def _adaptive_size(value: Any, rank: int) -> tuple[int | None, ...]:
+    """As in PyTorch, None in a tuple keeps that axis."""
     items = checks.sequence(value)
-    if items is None or None not in items:
-        return checks.per_axis("output_size", 1 if value is None else value, 1)
-    height, width = checks.per_axis("output_size", [1 if item is None else item for item in items], 1)
-    return None if items[0] is None else height, None if items[-1] is None else width
+    if items is None:
+        return checks.per_axis("output_size", 1 if value is None else value, 1, rank)
+    sizes = checks.per_axis("output_size", tuple(1 if item is None else item for item in items), 1, rank)
+    return tuple(None if items[axis % len(items)] is None else size for axis, size in enumerate(sizes))

@@ -1,7 +1,7 @@
 """Pooling as the back ends see it, and the validation that leads there."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from poolkit.core import checks, dtypes
@@ -11,7 +11,7 @@ from poolkit.core.tensor import TensorInfo, image_like, require_image, side_name
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.geometry import Axis, Windowed, adaptive_axis, axis_padding, sliding_axis
 from poolkit.ops.pooling.indices import INDEX_TYPES, Numbering, index_dtype
-from poolkit.ops.pooling.info import PoolingInfo
+from poolkit.ops.pooling.info import PoolingInfo, in_rank, leaves_counting_open
 from poolkit.ops.pooling.reduction import Epilogue, Reduction
 from poolkit.ops.problem import Problem, match_output, output_quantization
 
@@ -21,6 +21,11 @@ MAX_TAPS = 2**31 - 1
 #: Kernels keep an argmax as a 31-bit offset from the first row of its window.
 MAX_INDEXED_CELLS = 2**30
 
+_COUNTING_WARNING = (
+    "convention='onnx' counts padding here, but ONNX's own default is not to; "
+    "pass count_include_pad=False for that, or True to keep this result"
+)
+
 
 class Placement(NamedTuple):
     """What holds for a layer's windows whatever the image size, and so can be compiled in."""
@@ -28,6 +33,10 @@ class Placement(NamedTuple):
     adaptive: bool
     padded: bool
     ceil_mode: bool
+    border: str | None = None
+    """What the padding holds: real zero if ``"constant"``, the nearest cell if ``"replicate"``, or the input
+    mirrored about its edge cell, again and again, if ``"reflect"``. With None, a max or min skips it.
+    Cells of a ceil-mode window past the padding are always skipped."""
 
 
 @dataclass(frozen=True)
@@ -102,8 +111,8 @@ class PoolingBackward(Backward):
 def resolve(
     src: TensorInfo, dst: TensorInfo | None, info: PoolingInfo, indices: TensorInfo | None = None
 ) -> Pooling:
-    require_image("x", src)
-    checks.instance("info", info, PoolingInfo)
+    require_image("x", src, None)
+    info = in_rank(info, len(sides_of(src)))
     dtypes.require("x", src.dtype, dtypes.FLOATS if info.op == "l2" else POOLING_TYPES)
     axes = tuple(_axis(info, number, size) for number, size in enumerate(sides_of(src)))
     if math.prod(kernel := tuple(axis.kernel for axis in axes)) > MAX_TAPS:
@@ -124,13 +133,28 @@ def resolve(
         (src,),
         tuple(outputs),
         axes,
-        Placement(adaptive=not slides, padded=any(info.padding), ceil_mode=slides and info.ceil_mode),
+        Placement(not slides, any(info.padding), slides and info.ceil_mode, _border(info, axes)),
         Reduction(info.op, divides, info.count_include_pad),
         Epilogue(Rescale.between(src.quant, quant), rules.ties, rules.indices),
     )
     if info.return_indices:
         _check_index_range(problem)
+    if (
+        divides
+        and leaves_counting_open(info)
+        and any(axis.before or min(axis.after, axis.overhang) for axis in axes)
+    ):
+        return replace(problem, warning=_COUNTING_WARNING)
     return problem
+
+
+def _border(info: PoolingInfo, axes: tuple[Axis, ...]) -> str | None:
+    """None wherever that gives the same result, since it is the quickest."""
+    if not any(info.padding) or (info.op, info.border) == ("avg", "constant"):
+        return None
+    mirrors_own_cells = not info.ceil_mode and all(2 * max(a.before, a.after) < a.kernel for a in axes)
+    repeats = info.border == "replicate" or (info.border == "reflect" and mirrors_own_cells)
+    return None if repeats and info.op != "avg" and max(info.dilation) == 1 else info.border
 
 
 def _axis(info: PoolingInfo, axis: int, size: int) -> Axis:

@@ -1,6 +1,7 @@
 """Pooling and its backward pass in plain NumPy."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import reduce
 from itertools import product
 from typing import Any
@@ -15,6 +16,8 @@ from poolkit.ops.pooling.problem import Pooling, PoolingBackward
 
 
 def forward(problem: Pooling, x: NDArray) -> list[NDArray]:
+    if problem.placement.border:
+        return forward(*_padded(problem, x))
     reduction, epilogue = problem.reduction, problem.epilogue
     values = x.astype(np.float64 if dtypes.is_float(x.dtype) or reduction.is_extreme else np.int64)
     valid = np.full(x.shape, True)
@@ -51,6 +54,17 @@ def backward(problem: PoolingBackward, grad: NDArray, *saved: NDArray) -> list[N
         chosen = inside & (numbers[cell] == saved[0]) if layer.reduction.is_extreme else inside
         np.add.at(result, cell, np.where(chosen, term, 0))
     return [result * saved[1].astype(np.float64) if layer.reduction.op == "l2" else result]
+
+
+def _padded(problem: Pooling, x: NDArray) -> tuple[Pooling, NDArray]:
+    """The same problem on a copy of the input that has its border."""
+    widths, border = [(0, 0), (0, 0), *((a.before, a.after) for a in problem.axes)], problem.placement.border
+    if border == "constant":
+        x = np.pad(x, widths, constant_values=problem.epilogue.rescale.zero_in)
+    else:
+        x = np.pad(x, widths, "reflect" if border == "reflect" else "edge")
+    axes = tuple(replace(a, size=a.before + a.size + a.after, before=0, after=0) for a in problem.axes)
+    return replace(problem, axes=axes, placement=problem.placement._replace(border=None)), x
 
 
 def window_cells(axis: Axis) -> NDArray:

@@ -21,7 +21,7 @@ from poolkit.core.tensor import (
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.geometry import Axis, Windowed, axis_padding
 from poolkit.ops.pooling.indices import INDEX_TYPES, Numbering
-from poolkit.ops.pooling.info import PoolingInfo
+from poolkit.ops.pooling.info import PoolingInfo, in_rank
 from poolkit.ops.pooling.problem import FEATURE_TYPES
 from poolkit.ops.problem import Problem, match_output, output_quantization
 
@@ -82,7 +82,7 @@ class UnpoolingBackward(Backward):
 
 def described_output(src: TensorInfo, output_size: Any) -> TensorInfo:
     """The output for an ``output_size`` of the spatial axes or of a whole shape."""
-    require_image("x", src)
+    require_image("x", src, None)
     size, items, rank = sizes_of(src), checks.sequence(output_size), len(sides_of(src))
     if items is not None and len(items) == len(src.shape) > rank:
         wanted = TensorInfo(items, src.dtype, src.layout)
@@ -93,7 +93,7 @@ def described_output(src: TensorInfo, output_size: Any) -> TensorInfo:
 
 
 def resolve(src: TensorInfo, indices: TensorInfo, dst: TensorInfo | None, info: PoolingInfo) -> Unpooling:
-    require_image("x", src)
+    require_image("x", src, None)
     dtypes.require("x", src.dtype, FEATURE_TYPES)
     dtypes.require("indices", checks.instance("indices", indices, TensorInfo).dtype, INDEX_TYPES)
     if (indices.shape, indices.layout) != (src.shape, src.layout):
@@ -101,7 +101,7 @@ def resolve(src: TensorInfo, indices: TensorInfo, dst: TensorInfo | None, info: 
             f"indices has shape {indices.shape} as {indices.layout}; "
             f"it must match x, which has shape {src.shape} as {src.layout}"
         )
-    checks.instance("info", info, PoolingInfo)
+    info = in_rank(info, len(sides_of(src)))
     if info.op not in ("max", "min") or max(info.dilation) > 1:
         raise BadValueError(
             f"unpooling needs op 'max' or 'min' and no dilation, not op={info.op!r}, dilation={info.dilation}"
@@ -110,7 +110,7 @@ def resolve(src: TensorInfo, indices: TensorInfo, dst: TensorInfo | None, info: 
     if quant != src.quant:
         raise BadValueError(f"out_quant={quant} must equal quant={src.quant}: unpooling copies stored values")
     if dst is not None:
-        require_image("out", dst)
+        require_image("out", dst, len(sides_of(src)))
     sides = sides_of(src)
     given = (None,) * len(sides) if dst is None else sizes_of(dst)[-len(sides) :]
     axes = tuple(_axis(info, axis, side, given[axis]) for axis, side in enumerate(sides))
