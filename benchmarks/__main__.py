@@ -2,11 +2,46 @@
 
 import argparse
 import importlib
+import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import poolkit as pk
 from benchmarks import report, suites, workloads
+
+
+def _listed(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
+    return lambda text: [kind(word) for word in text.split(",")]
+
+
+def _layers() -> None:
+    import torch
+
+    from benchmarks import layer_suites, race, results
+
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    add = parser.add_argument
+    add("suite", choices=["random", "calls"])
+    add("--device", choices=["cpu", "cuda", "opencl"], default="cpu")
+    add("--threads", type=int, default=1)
+    add("--only", type=_listed(str), help="kinds of row, or names of rows, with commas between")
+    add("--json", type=Path, help="a file for every row's times")
+    add("--modes", type=_listed(str), default=["forward", "training"], help="forward, training, backward")
+    add("--kernels", action="store_true", help="time in CUDA kernels, not wall time")
+    add("--compile", action="store_true", help="race torch.compile too, at seconds a row")
+    add("--jobs", type=int, default=16, help="threads that compile CUDA kernels ahead")
+    add("--seed", type=int, default=1)
+    add("--count", type=int, default=40)
+    add("--rank", type=_listed(int), default=[2])
+    add("--rows", type=_listed(int), help="numbers of rows to repeat")
+    options = parser.parse_args()
+    race.age_heap()
+    pk.set_num_threads(options.threads)
+    torch.set_num_threads(options.threads)
+    title = f"{options.suite}, seed {options.seed}, {options.device}{', in kernels' * options.kernels}"
+    sys.exit(not results.report(title, getattr(layer_suites, options.suite)(options), options.json))
 
 
 def _arguments() -> argparse.Namespace:
@@ -23,8 +58,10 @@ def _arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    arguments = _arguments()
     warnings.simplefilter("ignore")
+    if sys.argv[1:2] in (["random"], ["calls"]):
+        _layers()
+    arguments = _arguments()
     if arguments.suite not in ("cpu", "gpu"):
         importlib.import_module(f"benchmarks.{arguments.suite}").run(arguments.device, arguments.rows)
         return

@@ -29,8 +29,22 @@ class _Stream:
                 (b.arrays[1] + at).store(total.get())
 
 
+def on_cuda(read: int, written: int) -> Call:
+    """A copy that moves as many bytes."""
+    import torch
+
+    source = torch.empty((read + written) // 8 + 1, device="cuda").uniform_()
+    target = torch.empty_like(source)
+    return lambda: target.copy_(source)
+
+
 def roof(inputs: Sequence[Any], outputs: Sequence[Any], allocates: bool = False) -> Call:
-    sizes = [sum(array.nbytes for array in arrays) for arrays in (inputs, outputs)]
+    return on_cpu(
+        *(sum(array.nbytes for array in arrays) for arrays in (inputs, outputs)), allocates=allocates
+    )
+
+
+def on_cpu(*sizes: int, allocates: bool = False) -> Call:
     pieces = max(min(sizes) // _PIECE, 1)
     read, written = (max(size // pieces // _LINE, 1) * _LINE for size in sizes)
     job = Job(Plan(_Stream(), {"read": read, "written": written}, pieces, sum(sizes)))

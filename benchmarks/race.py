@@ -1,0 +1,139 @@
+"""Timing contenders in turn, so that a drift of the machine falls on all of them."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+Call: TypeAlias = Callable[[], Any]
+#: Takes one sample of a call's seconds.
+Clock: TypeAlias = Callable[[Call], float]
+
+_BURST_SECONDS = 0.003
+
+
+class Timing(NamedTuple):
+    seconds: float
+    spread: float
+    """The range between the quartiles of the rounds, over their median."""
+
+
+def race(
+    calls: Mapping[str, Call], clock: Clock, rounds: int = 5, patience: float = 0.1
+) -> dict[str, Timing]:
+    """The calls must be warm. One whose samples add up to ``patience`` seconds sits out the later rounds."""
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            if sum(samples[name]) < patience:
+                samples[name].append(clock(call))
+    return {name: _timing(taken) for name, taken in samples.items()}
+
+
+def _timing(samples: list[float]) -> Timing:
+    if len(samples) == 1:
+        return Timing(samples[0], 0)
+    low, median, high = statistics.quantiles(samples, method="inclusive")
+    return Timing(median, (high - low) / median)
+
+
+def warmed(call: Call) -> Call:
+    call()
+    return call
+
+
+def seconds_of(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def on_one_thread(call: Call) -> float:
+    """The median of a burst of calls, after one that warms the caches. A long call is its own sample."""
+    first = seconds_of(call)
+    if first > 5 * _BURST_SECONDS:
+        return first
+    times, end = [seconds_of(call)], time.perf_counter() + _BURST_SECONDS
+    while time.perf_counter() < end:
+        times.append(seconds_of(call))
+    return statistics.median(times)
+
+
+def on_threads(call: Call) -> float:
+    """The same, once the previous library's threads have stopped spinning."""
+    for _ in range(200):
+        before = time.process_time()
+        time.sleep(0.004)
+        if time.process_time() - before < 0.001:
+            break
+    return on_one_thread(call)
+
+
+def on_cuda(call: Call) -> float:
+    """Wall time: the mean of a burst that starts and ends with an idle GPU."""
+    import torch
+
+    def burst(count: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
+
+    first = burst(1)
+    return first if first > _BURST_SECONDS else burst(max(int(_BURST_SECONDS / first), 2))
+
+
+def in_cuda_kernels(call: Call) -> float:
+    """The time that a call's kernels, fills and copies take. The profiler slows the host from then on."""
+    import torch
+    from torch.profiler import ProfilerActivity, profile
+
+    torch.cuda.synchronize()
+    is_quick = seconds_of(lambda: (call(), torch.cuda.synchronize())) < _BURST_SECONDS
+    for count in (4, 4, 1) if is_quick else (1, 1, 1):
+        with profile(activities=[ProfilerActivity.CUDA]) as recording:
+            # The profiler drops what seems to lie outside its span, and the two clocks differ a little.
+            time.sleep(0.002)
+            for _ in range(count):
+                call()
+            torch.cuda.synchronize()
+            time.sleep(0.002)
+        events = [e for e in recording.events() if e.device_type == torch.autograd.DeviceType.CUDA]
+        if events and len(events) % count == 0:
+            return sum(e.time_range.elapsed_us() for e in events) * 1e-6 / count
+    raise RuntimeError("the profiler lost kernels three times in a row")
+
+
+def in_opencl_kernels(call: Call) -> float:
+    """The same for OpenCL, from the event of each kernel and fill. The queue must have profiling on."""
+    from unittest import mock
+
+    import pyopencl as cl
+
+    events: list[Any] = []
+
+    def recorded(enqueue: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args, **keywords: events.append(enqueue(*args, **keywords)) or events[-1]
+
+    call()
+    names, count = ("enqueue_nd_range_kernel", "enqueue_fill_buffer"), 4
+    with mock.patch.multiple(cl, **{name: recorded(getattr(cl, name)) for name in names}):
+        for _ in range(count):
+            call()
+    cl.wait_for_events(events)
+    return sum(event.profile.end - event.profile.start for event in events) * 1e-9 / count
+
+
+def age_heap() -> None:
+    """Put glibc's allocator in the state of a process that has run for a while.
+
+    It maps and faults in large blocks afresh until it has seen one freed. Without this, a row's time would
+    depend on the rows before it.
+    """
+    bytes(31 << 20)
+
+
+def wall_clock(device: str, threads: int) -> Clock:
+    return on_cuda if device == "cuda" else on_one_thread if threads == 1 else on_threads
