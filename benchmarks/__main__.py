@@ -2,81 +2,97 @@
 
 import argparse
 import importlib
+import pkgutil
 import sys
 import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import poolkit as pk
-from benchmarks import report, suites, workloads
+from benchmarks import race, results
+from benchmarks.options import Options
+
+#: For each suite, its function in ``benchmarks.suites`` and what it races.
+_SUITES = {
+    "random": ("random.run", "layers drawn from a seed, against PyTorch and torchvision"),
+    "calls": ("calls.run", "fixed layers, against the same: networks, awkward, boxes, heads, ranks"),
+    "cpu": ("named.run", "the named rows against every CPU library"),
+    "gpu": ("named.run", "the named rows against every CUDA library"),
+    "volumes": ("volumes.run", "pyramids, modes and medians against tinybrain and scikit-image"),
+    "costs": ("costs.run", "host, start, cliffs, kernels, dask, windows"),
+    "models": ("models.eager", "whole models before and after accelerate"),
+    "compiled": ("models.compiled", "parts of models under torch.compile, before and after accelerate"),
+    "deterministic": ("deterministic.run", "time and memory of training that repeats bit for bit"),
+}
+#: Modules of ``benchmarks`` that measure other processes, and print tables of their own.
+_PROGRAMS = {"streaming": "the command line on large rasters"}
 
 
-def _listed(kind: Callable[[str], Any]) -> Callable[[str], list[Any]]:
-    return lambda text: [kind(word) for word in text.split(",")]
+def _words(text: str) -> list[str]:
+    return text.split(",")
 
 
-def _layers() -> None:
-    import torch
-
-    from benchmarks import layer_suites, race, results
-
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    add = parser.add_argument
-    add("suite", choices=["random", "calls"])
-    add("--device", choices=["cpu", "cuda", "opencl"], default="cpu")
-    add("--threads", type=int, default=1)
-    add("--only", type=_listed(str), help="kinds of row, or names of rows, with commas between")
-    add("--json", type=Path, help="a file for every row's times")
-    add("--modes", type=_listed(str), default=["forward", "training"], help="forward, training, backward")
-    add("--kernels", action="store_true", help="time in CUDA kernels, not wall time")
-    add("--compile", action="store_true", help="race torch.compile too, at seconds a row")
-    add("--jobs", type=int, default=16, help="threads that compile CUDA kernels ahead")
-    add("--seed", type=int, default=1)
-    add("--count", type=int, default=40)
-    add("--rank", type=_listed(int), default=[2])
-    add("--rows", type=_listed(int), help="numbers of rows to repeat")
-    options = parser.parse_args()
-    race.age_heap()
-    pk.set_num_threads(options.threads)
-    torch.set_num_threads(options.threads)
-    title = f"{options.suite}, seed {options.seed}, {options.device}{', in kernels' * options.kernels}"
-    sys.exit(not results.report(title, getattr(layer_suites, options.suite)(options), options.json))
+def _numbers(text: str) -> list[int]:
+    return [*map(int, _words(text))]
 
 
-def _arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("suite", choices=["cpu", "gpu", "costs", "training", "models", "streaming"])
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda"], default="cpu", help="for costs, training and models"
+def _parser() -> argparse.ArgumentParser:
+    purposes = {name: purpose for name, (_, purpose) in _SUITES.items()} | _PROGRAMS
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        epilog="suites:\n" + "\n".join(f"  {name:15}{purpose}" for name, purpose in purposes.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("rows", nargs="*", help="such as 'vgg' or 'resnet-stem uint8'; the default is all")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, pk.get_num_threads()}))
-    parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--output", type=Path, default=Path("build/bench"), help="the folder for results")
-    return parser.parse_args()
+    add = parser.add_argument
+    add("suite", choices=purposes, metavar="SUITE")
+    add("--device", choices=["cpu", "cuda", "opencl"], default="cpu", help="opencl is for random and calls")
+    add("--threads", type=int, default=1, help="for every library")
+    add("--only", type=_words, default=[], help="kinds or names of rows, such as 'roi' or 'vgg uint8,photo'")
+    add("--modes", type=_words, default=["forward", "training"], help="of forward, training and backward")
+    add("--kernels", action="store_true", help="give the time in CUDA kernels, not the wall time")
+    add("--compile", action="store_true", help="race torch.compile too, which takes seconds a row")
+    add("--jobs", type=int, default=16, help="threads that compile our CUDA kernels ahead")
+    add("--json", type=Path, help="a file for every row's times")
+    add = parser.add_argument_group("random").add_argument
+    add("--seed", type=int, default=1)
+    add("--count", type=int, default=40, help="of layers")
+    add("--rank", type=_numbers, default=[2], help="of pooling, such as 1,2,3")
+    add("--rows", type=_numbers, default=[], help="numbers of rows to repeat")
+    return parser
+
+
+def _title(suite: str, options: Options) -> str:
+    name = options.device if options.device == "cpu" else f"{options.device}:0"
+    device = next((device.description for device in pk.devices() if device.name == name), None)
+    if device is None:
+        sys.exit(f"there is no {options.device} device; `poolkit devices` says why")
+    seed, in_kernels = (
+        f", seed {options.seed}" * (suite == "random"),
+        options.kernels or options.device == "opencl",
+    )
+    return f"{suite}{seed}: {device}{', time in kernels' * in_kernels}"
 
 
 def main() -> None:
-    warnings.simplefilter("ignore")
-    if sys.argv[1:2] in (["random"], ["calls"]):
-        _layers()
-    arguments = _arguments()
-    if arguments.suite not in ("cpu", "gpu"):
-        importlib.import_module(f"benchmarks.{arguments.suite}").run(arguments.device, arguments.rows)
+    parser = _parser()
+    arguments = vars(parser.parse_args())
+    suite, path = arguments.pop("suite"), arguments.pop("json")
+    options = Options(**arguments | ({"device": "cuda"} if suite == "gpu" else {}))
+    if not {*options.modes} <= {*results.MODES}:
+        parser.error(f"--modes takes {', '.join(results.MODES)}")
+    if options.kernels and options.device == "cpu":
+        parser.error("--kernels needs --device cuda")
+    if suite in _PROGRAMS:
+        importlib.import_module(f"benchmarks.{suite}").run(options.device, options.only)
         return
-    on_gpu = arguments.suite == "gpu"
-    peers = () if arguments.no_peers else suites.GPU_PEERS if on_gpu else suites.CPU_PEERS
-    for threads in arguments.threads[-1:] if on_gpu else arguments.threads:
-        pk.set_num_threads(threads)
-        title = next(d.description for d in pk.devices() if d.name == ("cuda:0" if on_gpu else "cpu"))
-        print(f"\n{title}\n\n{report.header(on_gpu)}")
-        results = []
-        for row in workloads.rows(arguments.rows, batched=on_gpu):
-            results.append(suites.on_gpu(row, peers) if on_gpu else suites.on_cpu(row, threads, peers))
-            print(report.line(results[-1]), flush=True)
-        print(f"\n{report.summary(results)}")
-        report.write(results, title, arguments.output / ("gpu" if on_gpu else f"cpu-{threads}"))
+    import torch
+
+    warnings.simplefilter("ignore")
+    race.age_heap()
+    pk.set_num_threads(options.threads)
+    torch.set_num_threads(options.threads)
+    run = pkgutil.resolve_name(f"benchmarks.suites.{_SUITES[suite][0]}")
+    if not results.report(_title(suite, options), run(options), path):
+        sys.exit("some rows failed")
 
 
 main()

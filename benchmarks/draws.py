@@ -106,7 +106,8 @@ def draw(seed: int, number: int, scale: Scale) -> Layer:
     (kind, rank), dice = _CYCLE[number % len(_CYCLE)], _Dice(seed, number)
     dtype, channels_last = dice.pick(*scale.dtypes), dice.pick(False, True)
     layer = _under_boxes(dice, kind, scale) if "roi" in kind else _pooling(dice, kind, rank, scale)
-    return replace(layer, name=f"#{number}", dtype=dtype, channels_last=channels_last)
+    kind = kind if rank == 2 else f"{kind} {rank}-D"
+    return replace(layer, name=f"#{number}", kind=kind, dtype=dtype, channels_last=channels_last)
 
 
 def numbers(only: Sequence[str], ranks: Collection[int]) -> Iterator[int]:

@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 import poolkit as pk
-from benchmarks.autograd import as_tuple, check
+from benchmarks.checks import as_tuple, check
 from benchmarks.layers import Layer
 from benchmarks.race import Timing, in_cuda_kernels, in_opencl_kernels, race
-from benchmarks.results import OURS, Result, describe
+from benchmarks.results import OURS, Result
 
 
 def _to_numpy(tensor: Tensor) -> Any:
@@ -56,8 +56,7 @@ def results(layers: Sequence[Layer]) -> Iterator[Result]:
     context = cl.Context([min(devices, key=lambda device: not device.type & cl.device_type.GPU)])
     queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
     for layer in layers:
-        try:
-            times, notes = _times(layer, queue), []
-        except Exception as error:
-            times, notes = {}, [describe(error)]
-        yield Result(str(layer), layer.kind, "forward", layer.dtype, times, notes)
+        result = Result(str(layer), layer.kind, dtype=layer.dtype)
+        with result.noting(OURS):
+            result.times = _times(layer, queue)
+        yield result

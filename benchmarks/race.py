@@ -9,6 +9,7 @@ Call: TypeAlias = Callable[[], Any]
 #: Takes one sample of a call's seconds.
 Clock: TypeAlias = Callable[[Call], float]
 
+ROUNDS = 5
 _BURST_SECONDS = 0.003
 
 
@@ -19,7 +20,7 @@ class Timing(NamedTuple):
 
 
 def race(
-    calls: Mapping[str, Call], clock: Clock, rounds: int = 5, patience: float = 0.1
+    calls: Mapping[str, Call], clock: Clock, rounds: int = ROUNDS, patience: float = 0.1
 ) -> dict[str, Timing]:
     """The calls must be warm. One whose samples add up to ``patience`` seconds sits out the later rounds."""
     samples: dict[str, list[float]] = {name: [] for name in calls}
@@ -48,15 +49,23 @@ def seconds_of(call: Call) -> float:
     return time.perf_counter() - start
 
 
-def on_one_thread(call: Call) -> float:
-    """The median of a burst of calls, after one that warms the caches. A long call is its own sample."""
-    first = seconds_of(call)
-    if first > 5 * _BURST_SECONDS:
-        return first
-    times, end = [seconds_of(call)], time.perf_counter() + _BURST_SECONDS
-    while time.perf_counter() < end:
+def _burst(call: Call) -> list[float]:
+    times, end = list[float](), time.perf_counter() + _BURST_SECONDS
+    while len(times) < 2 or time.perf_counter() < end:
         times.append(seconds_of(call))
-    return statistics.median(times)
+    return times
+
+
+def on_one_thread(call: Call) -> float:
+    """The median of a burst, after another: a large cache takes several passes to keep new data.
+
+    A long call is its own sample.
+    """
+    first = seconds_of(call)
+    if first > 3 * _BURST_SECONDS:
+        return first
+    _burst(call)
+    return statistics.median(_burst(call))
 
 
 def on_threads(call: Call) -> float:
@@ -133,7 +142,3 @@ def age_heap() -> None:
     depend on the rows before it.
     """
     bytes(31 << 20)
-
-
-def wall_clock(device: str, threads: int) -> Clock:
-    return on_cuda if device == "cuda" else on_one_thread if threads == 1 else on_threads

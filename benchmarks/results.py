@@ -11,11 +11,12 @@ from typing import Any
 from benchmarks.race import Timing
 
 OURS, ROOF = "poolkit", "roof"
-#: A row under this ratio is lost.
+#: Training is a forward and a backward pass; backward is the second alone.
+MODES = ("forward", "training", "backward")
 LOST = 0.9
 
 
-@dataclass(frozen=True)
+@dataclass
 class Result:
     row: str
     kind: str
@@ -25,6 +26,16 @@ class Result:
     """Ours, the roof and the peers. A row that failed has none."""
     notes: list[str] = field(default_factory=list)
     """Why it failed, and which peers failed or disagreed."""
+    goal: float = LOST
+    """The row is lost under this ratio."""
+
+    @contextmanager
+    def noting(self, name: str) -> Iterator[None]:
+        """A contender that fails is listed, and the run goes on. Each library has its own exceptions."""
+        try:
+            yield
+        except Exception as error:
+            self.notes.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split()):.120}")
 
     @property
     def peers(self) -> list[str]:
@@ -39,24 +50,11 @@ class Result:
         return self.over_ours(self.peers[0])
 
 
-def describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split()):.160}"
+def _table(columns: Sequence[str]) -> str:
+    return f"{_cells(columns)}\n{'|---' * len(columns)}|"
 
 
-@contextmanager
-def noted(name: str, notes: list[str]) -> Iterator[None]:
-    """A contender that fails is listed, and the race goes on. Each library has its own exceptions."""
-    try:
-        yield
-    except Exception as error:
-        notes.append(f"{name}: {describe(error)}")
-
-
-def table(columns: Sequence[str]) -> str:
-    return f"{cells(columns)}\n{'|---' * len(columns)}|"
-
-
-def cells(values: Iterable[Any]) -> str:
+def _cells(values: Iterable[Any]) -> str:
     return f"| {' | '.join(map(str, values))} |"
 
 
@@ -67,13 +65,13 @@ def _microseconds(timing: Timing) -> str:
 def _line(result: Result) -> str:
     notes = "; ".join(result.notes)
     if not result.times:
-        return cells([result.row, result.mode, "FAILED", "", "", "", "", notes])
+        return _cells([result.row, result.mode, "FAILED", "", "", "", "", notes])
     peer = ["none", "", ""]
     if result.peers:
-        ratio = f"{result.ratio:.2f}x{' LOST' * (result.ratio < LOST)}"
+        ratio = f"{result.ratio:.2f}x{' LOST' * (result.ratio < result.goal)}"
         peer = [result.peers[0], _microseconds(result.times[result.peers[0]]), ratio]
     share = f"{result.over_ours(ROOF):.0%}" if ROOF in result.times else ""
-    return cells([result.row, result.mode, _microseconds(result.times[OURS]), *peer, share, notes])
+    return _cells([result.row, result.mode, _microseconds(result.times[OURS]), *peer, share, notes])
 
 
 def _summary_line(label: str, mode: str, results: Sequence[Result]) -> str:
@@ -83,11 +81,11 @@ def _summary_line(label: str, mode: str, results: Sequence[Result]) -> str:
         worst = min(raced, key=lambda r: r.ratio)
         against = [
             f"{geometric_mean(r.ratio for r in raced):.2f}x",
-            str(sum(r.ratio < LOST for r in raced)),
+            str(sum(r.ratio < r.goal for r in raced)),
             f"{worst.ratio:.2f}x {worst.row.split()[0]}",
         ]
     roof = f"{geometric_mean(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" if shares else ""
-    return cells([label, mode, len(results), *against, roof, sum(not r.times for r in results) or ""])
+    return _cells([label, mode, len(results), *against, roof, sum(not r.times for r in results) or ""])
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -97,7 +95,7 @@ def summary(results: Sequence[Result]) -> str:
     totals = {"all": results} if len(parts) > 1 else {}
     if len({r.dtype for r in results}) > 1:
         totals = {"float32": [r for r in results if r.dtype == "float32"], "all": results}
-    lines = [table(["Rows", "Mode", "Count", "Ratio", "Lost", "Worst", "Share of roof", "Failed"])]
+    lines = [_table(["Rows", "Mode", "Count", "Ratio", "Lost", "Worst", "Share of roof", "Failed"])]
     for label, part in (parts | totals).items():
         by_mode = {mode: [r for r in part if r.mode == mode] for mode in modes}
         if label in totals and len(modes) > 1:
@@ -109,7 +107,7 @@ def summary(results: Sequence[Result]) -> str:
 def report(title: str, races: Iterable[Result], path: Path | None) -> bool:
     """Show and save each row as it comes, for a run may be cut short. True if none failed."""
     columns = ["Row", "Mode", "poolkit µs", "Fastest peer", "Peer µs", "Ratio", "Share of roof", "Notes"]
-    print(f"{title}\n\n{table(columns)}")
+    print(f"{title}\n\n{_table(columns)}")
     results = []
     for result in races:
         results.append(result)
@@ -119,3 +117,11 @@ def report(title: str, races: Iterable[Result], path: Path | None) -> bool:
             path.write_text(json.dumps({"title": title, "rows": [*map(asdict, results)]}))
     print(f"\n{title}\n\n{summary(results)}")
     return all(result.times for result in results)
+
+
+def load(path: Path) -> tuple[str, list[Result]]:
+    """The title and rows that `report` saved."""
+    saved = json.loads(path.read_text())
+    for row in saved["rows"]:
+        row["times"] = {name: Timing(*timing) for name, timing in row["times"].items()}
+    return saved["title"], [Result(**row) for row in saved["rows"]]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import poolkit as pk
+from benchmarks.checks import as_tuple
 
 QUANT = pk.Quantization(0.05, 128)
 TYPES = ("float32", "float16", "uint8")
@@ -45,8 +46,8 @@ class Row:
         def batched(x: Any) -> Any:
             return np.tile(x, (self.batch // images, 1, 1, 1))
 
-        if self.op == "polar":
-            return [batched(rng.integers(-1020, 1021, shape, np.int16)) for _ in range(2)]
+        if self.op in ("polar", "phase"):
+            return [batched(rng.integers(-1020, 1021, shape, np.int16).astype(self.dtype)) for _ in range(2)]
         if self.dtype.startswith("uint"):
             x = rng.integers(0, np.iinfo(self.dtype).max, shape, self.dtype, endpoint=True)
         else:
@@ -83,6 +84,9 @@ class Row:
             ),
             "gradient": lambda: pk.gradient(x, device=device),
             "blocks": lambda: pk.block_reduce(x, window[0], nodata=np.nan, device=device),
+            "halve": lambda: pk.block_reduce(x, 2, device=device),
+            "sobel": lambda: pk.sobel(x, device=device),
+            "phase": lambda: pk.phase(x, other, device=device),
             "polar": lambda: pk.magnitude_phase(x, other, device=device),
         }
         return calls[self.op]
@@ -96,10 +100,6 @@ class Row:
             np.testing.assert_allclose(
                 result[-len(wanted) :], wanted, tolerance, tolerance, err_msg=str(self)
             )
-
-
-def as_tuple(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 # Each row has its GPU batch, which outgrows the cache, and the types and layouts that it runs in.
@@ -118,16 +118,16 @@ _TABLE: list[tuple[Row, Sequence[str], Sequence[str]]] = [
     (Row("mask-rcnn", "roi_align", (256, 200, 304), (1000, 4, 16, 112), 2), ["float32"], LAYOUTS),
     (Row("polar", "polar", (1, 1080, 1920), (), 64), ["int16"], ["NCHW"]),
     (Row("edges", "gradient", (1, 1080, 1920), (), 64), ["uint8"], ["NCHW"]),
+    (Row("phase", "phase", (1, 1080, 1920), (), 32), ["int32", "float32"], ["NCHW"]),
+    (Row("sobel", "sobel", (1, 1080, 1920), (), 64), ["uint8"], ["NCHW"]),
+    (Row("overview", "halve", (1, 2048, 2048), (2,), 32), ["uint8", "uint16", "float32"], ["NCHW"]),
+    (Row("strip", "halve", (1, 16384, 40), (2,), 256), ["uint8", "uint16", "float32"], ["NCHW"]),
     (Row("raster", "blocks", (1, 8192, 8192), (4,), 4), ["uint16", "float32"], ["NCHW"]),
 ]
 
 
-def rows(patterns: Sequence[str], batched: bool) -> Iterator[Row]:
-    """The rows whose labels hold every word of some pattern; all of them without a pattern."""
+def rows(batched: bool) -> Iterator[Row]:
     for row, types, layouts in _TABLE:
         for dtype in types:
             for layout in layouts:
-                chosen = replace(row, dtype=dtype, layout=layout, batch=row.batch if batched else 1)
-                words = {*str(chosen).split(), chosen.family}
-                if not patterns or any(words.issuperset(pattern.split()) for pattern in patterns):
-                    yield chosen
+                yield replace(row, dtype=dtype, layout=layout, batch=row.batch if batched else 1)

@@ -1,4 +1,4 @@
-"""The other libraries. Each module's ``contenders(row, arrays, threads)`` yields those that take a row.
+"""The other libraries. Each module's ``contenders(row, arrays, options)`` yields those that take a row.
 
 A contender is a name and a function that builds its graph and returns the call to time.
 """
@@ -6,6 +6,6 @@ A contender is a name and a function that builds its graph and returns the call 
 from collections.abc import Callable
 from typing import TypeAlias
 
-from benchmarks.timing import Call
+from benchmarks.race import Call
 
 Contender: TypeAlias = tuple[str, Callable[[], Call]]

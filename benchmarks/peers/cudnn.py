@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from benchmarks.options import Options
 from benchmarks.peers import Contender
-from benchmarks.timing import Call
+from benchmarks.race import Call
 from benchmarks.workloads import Row
 
 _TYPES = {"float32": 0, "float16": 2, "uint8": 3}  # It has no uint8 pooling; int8 is the same work.
@@ -68,6 +69,6 @@ def _forward(row: Row, x: Any) -> Call:
     return lambda: _call("PoolingForward", _handle(), pooling, *operands) or y
 
 
-def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:
+def contenders(row: Row, arrays: Sequence[Any], options: Options) -> Iterator[Contender]:
     if row.op in ("max", "avg", "global"):
         yield "cuDNN", lambda: _forward(row, arrays[0])

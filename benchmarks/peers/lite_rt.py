@@ -8,8 +8,9 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 
 import poolkit as pk
+from benchmarks.options import Options
 from benchmarks.peers import Contender
-from benchmarks.timing import Call
+from benchmarks.race import Call
 from benchmarks.workloads import QUANT, Row
 
 
@@ -60,10 +61,12 @@ def pooling(
     return lambda: interpreter.invoke() or output()
 
 
-def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:
+def contenders(row: Row, arrays: Sequence[Any], options: Options) -> Iterator[Contender]:
     if row.layout == "NHWC" and row.dtype != "float16" and row.op in ("max", "avg", "global"):
         kernel, stride, padding = row.window or (row.size[1], 1, 0)
         yield (
             "LiteRT",
-            lambda: pooling(row.op, arrays[0], [kernel] * 2, [stride] * 2, padding > 0, QUANT, threads),
+            lambda: pooling(
+                row.op, arrays[0], [kernel] * 2, [stride] * 2, padding > 0, QUANT, options.threads
+            ),
         )

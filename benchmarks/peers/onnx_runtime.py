@@ -5,8 +5,9 @@ from typing import Any
 
 import onnxruntime
 
+from benchmarks.options import Options
 from benchmarks.peers import Contender, onnx_models
-from benchmarks.timing import Call
+from benchmarks.race import Call
 from benchmarks.workloads import Row
 
 
@@ -18,6 +19,6 @@ def session(model: bytes, inputs: Sequence[Any], threads: int = 1) -> Call:
     return lambda: runner.run(None, feed)
 
 
-def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:
+def contenders(row: Row, arrays: Sequence[Any], options: Options) -> Iterator[Contender]:
     if found := onnx_models.for_row(row, arrays, contributed=True):
-        yield "ONNX Runtime", lambda: session(*found, threads)
+        yield "ONNX Runtime", lambda: session(*found, options.threads)

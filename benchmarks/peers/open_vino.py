@@ -6,8 +6,9 @@ from typing import Any
 
 import openvino
 
+from benchmarks.options import Options
 from benchmarks.peers import Contender, onnx_models
-from benchmarks.timing import Call
+from benchmarks.race import Call
 from benchmarks.workloads import Row
 
 
@@ -31,10 +32,10 @@ def _request(row: Row, model: bytes, inputs: Sequence[Any], threads: int) -> Cal
     return lambda: [*request.infer(share_outputs=True).values(), inputs]  # The request only borrows them.
 
 
-def contenders(row: Row, arrays: Sequence[Any], threads: int) -> Iterator[Contender]:
+def contenders(row: Row, arrays: Sequence[Any], options: Options) -> Iterator[Contender]:
     if row.op == "unpool":
         return
     planar = arrays[0].transpose([row.layout.index(axis) for axis in "NCHW"])
     found = onnx_models.for_row(replace(row, layout="NCHW"), [planar, *arrays[1:]], contributed=False)
     if found:
-        yield "OpenVINO", lambda: _request(row, found[0], [arrays[0], *found[1][1:]], threads)
+        yield "OpenVINO", lambda: _request(row, found[0], [arrays[0], *found[1][1:]], options.threads)

@@ -1,5 +1,7 @@
-"""Fixed layers that random draws seldom reach: awkward boxes, other ranks, and a detector's ROI heads."""
+"""Fixed layers: those of well-known networks, and awkward ones that random draws seldom reach."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -8,7 +10,10 @@ import torch
 from torch import Tensor
 
 import poolkit.torch
+from benchmarks import autograd, draws, workloads
 from benchmarks.layers import Boxes, Case, Layer, noise
+from benchmarks.options import Options
+from benchmarks.results import Result
 
 _IMAGE = (800, 1088)
 
@@ -28,6 +33,15 @@ _BOXES = [
         for level, count in enumerate((256, 128, 64, 32))
     ),
     _align("host", (1, 8, 16, 16), 2, Boxes(4, (2, 8)), 2),
+]
+_AWKWARD = [
+    Layer("unpool-5", "awkward", "max_unpool", (362, 256, 17, 19), (5, 5, 0)),
+    Layer("unpool-plane", "awkward", "max_unpool", (256, 1, 300, 400), (4, 4, 0)),
+    Layer("max-7", "awkward", "max_pool", (128, 96, 50, 50), (7, 1, 3)),
+    Layer("max-small", "awkward", "max_pool", (2600, 80, 12, 12), (3, 2, 1), channels_last=True),
+    Layer("global-17", "awkward", "adaptive_avg_pool", (515, 17, 60, 57), (1,), channels_last=True),
+    Layer("global-3", "awkward", "adaptive_avg_pool", (25000, 3, 21, 19), (1,), channels_last=True),
+    Layer("strips", "awkward", "adaptive_avg_pool", (256, 64, 40, 48), ((None, 1),)),
 ]
 _RANKS = [
     Layer("c3d", "ranks", "max_pool", (16, 64, 32, 64, 64), (2, 2, 0)),
@@ -66,7 +80,6 @@ class Head:
     batch: int
     kind = "heads"
     dtype = "float32"
-    rank = 2
 
     def __str__(self) -> str:
         return f"{self.name} MultiScaleRoIAlign({self.bins}) {self.batch}x{self.count} proposals"
@@ -85,10 +98,29 @@ class Head:
         return Case(maps, function(poolkit.torch), {"torchvision": theirs}, theirs, 20 * self.count)
 
 
-def layers(on_gpu: bool) -> list[Layer | Head]:
-    """On a GPU the other ranks are in float16; on a CPU they have one image, and so have the heads."""
-    if on_gpu:
-        ranks = [replace(layer, dtype="float16") for layer in _RANKS]
+def _networks() -> Iterator[Layer]:
+    """The named rows of float32 maxima and averages."""
+    for row in workloads.rows(batched=True):
+        if row.op in ("max", "avg", "global") and row.dtype == "float32":
+            op, arguments = ("adaptive_avg", (1,)) if row.op == "global" else (row.op, row.window)
+            shape = (row.batch, *row.size)
+            yield Layer(
+                row.name, "networks", f"{op}_pool", shape, arguments, channels_last=row.layout == "NHWC"
+            )
+
+
+def _for_a_cpu(layer: Layer) -> Layer:
+    image = layer.shape[1:]
+    return replace(layer, shape=(max(draws.CPU.elements // math.prod(image), 1), *image))
+
+
+def run(options: Options) -> Iterator[Result]:
+    """On a GPU the other ranks are in float16."""
+    if on_gpu := autograd.has_gpu(options):
+        pooling = [*_networks(), *_AWKWARD, *(replace(layer, dtype="float16") for layer in _RANKS)]
     else:
-        ranks = [replace(layer, shape=(1, *layer.shape[1:])) for layer in _RANKS]
-    return [*_BOXES, Head("box-head", 7, 1000, 1 + on_gpu), Head("mask-head", 14, 100, 1 + on_gpu), *ranks]
+        pooling = [*map(_for_a_cpu, [*_networks(), *_AWKWARD, *_RANKS])]
+    heads = Head("box-head", 7, 1000, 1 + on_gpu), Head("mask-head", 14, 100, 1 + on_gpu)
+    return autograd.results(
+        [x for x in (*pooling, *_BOXES, *heads) if options.wants(str(x), x.kind)], options
+    )
