@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests start many processes, and each would otherwise compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := -m pytest -q -n auto
 
 .PHONY: demo test test-all test-oldest lint bench bench-gpu fuzz verify soak
@@ -29,10 +31,12 @@ lint: $(VENV)/.all
 	$(BIN)/mypy
 
 bench: $(VENV)/.all
+	$(BIN)/python -m benchmarks random
 	$(BIN)/python -m benchmarks cpu
 	$(BIN)/python -m benchmarks costs
 
 bench-gpu: $(VENV)/.all
+	$(BIN)/python -m benchmarks random --device cuda
 	$(BIN)/python -m benchmarks gpu
 
 # These three take options, such as: make fuzz ARGS="--device cuda --cases 2000"

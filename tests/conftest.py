@@ -1,3 +1,5 @@
+import os
+import tempfile
 from collections import Counter
 
 import pytest
@@ -44,6 +46,14 @@ def tuning_file(tmp_path, monkeypatch):
     path = tmp_path / "tuning" / "tuning.json"
     monkeypatch.setenv("POOLKIT_TUNING_FILE", str(path))
     return path
+
+
+def pytest_configure(config):
+    """No test touches the user's own cache. The workers of one run share one, which starts empty."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="poolkit-cache-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["POOLKIT_CACHE"] = folder.name
 
 
 def pytest_terminal_summary(terminalreporter):

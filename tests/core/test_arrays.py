@@ -163,3 +163,11 @@ def test_bad_data_in_pyopencl_arrays_is_reported(monkeypatch, screened, index_ty
     boxes[299, 4] = np.inf
     with pytest.raises(ValueError, match=r"rois\[299\]"):
         pk.roi_pool(on_device(x), on_device(boxes), 2)
+
+
+@pytest.mark.parametrize("shape", [(9, 12), (2, 3, 8, 6)])
+def test_a_fortran_array_pools_into_one(device, shape):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    results = pk.max_pool2d(np.asfortranarray(x), 2, return_indices=True, device=device)
+    assert all(y.flags.f_contiguous for y in results)
+    assert_array_equal(results, pk.max_pool2d(x, 2, return_indices=True, device="reference"))

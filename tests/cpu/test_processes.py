@@ -156,7 +156,7 @@ def seconds_of_workers():
     files = [open(f"/proc/self/task/{task}/stat").read().rpartition(")")[2].split() for task in workers]
     return [int(fields[11]) + int(fields[12]) for fields in files], {fields[0] for fields in files}
 before = set(os.listdir("/proc/self/task"))
-right()
+right(), time.sleep(0.3)  # The thread that compiled ends.
 workers = set(os.listdir("/proc/self/task")) - before
 while seconds_of_workers()[1] != {"S"}:
     time.sleep(0.05)
@@ -170,7 +170,7 @@ print(len(workers), seconds_of_workers() == asleep)
 def test_small_jobs_stay_on_the_caller():
     script = """
 before = os.listdir("/proc/self/task")
-pk.max_pool2d(x[:, :8, :8], 2)
+pk.max_pool2d(x[:, :8, :8], 2), time.sleep(0.3)  # The thread that compiled ends.
 print(os.listdir("/proc/self/task") == before)
 """
     assert needs.python(LARGE + script) == "True"

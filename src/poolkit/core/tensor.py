@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolkit.core import checks
-from poolkit.core.dtypes import DType, NDArray
+from poolkit.core.dtypes import DType, NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, check_quantization
 
@@ -115,7 +115,7 @@ def _integers(name: str, values: Any, lowest: int) -> tuple[int, ...]:
 
 def _element_type(dtype: Any) -> DType:
     try:
-        element: DType = np.dtype(dtype)
+        element = named(dtype)
     except (TypeError, ValueError):
         raise BadTypeError(f"dtype={dtype!r} is not a NumPy element type") from None
     if not element.isnative:
@@ -222,20 +222,38 @@ def is_channels_last(tensor: TensorInfo) -> bool:
     return size.c > 1 and (not steps or abs(stride.c) < steps[-1])
 
 
-def dense_image(size: Dims, dtype: Any, layout: str, channels_last: bool, quant: Any = None) -> TensorInfo:
-    names = layout.replace("L", "W")
-    shape = [size["NCDHW".index(axis)] for axis in names]
-    order = [names.index(axis) for axis in ("NDHWC" if channels_last else "NCDHW") if axis in names]
-    return TensorInfo(shape, dtype, layout, quant, dense_strides(shape, np.dtype(dtype).itemsize, order))
+def dense_image(size: Dims, dtype: Any, layout: str, channels_last: bool) -> TensorInfo:
+    return _dense(size, dtype, layout, None, _usual_order(layout, channels_last))
 
 
 def image_like(
     model: TensorInfo, size: Dims, dtype: Any, quant: Quantization | None = None, layout: str | None = None
 ) -> TensorInfo:
-    """A dense image tensor with the layout and memory order of ``model``."""
+    """A dense image tensor with the layout of ``model``, and the channels innermost if they are there."""
     layout = layout or model.layout or ""
-    channels_last = layout.endswith("C") if is_one_pixel(model) else is_channels_last(model)
-    return dense_image(size, dtype, layout, channels_last, quant)
+    return _dense(size, dtype, layout, quant, _order_like(model, layout))
+
+
+def ordered_like(model: TensorInfo, size: Dims, dtype: Any, quant: Quantization | None = None) -> TensorInfo:
+    """As `image_like`, but every axis along which ``model`` moves keeps its place, as in a Fortran array."""
+    layout = model.layout or ""
+    moving = [axis for axis in memory_order(model) if model.shape[axis] > 1 and model.strides[axis]]
+    in_turn = iter(moving)
+    order = [next(in_turn) if axis in moving else axis for axis in _order_like(model, layout)]
+    return _dense(size, dtype, layout, quant, order)
+
+
+def _usual_order(layout: str, channels_last: bool) -> list[int]:
+    return [layout.index(axis) for axis in ("NDHWLC" if channels_last else "NCDHWL") if axis in layout]
+
+
+def _order_like(model: TensorInfo, layout: str) -> list[int]:
+    return _usual_order(layout, layout.endswith("C") if is_one_pixel(model) else is_channels_last(model))
+
+
+def _dense(size: Dims, dtype: Any, layout: str, quant: Quantization | None, order: list[int]) -> TensorInfo:
+    shape = [size["NCDHW".index(axis)] for axis in layout.replace("L", "W")]
+    return TensorInfo(shape, dtype, layout, quant, dense_strides(shape, np.dtype(dtype).itemsize, order))
 
 
 def channels_first(array: NDArray, tensor: TensorInfo) -> NDArray:

@@ -41,10 +41,14 @@ class CpuExecutable(Executable):
         problem, address, run = self._problem, None if kind is NUMPY else kind.address, job.runner(kind)
 
         def recover(status: int, arrays: Sequence[Any], memory: Sequence[Any], workspace: Any) -> None:
+            nonlocal job, run
             if status != NO_MEMORY and status & INVALID and check and problem.checked_input is not None:
                 problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
             if status != NO_MEMORY and status & IRREGULAR:
-                status = Job(plans[1]).runner(kind, workspace)(*memory)
+                successor = Job(plans[1])
+                if plans[1].lasts:
+                    job, run = successor, successor.runner(kind)
+                status = successor.runner(kind, workspace)(*memory)
             if status == NO_MEMORY:
                 raise OutOfMemoryError(f"no host memory for the scratch of {self.name}")
 

@@ -38,13 +38,22 @@ def describe(name: str, kind: Kind, array: Any) -> Description:
 
 
 def restore(result: Any, model: Any) -> Any:
-    """A result as the kind of array that ``model`` is, where that kind follows the array API."""
-    if type(model) in KINDS or isinstance(model, np.ndarray | np.generic):
+    """A result as the kind of array that ``model`` is, where that kind follows the array API.
+
+    JAX by default narrows 64-bit types without a word. Such a result stays in the array that it was made in.
+    """
+    if (
+        type(model) in KINDS
+        or isinstance(model, np.ndarray | np.generic)
+        or not hasattr(model, "__array_namespace__")
+    ):
         return result
-    if hasattr(model, "__array_namespace__"):
-        namespace = model.__array_namespace__()
-        return namespace.asarray(result) if isinstance(result, np.ndarray) else namespace.from_dlpack(result)
-    return result
+    namespace = model.__array_namespace__()
+    restored = namespace.asarray(result) if isinstance(result, np.ndarray) else namespace.from_dlpack(result)
+    wanted = str(result.dtype).rpartition(".")[2]
+    return (
+        result if wanted.endswith("64") and restored.dtype != getattr(namespace, wanted, None) else restored
+    )
 
 
 def _view(name: str, value: Any) -> Any:
@@ -58,7 +67,12 @@ def _view(name: str, value: Any) -> Any:
         return np.asarray(memoryview(value))
     except BadTypeError:
         raise
-    except (TypeError, ValueError, BufferError, RuntimeError) as error:
+    except (AttributeError, TypeError, ValueError, BufferError, RuntimeError) as error:
+        if hasattr(value, "shape") and hasattr(value, "dtype"):
+            raise BadTypeError(
+                f"{name} is a {type(value).__name__} of {value.dtype} that does not hand over its "
+                "data; it must be a concrete array of numbers, not one that is being traced or was deleted"
+            ) from error
         raise BadTypeError(
             f"{name} must be an array that offers DLPack or the buffer protocol, "
             f"not {type(value).__name__} {value!r:.60}"
@@ -66,9 +80,10 @@ def _view(name: str, value: Any) -> Any:
 
 
 def _from_dlpack(name: str, value: Any) -> Any:
-    device_type = value.__dlpack_device__()[0]
+    device_type, is_bfloat16 = value.__dlpack_device__()[0], str(getattr(value, "dtype", "")) == "bfloat16"
     if device_type in _DLPACK_HOST:
-        return np.from_dlpack(value)
+        # NumPy's DLPack knows no bfloat16, but an array that has it from ml_dtypes can show itself to NumPy.
+        return np.asarray(value) if is_bfloat16 else np.from_dlpack(value)
     if device_type in _DLPACK_CUDA:
         for library in ("cupy", "torch"):
             if importlib.util.find_spec(library):

@@ -1,21 +1,16 @@
 """NumPy arrays."""
 
-import ctypes
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from poolkit.core.arrays.fields import DATA_FIELD, word_at
 from poolkit.core.arrays.kind import HOST, Description, Kind, Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.tensor import TensorInfo, dense_strides
-
-# NumPy's C ABI fixes the data pointer as the first field after the object header. Reading it takes a
-# quarter of the time of ``array.ctypes.data``, and unlike ``from_buffer`` it accepts read-only arrays.
-DATA_FIELD = object.__basicsize__
-_read_word = ctypes.c_size_t.from_address
 
 
 class NumpyKind(Kind):
@@ -26,7 +21,8 @@ class NumpyKind(Kind):
         return Description(shape, dtype, strides, HOST)
 
     def address(self, array: Any) -> int:
-        return _read_word(id(array) + DATA_FIELD).value
+        """In a quarter of the time of ``array.ctypes.data``."""
+        return word_at(id(array) + DATA_FIELD).value
 
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
         shape, dtype, strides = tensor.shape, tensor.dtype, tensor.strides

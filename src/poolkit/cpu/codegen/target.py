@@ -8,6 +8,7 @@ import llvmlite.binding as llvm
 
 from poolkit.core import checks
 from poolkit.core.errors import DeviceError
+from poolkit.cpu.codegen.shield import shielded
 
 _SSE4 = ("ssse3", "sse4.2", "popcnt")
 _AVX2 = (*_SSE4, "avx2", "fma", "f16c", "bmi2")
@@ -20,6 +21,8 @@ _X86_LEVELS = {
     "sse4": (16, "x86-64-v2", _SSE4),
     "sse2": (16, "x86-64", ()),
 }
+# LLVM infers these from a core's name, though the system may have them switched off.
+_SCALABLE = ("sve", "sve2", "sme")
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Target:
     vector_bytes: int
     model: str
     features: str
+    triple: str
 
     @property
     def converts_half(self) -> bool:
@@ -38,26 +42,35 @@ class Target:
         return 32 if self.name in ("avx512", "neon") else 16
 
 
+def _host() -> tuple[str, str, dict[str, bool]]:
+    try:
+        features = dict(llvm.get_host_cpu_features())
+    except RuntimeError:
+        features = {}
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
 @cache
 def host_target() -> Target:
     """The widest instruction set of this processor, or the narrower one named by ``POOLKIT_CPU``."""
-    architecture = llvm.get_process_triple().partition("-")[0]
-    try:
-        features = llvm.get_host_cpu_features()
-    except RuntimeError:
-        features = llvm.FeatureMap()
+    triple, cpu, features = shielded(_host)
+    architecture = triple.partition("-")[0]
     if architecture == "x86_64":
         usable = {
-            name: Target(name, width, model, "")
+            name: Target(name, width, model, "", triple)
             for name, (width, model, needs) in _X86_LEVELS.items()
             if all(features.get(feature) for feature in needs)
         }
     elif architecture in ("aarch64", "arm64"):
-        usable = {"neon": Target("neon", 16, "generic", "+neon")}
+        usable = {"neon": Target("neon", 16, "generic", "+neon", triple)}
+        features |= dict.fromkeys(_SCALABLE, False)
     else:
         raise DeviceError(f"the cpu back end needs x86-64 or AArch64, not {architecture}")
     widest = next(iter(usable))
     name = checks.choice("POOLKIT_CPU", os.environ.get("POOLKIT_CPU") or widest, usable)
     if name != widest:
         return usable[name]
-    return Target(name, usable[name].vector_bytes, llvm.get_host_cpu_name(), features.flatten())
+    flags = ",".join(
+        "-+"[on] + feature for feature, on in sorted(features.items(), key=lambda item: not item[1])
+    )
+    return Target(name, usable[name].vector_bytes, cpu, flags, triple)

@@ -7,17 +7,16 @@ import ctypes
 from collections.abc import Callable
 from functools import cache
 
-from poolkit.core.arrays.numpy_kind import DATA_FIELD
+from poolkit.core.arrays.fields import DATA_FIELD, TYPE_FIELD
 from poolkit.cpu.codegen.builder import Builder, KernelBuilder
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime import native, pool
-from poolkit.cpu.runtime.native import c_function
+from poolkit.cpu.runtime.native import c_function, symbol
 
 SCRATCH_ALIGNMENT = 128
 NO_MEMORY = -1
 
-_TYPE_FIELD = object.__basicsize__ - 8
 _METH_FASTCALL = 0x80
 _NAME = int.from_bytes(b"kernel", "little")
 
@@ -31,28 +30,28 @@ def _build() -> Builder:
         word = b.variable(0)
         with b.when(count > index):
             address = (b.pointer(objects) + 8 * index).load(I64)
-            is_int = (b.pointer(address) + _TYPE_FIELD).load(I64).eq(id(int))
+            is_int = (b.pointer(address) + TYPE_FIELD).load(I64).eq(symbol(b, "PyLong_Type"))
             with b.when(is_int):
-                word.set(b.call(c_function("PyLong_AsLongLong"), address))
+                word.set(b.call(symbol(b, "PyLong_AsLongLong"), address))
             with b.when(~is_int):
                 word.set((b.pointer(address) + DATA_FIELD).load(I64))
         return word.get()
 
     job, threads, team, workspace, *arrays = map(argument, range(4 + KernelBuilder.ARRAYS))
-    function, items, _, scratch_bytes = pool.header(b, job)
-    state, status, own = b.call(c_function("PyEval_SaveThread")), b.variable(NO_MEMORY), b.variable(0)
+    function, first, last, _, scratch_bytes = pool.header(b, job)
+    state, status, own = b.call(symbol(b, "PyEval_SaveThread")), b.variable(NO_MEMORY), b.variable(0)
     needs_memory = scratch_bytes.ne(0) & workspace.eq(0)
     with b.when(needs_memory):
-        own.set(b.call(c_function("PyMem_RawMalloc"), scratch_bytes * threads + SCRATCH_ALIGNMENT))
+        own.set(b.call(symbol(b, "PyMem_RawMalloc"), scratch_bytes * threads + SCRATCH_ALIGNMENT))
     with b.when(~needs_memory | own.ne(0)):
         scratch = ((workspace | own) + (SCRATCH_ALIGNMENT - 1)) & -SCRATCH_ALIGNMENT
         with b.when(team.eq(0)):
-            status.set(b.call(function, job + 8 * len(pool.HEADER), scratch, 0, items, *arrays))
+            status.set(b.call(function, job + 8 * len(pool.HEADER), scratch, first, last, *arrays))
         with b.when(team.ne(0)):
             status.set(b.call(b.pointer(team).load(I64), team, threads, job, scratch, *arrays))
-    b.call(c_function("PyMem_RawFree"), own.get())
-    b.call(c_function("PyEval_RestoreThread"), state)
-    b.result.set(b.call(c_function("PyLong_FromLongLong"), status.get()))
+    b.call(symbol(b, "PyMem_RawFree"), own.get())
+    b.call(symbol(b, "PyEval_RestoreThread"), state)
+    b.result.set(b.call(symbol(b, "PyLong_FromLongLong"), status.get()))
     return b
 
 

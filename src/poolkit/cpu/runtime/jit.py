@@ -1,72 +1,125 @@
-"""From IR text to machine code in this process."""
+"""From IR text to machine code in this process, by way of the cache on disk."""
 
+import json
 import os
-import threading
+import pickle
 import weakref
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from poolkit.core.cache import cached
 from poolkit.cpu.codegen.builder import Builder
+from poolkit.cpu.codegen.shield import shielded
 from poolkit.cpu.codegen.target import Target
 
 # Kernels come unrolled, vectorised and hoisted, so they need little more than their variables in registers.
 _PASSES = ("sroa", "sccp", "dead_code_elimination", "simplify_cfg")
 
-# Held across fork, so that a child never inherits LLVM in the middle of a compilation.
-_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+# Each engine, by a reference to its owner. Those that have lost theirs are closed by the next load.
+_engines: dict[Any, Any] = {}
+_orphans: deque[Any] = deque()
 
 
 class Compiled:
     """A function's machine code, which stays mapped for as long as this object lives."""
 
-    def __init__(self, builder: Builder, optimised: bool = True) -> None:
-        """Code that only directs other code is not worth the time that optimising takes."""
-        self.name, self.target, self.ir = builder.name, builder.target, builder.text()
-        with _lock:
-            machine = _compiler(self.target, optimised)
-            with _module(self.ir, machine) as module:
-                code = machine.emit_object(module)
-            # An engine that only loads code holds a small part of the memory of one that compiles it.
-            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(self.target))
-            with llvm.ObjectFileRef.from_data(code) as image:
-                engine.add_object_file(image)
-            engine.finalize_object()
-            self.address: int = engine.get_function_address(self.name)
-        self._engine, self._release = engine, weakref.finalize(self, _release, engine)
-        self._release.atexit = False
+    def __init__(
+        self,
+        key: Hashable,
+        build: Callable[[], Builder],
+        target: Target,
+        symbols: Mapping[str, int] | None = None,
+    ) -> None:
+        """``key`` decides what ``build`` writes.
+
+        ``symbols`` are the addresses that the code names. Such code only directs other code, and is not
+        worth the time that optimising takes.
+        """
+        self._build, self.target = build, target
+
+        def make() -> bytes:
+            b = build()
+            header = json.dumps([b.name, [*getattr(b, "parameters", ())]])
+            code: bytes = shielded(partial(_emit, b.text(), target, not symbols, "object"))
+            return f"{header}\n".encode() + code
+
+        header, _, code = cached(_flattened((key, target, _generator())), make).partition(b"\n")
+        self.name, self.parameters = json.loads(header)
+        self.address: int = shielded(partial(self._load, code, symbols or {}))
+
+    def _load(self, code: bytes, symbols: Mapping[str, int]) -> int:
+        while _orphans:
+            _engines.pop(_orphans.pop()).close()
+        for name, address in symbols.items():
+            llvm.add_symbol(name, address)
+        # An engine that only loads code holds a small part of the memory of one that compiles it.
+        engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), _machine(replace(self.target, model="", features=""))
+        )
+        with llvm.ObjectFileRef.from_data(code) as image:
+            engine.add_object_file(image)
+        engine.finalize_object()
+        _engines[weakref.ref(self, _orphans.append)] = engine
+        return int(engine.get_function_address(self.name))
 
     def keep_forever(self) -> None:
         """For code that threads are still in when the interpreter exits."""
-        self._release.detach()
-        self._engine.detach()
+        _engines[weakref.ref(self)].detach()
+
+    @property
+    def ir(self) -> str:
+        return self._build().text()
 
     def assembly(self) -> str:
-        with _lock:
-            machine = _compiler(self.target, True)
-            with _module(self.ir, machine) as module:
-                return str(machine.emit_assembly(module))
+        return str(shielded(partial(_emit, self.ir, self.target, True, "assembly")))
 
 
-def _release(engine: Any) -> None:
-    with _lock:
-        engine.close()
+def _flattened(key: object) -> bytes:
+    """The same bytes for equal keys, whichever of their parts are the same objects."""
+    pickler = pickle.Pickler(file := BytesIO())
+    pickler.fast = True
+    pickler.dump(key)
+    return file.getvalue()
+
+
+@cache
+def _generator() -> list[Any]:
+    """What tells this copy of the generator from any other. Reading its files would take too long."""
+    stamps: list[Any] = [llvmlite.__version__, llvm.llvm_version_info]
+    folders = [str(Path(__file__).parents[2] / layer) for layer in ("core", "ops", "cpu")]
+    for folder in folders:
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.endswith(".py"):
+                stamps.append((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
+            elif entry.is_dir() and entry.name != "__pycache__":
+                folders.append(entry.path)
+    return stamps
 
 
 def _machine(target: Target, optimised: bool = False) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.model, features=target.features, opt=2 * optimised, jit=True
     )
 
 
 _compiler = cache(_machine)
+
+
+def _emit(ir: str, target: Target, optimised: bool, form: str) -> Any:
+    machine = _compiler(target, optimised)
+    with _module(ir, machine) as module:
+        return getattr(machine, f"emit_{form}")(module)
 
 
 @cache

@@ -2,12 +2,15 @@
 
 import ctypes
 import struct
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, Protocol
+
+import numpy as np
 
 from poolkit.core.arrays import HOST, NUMPY, Kind
 from poolkit.core.dtypes import NDArray
@@ -17,7 +20,7 @@ from poolkit.cpu.codegen import float_mode
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.target import Target, host_target
 from poolkit.cpu.runtime import pool
-from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT, entry
+from poolkit.cpu.runtime.entry import NO_MEMORY, SCRATCH_ALIGNMENT, entry
 from poolkit.cpu.runtime.jit import Compiled
 from poolkit.cpu.runtime.threads import get_num_threads
 
@@ -26,6 +29,8 @@ SHARED_COST = 512 << 10
 _COST_PER_THREAD = 128 << 10
 _LARGE_SCRATCH = 16 << 20  # From about here, malloc maps new pages every time.
 _CHUNK_COST = 128 << 10
+_SLICE_COST = 256 << 20
+_SLICE_SECONDS = 0.1
 
 
 class Variant(Protocol):
@@ -47,14 +52,20 @@ class Plan:
     cost: int
     """The whole job's work, as the bytes that a copy would move in the same time."""
     scratch_bytes: int = 0
+    lasts: bool = False
+    """Whether later calls start with this plan once one has been handed over to it."""
 
 
-@lru_cache(maxsize=256)
-def compile_variant(variant: Variant, target: Target) -> tuple[Compiled, tuple[str, ...]]:
+def generate(variant: Variant, target: Target) -> KernelBuilder:
     b = KernelBuilder(f"{variant.name}_{target.name}", target)
     with float_mode.standard(b):
         variant.build(b)
-    return Compiled(b), tuple(b.parameters)
+    return b
+
+
+@lru_cache(maxsize=256)
+def compile_variant(variant: Variant, target: Target) -> Compiled:
+    return Compiled(variant, partial(generate, variant, target), target)
 
 
 _spare: deque[NDArray] = deque(maxlen=1)
@@ -74,17 +85,19 @@ def _large_scratch(size: int) -> Iterator[NDArray]:
 
 class Job:
     def __init__(self, plan: Plan) -> None:
-        self.compiled, names = compile_variant(plan.variant, host_target())
+        self.compiled = compile_variant(plan.variant, host_target())
         self._useful_threads = (
             max(min(plan.cost // _COST_PER_THREAD, plan.items), 1) if plan.cost >= SHARED_COST else 1
         )
         self._scratch_bytes = -(-plan.scratch_bytes // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
         # Chunks are small enough to balance the load, and large enough that claiming one costs nothing.
         chunk = max(plan.items * _CHUNK_COST // max(plan.cost, _CHUNK_COST), plan.items // 1024, 1)
-        header = (self.compiled.address, plan.items, chunk, self._scratch_bytes)
-        words = [*header, *(_as_word(plan.parameters[name]) for name in names)]
+        header = (self.compiled.address, 0, plan.items, chunk, self._scratch_bytes)
+        words = [*header, *(as_word(plan.parameters[name]) for name in self.compiled.parameters)]
         self._words = (ctypes.c_int64 * len(words))(*words)
-        self._enter = partial(entry(), ctypes.addressof(self._words))
+        self._enter: Callable[..., int] = partial(entry(), ctypes.addressof(self._words))
+        if plan.cost > _SLICE_COST:
+            self._enter = partial(_in_slices, words, max(plan.items * _SLICE_COST // plan.cost, 1))
 
     def working_size(self, threads: int) -> int:
         return self._scratch_bytes and self._scratch_bytes * threads + SCRATCH_ALIGNMENT
@@ -115,5 +128,20 @@ class Job:
         return run
 
 
-def _as_word(value: float) -> int:
-    return int(struct.unpack("q", struct.pack("d", value))[0]) if isinstance(value, float) else int(value)
+def _in_slices(words: list[int], items: int, threads: int, *arguments: Any) -> int:
+    """Python handles signals only between native calls, so a long job takes several."""
+    (function, first, last, chunk), status = words[:4], 0
+    while first < last and status != NO_MEMORY:
+        items, started = max(items, threads), time.perf_counter()
+        stop = min(first + items, last)
+        part = np.array(
+            [function, first, stop, min(chunk, max(items // (8 * threads), 1)), *words[4:]], np.int64
+        )
+        status |= entry()(part, threads, *arguments)
+        first, items = stop, int(items * min(_SLICE_SECONDS / (time.perf_counter() - started), 16))
+    return status
+
+
+def as_word(value: float) -> int:
+    bits = struct.pack("d", value) if isinstance(value, float) else struct.pack("Q", int(value) % 2**64)
+    return int.from_bytes(bits, "little", signed=True)

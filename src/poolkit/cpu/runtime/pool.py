@@ -21,11 +21,11 @@ from poolkit.cpu.codegen.builder import Builder, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime import native
-from poolkit.cpu.runtime.native import WORD, c_call, c_function
+from poolkit.cpu.runtime.native import WORD, c_call, symbol
 from poolkit.cpu.runtime.threads import MAX_THREADS
 
 #: The words that describe a job, which come before the kernel's own parameters.
-HEADER = ("function", "items", "chunk", "scratch_bytes")
+HEADER = ("function", "first", "last", "chunk", "scratch_bytes")
 
 # Offsets into the pool's memory. Words that different threads write lie 128 bytes apart.
 _BUSY = 0  # Set by the caller that owns the pool.
@@ -57,12 +57,12 @@ def _wake(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
     for child in b.range(thread * 2 + 1, (thread * 2 + 3).min(threads)):
         slot = _slot(pool, child)
         with b.when((slot + _ASLEEP).atomic_load().ne(0)), b.when((slot + _ASLEEP).atomic("xchg", 0).ne(0)):
-            b.call(c_function("PyThread_release_lock"), (slot + _LOCK).load(I64))
+            b.call(symbol(b, "PyThread_release_lock"), (slot + _LOCK).load(I64))
 
 
 def _work(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
     job, scratch, *arrays = ((pool + _JOB + 8 * i).load(I64) for i in range(2 + KernelBuilder.ARRAYS))
-    function, _, chunk, scratch_bytes = header(b, job)
+    function, _, _, chunk, scratch_bytes = header(b, job)
     for turn in b.range(thread, thread + threads):
         slot = _slot(pool, (turn < threads).select(turn, turn - threads))
         end = (slot + _END).load(I64)
@@ -88,7 +88,7 @@ def _lead(b: Builder, pool: Pointer, threads: Value) -> None:
         b.pause()
         spins.set(spins + 1)
         with b.when(spins > 4 * _SPINS):
-            b.call(c_function("PyThread_acquire_lock_timed"), (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0)
+            b.call(symbol(b, "PyThread_acquire_lock_timed"), (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0)
 
 
 def _build_member() -> Builder:
@@ -111,16 +111,16 @@ def _build_run() -> Builder:
         (b.pointer(team) + 8 * i).load(I64) for i in range(1, 6)
     )
     pool = b.pointer(address)
-    function, items, _, _ = header(b, job)
+    function, first, last, _, _ = header(b, job)
     busy = (pool + _BUSY).atomic("xchg", 1).ne(0)
     with b.when(busy):
-        b.result.set(b.call(function, job + 8 * len(HEADER), scratch, 0, items, *arrays))
+        b.result.set(b.call(function, job + 8 * len(HEADER), scratch, first, last, *arrays))
     with b.when(~busy):
         for i, word in enumerate((job, scratch, *arrays)):
             (pool + _JOB + 8 * i).store(word)
         for thread in b.range(0, threads):
-            (_slot(pool, thread) + _NEXT).store(items * thread // threads)
-            (_slot(pool, thread) + _END).store(items * (thread + 1) // threads)
+            (_slot(pool, thread) + _NEXT).store(first + (last - first) * thread // threads)
+            (_slot(pool, thread) + _END).store(first + (last - first) * (thread + 1) // threads)
         with b.when(parallel.eq(0)):
             _lead(b, pool, threads)
         with b.when(parallel.ne(0)):
@@ -160,7 +160,7 @@ def _build_worker() -> Builder:
             with b.when(invites((pool + _TICKET).atomic_load())):
                 must_wait.set(1 - (slot + _ASLEEP).atomic("xchg", 0))
             with b.when(must_wait.ne(0)):
-                b.call(c_function("PyThread_acquire_lock"), (slot + _LOCK).load(I64), 1)
+                b.call(symbol(b, "PyThread_acquire_lock"), (slot + _LOCK).load(I64), 1)
             spins.set(0)
     return b
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from poolkit.core import checks, dtypes
 from poolkit.core.errors import BadValueError
 from poolkit.core.quantization import Rescale
-from poolkit.core.tensor import TensorInfo, image_like, require_image, side_names, sides_of, sizes_of
+from poolkit.core.tensor import TensorInfo, ordered_like, require_image, side_names, sides_of, sizes_of
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.geometry import Axis, Windowed, adaptive_axis, axis_padding, sliding_axis
 from poolkit.ops.pooling.indices import INDEX_TYPES, Numbering, index_dtype
@@ -119,13 +119,13 @@ def resolve(
         raise BadValueError(f"kernel_size={kernel} must cover under 2**31 cells")
     pooled = sizes_of(src).with_spatial([axis.out for axis in axes])
     quant, rules = output_quantization(src, dst, info.out_quant), info.convention
-    outputs = [match_output("out", dst, image_like(src, pooled, src.dtype, quant))]
+    outputs = [match_output("out", dst, ordered_like(src, pooled, src.dtype, quant))]
     if info.return_indices:
         index_type = index_dtype(rules.indices)
         if indices is not None:
             dtypes.require("indices", checks.instance("indices", indices, TensorInfo).dtype, INDEX_TYPES)
             index_type = indices.dtype
-        outputs.append(match_output("indices", indices, image_like(src, pooled, index_type)))
+        outputs.append(match_output("indices", indices, ordered_like(src, pooled, index_type)))
     elif indices is not None:
         raise BadValueError("indices is described, but info has return_indices=False")
     slides, divides = info.kernel_size is not None, info.op == "avg" or (info.op, rules.l2) == ("l2", "mean")
