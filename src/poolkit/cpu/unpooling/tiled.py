@@ -3,18 +3,20 @@
 Each tap of the window takes the values whose indices name it, and real zero in the other lanes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
 
 from poolkit.core.integers import floor_power_of_two
-from poolkit.core.tensor import is_channels_last
+from poolkit.core.tensor import is_channels_last, sizes_of, strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, U8, U32, Type, Value, join
+from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.status import INVALID, IRREGULAR
-from poolkit.cpu.unpooling.rows import packed_run, row_vectors
+from poolkit.cpu.unpooling import indices
 from poolkit.ops.unpooling.problem import Unpooling
 
 _PREFETCH_BYTES = 1024
@@ -29,7 +31,7 @@ class Tiled:
     """Whether lanes are channels, or neighbours in a row."""
     kernel: tuple[int, int]
     lanes: int
-    backward: bool = False
+    backward: bool
     """Whether to go the other way: from the gradient of the output to that of the input."""
 
     @property
@@ -41,8 +43,8 @@ class Tiled:
 
     def build(self, b: KernelBuilder) -> None:
         strays = b.variable(b.constant(U32, 0, self.lanes))
-        for n, plane, h in b.items(b["planes"], b["rows_out"]):
-            for c, w in row_vectors(b, plane, self.channels_last, self.lanes):
+        for n, plane, h in b.items(b["planes"], b["out_h"]):
+            for c, w in self._vectors(b, plane):
                 at = {"n": n, "c": c, "h": h, "w": w}
                 matches, unmatched = self._matches(b, at)
                 strays.set(strays | unmatched)
@@ -50,6 +52,12 @@ class Tiled:
             if not self.backward:
                 self._fill_margins(b, n, plane, h)
         b.result.set(strays.ne(0).any().select(b.word(INVALID | IRREGULAR), 0))
+
+    def _vectors(self, b: KernelBuilder, plane: Value) -> Iterator[tuple[Value, Value]]:
+        """The first channel and column of each vector in a row of inputs."""
+        if self.channels_last:
+            return ((c, w) for w in b.range(0, b["out_w"]) for c in b.sweep(b["size_c"], self.lanes))
+        return ((plane, w) for w in b.sweep(b["out_w"], self.lanes))
 
     def _matches(self, b: KernelBuilder, at: dict[str, Value]) -> tuple[list[list[Value]], Value]:
         """For each tap, the lanes whose index names it; and a vector that is not 0 where none does."""
@@ -60,7 +68,7 @@ class Tiled:
             low, high = (low.pick(range(first, 2 * lanes, 2)) for first in (0, 1))
         down, across = b.word(width), b.word(1)
         if not self.within_window:
-            down, across = b["columns_size"] * b["index_pixel"], b["index_pixel"]
+            down, across = b["size_w"] * b["index_pixel"], b["index_pixel"]
             first = (
                 at["n"] * b["index_item"]
                 + at["c"] * b["index_channel"]
@@ -110,31 +118,44 @@ class Tiled:
         """An output of an odd size has columns and rows that no window covers."""
         (height, width), zero = self.kernel, b["fill"].to(U8)
         pixel = b["size_c"] * self.cell.size if self.channels_last else b.word(self.cell.size)
-        covered = b["columns_out"] * width
-        last = (h + 1).eq(b["rows_out"]).select(b["rows_size"], (h + 1) * height)
-        for row in b.range((covered < b["columns_size"]).select(h, h + 1) * height, last):
+        covered = b["out_w"] * width
+        last = (h + 1).eq(b["out_h"]).select(b["size_h"], (h + 1) * height)
+        for row in b.range((covered < b["size_w"]).select(h, h + 1) * height, last):
             first = (row < (h + 1) * height).select(covered, 0)
-            tiles.address(b, "dst", 2, n=n, c=plane, h=row, w=first).fill(
-                zero, (b["columns_size"] - first) * pixel
-            )
+            tiles.address(b, "dst", 2, n=n, c=plane, h=row, w=first).fill(zero, (b["size_w"] - first) * pixel)
 
 
-def applies(problem: Unpooling) -> bool:
-    """For a dense output."""
+def _packed_run(problem: Unpooling) -> int:
+    """How many values, and their indices, lie next to each other along the output's innermost axis."""
+    inner = indices.memory_axes(problem)[-1]
+    is_packed = all(getattr(strides_of(t), inner) == t.dtype.itemsize for t in problem.inputs)
+    return int(getattr(sizes_of(problem.src), inner)) if is_packed else 1
+
+
+def applies(problem: Unpooling, backward: bool = False) -> bool:
+    """For a dense output. Bands are quicker than short vectors, or than interleaving over two columns."""
     return (
-        all(
+        len(problem.axes) <= 2
+        and all(
             2 <= a.kernel == a.stride <= 4 and not a.before and a.out * a.kernel <= a.size
-            for a in (problem.rows, problem.columns)
+            for a in problem.axes
         )
-        and packed_run(problem) >= 4
+        and _packed_run(problem) >= 16
+        and (backward or is_channels_last(problem.dst) or problem.columns.kernel == 2)
         and problem.numbering.count <= 2**32
     )
 
 
-def variant(problem: Unpooling, cell: Type, index: Type, target: Target) -> Tiled:
-    lanes = min(
-        max(target.vector_bytes // 2, 8) // (1 + (cell.size > 2)),
-        floor_power_of_two(packed_run(problem)),
+def plan(problem: Unpooling, target: Target, backward: bool = False) -> Plan:
+    (cell, index), size, channels_last = (
+        indices.types(problem),
+        sizes_of(problem.src),
+        is_channels_last(problem.dst),
     )
-    kernel = problem.rows.kernel, problem.columns.kernel
-    return Tiled(cell, index, problem.space == "window", is_channels_last(problem.dst), kernel, lanes)
+    lanes = min(
+        max(target.vector_bytes // 2, 8) // (1 + (cell.size > 2)), floor_power_of_two(_packed_run(problem))
+    )
+    kernel, planes = (problem.rows.kernel, problem.columns.kernel), 1 if channels_last else size.c
+    variant = Tiled(cell, index, problem.space == "window", channels_last, kernel, lanes, backward)
+    parameters = indices.parameters(problem) | {"planes": planes}
+    return Plan(variant, parameters, size.n * planes * size.h, indices.cost(problem))
