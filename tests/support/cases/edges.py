@@ -32,7 +32,7 @@ def polar(rng):
 
 
 def gradient(rng):
-    dtype = pick(rng, ["uint8", "uint8", "uint16", "float32"])
+    dtype = pick(rng, ["uint8", "uint8", "uint16", "int16", "float32", pick(rng, ["float32", "float64"])])
     width = side(rng) if rng.random() < 0.95 else int(rng.integers(3000, 7000))
     x, layout, _ = image(rng, dtype, min(side(rng), 8000 // width), width, special=False)
     operator, size = pick(rng, [("sobel", 3), ("sobel", 3), ("sobel", 5), ("sobel", 7), ("scharr", 3)])
@@ -42,8 +42,8 @@ def gradient(rng):
         "size": size,
         "border": pick(rng, ["reflect", "replicate", "constant"]),
     }
-    scale = 0.0 if dtype == "float32" else None
-    if rng.random() < 0.3:
+    scale = 0.0 if dtype in FLOATS else None
+    if rng.random() < 0.5:
         return Case("sobel", [x], (), options, scale)
     return Case(
         "gradient",

@@ -17,7 +17,8 @@ from poolkit.ops.edges.angles import SMALL_GRADIENT
 from poolkit.ops.edges.polar import MagnitudePhaseInfo, Polar
 
 _RUN = 4096
-_PREFETCH_BYTES = 1024
+_PREFETCH_BYTES = 2048
+_LINE = 64
 
 
 def outputs(
@@ -32,7 +33,7 @@ def outputs(
         if info.outputs != "phase":
             yield element.narrow(b, polar_floats.magnitude(gx, gy, info.norm))
         if info.outputs != "magnitude":
-            yield element.narrow(b, polar_floats.phase(gx, gy, info.signed, element.dtype))
+            yield element.narrow(b, polar_floats.phase(b, gx, gy, info.signed, element.dtype))
         return
     gradients = polar_integers.Gradients(b, gx, gy, largest or -gx.type.lowest)
     if info.outputs != "phase":
@@ -41,11 +42,15 @@ def outputs(
         yield gradients.phase(info.signed)
 
 
+def prefetch(pointer: Pointer, size: int, distance: int = _PREFETCH_BYTES) -> None:
+    """Ask for every cache line of an access of ``size`` bytes that is to come ``distance`` further on."""
+    for offset in range(0, size, _LINE):
+        (pointer + (distance + offset)).prefetch()
+
+
 def lanes_for(element: Element, target: Target, count: int) -> int:
-    """Two vectors at once overlap their divisions."""
-    return min(
-        2 * target.vector_bytes // (4 if element.is_float else element.size), floor_power_of_two(count), 64
-    )
+    """Two vectors at once overlap their divisions. int32 counts as int16, to which its phase is narrowed."""
+    return min(2 * target.vector_bytes // (4 if element.is_float else 2), floor_power_of_two(count))
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Elementwise:
         def element(array: int, at: Value, size: int) -> Pointer:
             step = steps[array]
             pointer = rows[array] + (first + at) * (size if step is None else step)
-            (pointer + _PREFETCH_BYTES).prefetch()
+            prefetch(pointer, size * self.lanes if step is None else size)
             return pointer
 
         for at in b.sweep(last - first, self.lanes):

@@ -4,47 +4,69 @@ import math
 from collections.abc import Sequence
 
 from poolkit.core.dtypes import DType
-from poolkit.cpu.codegen.values import F32, Value
+from poolkit.cpu.codegen.builder import Builder
+from poolkit.cpu.codegen.values import F32, Type, Value
 from poolkit.ops.edges import angles
 
+_TAYLOR = [4 * (-1) ** n / (2 * n + 1) for n in range(12)]
 
-def _odd_polynomial(t: Value, coefficients: Sequence[float]) -> Value:
+
+def odd_polynomial(t: Value, coefficients: Sequence[float], addend: Value | float) -> Value:
+    """``t * P(t * t) + addend``, with the lowest power first."""
     square, total = t * t, t.code.constant(t.type, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = square.mul_add(total, coefficient)
-    return total * t
+    return total.mul_add(t, addend)
+
+
+def _bits(value: Value) -> Value:
+    return value.view(Type("i", value.type.bits))
+
+
+def _opposite(x: Value, y: Value) -> Value:
+    """Whether the sign bits differ."""
+    return (_bits(x) ^ _bits(y)) < 0
 
 
 def magnitude(x: Value, y: Value, norm: str) -> Value:
-    x, y = abs(x), abs(y)
     if norm == "l1":
-        return x + y
-    # Scaling by a power of two keeps the squares in range and changes no digit.
-    limit, shift = (50, 90) if x.type == F32 else (450, 600)
-    high, one = x.max(y), x.code.constant(x.type, 1)
-    large, small = high > 2.0**limit, high < 2.0**-limit
-    into = large.select(2.0**-shift, small.select(2.0**shift, one))
-    back = large.select(2.0**shift, small.select(2.0**-shift, one))
-    x, y = x * into, y * into
-    return x.mul_add(x, y * y).sqrt() * back
+        return abs(x) + abs(y)
+    # Scaling by a power of two keeps the squares in range and changes no digit. The top two bits of the
+    # exponent pick one of four powers, and flipping them gives its reciprocal.
+    top, middle = 3 << x.type.bits - 3, 31 << 23 if x.type == F32 else 255 << 52
+    power = _bits(abs(x).max(abs(y))) & top | middle
+    x, y = (side * (power ^ top).view(x.type) for side in (x, y))
+    return x.mul_add(x, y * y).sqrt() * power.view(x.type)
 
 
-def phase(gx: Value, gy: Value, signed: bool, dtype: DType) -> Value:
-    x, y = abs(gx), abs(gy)
-    low, high = x.min(y), x.max(y)
-    ratio = high.eq(0).select(0, low.eq(high).select(1, low / high))
-    if gx.type == F32:
-        angle = _odd_polynomial(ratio, angles.ATAN_FINE)
-    else:
-        # Two halvings of the angle bring it within reach of the Taylor series.
-        for _ in range(2):
-            ratio = ratio / (ratio.mul_add(ratio, 1).sqrt() + 1)
-        angle = _odd_polynomial(ratio, [4 * (-1) ** n / (2 * n + 1) for n in range(12)])
-    angle = (y > x).select(math.pi / 2 - angle, angle)
-    if signed:
-        angle = (gx < 0).select(math.pi - angle, angle)
-        angle = (gy < 0).select(2 * math.pi - angle, angle)
-    else:
-        angle = (((gx < 0) & (gy > 0)) | ((gx > 0) & (gy < 0))).select(math.pi - angle, angle)
-    either = x + y
-    return either.ne(either).select(either, angle.min(angles.largest_phase(dtype, signed)))
+def _plus_arctangent(axis: Value, ratio: Value) -> Value:
+    if ratio.type == F32:
+        return odd_polynomial(ratio, angles.ATAN_FINE, axis)
+    # Two halvings of the angle bring it within reach of the Taylor series.
+    for _ in range(2):
+        ratio = ratio / (ratio.mul_add(ratio, 1).sqrt() + 1)
+    return odd_polynomial(ratio, _TAYLOR, axis)
+
+
+def _nearest_axis(gx: Value, gy: Value, steep: Value, signed: bool) -> Value:
+    zero, quarter = (gx.code.constant(gx.type, angle) for angle in (0, math.pi / 2))
+    if not signed:
+        return steep.select(quarter, (_opposite(gx, gy) & gy.ne(0)).select(math.pi, zero))
+    level = (gx < 0).select(math.pi, (gy < 0).select(2 * math.pi, zero))
+    return steep.select((gy < 0).select(3 * math.pi / 2, quarter), level)
+
+
+def phase(b: Builder, gx: Value, gy: Value, signed: bool, dtype: DType) -> Value:
+    """The angle of the nearest axis, plus that from it, whose tangent is in [-1, 1]."""
+    # As an integer a NaN is the longer side, so `along` is zero only where both are.
+    steep = _bits(abs(gy)) > _bits(abs(gx))
+    across, along = steep.select(-gx, gy), steep.select(gy, gx)
+    axis = _nearest_axis(gx, gy, steep, signed)
+    angle = b.variable(along.eq(0).select(0, _plus_arctangent(axis, across / along)))
+    largest = b.constant(gx.type, angles.largest_phase(dtype, signed))
+    # An angle may have been rounded up to the full turn, and two infinities have no quotient.
+    with b.when((~(angle < largest)).any(), rare=True):
+        diagonal = axis + _opposite(gx, gy).select(-math.pi / 4, b.constant(gx.type, math.pi / 4))
+        infinite = abs(gx).eq(math.inf) & abs(gy).eq(math.inf)
+        angle.set(infinite.select(diagonal, largest.min(angle)))
+    return angle.get()

@@ -1,10 +1,11 @@
-"""Exact magnitude and phase of vectors of integer gradients; see `poolkit.ops.angles` for the method."""
+"""Exact magnitude and phase of integer gradients. `poolkit.ops.edges.angles` has the method."""
 
 import math
 
 from poolkit.cpu.codegen import packing
 from poolkit.cpu.codegen.builder import Builder
 from poolkit.cpu.codegen.values import BOOL, F32, F64, I16, I32, I64, U8, U16, U32, U64, Type, Value
+from poolkit.cpu.edges.polar_floats import odd_polynomial
 from poolkit.ops.edges import angles
 
 _FRACTION_BITS = 10  # Half a unit must exceed `angles.DOUBT`, and 45 steps must fit 16 bits.
@@ -29,14 +30,13 @@ class Gradients:
             self._square = packing.dot(b, self._pairs, self._pairs)
             self._length = (abs(self._square.to(F32)) if self._sign < 0 else self._square.to(F32)).sqrt()
         else:
-            self._floats = y, x = [abs(side.to(I32).to(F32)) for side in (self._low, self._high)]
+            # A side of 2**31 turns negative here.
+            self._floats = y, x = [side.to(I32).to(F32) for side in (self._low, self._high)]
             self._square = gx * gx + gy * gy  # It may wrap.
             self._length = x.mul_add(x, y * y).sqrt()
 
     def _combine(self, low: int, high: int) -> Value:
-        """A float sum of the two sides, with these weights."""
-        if self._gx.type != I16:
-            return self._floats[0].mul_add(low, self._floats[1] * high)
+        """A float sum of the two int16 sides, with these weights."""
         weights = self._b.vector(I16, [self._sign * low, self._sign * high] * self._gx.lanes)
         return packing.dot(self._b, self._pairs, weights).to(F32)
 
@@ -108,14 +108,14 @@ class Gradients:
     def _estimate(self, octant: int, start: int) -> Value:
         """The nearest uint16 to ``start`` plus the folded angle, in units of which an octant has so many.
 
+        int16 sides combine in one instruction, which makes Snell's formula cheaper than the polynomial.
         A zero gradient gives 0: its quotient is a NaN, whose low bits are clear.
         """
         (cosine, sine), scale = angles.MIDDLE, octant * 4 / math.pi
+        if self._gx.type != I16:
+            ratio, weights = abs(self._floats[0] / self._floats[1]), [c * scale for c in angles.ATAN_COARSE]
+            return odd_polynomial(ratio, weights, start + _ROUNDER).view(I32).to(U16)
         across, along = self._combine(cosine, -sine), self._combine(sine, cosine)
         ratio = across / self._length.mul_add(angles.LENGTH_WEIGHT, along)
         rounded = ratio.mul_add(angles.RATIO_WEIGHT * scale, octant // 2 + start + _ROUNDER)
-        return (
-            packing.truncate(self._b, rounded.view(I32))
-            if self._gx.type == I16
-            else rounded.view(I32).to(U16)
-        )
+        return packing.truncate(self._b, rounded.view(I32))

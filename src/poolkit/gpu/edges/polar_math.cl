@@ -1,4 +1,4 @@
-// Magnitude and phase of one gradient. poolkit/ops/angles.py has the method and the constants.
+// Magnitude and phase of one gradient. ops/edges/angles.py has the method and the constants.
 
 #define ROUNDER 12582912.0f  // Adding it leaves the nearest integer at the bottom of a small float's mantissa.
 #define ROUNDER_BITS 0x4B400000

@@ -48,7 +48,7 @@ KERNEL(NAME) {
             const bool is_own = lane >= 0 && lane < LANES;
             const uint bits = is_own ? get(own, is_own ? lane : 0, SIZE) : load_global(row + (offset)inside(w, WIDTH) * SRC_W, SIZE).w[0];
             const bool is_zero = ZERO_BORDER && ((uint)h >= (uint)HEIGHT || (uint)w >= (uint)WIDTH);
-            cells[i * SPAN + j] = is_zero ? 0 : FLOAT ? (working)as_float(bits) : (working)bits;
+            cells[i * SPAN + j] = is_zero ? 0 : FLOAT ? (working)as_float(bits) : (working)to_int(bits);
         }
     }
 

@@ -11,7 +11,7 @@ from poolkit.core.tensor import TensorInfo, image_like, require_image, sizes_of
 from poolkit.ops.edges.polar import MagnitudePhaseInfo
 from poolkit.ops.problem import Problem, match_output
 
-IMAGE_TYPES = ("uint8", "uint16", "float32")
+IMAGE_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
 
 # From the centre outwards: the weights that smooth along one axis, and those that differentiate.
 _WEIGHTS = {
@@ -84,7 +84,8 @@ class Sobel(Problem):
     def largest(self) -> int:
         """Of an integer image's gx and gy."""
         gain = (2 * sum(self.smoothing) - self.smoothing[0]) * sum(self.difference)
-        return gain * dtypes.integer_range(self.src.dtype)[1]
+        lowest, highest = dtypes.integer_range(self.src.dtype)
+        return gain * (highest - lowest)
 
     @property
     def working_type(self) -> DType:
