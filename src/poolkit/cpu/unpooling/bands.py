@@ -52,7 +52,7 @@ class Chunk(NamedTuple):
 
     values: Pointer
     indices: Pointer
-    count: Value
+    length: Value
 
 
 @dataclass(frozen=True)
@@ -189,10 +189,10 @@ class Bands:
 
         Meanwhile the next chunk arrives in the cache, and the output from ``following`` on.
         """
-        whole, way = chunk.count & -GROUP, -1 if backward else 1
+        whole, way = chunk.length & -GROUP, -1 if backward else 1
 
         def move(turn: Value, lane: int = 0) -> tuple[Value, Value]:
-            i = (chunk.count - 1 - turn if backward else turn) + way * lane
+            i = (chunk.length - 1 - turn if backward else turn) + way * lane
             return i * self.value_step(b), (b.scratch + _OFFSETS + i * 8).load(I64)
 
         for group in b.range(0, whole, GROUP):
@@ -201,7 +201,7 @@ class Bands:
             (output + following).prefetch()
             following.set(following + b["output_per_group"])
             yield from (move(group, lane) for lane in range(GROUP))
-        yield from (move(turn) for turn in b.range(whole, chunk.count))
+        yield from (move(turn) for turn in b.range(whole, chunk.length))
 
 
 def _distance(origin: Pointer, other: Pointer) -> Value:
