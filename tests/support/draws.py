@@ -27,6 +27,8 @@ class Case:
     options: dict = field(default_factory=dict)
     scale: float | None = None
     """The size of a float result's terms, or None if the result must have the same bytes."""
+    roundings: int = 1
+    """How many times the error of a plain sum the result may have."""
 
     def __call__(self, device, arrays=None, **extra):
         arrays = arrays or self.arrays

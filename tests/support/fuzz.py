@@ -93,7 +93,7 @@ def run(device, numbers):
             if valid and device == "cpu" and all(a.dtype.isnative for a in case.arrays):
                 results = case("cpu")
                 for fenced, free in zip(guards.run(case, results, number % 3 > 0), results, strict=True):
-                    cases.assert_same(fenced, free, case.scale, str(case))
+                    cases.assert_same(fenced, free, case.scale, str(case), case.roundings)
             answered += valid
         except Exception as error:
             faults.append(f"case {number}: {type(error).__name__}: {error}"[:600])

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from poolkit.cpu.edges import polar, sobel
 from poolkit.cpu.pooling import backward as pooling_backward
 from poolkit.cpu.pooling import forward as pooling
+from poolkit.cpu.pooling import gem, power_backward
 from poolkit.cpu.roi import align, pool
 from poolkit.cpu.roi import backward as roi_backward
 from poolkit.cpu.runtime.job import Plan
@@ -16,7 +17,8 @@ from poolkit.cpu.unpooling import backward as unpooling_backward
 from poolkit.cpu.unpooling import forward as unpooling
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
-from poolkit.ops.pooling.problem import Pooling, PoolingBackward
+from poolkit.ops.pooling.gem import Gem, GemBackward
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
 from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool
 from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
@@ -24,6 +26,9 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 OPERATORS: dict[type[Problem], Callable[..., list[Plan]]] = {
     Pooling: pooling.plans,
     PoolingBackward: pooling_backward.plans,
+    PowerBackward: power_backward.plans,
+    Gem: gem.plans,
+    GemBackward: gem.backward_plans,
     Unpooling: unpooling.plans,
     UnpoolingBackward: unpooling_backward.plans,
     RoiPool: pool.plans,

@@ -4,13 +4,15 @@ from poolkit.gpu.common.planning import Planner
 from poolkit.gpu.edges import polar, sobel
 from poolkit.gpu.pooling import backward as pooling_backward
 from poolkit.gpu.pooling import forward as pooling
+from poolkit.gpu.pooling import gem, power
 from poolkit.gpu.roi import backward as roi_backward
 from poolkit.gpu.roi import forward as roi
 from poolkit.gpu.unpooling import backward as unpooling_backward
 from poolkit.gpu.unpooling import forward as unpooling
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
-from poolkit.ops.pooling.problem import Pooling, PoolingBackward
+from poolkit.ops.pooling.gem import Gem, GemBackward
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
 from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool
 from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
@@ -18,6 +20,9 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 OPERATORS: dict[type[Problem], Planner] = {
     Pooling: pooling.PLANNER,
     PoolingBackward: pooling_backward.PLANNER,
+    PowerBackward: power.BACKWARD_PLANNER,
+    Gem: gem.PLANNER,
+    GemBackward: gem.BACKWARD_PLANNER,
     Unpooling: unpooling.PLANNER,
     UnpoolingBackward: unpooling_backward.PLANNER,
     RoiPool: roi.PLANNER,

@@ -9,8 +9,10 @@ from poolkit.core.dtypes import NDArray
 from poolkit.ops.edges import reference as edges
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling import gem
 from poolkit.ops.pooling import reference as pooling
-from poolkit.ops.pooling.problem import Pooling, PoolingBackward
+from poolkit.ops.pooling.gem import Gem, GemBackward
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
 from poolkit.ops.roi import reference as roi
 from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool
@@ -20,6 +22,9 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 OPERATORS: dict[type[Problem], Callable[..., list[NDArray]]] = {
     Pooling: pooling.forward,
     PoolingBackward: pooling.backward,
+    PowerBackward: pooling.power_backward,
+    Gem: gem.reference,
+    GemBackward: gem.backward_reference,
     Unpooling: unpooling.forward,
     UnpoolingBackward: unpooling.backward,
     RoiPool: roi.pool,

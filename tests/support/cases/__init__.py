@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import poolkit as pk
-from support.cases import blocks, edges, pooling, roi, unpooling
+from support.cases import blocks, edges, pooling, power, roi, unpooling
 from support.draws import FLOATS, POOLED, Case, convention, image, pick, quantisation, values
 
 __all__ = [
@@ -25,14 +25,18 @@ __all__ = [
     "values",
 ]
 
-DRAWS = {draw.__name__: draw for family in (pooling, unpooling, roi, edges, blocks) for draw in family.DRAWS}
+DRAWS = {
+    draw.__name__: draw
+    for family in (pooling, power, unpooling, power, roi, edges, blocks)
+    for draw in family.DRAWS
+}
 
 
 def draw(operator, seed):
     return DRAWS[operator](np.random.default_rng([seed, *operator.encode()]))
 
 
-def assert_same(actual, expected, scale=None, context=""):
+def assert_same(actual, expected, scale=None, context="", roundings=1):
     """The same bytes, or for float arithmetic a few roundings of the result or of its terms."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), context
     if scale is None or actual.dtype.name not in FLOATS:
@@ -40,7 +44,7 @@ def assert_same(actual, expected, scale=None, context=""):
         wrong = actual.view(bits) != expected.view(bits)
     else:
         stored = float(ml_dtypes.finfo(actual.dtype).eps)
-        summed = 8 * min(stored, 2.0**-23)
+        summed = 8 * roundings * min(stored, 2.0**-23)
         a, e = actual.astype(np.float64), expected.astype(np.float64)
         tiny = float(ml_dtypes.finfo(actual.dtype).smallest_subnormal)
         wrong = ~np.isclose(a, e, rtol=stored + summed, atol=2 * summed * scale + tiny, equal_nan=True)
@@ -63,5 +67,5 @@ def check(case, device):
             return False
         raise AssertionError(f"{device} accepted {case}, but the reference said: {refusal}") from None
     for actual, wanted in zip(case(device), expected, strict=True):
-        assert_same(actual, wanted, case.scale, f"{device}: {case}")
+        assert_same(actual, wanted, case.scale, f"{device}: {case}", case.roundings)
     return True

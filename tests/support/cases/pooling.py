@@ -24,7 +24,7 @@ def _output_size(rng, rank):
     return pick(rng, [1, 1, (None, None, 1)[-rank:], tuple(rng.integers(1, 12, rank).tolist())])
 
 
-def _sliding(rng, shape):
+def sliding(rng, shape):
     """The window, stride and padding, and the keywords that go with them."""
     along = [window(rng, min(size, 4) if len(shape) == 3 and rng.random() < 0.8 else size) for size in shape]
     along = along[:1] * len(along) if rng.random() < 0.6 else along
@@ -44,7 +44,7 @@ def pool(rng, rank):
     scale = None if op in ("max", "min") or dtype not in FLOATS else 1.0
     if op in ("max", "avg") and rng.random() < 0.25:
         return Case(f"adaptive_{op}_pool{rank}d", [x], (_output_size(rng, rank),), options, scale)
-    geometry, keywords = _sliding(rng, shape)
+    geometry, keywords = sliding(rng, shape)
     if op in ("avg", "l2"):
         options["count_include_pad"] = bool(rng.random() < 0.6)
     return Case(f"{op}_pool{rank}d", [x], geometry, options | keywords, scale)
@@ -53,7 +53,7 @@ def pool(rng, rank):
 def bordered(rng):
     op, dtype, rank = pick(rng, ["max", "min", "avg", "avg"]), pick(rng, POOLED), pick(rng, [1, 2, 2, 3])
     shape = sides(rng, rank)
-    (x, layout, _), ((kernel, stride, padding), options) = image(rng, dtype, *shape), _sliding(rng, shape)
+    (x, layout, _), ((kernel, stride, padding), options) = image(rng, dtype, *shape), sliding(rng, shape)
     options |= {"layout": layout, "convention": convention(rng), **quantisation(rng, dtype)}
     options["border"] = pick(rng, ["reflect", "replicate", "constant"])
     scale = 1.0 if op == "avg" and dtype in FLOATS else None
@@ -63,9 +63,9 @@ def bordered(rng):
 def pool_backward(rng, rank):
     x, op = (
         features(rng, *sides(rng, rank)),
-        pick(rng, ["max", "max", "avg", "avg", "l2" if rank == 2 else "max"]),
+        pick(rng, ["max", "max", "avg", "avg"]),
     )
-    if op != "l2" and rng.random() < 0.3:
+    if rng.random() < 0.3:
         return backward(rng, Adaptive(op, _output_size(rng, rank), op == "max", Ranked(rank)), x, scale=40.0)
     kernel = tuple(min(window(rng, size)[0], size, 4 if rank == 3 else 13) for size in x.shape[2:])
     stride = pick(rng, [1, 2, kernel, (2, 3, 1)[-rank:]])

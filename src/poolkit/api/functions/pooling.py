@@ -97,6 +97,35 @@ def avg_pool2d(
     return call(request, (x,), device, out)
 
 
+def lp_pool2d(
+    x: Any,
+    norm_type: float,
+    kernel_size: Size,
+    stride: Size | None = None,
+    padding: Size | str = 0,
+    *,
+    dilation: Size = 1,
+    ceil_mode: bool = False,
+    count_include_pad: bool | None = None,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """The ``norm_type``-norm of each window, or its power mean if the convention says so. Floats only.
+
+    >>> lp_pool2d(np.array([[3e30, -4e30]], np.float32), 2, (1, 2))
+    array([[5.e+30]], dtype=float32)
+    """
+    request = Sliding(
+        "lp", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
+        layout, quant, out_quant, convention, None, norm_type,
+    )  # fmt: skip
+    return call(request, (x,), device, out)
+
+
 def l2_pool2d(
     x: Any,
     kernel_size: Size,
@@ -113,7 +142,7 @@ def l2_pool2d(
     device: str | None = None,
     out: Any = None,
 ) -> Any:
-    """The root of each window's sum of squares, or of their mean if the convention says so. Floats only.
+    """`lp_pool2d` with a ``norm_type`` of 2.
 
     >>> l2_pool2d(np.array([[3.0, 4.0]]), (1, 2))
     array([[5.]])
@@ -175,3 +204,5 @@ adaptive_avg_pool1d = in_rank(adaptive_avg_pool2d, 1)
 adaptive_avg_pool3d = in_rank(adaptive_avg_pool2d, 3)
 adaptive_max_pool1d = in_rank(adaptive_max_pool2d, 1)
 adaptive_max_pool3d = in_rank(adaptive_max_pool2d, 3)
+lp_pool1d = in_rank(lp_pool2d, 1)
+lp_pool3d = in_rank(lp_pool2d, 3)

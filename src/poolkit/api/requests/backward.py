@@ -14,7 +14,7 @@ class Differentiable(Request, Protocol):
         """The problem of the backward pass, and the names of the inputs and results that it reads."""
 
 
-#: The names of a forward pass's results.
+#: The names of a forward pass's results. The second is whatever it leaves for the backward pass.
 RESULTS = ("y", "indices")
 
 
@@ -39,8 +39,10 @@ class Backward(NamedTuple):
             backward.dense(model, grad.dtype, self.channels_last),
             dict(zip(self.names, given.inputs, strict=True)),
         )
-        others = [saved[name] for name in self.forward.names[1:]]
+        others = [saved[name] for name in self.forward.names[1:] if name in saved]
         forward = self.forward.resolve(Given([Description(x.shape, x.dtype, x.strides, grad.place), *others]))
-        models = dict(zip((*self.forward.names, *RESULTS), forward.inputs + forward.outputs, strict=False))
+        models = dict(zip(RESULTS, forward.outputs, strict=False)) | dict(
+            zip(self.forward.names, forward.inputs, strict=False)
+        )
         problem = self.forward.backward[0](inputs, (x,), forward)
         return problem.checked([forward.dst, *(models[name] for name in self.names[1:])], self.channels_last)

@@ -1,15 +1,19 @@
 """The requests of pooling."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from poolkit.api.prepare import Given
-from poolkit.api.ranks import layout_of
+from poolkit.api.ranks import Ranked, layout_of
 from poolkit.core.errors import BadTypeError
 from poolkit.core.tensor import spatial_rank
+from poolkit.ops.backward import Backward
+from poolkit.ops.pooling import gem
 from poolkit.ops.pooling.info import PoolingInfo
-from poolkit.ops.pooling.problem import Pooling, PoolingBackward, resolve
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward, resolve, with_narrow_indices
+from poolkit.ops.pooling.reduction import Power
 
-_SAVED = {"max": ("indices",), "avg": (), "l2": ("y", "x")}
+_SAVED = {"max": ("indices",), "avg": ()}
 
 
 class Sliding(NamedTuple):
@@ -26,14 +30,19 @@ class Sliding(NamedTuple):
     out_quant: Any = None
     convention: Any = "torch"
     border: Any = None
+    norm_type: Any = None
+    signed: bool = False
+    """Whether Lp pooling keeps the signs of cells, as PyTorch does."""
+    narrow_indices: bool = False
+    """For a GPU's own backward pass: indices that count within the window, in as few bytes as will do."""
 
     @property
     def names(self) -> tuple[str, ...]:
         return ("x",)
 
     @property
-    def backward(self) -> tuple[type[PoolingBackward], tuple[str, ...]]:
-        return PoolingBackward, _SAVED[self.op]
+    def backward(self) -> tuple[type[Backward], tuple[str, ...]]:
+        return (PoolingBackward, _SAVED[self.op]) if self.op in _SAVED else (PowerBackward, ("y", "x"))
 
     def resolve(self, given: Given) -> Pooling:
         if self.kernel_size is None:
@@ -66,8 +75,34 @@ class Adaptive(NamedTuple):
         return _resolve(given, **self._asdict())
 
 
-def _resolve(given: Given, layout: Any, quant: Any, **options: Any) -> Pooling:
+class Gem(NamedTuple):
+    """Of a tensor with a batch and channels."""
+
+    eps: Any
+    trains: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return "x", "p"
+
+    @property
+    def backward(self) -> tuple[type[gem.GemBackward], tuple[str, ...]]:
+        return gem.GemBackward, ("indices", "x")
+
+    def resolve(self, given: Given) -> gem.Gem:
+        layout = layout_of(given, Ranked(min(max(len(given.inputs[0].shape) - 2, 1), 3)))
+        outputs = [given.output(0, layout), given.output(1)]
+        power = given.input(1) if given.inputs[1:] else None  # A backward pass finds it in the notes.
+        return gem.resolve(given.input(0, layout), power, outputs, self.eps, self.trains)
+
+
+def _resolve(
+    given: Given, layout: Any, quant: Any, signed: bool = False, narrow_indices: bool = False, **options: Any
+) -> Pooling:
     layout = layout_of(given, layout)
     info = PoolingInfo(**options, rank=spatial_rank(layout))
     indices = given.output(1, layout) if info.return_indices else None
-    return resolve(given.input(0, layout, quant), given.output(0, layout), info, indices)
+    problem = resolve(given.input(0, layout, quant), given.output(0, layout), info, indices)
+    if signed and (power := problem.reduction.power):
+        return replace(problem, reduction=replace(problem.reduction, power=Power(power.value, signed)))
+    return with_narrow_indices(problem) if narrow_indices else problem

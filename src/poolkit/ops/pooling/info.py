@@ -1,5 +1,7 @@
 """The parameters of a pooling layer, as users give them."""
 
+import math
+import numbers
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -7,7 +9,7 @@ from typing import Any, TypeAlias
 
 from poolkit.core import checks
 from poolkit.core.convention import Convention, as_convention
-from poolkit.core.errors import BadValueError
+from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization
 from poolkit.ops.pooling.geometry import Padding, as_padding
 
@@ -25,7 +27,7 @@ class PoolingInfo:
     (1, 1, 1, 1)
 
     Attributes:
-        op: ``"max"``, ``"min"``, ``"avg"`` or ``"l2"``.
+        op: ``"max"``, ``"min"``, ``"avg"``, ``"l2"``, or ``"lp"`` with a ``norm_type``.
         kernel_size: None pools adaptively to ``output_size``, which defaults to 1: global pooling.
         rank: The number of spatial axes. The default is 3 if an argument has entries for three, and else 2.
             A layer that is the same along every axis fits a tensor of any rank.
@@ -44,6 +46,7 @@ class PoolingInfo:
     convention: Convention
     # A field with a default here may be missing from a pickle.
     border: str | None = None
+    norm_type: float | None = None
     _counting_is_chosen: bool = field(default=True, repr=False, compare=False)
 
     def __init__(
@@ -61,6 +64,7 @@ class PoolingInfo:
         out_quant: Quantization | None = None,
         convention: Convention | str = "torch",
         border: str | None = None,
+        norm_type: float | None = None,
         rank: int | None = None,
     ) -> None:
         if rank is None:
@@ -73,7 +77,7 @@ class PoolingInfo:
             counts = border is not None or rules != Convention.named("tflite")
         checks.normalise(
             self,
-            op=checks.choice("op", op, ("max", "min", "avg", "l2")),
+            op=checks.choice("op", op, ("max", "min", "avg", "l2", "lp")),
             kernel_size=kernel,
             stride=kernel if stride is None else checks.per_axis("stride", stride, 1, rank),
             padding=as_padding(padding, rank),
@@ -85,6 +89,7 @@ class PoolingInfo:
             out_quant=None if out_quant is None else checks.instance("out_quant", out_quant, Quantization),
             convention=rules,
             border=None if border is None else checks.choice("border", border, BORDERS),
+            norm_type=_norm_type(norm_type) if op == "lp" else None,
             _counting_is_chosen=count_include_pad is not None or border is not None,
         )
         if kernel and output_size is not None:
@@ -95,6 +100,8 @@ class PoolingInfo:
             )
         if self.return_indices and op not in ("max", "min"):
             raise BadValueError(f"return_indices=True needs op 'max' or 'min', not {op!r}")
+        if norm_type is not None and op != "lp":
+            raise BadValueError(f"norm_type={norm_type!r} needs op 'lp', not {op!r}")
         if border and op not in ("max", "min", "avg"):
             raise BadValueError(f"border={border!r} needs op 'max', 'min' or 'avg', not {op!r}")
         if border and (self.return_indices or not self.count_include_pad):
@@ -122,6 +129,14 @@ def in_rank(info: PoolingInfo, rank: int) -> PoolingInfo:
 def leaves_counting_open(info: PoolingInfo) -> bool:
     """ONNX can count padding or not, and by default does not, where we do."""
     return not info._counting_is_chosen and info.convention == Convention.named("onnx")
+
+
+def _norm_type(value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise BadTypeError(f"norm_type={value!r} must be a number")
+    if value < 2.0**-126 or value != value:
+        raise BadValueError(f"norm_type={value!r} must be positive, or inf")
+    return math.inf if not value < 2**1000 else float(value)
 
 
 def _adaptive_size(value: Any, rank: int) -> tuple[int | None, ...]:

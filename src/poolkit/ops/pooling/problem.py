@@ -4,15 +4,25 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from poolkit.core import checks, dtypes
 from poolkit.core.errors import BadValueError
 from poolkit.core.quantization import Rescale
-from poolkit.core.tensor import TensorInfo, ordered_like, require_image, side_names, sides_of, sizes_of
+from poolkit.core.tensor import (
+    TensorInfo,
+    dense_like,
+    ordered_like,
+    require_image,
+    side_names,
+    sides_of,
+    sizes_of,
+)
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.geometry import Axis, Windowed, adaptive_axis, axis_padding, sliding_axis
 from poolkit.ops.pooling.indices import INDEX_TYPES, Numbering, index_dtype
 from poolkit.ops.pooling.info import PoolingInfo, in_rank, leaves_counting_open
-from poolkit.ops.pooling.reduction import Epilogue, Reduction
+from poolkit.ops.pooling.reduction import Epilogue, Power, Reduction
 from poolkit.ops.problem import Problem, match_output, output_quantization
 
 FEATURE_TYPES = (*dtypes.FLOATS, *dtypes.QUANTISED)
@@ -101,11 +111,35 @@ class Pooling(Problem, Windowed):
 
 @dataclass(frozen=True)
 class PoolingBackward(Backward):
-    """A max also takes its indices, and an L2 norm its output and its input. Only a max may be dilated."""
+    """Of a mean, or of a max, which also takes its indices. Only a max may be dilated."""
 
     forward: Pooling
 
     operator = "pool2d_backward"
+
+
+@dataclass(frozen=True)
+class PowerBackward(Backward):
+    """Of Lp pooling, whose output and input it also takes.
+
+    A cell's share of a window is ``(x / y) ** (p - 1)``, which stays in range whatever their size.
+    """
+
+    forward: Pooling
+
+    operator = "power_backward"
+
+    def __post_init__(self) -> None:
+        layer = self.forward
+        if layer.dilated or layer.uneven or layer.reduction.divides or self.power.is_infinite:
+            raise BadValueError(
+                "Lp pooling has a backward pass only for plain windows and a finite norm_type"
+            )
+
+    @property
+    def power(self) -> Power:
+        assert self.forward.reduction.power
+        return self.forward.reduction.power
 
 
 def resolve(
@@ -113,7 +147,8 @@ def resolve(
 ) -> Pooling:
     require_image("x", src, None)
     info = in_rank(info, len(sides_of(src)))
-    dtypes.require("x", src.dtype, dtypes.FLOATS if info.op == "l2" else POOLING_TYPES)
+    power = Power(info.norm_type or 2.0) if info.op in ("l2", "lp") else None
+    dtypes.require("x", src.dtype, dtypes.FLOATS if power else POOLING_TYPES)
     axes = tuple(_axis(info, number, size) for number, size in enumerate(sides_of(src)))
     if math.prod(kernel := tuple(axis.kernel for axis in axes)) > MAX_TAPS:
         raise BadValueError(f"kernel_size={kernel} must cover under 2**31 cells")
@@ -128,13 +163,16 @@ def resolve(
         outputs.append(match_output("indices", indices, ordered_like(src, pooled, index_type)))
     elif indices is not None:
         raise BadValueError("indices is described, but info has return_indices=False")
-    slides, divides = info.kernel_size is not None, info.op == "avg" or (info.op, rules.l2) == ("l2", "mean")
+    slides, divides = (
+        info.kernel_size is not None,
+        info.op == "avg" or (power is not None and rules.l2 == "mean"),
+    )
     problem = Pooling(
         (src,),
         tuple(outputs),
         axes,
         Placement(not slides, any(info.padding), slides and info.ceil_mode, _border(info, axes)),
-        Reduction(info.op, divides, info.count_include_pad),
+        Reduction("lp" if power else info.op, divides, info.count_include_pad, power=power),
         Epilogue(Rescale.between(src.quant, quant), rules.ties, rules.indices),
     )
     if info.return_indices:
@@ -146,6 +184,13 @@ def resolve(
     ):
         return replace(problem, warning=_COUNTING_WARNING)
     return problem
+
+
+def with_narrow_indices(problem: Pooling) -> Pooling:
+    indices = dense_like(problem.outputs[1], np.min_scalar_type(problem.taps - 1))
+    return replace(
+        problem, outputs=(problem.dst, indices), epilogue=replace(problem.epilogue, indices="window")
+    )
 
 
 def _border(info: PoolingInfo, axes: tuple[Axis, ...]) -> str | None:

@@ -10,14 +10,44 @@ from poolkit.core.quantization import Rescale
 
 
 @dataclass(frozen=True)
+class Power:
+    """The ``p`` of a root of a sum of powers."""
+
+    value: float
+    signed: bool = False
+    """Whether cells keep their signs, as in PyTorch. A power or root that is not real is then NaN."""
+
+    @property
+    def whole(self) -> int:
+        """``p``, if it is a whole number small enough to multiply out; else 0."""
+        return int(self.value) if self.value in range(1, 9) else 0
+
+    @property
+    def is_infinite(self) -> bool:
+        """From here, the norm is the largest magnitude to the last bit of a float64."""
+        return self.value >= 2.0**60
+
+    @property
+    def is_odd(self) -> bool:
+        """Whether a negative cell has a negative power."""
+        return self.signed and self.value % 2 == 1
+
+    @property
+    def refuses_negatives(self) -> bool:
+        return self.signed and self.value % 1 > 0
+
+
+@dataclass(frozen=True)
 class Reduction:
     op: str
-    """``"max"``, ``"min"``, ``"avg"``, ``"sum"`` or ``"l2"``."""
+    """``"max"``, ``"min"``, ``"avg"``, ``"sum"`` or ``"lp"``."""
     divides: bool = False
     """Whether a total is divided by a count of cells that the geometry alone decides."""
     counts_padding: bool = True
     nodata: float | None = None
     """Cells of this value are skipped, and a window with no other gives it."""
+    power: Power | None = None
+    """Of ``"lp"``."""
 
     @property
     def is_extreme(self) -> bool:
@@ -30,6 +60,8 @@ class Reduction:
 
     @property
     def name(self) -> str:
+        if self.power:
+            return "l2" if self.power.value == 2 else "lp"
         return self.op if self.is_plain else f"block_{self.op.replace('avg', 'mean')}"
 
     @property

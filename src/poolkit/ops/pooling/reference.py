@@ -12,7 +12,8 @@ from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
 from poolkit.ops import arithmetic
 from poolkit.ops.pooling.geometry import Axis
-from poolkit.ops.pooling.problem import Pooling, PoolingBackward
+from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
+from poolkit.ops.pooling.reduction import Power
 
 
 def forward(problem: Pooling, x: NDArray) -> list[NDArray]:
@@ -32,6 +33,8 @@ def forward(problem: Pooling, x: NDArray) -> list[NDArray]:
         result = sign * _over_windows(
             problem, np.where(valid, sign * values, -np.inf), arithmetic.maximum, -np.inf
         )
+    elif reduction.power:
+        result = _norm(problem, reduction.power, values)
     else:
         result = _total(problem, np.where(valid, values - epilogue.rescale.zero_in, 0), counts)
     if reduction.nodata is not None:
@@ -47,13 +50,21 @@ def backward(problem: PoolingBackward, grad: NDArray, *saved: NDArray) -> list[N
     layer, result, term = problem.forward, np.zeros(problem.dst.shape), grad.astype(np.float64)
     if layer.reduction.divides:
         term = term / _divisors(layer)
-    if layer.reduction.op == "l2":
-        term = np.where(saved[0] == 0, 0, term / saved[0].astype(np.float64))
     numbers = cell_numbers("plane", None, result.shape)
-    for cell, inside in _taps(layer):
-        chosen = inside & (numbers[cell] == saved[0]) if layer.reduction.is_extreme else inside
+    for tap, (cell, inside) in enumerate(_taps(layer)):
+        number = tap if layer.epilogue.indices == "window" else numbers[cell]
+        chosen = inside & (number == saved[0]) if layer.reduction.is_extreme else inside
         np.add.at(result, cell, np.where(chosen, term, 0))
-    return [result * saved[1].astype(np.float64) if layer.reduction.op == "l2" else result]
+    return [result]
+
+
+def power_backward(problem: PowerBackward, grad: NDArray, y: NDArray, x: NDArray) -> list[NDArray]:
+    power, result = problem.power, np.zeros(x.shape)
+    grad, y, x = (array.astype(np.float64) for array in (grad, y, x))
+    for cell, inside in _taps(problem.forward):
+        share = abs(x[cell] / y) ** (power.value - 1) * (1 if power.is_odd else np.sign(x[cell]))
+        np.add.at(result, cell, np.where(inside & (y != 0), grad * share, 0))
+    return [result]
 
 
 def _padded(problem: Pooling, x: NDArray) -> tuple[Pooling, NDArray]:
@@ -106,15 +117,29 @@ def _divisors(problem: Pooling) -> NDArray:
 
 def _total(problem: Pooling, terms: NDArray, counts: NDArray) -> NDArray:
     reduction, epilogue = problem.reduction, problem.epilogue
-    total = _over_windows(problem, terms * terms if reduction.op == "l2" else terms, np.sum, 0)
+    total = _over_windows(problem, terms, np.sum, 0)
     divisor = (
         _divisors(problem) if reduction.divides else np.maximum(counts, 1) if reduction.op == "avg" else 1
     )
     if total.dtype.kind == "f":
-        return np.sqrt(total / divisor) if reduction.op == "l2" else total / divisor
+        return total / divisor
     if reduction.op == "sum":
         return total
     return arithmetic.store_mean(total, divisor, epilogue.rescale, epilogue.ties, problem.dst.dtype)
+
+
+def _norm(problem: Pooling, power: Power, values: NDArray) -> NDArray:
+    """Cells are scaled by their window's largest, so that no power leaves the range of float64."""
+    largest = _over_windows(problem, abs(values), np.max, 0)
+    if power.is_infinite:
+        return largest
+    finite, total = np.isfinite(largest) & (largest > 0), np.zeros(largest.shape)
+    # With a small power, a power of two will do, and that scales exactly.
+    scale = np.where(finite, np.ldexp(0.5, np.frexp(largest)[1]) if power.whole else largest, 1)
+    for cell, inside in _taps(problem):
+        total += np.where(inside, ((values if power.signed else abs(values))[cell] / scale) ** power.value, 0)
+    total = total / _divisors(problem) if problem.reduction.divides else total
+    return np.asarray(total ** (1 / power.value) * scale)
 
 
 def _first_maximum(problem: Pooling, values: NDArray) -> list[NDArray]:
