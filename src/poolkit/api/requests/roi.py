@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from poolkit.api.prepare import Given
-from poolkit.core.tensor import TensorInfo
+from poolkit.core.tensor import TensorInfo, layout_in_rank
 from poolkit.ops.roi import problem as roi
 
 
@@ -14,8 +14,9 @@ class PoolBoxes(NamedTuple):
     quant: Any = None
     out_quant: Any = None
     convention: Any = "torch"
+    position_sensitive: bool = False
     trains: bool = False
-    """Whether to return the indices that a backward pass needs."""
+    """Whether to return any indices that a backward pass needs."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -23,13 +24,10 @@ class PoolBoxes(NamedTuple):
 
     @property
     def backward(self) -> tuple[type[roi.RoiBackward], tuple[str, ...]]:
-        return roi.RoiBackward, ("rois", "indices")
+        return roi.RoiBackward, ("rois",) if self.position_sensitive else ("rois", "indices")
 
     def resolve(self, given: Given) -> roi.RoiPool:
-        info = roi.RoiPoolingInfo(
-            self.output_size, self.spatial_scale, out_quant=self.out_quant, convention=self.convention
-        )
-        return roi.resolve_pool(*_tensors(given, self.layout, self.quant), info, self.trains)
+        return roi.resolve_pool(*_tensors(given, self), roi.RoiPoolingInfo(**_options(self)), self.trains)
 
 
 class AlignBoxes(NamedTuple):
@@ -41,6 +39,12 @@ class AlignBoxes(NamedTuple):
     quant: Any = None
     out_quant: Any = None
     convention: Any = "torch"
+    mode: Any = "avg"
+    position_sensitive: bool = False
+    rotated: bool = False
+    clockwise: Any = False
+    rank: int = 2
+    trains: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -48,14 +52,39 @@ class AlignBoxes(NamedTuple):
 
     @property
     def backward(self) -> tuple[type[roi.RoiBackward], tuple[str, ...]]:
-        return roi.RoiBackward, ("rois",)
+        return roi.RoiBackward, ("rois", "indices") if self.mode == "max" else ("rois",)
 
     def resolve(self, given: Given) -> roi.RoiAlign:
-        options = self._asdict()
-        tensors = _tensors(given, options.pop("layout"), options.pop("quant"))
-        return roi.resolve_align(*tensors, roi.RoiAlignInfo(**options))
+        return roi.resolve_align(*_tensors(given, self), roi.RoiAlignInfo(**_options(self)), self.trains)
 
 
-def _tensors(given: Given, layout: Any, quant: Any) -> tuple[TensorInfo, TensorInfo, TensorInfo | None]:
-    src = given.input(0, layout, quant)
+class AlignLevels(NamedTuple):
+    """`AlignBoxes` on a feature pyramid. See `RoiPyramid`."""
+
+    output_size: Any
+    sampling_ratio: Any
+    scales: tuple[float, ...]
+    areas: tuple[float, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*(f"x[{level}]" for level in range(len(self.scales))), "rois")
+
+    def resolve(self, given: Given) -> roi.RoiPyramid:
+        *maps, rois = map(given.input, range(len(given.inputs)))
+        info = roi.RoiAlignInfo(self.output_size, sampling_ratio=self.sampling_ratio, rank=2)
+        return roi.resolve_pyramid(maps, rois, info, self.scales, self.areas)
+
+
+def _options(request: PoolBoxes | AlignBoxes) -> dict[str, Any]:
+    return {name: v for name, v in request._asdict().items() if name not in ("layout", "quant", "trains")}
+
+
+def _tensors(
+    given: Given, request: PoolBoxes | AlignBoxes
+) -> tuple[TensorInfo, TensorInfo, TensorInfo | None]:
+    layout = request.layout
+    if isinstance(request, AlignBoxes) and request.rank == 3:
+        layout = layout_in_rank("x", given.inputs[0].shape, layout, 3)
+    src = given.input(0, layout, request.quant)
     return src, given.input(1), given.output(0, roi.output_layout(src))
