@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from poolkit.core import dtypes
@@ -73,7 +72,7 @@ class _Bench:
         differs = result.view(bits) != wanted.view(bits)
         if not dtypes.is_float(wanted.dtype):
             return not differs.any()
-        tolerance = max(4 * float(ml_dtypes.finfo(wanted.dtype).eps), 1e-5)
+        tolerance = max(4 * 2.0 ** -dtypes.mantissa_bits(wanted.dtype), 1e-5)
         found, right = (y[differs].astype(np.float32) for y in (result, wanted))
         return np.allclose(found, right, tolerance, tolerance, equal_nan=True)
 

@@ -10,6 +10,12 @@
 
 INLINE int to_int(uint bits) { return SIGNED ? (int)(bits << (32 - BITS)) >> (32 - BITS) : (int)bits; }
 
+// Any byte but zero is a true bool. This makes each of a packet's 0 or 1.
+INLINE Packet canonical(Packet p) {
+    if (BOOLEAN) EACH(i, 4) p.w[i] = (((p.w[i] & 0x7F7F7F7Fu) + 0x7F7F7F7Fu) | p.w[i]) >> 7 & 0x01010101u;
+    return p;
+}
+
 INLINE float decode_float(uint bits, int mantissa) {
     return mantissa == 10 ? half_to_float(bits) : as_float(mantissa == 7 ? bits << 16 : bits);
 }

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-import ml_dtypes
-
 from poolkit.core import dtypes
 from poolkit.core.dtypes import DType
 from poolkit.core.errors import BadValueError
@@ -17,7 +15,7 @@ from poolkit.core.window import Window
 from poolkit.gpu.common.families import FAMILIES, Family
 from poolkit.gpu.runtime.device import Traits
 from poolkit.gpu.runtime.step import Define, Step
-from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.geometry import UNIT, Axis, Windowed
 from poolkit.ops.pooling.indices import Numbering
 from poolkit.ops.pooling.problem import Pooling
 from poolkit.ops.problem import Problem
@@ -26,6 +24,8 @@ PACKET = 16
 #: Images up to this side have their sizes compiled in, which removes most of their address arithmetic.
 #: Larger ones share a kernel whatever their size.
 SMALL_SIDE = 64
+#: What the kernel texts call the depth, the height and the width.
+AXIS_NAMES = ("SLICE", "ROW", "COLUMN")
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class Defines:
             {"offset": "int", "count": "uint"} if reach < 2**31 - 2**16 else {"offset": "i64", "count": "u64"}
         )
         self.element(problem.src.dtype)
+        self.fixed(BOOLEAN=problem.src.dtype.kind == "b")
 
     def fixed(self, **values: Define) -> None:
         self.constants |= values
@@ -95,13 +96,17 @@ class Defines:
         (self.fixed if self._small else self.passed)(**values)
 
     def element(self, dtype: DType, prefix: str = "") -> None:
-        mantissa = ml_dtypes.finfo(dtype).nmant if dtypes.is_float(dtype) else 0
-        values = {"SIZE": dtype.itemsize, "FLOAT": int(mantissa), "SIGNED": dtype.kind not in "ub"}
+        values = {
+            "SIZE": dtype.itemsize,
+            "FLOAT": dtypes.mantissa_bits(dtype),
+            "SIGNED": dtype.kind not in "ub",
+        }
         self.fixed(**{prefix + name: value for name, value in values.items()})
 
     def tensor(self, name: str, tensor: TensorInfo) -> None:
         stride = strides_of(tensor)
         self.passed(**{f"{name}_N": stride.n})
+        (self.sized if stride.d else self.fixed)(**{f"{name}_D": stride.d})
         self.sized(**{f"{name}_H": stride.h})
         self.fixed(**{f"{name}_W": stride.w})
         (self.fixed if stride.c == tensor.dtype.itemsize else self.sized)(**{f"{name}_C": stride.c})
@@ -110,22 +115,25 @@ class Defines:
         self.passed(FIRST_N=corner.n, FIRST_C=corner.c, BOX_N=box.n, BOX_C=box.c)
         # Sub-windows share one kernel, wherever they start.
         whole = box.spatial == sizes_of(self._problem.dst).spatial
-        (self.fixed if whole else self.passed)(FIRST_H=corner.h, FIRST_W=corner.w)
+        (self.fixed if whole else self.passed)(FIRST_D=corner.d, FIRST_H=corner.h, FIRST_W=corner.w)
+        (self.sized if sizes_of(self._problem.dst).d > 1 else self.fixed)(BOX_D=box.d)
         self.sized(BOX_H=box.h, BOX_W=box.w)
 
-    def axis(self, name: str, axis: Axis, follows_size: bool = False) -> None:
-        def named(**values: int) -> dict[str, int]:
-            return {f"{name}_{key}": value for key, value in values.items()}
-
-        self.sized(**named(SIZE=axis.size, OUT=axis.out))
-        (self.sized if follows_size else self.fixed)(**named(KERNEL=axis.kernel, STRIDE=axis.stride))
-        self.fixed(**named(DILATION=axis.dilation, BEFORE=axis.before, UNEVEN=axis.uneven))
+    def axes(self, problem: Windowed, follow_size: bool = False) -> None:
+        """For ``pooling/windows.cl``. An axis that the tensors lack costs nothing."""
+        for name, axis in named_axes(problem):
+            sized = self.fixed if axis == UNIT else self.sized
+            sized(**_of(name, SIZE=axis.size, OUT=axis.out))
+            (sized if follow_size else self.fixed)(**_of(name, KERNEL=axis.kernel, STRIDE=axis.stride))
+            self.fixed(**_of(name, DILATION=axis.dilation, BEFORE=axis.before, UNEVEN=axis.uneven))
+        is_long = any(axis.uneven and (axis.size + 1) * (axis.out + 1) >= 2**32 for axis in problem.axes)
+        self.types["product"] = "u64" if is_long else "uint"
 
     def divisors(self, problem: Pooling) -> None:
         self.fixed(DIVISOR_VARIES=problem.divisor_varies)
-        for name, axis in (("ROW", problem.rows), ("COLUMN", problem.columns)):
+        for name, axis in named_axes(problem):
             low, high = problem.counted(axis)
-            self.sized(**{f"{name}_COUNT_FROM": low, f"{name}_COUNT_TO": high})
+            (self.fixed if axis == UNIT else self.sized)(**_of(name, COUNT_FROM=low, COUNT_TO=high))
 
     def numbering(self, numbering: Numbering, space: str, indices: TensorInfo) -> None:
         self.fixed(
@@ -164,6 +172,14 @@ class Defines:
         """A launch with one work-item for each of ``items``."""
         self.passed(ITEMS=items)
         return self.step(name, files, ceil_div(items, work_group), work_group)
+
+
+def named_axes(problem: Windowed) -> list[tuple[str, Axis]]:
+    return [*zip(AXIS_NAMES, (problem.slices, problem.rows, problem.columns), strict=True)]
+
+
+def _of(owner: str, **values: int) -> dict[str, int]:
+    return {f"{owner}_{key}": value for key, value in values.items()}
 
 
 def is_small(*sides: int) -> bool:

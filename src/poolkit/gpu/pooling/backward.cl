@@ -3,22 +3,22 @@
 
 #define SHARING (PIXEL > 1 ? LANES : 1)  // The lanes that are channels of one pixel.
 
-INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const uchar* saved, count plane, int c, int h, int w, float* totals) {
-    const Span rows = COVERING(ROW, h), columns = COVERING(COLUMN, w);
+INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const uchar* saved, count plane, int c, Point cell, float* totals) {
+    const Span slices = COVERING(SLICE, cell.d), rows = COVERING(ROW, cell.h), columns = COVERING(COLUMN, cell.w);
     EACH(lane, SHARING) totals[lane] = 0.0f;
-    for (int i = 0; i < ROW_REACH; i++) for (int j = 0; j < COLUMN_REACH; j++) {
-        if (i >= rows.taps || j >= columns.taps) continue;
-        const int oh = rows.first + i, ow = columns.first + j;
-        const offset at = (((offset)plane * ROW_OUT + oh) * COLUMN_OUT + ow) * PIXEL + c;
+    for (int k = 0; k < SLICE_REACH; k++) for (int i = 0; i < ROW_REACH; i++) for (int j = 0; j < COLUMN_REACH; j++) {
+        if (k >= slices.taps || i >= rows.taps || j >= columns.taps) continue;
+        const Point window = point_of(slices.first + k, rows.first + i, columns.first + j);
+        const offset at = ((((offset)plane * SLICE_OUT + window.d) * ROW_OUT + window.h) * COLUMN_OUT + window.w) * PIXEL + c;
         const Packet grad = load_global(grads + at * SIZE, SHARING * SIZE);
         Packet other = SQUARES ? load_global(saved + at * SIZE, SHARING * SIZE) : packet_of(0);
-        const float share = 1.0f / divisor_of(args, oh, ow);
+        const float share = 1.0f / divisor_of(args, window);
         EACH(lane, SHARING) {
             const float term = to_float(get(grad, lane, SIZE));
             if (MAXIMUM) {
                 if (lane % 2 == 0) other = load_global(saved + (at + lane) * 8, SHARING > 1 ? 16 : 8);
                 const u64 index = (u64)other.w[lane % 2 * 2 + 1] << 32 | other.w[lane % 2 * 2];
-                totals[lane] += index == (u64)((offset)h * COLUMN_SIZE + w) ? term : 0.0f;
+                totals[lane] += index == (u64)(((offset)cell.d * ROW_SIZE + cell.h) * COLUMN_SIZE + cell.w) ? term : 0.0f;
             } else if (SQUARES) {
                 const float norm = to_float(get(other, lane, SIZE));
                 totals[lane] += norm == 0 ? 0.0f : term / norm;
@@ -34,13 +34,14 @@ KERNEL(NAME) {
     const offset at = (offset)GLOBAL_ID * LANES;
     count plane = at;
     const int c = take(&plane, PIXEL);
-    int w = take(&plane, COLUMN_SIZE), h = take(&plane, ROW_SIZE);
+    int w = take(&plane, COLUMN_SIZE), h = take(&plane, ROW_SIZE), d = take(&plane, SLICE_SIZE);
     float totals[LANES];
     EACH(cell, LANES / SHARING) {
-        gather_cell(args, ARRAY(0), ARRAY(1), plane, c, h, w, totals + cell);
+        gather_cell(args, ARRAY(0), ARRAY(1), plane, c, point_of(d, h, w), totals + cell);
         if (++w == COLUMN_SIZE) {
             w = 0;
-            if (++h == ROW_SIZE) h = 0, plane++;
+            if (++h == ROW_SIZE) h = 0, d++;
+            if (d == SLICE_SIZE) d = 0, plane++;
         }
     }
     const Packet x = SQUARES ? load_global(ARRAY(2) + at * SIZE, LANES * SIZE) : packet_of(0);

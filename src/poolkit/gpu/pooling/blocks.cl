@@ -91,7 +91,7 @@ INLINE Total load_cell(const Args args, SOURCE const uchar* row, int row_at, int
 // The totals, along input row h, of the block's windows.
 INLINE void reduce_row(const Args args, SOURCE const uchar* source, Block b, int h, bool at_edge, Total* out) {
     const int inside = at_edge ? clamp_int(h, 0, ROW_SIZE - 1) : h, left = START(COLUMN, b.ow);
-    const int row_at = (inside - max(START(ROW, b.oh), 0)) * COLUMN_SIZE;
+    const int row_at = (inside - START(ROW, b.oh)) * IN_COLUMNS - left;
     SOURCE const uchar* row = source + (b.source_origin + inside * b.source_pitch);
 #if UNROLLED
     Total line[IN_COLUMNS];
@@ -129,7 +129,7 @@ INLINE void write_row(const Args args, TARGET uchar* target, GLOBAL uchar* indic
     // Cells straddle packets. Such a block has no indices, and never steps back.
     Packet packet = packet_of(0);
     EACH(i, COLUMNS) {
-        const Packet cell = finish(args, totals[i], ROW_KERNEL * COLUMN_KERNEL, divisor_of(args, oh, b.ow + i));
+        const Packet cell = finish(args, totals[i], ROW_KERNEL * COLUMN_KERNEL, divisor_of(args, point_of(0, oh, b.ow + i)));
         EACH(lane, LANES) {
             const int done = (i * LANES + lane + 1) * SIZE;
             put(&packet, (done - SIZE) % OUT_BYTES / SIZE, SIZE, get(cell, lane, SIZE));
@@ -144,7 +144,7 @@ INLINE void write_row(const Args args, TARGET uchar* target, GLOBAL uchar* indic
         if (first * each < b.repeated_columns) continue;
         Packet packet = packet_of(0);
         EACH(i, each) {
-            const Packet cell = finish(args, totals[first * each + i], ROW_KERNEL * COLUMN_KERNEL, divisor_of(args, oh, ow + i));
+            const Packet cell = finish(args, totals[first * each + i], ROW_KERNEL * COLUMN_KERNEL, divisor_of(args, point_of(0, oh, ow + i)));
             if (each == 1) packet = cell;
             else put(&packet, i, SIZE, cell.w[0]);
         }
@@ -152,8 +152,9 @@ INLINE void write_row(const Args args, TARGET uchar* target, GLOBAL uchar* indic
 #if INDICES
         i64 numbers[OUT_BYTES / SIZE];
         EACH(i, each) EACH(lane, LANES) {
-            const int at = totals[first * each + i].at[lane];
-            numbers[i * LANES + lane] = index_of(args, b.n, b.c + lane, oh, ow + i, max(START(ROW, b.oh), 0), at);
+            const Point origin = corner_of(args, point_of(0, b.oh, b.ow));
+            const Point cell = cell_at(args, place_of(totals[first * each + i], lane), origin, IN_ROWS, IN_COLUMNS);
+            numbers[i * LANES + lane] = index_of(args, b.n, b.c + lane, point_of(0, oh, ow + i), cell);
         }
         store_indices(indices + AT(IDX, b.n, b.c, oh, ow), numbers, OUT_BYTES / SIZE);
 #endif

@@ -1,10 +1,11 @@
-"""2-D pooling on a GPU: the choice of schedule."""
+"""Pooling on a GPU: the choice of schedule."""
 
 from poolkit.core.tensor import is_channels_last
 from poolkit.core.window import Window, image_box
 from poolkit.gpu.common.planning import Planner, Setting, is_small
 from poolkit.gpu.pooling import blocks, separable, teams
 from poolkit.gpu.runtime.step import Step
+from poolkit.ops.pooling.geometry import UNIT
 from poolkit.ops.pooling.problem import Pooling
 
 _SEARCH = {
@@ -24,6 +25,8 @@ _STAGED_PLANE_BYTES = 512
 
 def steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
     arguments = (problem, *image_box(region, problem.dst), setting)
+    if problem.slices != UNIT or problem.placement.border:
+        return [teams.step(*arguments)]
     if _is_separable(problem, setting) and (step := separable.step(*arguments)):
         return [step]
     return [(teams if _needs_teams(problem, setting) else blocks).step(*arguments)]
@@ -59,7 +62,9 @@ def _needs_teams(problem: Pooling, setting: Setting) -> bool:
     ):
         return True
     if problem.is_global:
-        in_packets = teams.row_lanes(teams.as_one_row(problem), setting) * problem.src.dtype.itemsize >= 8
+        in_packets = (
+            teams.aligned_lanes(teams.in_long_rows(problem), setting) * problem.src.dtype.itemsize >= 8
+        )
         return (
             is_channels_last(problem.src)
             or in_packets

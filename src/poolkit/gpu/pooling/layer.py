@@ -6,6 +6,7 @@ from poolkit.gpu.common.planning import PACKET, Defines, Setting, is_small
 from poolkit.ops.pooling.problem import Pooling
 
 FILES = ("common/rounding.cl", "pooling/reducer.cl", "pooling/windows.cl")
+_BORDERS = (None, "constant", "replicate", "reflect")
 
 
 def layer_defines(
@@ -13,19 +14,20 @@ def layer_defines(
 ) -> Defines:
     """``out_lanes`` is how many adjacent outputs a work-item stores at once."""
     taps = problem.taps
-    defines = Defines(problem, is_small(problem.rows.size, problem.columns.size))
+    defines = Defines(problem, is_small(*(axis.size for axis in problem.axes)))
     defines.reducer(problem.reduction.op, problem.epilogue.rescale, problem.epilogue.ties, taps)
     defines.box(corner, box)
     for name, tensor in zip(("SRC", "DST", "IDX"), problem.inputs + problem.outputs, strict=False):
         defines.tensor(name, tensor)
-    for name, axis in (("ROW", problem.rows), ("COLUMN", problem.columns)):
-        defines.axis(name, axis, follows_size=teams and problem.placement.adaptive)
+    defines.axes(problem, follow_size=teams and problem.placement.adaptive)
     defines.divisors(problem)
     halves = not teams and not problem.divisor_varies and taps & taps - 1 == 0
     defines.fixed(
         LANES=lanes,
         INDICES=0,
         ANY_ORDER=teams,
+        CLIPS=problem.may_leave_input,
+        BORDER=_BORDERS.index(problem.placement.border),
         CHANNELS_LAST=is_channels_last(problem.src),
         DIVIDES=problem.reduction.divides,
         POWER_OF_TWO_SHIFT=taps.bit_length() - 1 if halves else 0,
@@ -53,8 +55,8 @@ def channel_lanes(problem: Pooling, setting: Setting, corner: Dims, box: Dims) -
 
 
 def kernel_name(problem: Pooling, schedule: str) -> str:
-    rows, columns = problem.rows, problem.columns
-    window = "" if problem.placement.adaptive else f"_{rows.kernel}x{columns.kernel}s{columns.stride}"
+    kernel = "x".join(str(axis.kernel) for axis in problem.axes)
+    window = "" if problem.placement.adaptive else f"_{kernel}s{problem.columns.stride}"
     order = "nhwc" if is_channels_last(problem.src) else "nchw"
     op = "arg" * problem.has_indices + problem.reduction.op
     return f"{op}_pool_{short_name(problem.src.dtype)}_{order}{window}_{schedule}"

@@ -5,6 +5,7 @@
 //   lift(cell, at)      the accumulator of one cell, whose place in its plane is `at`
 //   combine(a, b)       the cells of a, then those of b
 //   finish(args, total, cells, divisor)   the stored result; `cells` went in, padding included
+//   place_of(total, lane)   with INDICES, the `at` of the best cell
 
 #define WORDS ((LANES * SIZE + 3) / 4)
 
@@ -30,7 +31,7 @@ INLINE Total identity(void) {
 INLINE Total lift(Packet cell, int at) {
     Total t;
     EACH(i, LANES) {
-        const uint bits = get(cell, i, SIZE);
+        const uint bits = get(canonical(cell), i, SIZE);
         const int magnitude = (int)(bits & ~SIGN), nan = FLOAT && magnitude > (int)INFINITY_BITS;
         const int value = !FLOAT ? to_int(bits) : bits & SIGN ? -magnitude : magnitude;
         t.rank[i] = nan ? 0x7FFFFFFF : MAXIMUM ? value : ~value;
@@ -48,6 +49,8 @@ INLINE Total combine(Total a, Total b) {
     }
     return a;
 }
+
+INLINE int place_of(Total t, int lane) { return t.at[lane]; }
 
 INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
     Packet p = packet_of(0);
@@ -108,6 +111,7 @@ INLINE uint bits_of(uint key) {
 
 INLINE Total lift(Packet cell, int at) {
     Total t;
+    cell = canonical(cell);
     if (FLOAT && !NATIVE) {
         const Packet stored = cell;
         EACH(i, LANES) put(&cell, i, SIZE, key_of(get(stored, i, SIZE)));
@@ -187,6 +191,7 @@ INLINE Total identity(void) {
 
 INLINE Total lift(Packet cell, int at) {
     Total t;
+    cell = canonical(cell);
     EACH(i, SUMS) t.w[i] = PAIRS ? (cell.w[i / 2] ^ EVERY(BIAS)) >> (i % 2 * 8) & 0x00FF00FFu : get(cell, i, SIZE) ^ BIAS;
     return t;
 }

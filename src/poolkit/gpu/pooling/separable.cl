@@ -31,11 +31,15 @@ INLINE Total column_tap(const Args args, GLOBAL const uchar* column, int top, in
 
 INLINE void write_output(const Args args, GLOBAL uchar* dst, GLOBAL uchar* indices, int n, int c, int oh, int ow, int top, Total total) {
     if ((uint)(oh - FIRST_H) >= (uint)BOX_H || (uint)(ow - FIRST_W) >= (uint)BOX_W) return;
-    const int cells = FLOAT || IDEMPOTENT ? 1 : CELLS(ROW, oh).taps * CELLS(COLUMN, ow).taps;
-    store_global(dst + AT(DST, n, c, oh, ow), CELL_BYTES, finish(args, total, cells, divisor_of(args, oh, ow)));
+    const Point window = point_of(0, oh, ow);
+    const int cells = FLOAT || IDEMPOTENT ? 1 : cells_of(args, window);
+    store_global(dst + AT(DST, n, c, oh, ow), CELL_BYTES, finish(args, total, cells, divisor_of(args, window)));
 #if INDICES
     i64 numbers[LANES];
-    EACH(lane, LANES) numbers[lane] = index_of(args, n, c + lane, oh, ow, top, total.at[lane]);
+    EACH(lane, LANES) {
+        const Point cell = cell_at(args, place_of(total, lane), point_of(0, top, 0), ROW_SIZE, COLUMN_SIZE);
+        numbers[lane] = index_of(args, n, c + lane, window, cell);
+    }
     store_indices(indices + AT(IDX, n, c, oh, ow), numbers, LANES);
 #endif
 }

@@ -72,9 +72,7 @@ def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step | 
     down, groups = ceil_div(corner.h % tall + box.h, tall), ceil_div(box.c // lanes, together)
 
     defines = layer.layer_defines(problem, corner, box, lanes, lanes, teams=False)
-    defines.fixed(
-        ANY_ORDER=1, CLIPS=problem.may_leave_input, ROWS=tall, COLUMNS=wide, CELLS_TOGETHER=together
-    )
+    defines.fixed(ANY_ORDER=1, ROWS=tall, COLUMNS=wide, CELLS_TOGETHER=together)
     defines.fixed(LINE_PITCH=columns.span(most * wide) | 1, RESULT_PITCH=is_narrow * (most * wide | 1))
     defines.passed(
         TILE_W=ceil_div(runs, across) * wide, TILES_ACROSS=across, TILES_DOWN=down, CELL_GROUPS=groups

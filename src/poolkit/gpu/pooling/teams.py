@@ -8,35 +8,53 @@ from poolkit.core.tensor import Dims, is_channels_last, sizes_of, strides_of
 from poolkit.gpu.common.planning import Defines, Setting, packet_lanes
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.geometry import UNIT, Axis
 from poolkit.ops.pooling.problem import Pooling
 
 _LOADS_EACH = 4
 _ROW_BYTES_EACH = 32
+_LONG_ROW_PACKETS = 8
 _LONGEST_RUN = 1 << 16  # Longer planes are still summed row by row, for accuracy.
 
 
-def as_one_row(problem: Pooling) -> Pooling:
-    """Global pooling of dense planes is the same with each plane as a single row."""
-    stride, cells = strides_of(problem.src), problem.taps
-    if not problem.is_global or stride.h != problem.columns.size * stride.w or cells > _LONGEST_RUN:
-        return problem
-    return replace(problem, axes=(Axis(cells, 1, cells, cells),))
+def in_long_rows(problem: Pooling) -> Pooling:
+    """Windows that take all of a dense plane, or volume, are the same with that as a single row."""
+    *outer, row = problem.axes
+    stride, merged = strides_of(problem.src), 0
+    for axis, step in zip(reversed(outer), (stride.h, stride.d), strict=False):
+        cells = axis.size * row.size
+        if not (_is_whole(axis) and _is_whole(row)) or step != row.size * stride.w or cells > _LONGEST_RUN:
+            break
+        row, merged = Axis(cells, 1, cells, cells), merged + 1
+    return replace(problem, axes=(*outer[: len(outer) - merged], *(UNIT,) * merged, row))
 
 
-def row_lanes(problem: Pooling, setting: Setting) -> int:
-    """The elements in the widest packet that every row of every window can be read in."""
-    columns, stride, size = problem.columns, strides_of(problem.src), sizes_of(problem.src)
-    itemsize = problem.src.dtype.itemsize
-    if stride.w != itemsize or columns.uneven or columns.dilation > 1:
+def _is_whole(axis: Axis) -> bool:
+    return (axis.out, axis.kernel, axis.dilation, axis.before) == (1, axis.size, 1, 0)
+
+
+def aligned_lanes(problem: Pooling, setting: Setting) -> int:
+    """The elements in the widest packet that every row of every window starts and ends on."""
+    columns, stride, itemsize = problem.columns, strides_of(problem.src), problem.src.dtype.itemsize
+    if not _has_dense_rows(problem) or columns.uneven:
         return 1
-    outer = [
-        s
-        for s, n in zip((stride.n, stride.c, stride.h), (size.n, size.c, problem.rows.size), strict=True)
-        if n > 1
-    ]
+    sizes = (*sizes_of(problem.src)[:2], problem.slices.size, problem.rows.size)
+    outer = [step for step, size in zip(stride, sizes, strict=False) if size > 1]
     cells = (columns.kernel, columns.stride, columns.before, columns.size)
     return math.gcd(setting.alignments[0], *outer, *(n * itemsize for n in cells)) // itemsize
+
+
+def _has_dense_rows(problem: Pooling) -> bool:
+    is_dense = strides_of(problem.src).w == problem.src.dtype.itemsize and problem.columns.dilation == 1
+    return is_dense and not is_channels_last(problem.src) and not problem.placement.border
+
+
+def _row_lanes(problem: Pooling, setting: Setting) -> int:
+    """The elements of a row that are loaded at once. A long row repays taking its ends apart."""
+    widest = packet_lanes(setting, problem.src.dtype.itemsize)
+    if _has_dense_rows(problem) and problem.columns.kernel >= _LONG_ROW_PACKETS * widest:
+        return widest
+    return min(aligned_lanes(problem, setting), widest)
 
 
 def _block_files(defines: Defines, problem: Pooling) -> tuple[str, ...]:
@@ -53,11 +71,11 @@ def _block_files(defines: Defines, problem: Pooling) -> tuple[str, ...]:
 
 
 def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
-    name, problem = layer.kernel_name(problem, "teams"), as_one_row(problem)
+    name, problem = layer.kernel_name(problem, "teams"), in_long_rows(problem)
     itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
     lanes = min(layer.channel_lanes(problem, setting, corner, box), packet_lanes(setting, itemsize))
     lanes = lanes if problem.reduction.is_plain else 1
-    each = 1 if channels_last else min(row_lanes(problem, setting), packet_lanes(setting, itemsize))
+    each = _row_lanes(problem, setting)
 
     # A team's size follows from the whole problem, so every window adds its floats in the same order.
     loads, outputs = problem.taps // each, problem.dst.nbytes // 16 if channels_last else problem.dst.size
@@ -78,11 +96,11 @@ def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
     team_columns = min(team, floor_power_of_two(problem.columns.kernel // each))
 
     defines = layer.layer_defines(problem, corner, box, lanes, lanes, teams=True)
-    items = box.n * (box.c // lanes) * box.h * box.w
+    items = box.n * (box.c // lanes) * math.prod(box.spatial)
     defines.fixed(
-        TEAM_ROWS=team // team_columns, TEAM_COLUMNS=team_columns, ROW_BYTES=each * lanes * itemsize
+        TEAM_LINES=team // team_columns, TEAM_COLUMNS=team_columns, ROW_BYTES=each * lanes * itemsize
     )
     defines.passed(ITEMS=items)
-    defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize, CLIPS=problem.may_leave_input)
+    defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize, ALIGNED=each <= aligned_lanes(problem, setting))
     files = _block_files(defines, problem) if not problem.reduction.is_plain else layer.FILES
     return defines.step(name, (*files, "pooling/teams.cl"), ceil_div(items, work_group // team), work_group)

@@ -12,44 +12,94 @@ INLINE Span whole(int start, int taps) {
     return span;
 }
 
-#define START(axis, o) (axis##_UNEVEN ? (int)((i64)(o) * axis##_SIZE / axis##_OUT) : (o) * axis##_STRIDE - axis##_BEFORE)
-#define TAPS(axis, o) \
-    (axis##_UNEVEN ? (int)((((i64)(o) + 1) * axis##_SIZE - 1) / axis##_OUT) + 1 - START(axis, o) : axis##_KERNEL)
-#define CELLS(axis, o) \
-    (CLIPS ? clip(START(axis, o), TAPS(axis, o), axis##_DILATION, 0, axis##_SIZE) : whole(START(axis, o), TAPS(axis, o)))
-#define COUNTED(axis, o) clip(START(axis, o), TAPS(axis, o), axis##_DILATION, axis##_COUNT_FROM, axis##_COUNT_TO).taps
+// The start of part i, of so many equal parts of a whole, rounded down or up.
+#define SHARE_DOWN(i, whole, parts) ((int)((product)(i) * (whole) / (product)(parts)))
+#define SHARE_UP(i, whole, parts) ((int)(((product)(i) * (whole) + (parts) - 1) / (product)(parts)))
+
+#define START(axis, o) (axis##_UNEVEN ? SHARE_DOWN(o, axis##_SIZE, axis##_OUT) : (o) * axis##_STRIDE - axis##_BEFORE)
+#define TAPS(axis, o) (axis##_UNEVEN ? SHARE_UP((o) + 1, axis##_SIZE, axis##_OUT) - START(axis, o) : axis##_KERNEL)
+#define EXTENT(axis) ((axis##_KERNEL - 1) * axis##_DILATION + 1)
+#define COUNTED(axis, o) clip(START(axis, o), TAPS(axis, o), axis##_DILATION, axis##_COUNT_FROM, axis##_COUNT_TO)
+// The taps that have a value. With a BORDER, those in the padding have one too.
+#define CELLS(axis, o)                                                              \
+    (BORDER  ? COUNTED(axis, o)                                                     \
+     : CLIPS ? clip(START(axis, o), TAPS(axis, o), axis##_DILATION, 0, axis##_SIZE) \
+             : whole(START(axis, o), TAPS(axis, o)))
 
 // The windows whose extent holds input cell i.
-#define COVERING(axis, i)                                                                                   \
-    (axis##_UNEVEN ? span_of((int)((i64)(i) * axis##_OUT / axis##_SIZE), (int)((((i64)(i) + 1) * axis##_OUT - 1) / axis##_SIZE) + 1) \
-                   : span_of(max((i) + axis##_BEFORE - (axis##_KERNEL - 1) * axis##_DILATION - 1 + axis##_STRIDE, 0) / axis##_STRIDE, \
-                             min((int)((uint)((i) + axis##_BEFORE) / axis##_STRIDE) + 1, axis##_OUT)))
+#define FIRST_COVERING(axis, i)                            \
+    (axis##_UNEVEN ? SHARE_DOWN(i, axis##_OUT, axis##_SIZE) \
+                   : (int)((uint)max((i) + axis##_BEFORE - EXTENT(axis) + axis##_STRIDE, 0) / axis##_STRIDE))
+#define COVERING(axis, i)                                              \
+    span_of(FIRST_COVERING(axis, i),                                   \
+            axis##_UNEVEN ? SHARE_UP((i) + 1, axis##_OUT, axis##_SIZE) \
+                          : min((int)((uint)((i) + axis##_BEFORE) / axis##_STRIDE) + 1, axis##_OUT))
+
+INLINE Point corner_of(const Args args, Point window) {
+    return point_of(START(SLICE, window.d), START(ROW, window.h), START(COLUMN, window.w));
+}
+
+#ifdef BORDER
+
+#define ZEROS 1
+#define REPLICATES 2
+#define REFLECTS 3
+
+// The input cell that is read for tap i of an axis. Padding that holds zeros discards it.
+INLINE int bordered(int i, int size) {
+    if (!BORDER || (uint)i < (uint)size) return i;
+    if (BORDER != REFLECTS || size == 1) return clamp_int(i, 0, size - 1);
+    const uint period = 2u * (size - 1), phase = absolute(i) < period ? absolute(i) : absolute(i) % period;
+    return (int)min(phase, period - phase);
+}
+
+INLINE int cells_of(const Args args, Point window) {
+    return CELLS(SLICE, window.d).taps * CELLS(ROW, window.h).taps * CELLS(COLUMN, window.w).taps;
+}
+
+#endif
 
 #ifdef DIVISOR_VARIES
-INLINE int divisor_of(const Args args, int oh, int ow) {
-    return DIVISOR_VARIES ? COUNTED(ROW, oh) * COUNTED(COLUMN, ow) : ROW_KERNEL * COLUMN_KERNEL;
+INLINE int divisor_of(const Args args, Point window) {
+    if (!DIVISOR_VARIES) return SLICE_KERNEL * ROW_KERNEL * COLUMN_KERNEL;
+    return COUNTED(SLICE, window.d).taps * COUNTED(ROW, window.h).taps * COUNTED(COLUMN, window.w).taps;
 }
 #endif
 
 #if INDICES
 
-// `at` counts cells from the start of input row `top`.
-INLINE i64 index_of(const Args args, int n, int c, int oh, int ow, int top, int at) {
+// The index by which a window names one of its cells.
+INLINE i64 index_of(const Args args, int n, int c, Point window, Point cell) {
     if (WINDOW_INDICES) {
-        const int dy = (top + at / COLUMN_SIZE - START(ROW, oh)) / ROW_DILATION;
-        return dy * COLUMN_KERNEL + (at % COLUMN_SIZE - START(COLUMN, ow)) / COLUMN_DILATION;
+        const Point corner = corner_of(args, window);
+        const uint dz = (uint)(cell.d - corner.d) / SLICE_DILATION, dy = (uint)(cell.h - corner.h) / ROW_DILATION;
+        return (dz * ROW_KERNEL + dy) * COLUMN_KERNEL + (uint)(cell.w - corner.w) / COLUMN_DILATION;
     }
-    return (i64)n * INDEX_ITEM + (i64)c * INDEX_CHANNEL + ((i64)top * COLUMN_SIZE + at) * INDEX_PIXEL;
+    const count in_plane = ((count)cell.d * ROW_SIZE + cell.h) * COLUMN_SIZE + cell.w;
+    return (i64)((count)n * INDEX_ITEM + (count)c * INDEX_CHANNEL + in_plane * INDEX_PIXEL);
 }
 
+// Cell number `at` of a box of rows x columns slices, which starts at `origin`.
+INLINE Point cell_at(const Args args, uint at, Point origin, uint rows, uint columns) {
+    const uint line = at / columns, slice = SLICE_SIZE > 1 ? line / rows : 0;
+    return point_of(origin.d + slice, origin.h + (line - slice * rows), origin.w + (at - line * columns));
+}
+
+INLINE Packet packet_of_indices(const i64* indices, int number) {
+    Packet p = packet_of(0);
+    EACH(i, number) {
+        if (INDICES == 8) p.w[2 * i] = (uint)indices[i], p.w[2 * i + 1] = (uint)(indices[i] >> 32);
+        else put(&p, i, INDICES, (uint)indices[i]);
+    }
+    return p;
+}
+
+#ifdef INDEX_BYTES
 // Adjacent indices, in accesses of INDEX_BYTES.
 INLINE void store_indices(GLOBAL uchar* to, const i64* indices, int number) {
     const int each = INDEX_BYTES / INDICES;
-    EACH(first, number / each) {
-        Packet p = packet_of(0);
-        EACH(i, INDEX_BYTES / 4) p.w[i] = (uint)(indices[first * each + i * 4 / INDICES] >> (i * 4 % INDICES * 8));
-        store_global(to + first * INDEX_BYTES, INDEX_BYTES, p);
-    }
+    EACH(first, number / each) store_global(to + first * INDEX_BYTES, INDEX_BYTES, packet_of_indices(indices + first * each, each));
 }
+#endif
 
 #endif

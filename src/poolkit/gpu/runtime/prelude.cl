@@ -61,6 +61,7 @@ typedef ulong u64;
 #define ARRAY(i) (array##i + args.offsets[i])
 #define AT(tensor, n, c, h, w) \
     ((offset)(n) * tensor##_N + (offset)(c) * tensor##_C + (offset)(h) * tensor##_H + (offset)(w) * tensor##_W)
+#define AT_3D(tensor, n, c, p) (AT(tensor, n, c, (p).h, (p).w) + (offset)(p).d * tensor##_D)
 #define GLOBAL_ID ((count)GROUP_ID * WORK_GROUP + LOCAL_ID)
 
 // A flag is raised by writing this launch's epoch to it, so flags never need clearing.
@@ -73,6 +74,13 @@ typedef ulong u64;
 #define INFINITE as_float(0x7F800000u)
 
 INLINE int clamp_int(int x, int low, int high) { return min(max(x, low), high); }
+
+typedef struct { int d, h, w; } Point;
+
+INLINE Point point_of(int d, int h, int w) {
+    const Point point = {d, h, w};
+    return point;
+}
 
 typedef struct { int first, taps; } Span;
 

@@ -1,5 +1,7 @@
 """Plans ``backward.cl``."""
 
+import math
+
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import sizes_of
 from poolkit.core.window import Window
@@ -12,16 +14,16 @@ _SLICE = 32768
 
 
 def steps(problem: UnpoolingBackward, region: Window, setting: Setting) -> list[Step]:
-    rows, columns, size = problem.forward.rows, problem.forward.columns, sizes_of(problem.dst)
+    layer, size = problem.forward, sizes_of(problem.dst)
     name, files = (
         f"max_unpool_b{8 * problem.src.dtype.itemsize}_backward",
         ("pooling/windows.cl", "unpooling/backward.cl"),
     )
-    gather, ordered = covering_defines(problem, rows, columns), covering_defines(problem, rows, columns)
+    gather, ordered = covering_defines(problem, layer), covering_defines(problem, layer)
     gather.fixed(GATHER=1)
-    slices = ceil_div(rows.size * columns.size, _SLICE)
+    slices = ceil_div(math.prod(axis.size for axis in layer.axes), _SLICE)
     groups = min(size.n * size.c * slices, 4 * setting.traits.compute_units)
-    ordered.fixed(GATHER=0, SLICE=_SLICE)
+    ordered.fixed(GATHER=0, SHARE=_SLICE)
     ordered.passed(SLICES=slices, GROUPS=groups, ITEMS=size.n * size.c * slices)
     return [
         gather.step_over(name, files, problem.dst.size, setting.work_group(256)),

@@ -104,45 +104,51 @@ KERNEL(NAME) {
 
 #else
 
-// The cell that a number names among `channels` planes of each image, in the order of the layout.
-#define UNRAVEL(rest, channels_last, channels, height, width, n, c, h, w) \
-    if (channels_last) c += take(&rest, channels);                        \
-    w = take(&rest, width), h = take(&rest, height);                      \
-    if (!(channels_last)) c += take(&rest, channels);                     \
+// The cell that a number names among the DOMAIN_C planes of each image, in the order of the layout.
+#define UNRAVEL(rest, channels_last, side, n, c, p)                                                      \
+    if (channels_last) c += take(&rest, DOMAIN_C);                                                       \
+    p.w = take(&rest, COLUMN_##side), p.h = take(&rest, ROW_##side), p.d = take(&rest, SLICE_##side);    \
+    if (!(channels_last)) c += take(&rest, DOMAIN_C);                                                    \
     n += (int)rest
+
+INLINE void write_output(const Args args, GLOBAL uchar* dst, int n, int c, count cell, Packet value) {
+    Point p;
+    UNRAVEL(cell, INDEX_PIXEL > 1, SIZE, n, c, p);
+    if (IN_BOX(n, c, p.h, p.w) && (uint)(p.d - FIRST_D) < (uint)BOX_D) store_global(dst + AT_3D(DST, n, c, p), SIZE, value);
+}
+
+// The cell of its plane that a window's tap is.
+INLINE number cell_of_tap(const Args args, Point window, count tap) {
+    const i64 x = (i64)window.w * COLUMN_STRIDE - COLUMN_BEFORE + take(&tap, COLUMN_KERNEL);
+    const i64 y = (i64)window.h * ROW_STRIDE - ROW_BEFORE + take(&tap, ROW_KERNEL);
+    const i64 z = (i64)window.d * SLICE_STRIDE - SLICE_BEFORE + take(&tap, SLICE_KERNEL);
+    const bool inside = !tap && (u64)z < (u64)SLICE_SIZE && (u64)y < (u64)ROW_SIZE && (u64)x < (u64)COLUMN_SIZE;
+    return inside ? (number)((z * ROW_SIZE + y) * COLUMN_SIZE + x) : NOWHERE;
+}
 
 // A domain is a plane, an image or the whole tensor: the inputs whose indices can collide. Each of its
 // SLICES, a part of its outputs, belongs to one group, which takes the inputs in order.
 KERNEL(NAME) {
     SHARED number targets[WORK_GROUP];
     // Another stream can raise the flag at any time, so one work-item decides for its group.
-    if (LOCAL_ID == 0) targets[0] = IS_RAISED(IRREGULAR) ? (number)ITEMS : 0;
+    if (LOCAL_ID == 0) targets[0] = ALONE || IS_RAISED(IRREGULAR) ? (number)ITEMS : 0;
     BARRIER();
     const count items = (count)targets[0];
-    const count inputs = (count)DOMAIN_N * DOMAIN_C * ROW_OUT * COLUMN_OUT;
-    const count outputs = (count)DOMAIN_N * DOMAIN_C * ROW_SIZE * COLUMN_SIZE, slice = (outputs + SLICES - 1) / SLICES;
+    const count inputs = (count)DOMAIN_N * DOMAIN_C * SLICE_OUT * ROW_OUT * COLUMN_OUT;
+    const count outputs = (count)DOMAIN_N * DOMAIN_C * SLICE_SIZE * ROW_SIZE * COLUMN_SIZE, slice = (outputs + SLICES - 1) / SLICES;
     for (count item = GROUP_ID; item < items; item += GROUPS) {
         count domain = item;
         const count first = take(&domain, SLICES) * slice, last = min(first + slice, outputs);
         const int first_c = take(&domain, CHANNELS / DOMAIN_C), first_n = (int)domain;
-        for (count cell = first + LOCAL_ID; cell < last; cell += WORK_GROUP) {
-            count rest = cell;
-            int n = first_n, c = first_c, h, w;
-            UNRAVEL(rest, INDEX_PIXEL > 1, DOMAIN_C, ROW_SIZE, COLUMN_SIZE, n, c, h, w);
-            if (IN_BOX(n, c, h, w)) store_global(ARRAY(2) + AT(DST, n, c, h, w), SIZE, packet_of(FILL));
-        }
+        for (count cell = first + LOCAL_ID; cell < last; cell += WORK_GROUP) write_output(args, ARRAY(2), first_n, first_c, cell, packet_of(FILL));
         for (count start = 0; start < inputs; start += WORK_GROUP) {
             count rest = min(start + LOCAL_ID, inputs - 1);
-            int n = first_n, c = first_c, h, w;
-            UNRAVEL(rest, LAYOUT_CHANNELS_LAST, DOMAIN_C, ROW_OUT, COLUMN_OUT, n, c, h, w);
-            const Packet value = load_global(ARRAY(0) + AT(SRC, n, c, h, w), SIZE);
-            number target = index_in(load_global(ARRAY(1) + AT(IDX, n, c, h, w), INDICES), 0);
-            if (WINDOW_INDICES) {
-                const bool is_tap = target < (number)ROW_KERNEL * COLUMN_KERNEL;
-                const i64 y = (i64)h * ROW_STRIDE - ROW_BEFORE + (i64)(target / COLUMN_KERNEL);
-                const i64 x = (i64)w * COLUMN_STRIDE - COLUMN_BEFORE + (i64)(target % COLUMN_KERNEL);
-                target = is_tap && y >= 0 && y < ROW_SIZE && x >= 0 && x < COLUMN_SIZE ? (number)(y * COLUMN_SIZE + x) : NOWHERE;
-            }
+            int n = first_n, c = first_c;
+            Point window;
+            UNRAVEL(rest, LAYOUT_CHANNELS_LAST, OUT, n, c, window);
+            const Packet value = load_global(ARRAY(0) + AT_3D(SRC, n, c, window), SIZE);
+            number target = index_in(load_global(ARRAY(1) + AT_3D(IDX, n, c, window), INDICES), 0);
+            if (WINDOW_INDICES) target = cell_of_tap(args, window, target);
             if (target >= outputs) RAISE(INVALID);
             BARRIER();
             targets[LOCAL_ID] = target;
@@ -150,9 +156,7 @@ KERNEL(NAME) {
             if (target >= first && target < last) {
                 bool overwritten = false;
                 for (int later = LOCAL_ID + 1; later < WORK_GROUP; later++) overwritten |= targets[later] == target;
-                rest = (count)target, n = first_n, c = first_c;
-                UNRAVEL(rest, INDEX_PIXEL > 1, DOMAIN_C, ROW_SIZE, COLUMN_SIZE, n, c, h, w);
-                if (!overwritten && IN_BOX(n, c, h, w)) store_global(ARRAY(2) + AT(DST, n, c, h, w), SIZE, value);
+                if (!overwritten) write_output(args, ARRAY(2), first_n, first_c, target, value);
             }
         }
     }

@@ -8,6 +8,7 @@ from poolkit.core.tensor import Dims, dense_like, is_channels_last, sizes_of
 from poolkit.core.window import Window, image_box
 from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting, is_small, packet_lanes
 from poolkit.gpu.runtime.step import Step
+from poolkit.ops.pooling.geometry import UNIT
 from poolkit.ops.unpooling.problem import Unpooling
 
 _SEARCH = {"packet_bytes": (4, 8, 16), "work_group": (32, 64, 128, 256, 512)}
@@ -18,6 +19,8 @@ _SCREENED_PACKETS = 4
 
 def steps(problem: Unpooling, region: Window, setting: Setting) -> list[Step]:
     corner, box = image_box(region, problem.dst)
+    if problem.slices != UNIT:
+        return [_ordered(problem, corner, box, setting)]
     return [_gather(problem, corner, box, setting), _ordered(problem, corner, box, setting)]
 
 
@@ -25,8 +28,7 @@ def _defines(problem: Unpooling, corner: Dims, box: Dims, gather: bool) -> Defin
     defines = Defines(problem, gather and is_small(problem.rows.out, problem.columns.out))
     for name, tensor in zip(("SRC", "IDX", "DST"), problem.inputs + problem.outputs, strict=True):
         defines.tensor(name, tensor)
-    defines.axis("ROW", problem.rows)
-    defines.axis("COLUMN", problem.columns)
+    defines.axes(problem)
     defines.box(corner, box)
     defines.numbering(problem.numbering, problem.space, problem.inputs[1])
     defines.fixed(GATHER=gather)
@@ -80,7 +82,7 @@ def _ordered(problem: Unpooling, corner: Dims, box: Dims, setting: Setting) -> S
     groups = min(domains * slices, most)
 
     defines = _defines(problem, corner, box, gather=False)
-    defines.fixed(LAYOUT_CHANNELS_LAST=problem.src.layout in ("NHWC", "HWC"))
+    defines.fixed(LAYOUT_CHANNELS_LAST=(problem.src.layout or "").endswith("C"), ALONE=problem.slices != UNIT)
     defines.passed(
         DOMAIN_N=images,
         DOMAIN_C=channels,
