@@ -47,6 +47,10 @@ class Setting:
     def work_group(self, default: int | None = None) -> int:
         return self.knob("work_group", default or self.family.work_group, self.traits.max_work_group)
 
+    def dense_lanes(self, itemsize: int, elements: int) -> int:
+        """The widest packet that divides so many elements of dense arrays."""
+        return math.gcd(packet_lanes(self, itemsize), elements) if min(self.alignments) == PACKET else 1
+
     def alignment(self, array: int, tensor: TensorInfo, along: str, *elements: int) -> int:
         """The elements in the widest packet along an axis, at any multiple of those numbers of elements."""
         stride, size, itemsize = (
@@ -77,6 +81,8 @@ class Defines:
         self._problem, self._small = problem, small
         self.constants: dict[str, Define] = {}
         self.parameters: dict[str, float] = {}
+        self.files = ["common/packet.cl", "common/element.cl"]
+        """The texts that go before the kernel's own."""
         tensors = problem.inputs + problem.outputs
         reach = max(max(high - low, t.size) for t in tensors for low, high in [byte_span(t)])
         self.types = (
@@ -151,7 +157,6 @@ class Defines:
         self.fixed(
             IDEMPOTENT=op in ("max", "min"),
             MAXIMUM=op == "max",
-            SQUARES=op == "l2",
             SHORT_SUMS=largest <= 2**16 and self._problem.src.dtype.itemsize == 1,
             REQUANTISES=rescale.changes,
             TIES_EVEN=ties.startswith("even"),
@@ -164,7 +169,7 @@ class Defines:
             raise BadValueError(
                 f"the output {self._problem.dst.shape} needs {groups} work-groups; the limit is 2**31"
             )
-        texts = ("common/packet.cl", "common/element.cl", *files)
+        texts = (*self.files, *files)
         outputs = len(self._problem.outputs)
         return Step(name, texts, self.types, self.constants, self.parameters, groups, work_group, outputs)
 

@@ -11,7 +11,7 @@ INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const
         const Point window = point_of(slices.first + k, rows.first + i, columns.first + j);
         const offset at = ((((offset)plane * SLICE_OUT + window.d) * ROW_OUT + window.h) * COLUMN_OUT + window.w) * PIXEL + c;
         const Packet grad = load_global(grads + at * SIZE, SHARING * SIZE);
-        Packet other = SQUARES ? load_global(saved + at * SIZE, SHARING * SIZE) : packet_of(0);
+        Packet other = packet_of(0);
         const float share = 1.0f / divisor_of(args, window);
         EACH(lane, SHARING) {
             const float term = to_float(get(grad, lane, SIZE));
@@ -19,9 +19,6 @@ INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const
                 if (lane % 2 == 0) other = load_global(saved + (at + lane) * 8, SHARING > 1 ? 16 : 8);
                 const u64 index = (u64)other.w[lane % 2 * 2 + 1] << 32 | other.w[lane % 2 * 2];
                 totals[lane] += index == (u64)(((offset)cell.d * ROW_SIZE + cell.h) * COLUMN_SIZE + cell.w) ? term : 0.0f;
-            } else if (SQUARES) {
-                const float norm = to_float(get(other, lane, SIZE));
-                totals[lane] += norm == 0 ? 0.0f : term / norm;
             } else {
                 totals[lane] += term * share;
             }
@@ -44,8 +41,7 @@ KERNEL(NAME) {
             if (d == SLICE_SIZE) d = 0, plane++;
         }
     }
-    const Packet x = SQUARES ? load_global(ARRAY(2) + at * SIZE, LANES * SIZE) : packet_of(0);
     Packet result = packet_of(0);
-    EACH(lane, LANES) put(&result, lane, SIZE, from_float(totals[lane] * (SQUARES ? to_float(get(x, lane, SIZE)) : 1.0f)));
-    store_global((SQUARES ? ARRAY(3) : MAXIMUM ? ARRAY(2) : ARRAY(1)) + at * SIZE, LANES * SIZE, result);
+    EACH(lane, LANES) put(&result, lane, SIZE, from_float(totals[lane]));
+    store_global((MAXIMUM ? ARRAY(2) : ARRAY(1)) + at * SIZE, LANES * SIZE, result);
 }

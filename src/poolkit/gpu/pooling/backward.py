@@ -34,7 +34,7 @@ def steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[St
     defines = covering_defines(problem, forward, not forward.has_fixed_window)
     defines.divisors(forward)
     lanes = dense_lanes(problem, setting, problem.pixel if problem.pixel > 1 else problem.dst.size)
-    defines.fixed(LANES=lanes, MAXIMUM=op == "max", SQUARES=op == "l2")
+    defines.fixed(LANES=lanes, MAXIMUM=op == "max")
     name = f"{op}_pool_{short_name(problem.src.dtype)}_backward"
     return [
         defines.step_over(

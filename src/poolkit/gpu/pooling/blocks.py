@@ -12,7 +12,7 @@ from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling
 
-_FILES = (*layer.FILES, "pooling/staging.cl", "pooling/blocks.cl")
+_FILES = ("pooling/staging.cl", "pooling/blocks.cl")
 _UNROLLED_EXTENT = 15
 _UNROLLED_CELLS = 800
 _BYTES_EACH = 32  # With this much input for each work-item, more of them beat larger blocks.
@@ -41,7 +41,7 @@ def _total_words(problem: Pooling, lanes: int) -> int:
     """The registers in the running total of one cell."""
     if problem.has_indices:
         return 3 * lanes
-    sums_floats = dtypes.is_float(problem.src.dtype) and problem.reduction.op in ("avg", "l2")
+    sums_floats = dtypes.is_float(problem.src.dtype) and problem.reduction.op in ("avg", "lp")
     return lanes if sums_floats or problem.src.dtype.itemsize == 4 else ceil_div(lanes, 2)
 
 

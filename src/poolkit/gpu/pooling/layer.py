@@ -1,11 +1,11 @@
 """The defines that every pooling schedule needs."""
 
-from poolkit.core.dtypes import short_name
+from poolkit.core.dtypes import is_float, short_name
 from poolkit.core.tensor import Dims, is_channels_last
 from poolkit.gpu.common.planning import PACKET, Defines, Setting, is_small
+from poolkit.gpu.pooling import power
 from poolkit.ops.pooling.problem import Pooling
 
-FILES = ("common/rounding.cl", "pooling/reducer.cl", "pooling/windows.cl")
 _BORDERS = (None, "constant", "replicate", "reflect")
 
 
@@ -16,6 +16,8 @@ def layer_defines(
     taps = problem.taps
     defines = Defines(problem, is_small(*(axis.size for axis in problem.axes)))
     defines.reducer(problem.reduction.op, problem.epilogue.rescale, problem.epilogue.ties, taps)
+    reducer = power.reducer_files(defines, problem) if problem.reduction.power else ("pooling/reducer.cl",)
+    defines.files += ["common/rounding.cl", *reducer, "pooling/windows.cl"]
     defines.box(corner, box)
     for name, tensor in zip(("SRC", "DST", "IDX"), problem.inputs + problem.outputs, strict=False):
         defines.tensor(name, tensor)
@@ -37,6 +39,17 @@ def layer_defines(
         defines.numbering(problem.numbering, problem.epilogue.indices, problem.outputs[1])
         defines.fixed(INDEX_BYTES=min(out_lanes * problem.outputs[1].dtype.itemsize, PACKET))
     return defines
+
+
+def total_bytes(problem: Pooling, lanes: int) -> int:
+    """At least the size of a reducer's ``Total``."""
+    dtype = problem.src.dtype
+    if problem.has_indices or problem.reduction.power:
+        return lanes * (12 if problem.has_indices else 8)
+    if problem.reduction.is_extreme:
+        return max(lanes * max(dtype.itemsize, 2), 8 if dtype.itemsize == 1 and lanes > 1 else 4)
+    is_wide = not is_float(dtype) and problem.taps << 8 * dtype.itemsize > 2**31
+    return lanes * (8 if is_wide else 4)
 
 
 def output_alignment(problem: Pooling, setting: Setting, along: str, *elements: int) -> int:

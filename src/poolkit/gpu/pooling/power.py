@@ -1,12 +1,10 @@
 """Plans Lp pooling's reducer, ``power_reducer.cl``, and its backward pass, ``power_backward.cl``."""
 
-import math
-
 import numpy as np
 
 from poolkit.core.dtypes import short_name
 from poolkit.core.window import Window
-from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting, packet_lanes
+from poolkit.gpu.common.planning import Defines, Planner, Setting
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.problem import Pooling, PowerBackward
 from poolkit.ops.pooling.reduction import Power
@@ -34,17 +32,11 @@ def reducer_files(defines: Defines, problem: Pooling) -> tuple[str, ...]:
     return "pooling/powers.cl", "pooling/power_reducer.cl"
 
 
-def aligned_lanes(setting: Setting, itemsize: int, elements: int) -> int:
-    """The widest packet that divides so many elements of dense arrays."""
-    return math.gcd(packet_lanes(setting, itemsize), elements) if min(setting.alignments) == PACKET else 1
-
-
 def _backward_steps(problem: PowerBackward, region: Window, setting: Setting) -> list[Step]:
     layer, defines, size = problem.forward, Defines(problem), problem.dst.size
     _power_defines(defines, problem.power)
-    for name, axis in (("SLICE", layer.slices), ("ROW", layer.rows), ("COLUMN", layer.columns)):
-        defines.axis(name, axis)
-    lanes = aligned_lanes(setting, problem.src.dtype.itemsize, problem.pixel if problem.pixel > 1 else size)
+    defines.axes(layer)
+    lanes = setting.dense_lanes(problem.src.dtype.itemsize, problem.pixel if problem.pixel > 1 else size)
     defines.fixed(LANES=lanes, PIXEL=problem.pixel)
     name, files = (
         f"lp_pool_{short_name(problem.src.dtype)}_backward",

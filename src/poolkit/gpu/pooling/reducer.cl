@@ -142,7 +142,7 @@ INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
     return p;
 }
 
-#elif FLOAT  // Means and L2 norms.
+#elif FLOAT  // Means.
 
 typedef struct { float x[LANES]; } Total;
 
@@ -154,10 +154,7 @@ INLINE Total identity(void) {
 
 INLINE Total lift(Packet cell, int at) {
     Total t;
-    EACH(i, LANES) {
-        const float x = to_float(get(cell, i, SIZE));
-        t.x[i] = SQUARES ? x * x : x;
-    }
+    EACH(i, LANES) t.x[i] = to_float(get(cell, i, SIZE));
     return t;
 }
 
@@ -171,7 +168,7 @@ INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
     EACH(i, LANES) {
         // A 16-bit result hides the rounding of the reciprocal.
         const float x = !DIVIDES ? t.x[i] : SIZE == 2 ? t.x[i] * (1.0f / divisor) : t.x[i] / divisor;
-        put(&p, i, SIZE, from_float(SQUARES ? sqrt(x) : x));
+        put(&p, i, SIZE, from_float(x));
     }
     return p;
 }

@@ -1,6 +1,5 @@
 """Plans ``pooling/separable.cl``."""
 
-from poolkit.core import dtypes
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import Dims, is_channels_last
 from poolkit.gpu.common.planning import Setting, packet_lanes
@@ -10,17 +9,6 @@ from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling
 
 _SECTOR = 32
-
-
-def _total_bytes(problem: Pooling, lanes: int) -> int:
-    """At least the size of a ``Total``."""
-    itemsize = problem.src.dtype.itemsize
-    if problem.has_indices:
-        return 12 * lanes
-    if problem.reduction.is_extreme:
-        return max(lanes * max(itemsize, 2), 8 if itemsize == 1 and lanes > 1 else 4)
-    is_wide = not dtypes.is_float(problem.src.dtype) and problem.taps << 8 * itemsize > 2**31
-    return lanes * (8 if is_wide else 4)
 
 
 def _run(axis: Axis, wanted: int) -> int:
@@ -34,7 +22,7 @@ def _cells(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> tuple
         return 1, 1
     lanes = packet_lanes(setting, problem.src.dtype.itemsize, 8)
     lanes = min(lanes, layer.channel_lanes(problem, setting, corner, box))
-    while lanes > 1 and _total_bytes(problem, lanes) > 16:
+    while lanes > 1 and layer.total_bytes(problem, lanes) > 16:
         lanes //= 2
     return lanes, setting.knob("cells_together", 8, min(box.c // lanes, 16, setting.traits.max_work_group))
 
@@ -54,7 +42,7 @@ def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step | 
     # Fewer channels at a time leave room for a tile that is at least as wide as its halo.
     while True:
         is_narrow = together * lanes * problem.src.dtype.itemsize < _SECTOR
-        places = room // (tall * together * _total_bytes(problem, lanes))
+        places = room // (tall * together * layer.total_bytes(problem, lanes))
         fitting = (places - 2 - columns.kernel + columns.stride) // (wide * (columns.stride + is_narrow))
         if together * lanes == 1 or fitting * wide * columns.stride >= columns.kernel:
             break
@@ -77,5 +65,5 @@ def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step | 
     defines.passed(
         TILE_W=ceil_div(runs, across) * wide, TILES_ACROSS=across, TILES_DOWN=down, CELL_GROUPS=groups
     )
-    name, files = layer.kernel_name(problem, "separable"), (*layer.FILES, "pooling/separable.cl")
+    name, files = layer.kernel_name(problem, "separable"), ("pooling/separable.cl",)
     return defines.step(name, files, box.n * groups * down * across, members * together)

@@ -102,5 +102,6 @@ def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
     )
     defines.passed(ITEMS=items)
     defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize, ALIGNED=each <= aligned_lanes(problem, setting))
-    files = _block_files(defines, problem) if not problem.reduction.is_plain else layer.FILES
-    return defines.step(name, (*files, "pooling/teams.cl"), ceil_div(items, work_group // team), work_group)
+    if not problem.reduction.is_plain:
+        defines.files[2:] = _block_files(defines, problem)
+    return defines.step(name, ("pooling/teams.cl",), ceil_div(items, work_group // team), work_group)
