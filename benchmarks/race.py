@@ -18,6 +18,13 @@ class Timing(NamedTuple):
     spread: float
     """The range between the quartiles of the rounds, over their median."""
 
+    @classmethod
+    def of(cls, samples: list[float]) -> "Timing":
+        if len(samples) == 1:
+            return cls(samples[0], 0)
+        low, median, high = statistics.quantiles(samples, method="inclusive")
+        return cls(median, (high - low) / median)
+
 
 def race(
     calls: Mapping[str, Call], clock: Clock, rounds: int = ROUNDS, patience: float = 0.1
@@ -28,14 +35,7 @@ def race(
         for name, call in calls.items():
             if sum(samples[name]) < patience:
                 samples[name].append(clock(call))
-    return {name: _timing(taken) for name, taken in samples.items()}
-
-
-def _timing(samples: list[float]) -> Timing:
-    if len(samples) == 1:
-        return Timing(samples[0], 0)
-    low, median, high = statistics.quantiles(samples, method="inclusive")
-    return Timing(median, (high - low) / median)
+    return {name: Timing.of(taken) for name, taken in samples.items()}
 
 
 def warmed(call: Call) -> Call:

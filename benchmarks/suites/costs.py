@@ -139,13 +139,16 @@ print(time.perf_counter() - start)
 
 def _start(options: Options) -> Iterator[Result]:
     """Processes that share a cache folder, which is empty for the first."""
+    repeats = 3 if options.device == "cpu" else 1  # Starting CUDA takes seconds.
     for call in ("max_pool2d(x, 3, 2, 1)", "avg_pool2d(x, 31, 1, 15)", "roi_align(x, rois, 7)"):
         result = Result(f"{call} first in a process", "start")
         with result.noting(OURS), tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-c", _FIRST_CALL.format(call), options.device]
-            environment = os.environ | {"XDG_CACHE_HOME": folder}
-            cold, warm = (float(subprocess.check_output(command, env=environment)) for _ in range(2))
-            result.times = {OURS: Timing(warm, 0), "the first process": Timing(cold, 0)}
+            environment = os.environ | {"POOLKIT_CACHE": folder}
+            cold, *warm = (
+                float(subprocess.check_output(command, env=environment)) for _ in range(1 + repeats)
+            )
+            result.times = {OURS: Timing.of(warm), "the first process": Timing.of([cold])}
             result.goal = cold / _START_SECONDS
         yield result
 
@@ -162,7 +165,7 @@ def _kernels(options: Options) -> Iterator[Result]:
         with result.noting(OURS):
             sources: set[str] = set()
             seconds = seconds_of(partial(sources.update, (_source(*s, options.device) for s in shapes)))
-            result.times = {OURS: Timing(seconds, 0)}
+            result.times = {OURS: Timing.of([seconds])}
             result.notes.append(f"{len(sources)} kernels")
         yield result
 

@@ -45,7 +45,8 @@ def _contenders(row: Row, result: Result, peers: Sequence[Any], options: Options
     calls = {OURS: row.ours(arrays)}
     outputs = as_tuple(calls[OURS]())
     row.check(on_host, [y[-4:].cpu().numpy() for y in outputs] if on_gpu else outputs)
-    calls[ROOF] = roof(options.device, *(sum(a.nbytes for a in side) for side in (arrays, outputs)))
+    with result.noting(ROOF):
+        calls[ROOF] = roof(options.device, *(sum(a.nbytes for a in side) for side in (arrays, outputs)))
     for module in peers:
         for name, build in module.contenders(row, arrays, options):
             with result.noting(name):
