@@ -4,7 +4,6 @@ from poolkit.core.dtypes import short_name
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Defines, Planner, Setting
-from poolkit.gpu.pooling.power import aligned_lanes
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.gem import Gem, GemBackward
 from poolkit.ops.problem import Problem
@@ -24,7 +23,7 @@ def _defines(problem: Problem, layer: Gem, lanes: int) -> Defines:
 
 def _steps(problem: Gem, region: Window, setting: Setting) -> list[Step]:
     last, traits = problem.pixel > 1, setting.traits
-    lanes = aligned_lanes(setting, problem.src.dtype.itemsize, problem.pixel if last else problem.cells)
+    lanes = setting.dense_lanes(problem.src.dtype.itemsize, problem.pixel if last else problem.cells)
     planes = lanes if last else 1
     items, loads = problem.dst.size // planes, problem.cells * planes // lanes
     work_group = floor_power_of_two(
@@ -42,7 +41,7 @@ def _steps(problem: Gem, region: Window, setting: Setting) -> list[Step]:
 
 def _backward_steps(problem: GemBackward, region: Window, setting: Setting) -> list[Step]:
     layer, size = problem.forward, problem.dst.size
-    lanes = aligned_lanes(setting, problem.src.dtype.itemsize, layer.pixel if layer.pixel > 1 else size)
+    lanes = setting.dense_lanes(problem.src.dtype.itemsize, layer.pixel if layer.pixel > 1 else size)
     lanes = lanes if layer.pixel > 1 else min(lanes, floor_power_of_two(layer.cells))
     name = f"gem_{short_name(problem.src.dtype)}_backward"
     return [_defines(problem, layer, lanes).step_over(name, _FILES, size // lanes, setting.work_group())]
