@@ -2,52 +2,99 @@
 
 from typing import Any
 
+from poolkit.integrations.torch import released
 from poolkit.integrations.torch.functions import (
+    adaptive_avg_pool1d,
     adaptive_avg_pool2d,
+    adaptive_avg_pool3d,
+    adaptive_max_pool1d,
     adaptive_max_pool2d,
+    adaptive_max_pool3d,
+    avg_pool1d,
     avg_pool2d,
+    avg_pool3d,
+    lp_pool1d,
     lp_pool2d,
+    lp_pool3d,
+    max_pool1d,
     max_pool2d,
+    max_pool3d,
+    max_unpool1d,
     max_unpool2d,
-    roi_align,
-    roi_pool,
+    max_unpool3d,
 )
 from poolkit.integrations.torch.modules import (
+    AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
     AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
     AvgPool2d,
+    AvgPool3d,
+    LPPool1d,
     LPPool2d,
+    LPPool3d,
+    MaxPool1d,
     MaxPool2d,
+    MaxPool3d,
+    MaxUnpool1d,
     MaxUnpool2d,
-    RoIAlign,
-    RoIPool,
+    MaxUnpool3d,
 )
+from poolkit.integrations.torch.roi import RoIAlign, RoIPool, roi_align, roi_pool
 from poolkit.integrations.torch.swap import accelerate, report
 
 __all__ = [
+    "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
+    "LPPool1d",
     "LPPool2d",
+    "LPPool3d",
+    "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
     "MaxUnpool2d",
+    "MaxUnpool3d",
     "RoIAlign",
     "RoIPool",
     "accelerate",
+    "adaptive_avg_pool1d",
     "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
     "adaptive_max_pool2d",
+    "adaptive_max_pool3d",
+    "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
+    "lp_pool1d",
     "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
+    "max_unpool1d",
     "max_unpool2d",
+    "max_unpool3d",
     "report",
     "roi_align",
     "roi_pool",
 ]
 
-# Pickles name a class by its module, and only this one is public.
-for _name in filter(lambda name: name[0].isupper(), __all__):
+# Pickles name a class or function by its module, and only this one is public.
+for _name in __all__:
     globals()[_name].__module__ = __name__
+released.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,6 @@ import copy
 import gc
 import pickle
 from functools import partial
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -108,7 +107,7 @@ def test_values_and_gradients(torch, ours, place, name, dtype, channels_last):
 def test_gradcheck(torch, ours, name, channels_last):
     x = features(torch, channels_last, (2, 2, 5, 7), dtype=torch.float64)
     assert torch.autograd.gradcheck(layer(name, ours, torch), x)
-    if not name.startswith(("roi", "l2")):
+    if not name.startswith(("roi_pool", "l2")):
         assert torch.autograd.gradgradcheck(layer(name, ours, torch), x, fast_mode=True)
 
 
@@ -221,7 +220,7 @@ def test_a_warm_layer_is_still_seen_by_export(torch, ours, strict):
     module, x = ours.MaxPool2d(2), features(torch, False).detach()
     expected = module(x + 1), module(x)
     exported = torch.export.export(module, (x,), strict=strict)
-    assert "poolkit.pool2d" in str(exported.graph) and torch.equal(exported.module()(x + 1), expected[0])
+    assert "poolkit.max_pool" in str(exported.graph) and torch.equal(exported.module()(x + 1), expected[0])
 
 
 def test_a_warm_module_notices_every_change(torch, ours, place):
@@ -232,7 +231,6 @@ def test_a_warm_module_notices_every_change(torch, ours, place):
 
     def warm():
         module(x)
-        assert module._last
         return module
 
     for twin in (copy.deepcopy(warm()), pickle.loads(pickle.dumps(warm()))):
@@ -240,12 +238,10 @@ def test_a_warm_module_notices_every_change(torch, ours, place):
     assert torch.equal(warm()(x.mT), pk.avg_pool2d(x.mT, 2))
     assert warm()(x.clone().requires_grad_()).requires_grad
     for early in (False, True):
-        assert "poolkit.pool2d" in make_fx(warm(), pre_dispatch=early)(x).code
-    with (
-        mock.patch.dict(vars(warm()), _last=(module._last[0], None)),
-        FakeTensorMode(allow_non_fake_inputs=True),
-    ):
-        assert module(x).shape == (2, 20, 5, 7)
+        assert "poolkit.avg_pool" in make_fx(warm(), pre_dispatch=early)(x).code
+    warm()
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert type(module(x)) is not torch.Tensor
     with torch.autograd.forward_ad.dual_level(), pytest.raises(pk.PoolkitError, match="forward-mode"):
         module(torch.autograd.forward_ad.make_dual(x, x))
     warm().stride = 1

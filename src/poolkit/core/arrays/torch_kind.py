@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from poolkit.core.arrays.kind import HOST, Description, Kind, OpenMp, Place
-from poolkit.core.dtypes import BFLOAT16, NDArray
+from poolkit.core.dtypes import NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
 from poolkit.core.tensor import TensorInfo
 
@@ -39,10 +39,17 @@ def _openmp(threads: int) -> OpenMp:
 @cache
 def _allocator_on(device: torch.device) -> Callable[[Any, Any, torch.dtype], torch.Tensor]:
     """What compiled graphs allocate with, in a third of the time. It knows only the current GPU."""
-    quick = getattr(torch._C._dynamo.guards, f"_empty_strided_{device.type}", None)
+    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+    quick = getattr(guards, f"_empty_strided_{device.type}", None)
     if quick and (device.type == "cpu" or torch.cuda.device_count() == 1):
         return quick  # type: ignore[no-any-return]
     return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+# The public way builds a Python object, which takes longer than a launch.
+_current_stream = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
+)
 
 
 class TorchKind(Kind):
@@ -65,8 +72,12 @@ class TorchKind(Kind):
         shape, dtype, strides, device = key
         if isinstance(device, torch.device):
             raise BadTypeError(f"{name} is on {device}; a tensor must be on the CPU or on CUDA")
+        if device is not None and torch.version.hip:  # ROCm's tensors say that they are on CUDA.
+            raise BadTypeError(
+                f"{name} is on an AMD GPU, through ROCm; a tensor must be on the CPU or on NVIDIA's CUDA"
+            )
         try:
-            element = np.dtype(str(dtype).removeprefix("torch."))
+            element = named(str(dtype).removeprefix("torch."))
         except TypeError:
             raise BadTypeError(
                 f"{name} has dtype {dtype}, which is not supported; "
@@ -96,7 +107,9 @@ class TorchKind(Kind):
     def to_numpy(self, array: Any) -> NDArray:
         host = array.detach().cpu()
         values: NDArray = (
-            host.view(torch.int16).numpy().view(BFLOAT16) if host.dtype == torch.bfloat16 else host.numpy()
+            host.view(torch.int16).numpy().view(named("bfloat16"))
+            if host.dtype == torch.bfloat16
+            else host.numpy()
         )
         return values
 
@@ -105,8 +118,7 @@ class TorchKind(Kind):
         array.copy_(torch.from_numpy(bits).view(array.dtype))
 
     def stream(self, array: Any) -> Any:
-        # The public current_stream() builds a Python object, which takes longer than a launch.
-        return torch._C._cuda_getCurrentRawStream(array.get_device())
+        return _current_stream(array.get_device())
 
     def openmp(self) -> OpenMp | None:
         return _openmp(torch.get_num_threads()) if _OPENMP else None

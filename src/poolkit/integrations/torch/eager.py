@@ -1,108 +1,112 @@
-"""Calls that nothing traces, which go around PyTorch's dispatcher and ours.
+"""A differentiable request on tensors that hold data, around PyTorch's dispatcher.
 
-With small batches a GPU waits for Python. A layer sees tensors of one kind again and again, and PyTorch's own
-guard recognises them in a fraction of the time that describing them takes.
+With small batches a GPU waits for Python. So all that follows from a call's options and the descriptions of
+its tensors is worked out once, and kept as a `Layer`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._dynamo.guards import TensorGuards
 
 from poolkit.api.call import runner
 from poolkit.api.prepare import Run
-from poolkit.api.requests.backward import Backward
-from poolkit.core.errors import PoolkitError
-from poolkit.integrations.torch import common
+from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
+from poolkit.core.arrays.torch_kind import KIND
+from poolkit.integrations.torch import strides
 
-#: A test of whether tensors are like some earlier ones, and what to run on those that are.
-Guarded: TypeAlias = tuple[Callable[..., bool], Run]
+describe = KIND.key
 
 
-class _Layer:
-    last: Guarded | None = None
+class Gradient:
+    """The backward pass, from the gradient of the result and the saved tensors."""
+
+    def __init__(self, request: Backward) -> None:
+        self.request = request
+        self._last: tuple[list[Any], Run | None] = [], None
+
+    def __call__(self, tensors: tuple[Tensor, ...]) -> Any:
+        keys, (known, run) = [*map(describe, tensors)], self._last
+        if run is None or keys != known:
+            run = self._prepare(tensors)
+            self._last = keys, run
+        return run(tensors)
+
+    def _prepare(self, tensors: tuple[Tensor, ...]) -> Run:
+        shape, channels_last = self.request.shape, self.request.channels_last
+        if not tensors[0].numel():
+            return lambda tensors: strides.empty(tensors[0], shape, channels_last).zero_()
+        # The kernels take each image dense, and in the order of the result.
+        wanted = [
+            strides.dense_strides(t.shape, channels_last) if t.ndim == len(shape) else t.stride()
+            for t in tensors
+        ]
+        copied = [None if strides.is_dense(t, w) else w for t, w in zip(tensors, wanted, strict=True)]
+        run = runner(self.request, _copied(copied, tensors), False)
+        if any(copied):
+            run = partial(_after_copying, run, copied)
+        return _with_strides(run, shape, channels_last)
+
+
+def _copied(wanted: Sequence[Any], tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple([strides.restrided(t, w) if w else t for t, w in zip(tensors, wanted, strict=True)])
+
+
+def _after_copying(run: Run, wanted: Sequence[Any], tensors: tuple[Tensor, ...]) -> Any:
+    return run(_copied(wanted, tensors))
+
+
+def _with_strides(run: Run, shape: Sequence[int], channels_last: bool) -> Run:
+    wanted = strides.dense_strides(shape, channels_last)
+
+    def strided(tensors: tuple[Tensor, ...]) -> Any:
+        results = run(tensors)
+        if type(results) is not tuple:
+            return results if results.stride() == wanted else strides.restrided(results, wanted)
+        if results[0].stride() == wanted:
+            return results
+        return tuple([strides.restrided(result, wanted) for result in results])
+
+    return strided
+
+
+class Layer:
+    """A request for tensors of one description. Its first run prepares it."""
+
+    run: Run | None = None
+    gradient: Gradient
+    saved: list[int]
+    """Which of the inputs, followed by the results, the backward pass reads."""
+
+    def __init__(self, options: tuple[Any, ...]) -> None:
+        self.options = options
+
+    def prepare(
+        self, request: Differentiable, tensors: tuple[Tensor, ...], check: bool, channels_last: bool
+    ) -> Any:
+        """Returns the results of the first run."""
+        run = runner(request, tensors, check)
+        results = run(tensors)
+        shape = (results[0] if type(results) is tuple else results).shape
+        self.gradient = Gradient(Backward(request, tuple(tensors[0].shape), channels_last))
+        self.saved = [(*request.names, *RESULTS).index(name) for name in request.backward[1]]
+        self.run = _with_strides(run, shape, channels_last)
+        return _with_strides(lambda _: results, shape, channels_last)(tensors)
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _layer(*_: Any) -> _Layer:
-    return _Layer()
+def layer(context: Any, *options: Any) -> Layer:
+    """The options come one by one, so that the cache tells 2 from 2.0 and 1 from True."""
+    return Layer(options)
 
 
-def call(prepare: Callable[..., Run], tensors: tuple[Tensor, ...], *options: Any) -> Any:
-    """Run what ``prepare`` makes of the tensors and the options, or made of equal ones."""
-    try:
-        has_memory = tensors[0].data_ptr() if len(tensors) == 1 else all(map(Tensor.data_ptr, tensors))
-        layer = _layer(prepare, tensors[0].shape, *options) if has_memory else None
-    except (TypeError, RuntimeError):  # An option cannot be hashed, or a tensor is not dense.
-        layer = None
-    last = layer and layer.last
-    if last and last[0](*tensors):
-        return last[1](tensors)
-    with torch.no_grad():
-        run = prepare(*tensors, *options)
-    if layer:
-        guards = TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        layer.last = guards.check, run
-    return run(tensors)
+@lru_cache(maxsize=256)
+def gradient(request: Backward) -> Gradient:
+    return Gradient(request)
 
 
-def guarded(prepare: Callable[..., Run], x: Tensor, *options: Any) -> Guarded | None:
-    """What `call` would run at once for these arguments, if ``x`` needs no gradient in any mode."""
-    if x.requires_grad or not common.is_eager(x):
-        return None
-    try:
-        last = _layer(prepare, x.shape, *options).last
-    except TypeError:
-        return None
-    return last if last and last[0](x) else None
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    """A `Run` of a forward pass that autograd can differentiate."""
-
-    forward: Run
-    saved: tuple[int, ...]
-    """Which of the inputs, followed by the results, the backward pass reads."""
-    backward: Callable[..., Tensor]
-    """The backward operator, from the gradient and those tensors."""
-    request: Backward
-    shows_indices: bool = False
-
-    def __call__(self, tensors: tuple[Any, ...]) -> Any:
-        return _Recorded.apply(self, *tensors)
-
-
-def _prepare_backward(*arguments: Any) -> Run:
-    *tensors, recording = arguments
-    try:
-        return runner(recording.request, tuple(tensors), False)
-    except PoolkitError:  # The operator first copies its tensors into the form that the kernels take.
-        return lambda tensors: recording.backward(*tensors)
-
-
-class _Recorded(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, recording: Recording, *inputs: Tensor) -> Any:
-        results = recording.forward(inputs)
-        every = inputs + results if type(results) is tuple else (*inputs, results)
-        ctx.recording, ctx.others = recording, (None,) * (len(inputs) - 1)
-        ctx.save_for_backward(*[every[i] for i in recording.saved])
-        if not recording.shows_indices:
-            return every[len(inputs)]
-        ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
-        if grad is None:
-            result = None
-        elif torch.is_grad_enabled() or not common.is_eager(grad):
-            result = ctx.recording.backward(grad, *ctx.saved_tensors)
-        else:
-            result = call(_prepare_backward, (grad, *ctx.saved_tensors), ctx.recording)
-        return None, result, *ctx.others
+def without_wrapper(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """``function.apply``, less the Python around it, which only function transforms need."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]

@@ -9,17 +9,17 @@ from typing import Any
 
 from torch import Tensor
 
-from poolkit.integrations.torch.common import is_eager
+from poolkit.integrations.torch.tracing import is_eager
 
 #: By the ``id`` of a live tensor: a reference that removes the entry, its version, and its plane's size.
 _made: dict[int, tuple[Any, int, Sequence[int]]] = {}
 
 
-def noted(x: Tensor, results: Any) -> Any:
+def noted(x: Tensor, results: Any, rank: int) -> Any:
     """The values and indices from pooling ``x``."""
-    if is_eager(x) and not results[1].is_inference():
+    if is_eager(x) and hasattr(Tensor, "_version") and not results[1].is_inference():
         indices, key, forget = results[1], id(results[1]), _made.pop
-        _made[key] = weakref.ref(indices, lambda _: forget(key, None)), indices._version, x.shape[-2:]
+        _made[key] = weakref.ref(indices, lambda _: forget(key, None)), indices._version, x.shape[-rank:]
     return results
 
 

@@ -1,115 +1,98 @@
-"""The ROI operators. Boxes have no gradient, as in torchvision."""
+"""torchvision's ROI functions and modules, under their own signatures. Boxes have no gradient, as there.
+
+With ``check=False`` a bad box gives zeros, so that a GPU never has to wait.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from poolkit.api.call import call, runner
-from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
-from poolkit.integrations.torch import common, eager
+from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.integrations.torch.differentiable import Operator, per_axis
+
+Size: TypeAlias = int | Sequence[int]
+Boxes: TypeAlias = Tensor | Sequence[Tensor]
 
 
-def run_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool) -> Any:
-    return call(PoolBoxes(tuple(size), scale, trains=indexed), (x, rois), check=common.waits(x, check))
+def _shape(x: Tensor, rois: Tensor, output_size: Sequence[int], *_: Any) -> Sequence[int]:
+    return rois.shape[0], x.shape[1], *per_axis("output_size", output_size, x.ndim - 2)
 
 
-def _roi_pool(
-    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool
-) -> tuple[Tensor, Tensor]:
-    return common.with_indices(x, run_pool(x, rois, size, scale, indexed, check), torch.int32)
+POOL = Operator(
+    "pool_boxes",
+    ("x", "rois"),
+    "SymInt[] output_size, float spatial_scale",
+    lambda indexed, *options: PoolBoxes(*options)._replace(trains=indexed),
+    _shape,
+    torch.int32,
+)
+ALIGN = Operator(
+    "align_boxes",
+    ("x", "rois"),
+    "SymInt[] output_size, float spatial_scale, SymInt sampling_ratio, bool aligned",
+    lambda _, *options: AlignBoxes(*options),
+    _shape,
+)
 
 
-def _fake_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, _: bool) -> Any:
-    return common.fake_with_indices(x, (rois.shape[0], x.shape[1], *size), indexed, torch.int32)
+def rows_of(boxes: Boxes) -> Tensor:
+    """Boxes as (K, 5). From a list they are at least float32, which holds any batch number."""
+    if isinstance(boxes, Tensor):
+        return boxes.detach()
+    if not boxes or any(not isinstance(b, Tensor) or b.ndim != 2 or b.shape[1] != 4 for b in boxes):
+        raise BadValueError("boxes must be a (K, 5) tensor, or a list with one (K, 4) tensor for each image")
+    wide = [b.detach().to(torch.promote_types(b.dtype, torch.float32)) for b in boxes]
+    return torch.cat([torch.nn.functional.pad(b, (1, 0), value=image) for image, b in enumerate(wide)])
 
 
-def _roi_pool_backward(
-    grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, indices: Tensor, scale: float
-) -> Tensor:
-    return common.gradient(
-        PoolBoxes(grad.shape[2:], scale, trains=True), [grad, rois, indices], shape, channels_last
-    )
+def _batched(x: Tensor) -> Tensor:
+    if not isinstance(x, Tensor):
+        raise BadTypeError(f"input must be a tensor, not {type(x).__name__}")
+    if x.ndim not in (3, 4):
+        raise BadValueError(f"input has shape {tuple(x.shape)}; it must be (C, H, W) or (N, C, H, W)")
+    return x if x.ndim == 4 else x[None]
 
 
-def _pool_setup(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, rois, _, scale, indexed, _ = inputs
-    common.remember(ctx, x, (scale, indexed), rois, output[1] if indexed else x)
-    ctx.set_materialize_grads(False)
-
-
-def _pool_gradient(ctx: Any, grad: Tensor | None, _: Any) -> Any:
-    (rois, saved), (scale, indexed) = ctx.saved_tensors, ctx.options
-    if grad is not None:
-        indices = saved if indexed else roi_pool(saved.detach(), rois, grad.shape[2:], scale, True, False)[1]
-        grad = roi_pool_backward(grad, *ctx.input, rois, indices, scale)
-    return common.only_first(ctx, grad)
-
-
-def record_pool(x: Tensor, rois: Tensor, size: tuple[int, int], scale: float, waits: bool) -> eager.Recording:
-    given, layer = common.description(x), PoolBoxes(size, scale, trains=True)
-    return eager.Recording(
-        runner(layer, (x, rois), waits),
-        (1, 3),
-        lambda grad, rois, indices: roi_pool_backward(grad, *given, rois, indices, scale),
-        Backward(layer, *given),
-    )
-
-
-def run_align(
-    x: Any, rois: Any, size: Sequence[int], scale: float, ratio: int, aligned: bool, waits: bool
+def roi_pool(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
 ) -> Any:
-    return call(AlignBoxes(tuple(size), scale, ratio, aligned), (x, rois), check=waits)
+    """As ``torchvision.ops.roi_pool``."""
+    return POOL((_batched(input), rows_of(boxes)), (output_size, spatial_scale), check=check)
 
 
-def record_align(
-    x: Tensor, rois: Tensor, size: tuple[int, int], scale: float, ratio: int, aligned: bool, waits: bool
-) -> eager.Recording:
-    given, layer = common.description(x), AlignBoxes(size, scale, ratio, aligned)
-    return eager.Recording(
-        runner(layer, (x, rois), waits),
-        (1,),
-        lambda grad, rois: roi_align_backward(grad, *given, rois, scale, ratio, aligned),
-        Backward(layer, *given),
-    )
+def roi_align(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
+    aligned: bool = False, *, check: bool = True,
+) -> Any:  # fmt: skip
+    """As ``torchvision.ops.roi_align``."""
+    options = output_size, spatial_scale, sampling_ratio, aligned
+    return ALIGN((_batched(input), rows_of(boxes)), options, check=check)
 
 
-def _roi_align(
-    x: Tensor, rois: Tensor, size: Sequence[int], scale: float, ratio: int, aligned: bool, check: bool
-) -> Tensor:
-    result = run_align(x, rois, size, scale, ratio, aligned, common.waits(x, check))
-    return common.dense(result, common.is_channels_last(x))
+class RoIPool(nn.Module):
+    def __init__(self, output_size: Size, spatial_scale: float) -> None:
+        super().__init__()
+        self.output_size, self.spatial_scale = output_size, spatial_scale
+
+    def forward(self, input: Tensor, rois: Boxes) -> Any:
+        return roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}, spatial_scale={self.spatial_scale}"
 
 
-def _fake_align(x: Tensor, rois: Tensor, size: Sequence[int], *_: Any) -> Tensor:
-    return common.empty(x, (rois.shape[0], x.shape[1], *size), common.is_channels_last(x))
+class RoIAlign(RoIPool):
+    def __init__(
+        self, output_size: Size, spatial_scale: float, sampling_ratio: int, aligned: bool = False
+    ) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio, self.aligned = sampling_ratio, aligned
 
+    def forward(self, input: Tensor, rois: Boxes) -> Any:
+        return roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio, self.aligned)
 
-def _roi_align_backward(
-    grad: Tensor,
-    shape: Sequence[int],
-    channels_last: bool,
-    rois: Tensor,
-    scale: float,
-    ratio: int,
-    aligned: bool,
-) -> Tensor:
-    return common.gradient(
-        AlignBoxes(grad.shape[2:], scale, ratio, aligned), [grad, rois], shape, channels_last
-    )
-
-
-def _align_setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    common.remember(ctx, inputs[0], inputs[3:6], inputs[1])
-
-
-def _align_gradient(ctx: Any, grad: Tensor) -> Any:
-    return common.only_first(ctx, roi_align_backward(grad, *ctx.input, *ctx.saved_tensors, *ctx.options))
-
-
-roi_pool = common.register(_roi_pool, _fake_pool, _pool_setup, _pool_gradient)
-roi_pool_backward = common.register(_roi_pool_backward, common.fake_gradient)
-roi_align = common.register(_roi_align, _fake_align, _align_setup, _align_gradient)
-roi_align_backward = common.register(_roi_align_backward, common.fake_gradient)
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"

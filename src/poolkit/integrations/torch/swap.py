@@ -1,12 +1,12 @@
 """Swapping the modules of a model."""
 
-import importlib
 import re
 from typing import NamedTuple, TypeVar
 
 from torch import nn
 
 from poolkit.core import checks
+from poolkit.integrations.torch import modules, roi
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -50,6 +50,14 @@ def _obstacle(module: nn.Module) -> str:
     return ""
 
 
+def _replacement(name: str) -> type[nn.Module]:
+    if name == "MultiScaleRoIAlign":
+        from poolkit.integrations.torch.pyramid import MultiScaleRoIAlign
+
+        return MultiScaleRoIAlign
+    return getattr(roi if name.startswith("RoI") else modules, name)  # type: ignore[no-any-return]
+
+
 def report(model: nn.Module) -> list[Entry]:
     """Each module that pools: whether it is poolkit's, and if not, why."""
     entries = []
@@ -71,7 +79,7 @@ def accelerate(model: Model, *, verbose: bool = False) -> Model:
     """
     for module in checks.instance("model", model, nn.Module).modules():
         if not _obstacle(module):
-            module.__class__ = getattr(importlib.import_module("poolkit.torch"), type(module).__name__)
+            module.__class__ = _replacement(type(module).__name__)
     for entry in report(model) if verbose else ():
         outcome = "swapped" if entry.swapped else f"left; {entry.reason}"
         print(f"{entry.name or 'model'} ({entry.kind}): {outcome}")

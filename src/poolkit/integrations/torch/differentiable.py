@@ -1,0 +1,251 @@
+"""A differentiable request as an eager call, an autograd function and a pair of custom operators."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
+from poolkit.core import checks
+from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
+from poolkit.integrations.torch import eager, strides
+from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_eager, may_have_tangent, needs_gradient
+
+Tensors: TypeAlias = tuple[Tensor, ...]
+Options: TypeAlias = tuple[Any, ...]
+Saved: TypeAlias = dict[str, Tensor]
+
+
+def as_list(value: Any) -> list[Any]:
+    return [*value] if isinstance(value, (tuple, list)) else [value]
+
+
+def per_axis(name: str, value: Any, rank: int) -> list[Any]:
+    """The numbers may be symbolic here, so it is the request that checks them."""
+    items = as_list(value)
+    if len(items) not in (1, rank):
+        raise BadValueError(f"{name}={value!r} must be an integer, or {rank} of them")
+    return items * (rank // len(items))
+
+
+#: By its type in a schema, what turns an option as users give it into one that the dispatcher takes.
+_CONVERSIONS: dict[str, Callable[[Any], Any]] = {"SymInt[]": as_list, "bool": bool, "float": float}
+
+
+class Operator:
+    """Registers ``torch.ops.poolkit.NAME`` and ``NAME_backward``, and calls them only where something traces.
+
+    The first input has a batch and channels, and is the one with a gradient. The results take its memory
+    format. Exported programs hold the name and the schema, so neither may change once released.
+
+    Args:
+        inputs: The request's names of its tensors.
+        options: The other arguments, as in a schema. A ``SymInt[]`` may be given as one number.
+        request: From whether indices are wanted, and the options.
+        shape: Of the result, from the tensors and the options. Sizes may be symbolic.
+        index_type: Of the second result, for an operator whose backward pass needs one.
+        transpose: The gradient of the backward pass, from the gradient of its result and the saved tensors.
+            An operator that is linear in its first input is its own.
+    """
+
+    def __init__(
+        self, name: str, inputs: tuple[str, ...], options: str, request: Callable[..., Differentiable],
+        shape: Callable[..., Sequence[int]], index_type: torch.dtype | None = None,
+        transpose: Callable[[Tensor, Saved], Tensor] | None = None,
+    ) -> None:  # fmt: skip
+        self._name, self._inputs = name, inputs
+        self._names = *inputs, *RESULTS[: 1 if index_type is None else 2]
+        self._request, self._shape, self._index_type, self._transpose = request, shape, index_type, transpose
+        self._types = [option.split()[0] for option in options.split(",")]
+        given, saved = (", ".join(f"{kind} {n}" for n in names) for kind, names in
+                        (("Tensor", inputs), ("Tensor?", self._names)))  # fmt: skip
+        self._forward_op = _register(
+            name,
+            f"({given}, {options}, bool indexed, bool check, bool channels_last) -> (Tensor, Tensor)",
+            (self._run_op, self._fake_op, self._save, self._differentiate),
+        )
+        self._backward_op = _register(
+            f"{name}_backward",
+            f"(Tensor grad, {saved}, {options}, SymInt[] shape, bool channels_last) -> Tensor",
+            (self._run_backward_op, _fake_backward_op, self._save_again, self._differentiate_again),
+        )
+
+    def __call__(self, tensors: Tensors, options: Options, indexed: bool = False, check: bool = False) -> Any:
+        """The result, or with ``indexed`` the result and its indices. ``check`` reports bad input values."""
+        x = tensors[0]
+        if not is_eager(x) or (len(tensors) > 1 and any(type(t) not in PLAIN_TYPES for t in tensors)):
+            return self._dispatch(tensors, options, indexed, check)
+        if x.requires_grad and torch.is_grad_enabled():
+            return _record((self, options, indexed, check), *tensors)
+        return self._run(tensors, options, indexed, check)[1]
+
+    def backward(
+        self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
+    ) -> Any:
+        """The gradient of a first input of this shape, itself open to tracing and to autograd."""
+        return self._backward_op(
+            grad, *map(saved.get, self._names), *self._converted(options), shape, channels_last
+        )
+
+    def _run(
+        self,
+        tensors: Tensors,
+        options: Options,
+        indexed: bool,
+        check: bool,
+        channels_last: bool | None = None,
+    ) -> tuple[eager.Layer, Any]:
+        # Reporting a bad value waits for the GPU, which a graph that is being captured cannot.
+        check = check and not (tensors[0].is_cuda and torch.cuda.is_current_stream_capturing())
+        context = self, indexed, check, channels_last, *map(eager.describe, tensors)
+        try:
+            layer = eager.layer(context, *options)
+        except TypeError:
+            layer = eager.layer(context, *map(_hashable, options))
+        if layer.run:
+            return layer, layer.run(tensors)
+        if channels_last is None:
+            channels_last = strides.is_channels_last(tensors[0])
+        return layer, layer.prepare(self._request(indexed, *layer.options), tensors, check, channels_last)
+
+    def _converted(self, options: Options) -> list[Any]:
+        return [
+            _CONVERSIONS[kind](option) if kind in _CONVERSIONS else option
+            for kind, option in zip(self._types, options, strict=True)
+        ]
+
+    def _dispatch(self, tensors: Tensors, options: Options, indexed: bool, check: bool) -> Any:
+        x = tensors[0]
+        for name, tensor in zip(self._inputs, tensors, strict=True):
+            if not isinstance(tensor, Tensor):
+                raise BadTypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+        if not torch.compiler.is_compiling() and may_have_tangent(x):
+            # A custom operator would drop the tangent without a word.
+            raise PoolkitError("poolkit.torch has no forward-mode gradients; use backward mode")
+        keeps_indices = bool(indexed) or (self._index_type is not None and needs_gradient(x))
+        results = self._forward_op(
+            *tensors, *self._converted(options), keeps_indices, check, strides.is_channels_last(x)
+        )
+        return results if indexed else results[0]
+
+    def _split(self, arguments: Sequence[Any]) -> tuple[Tensors, Options, bool, bool, bool]:
+        *given, indexed, check, channels_last = arguments
+        count = len(self._inputs)
+        return tuple(given[:count]), tuple(given[count:]), indexed, check, channels_last
+
+    def _run_op(self, *arguments: Any) -> Any:
+        with torch.no_grad():
+            results = self._run(*self._split(arguments))[1]
+        return results if type(results) is tuple else (results, results.new_empty(0, dtype=self._index_type))
+
+    def _fake_op(self, *arguments: Any) -> Any:
+        tensors, options, indexed, _, channels_last = self._split(arguments)
+        y, unwanted = strides.empty(tensors[0], self._shape(*tensors, *options), channels_last), not indexed
+        indices = y.new_empty(0, dtype=self._index_type)
+        return y, indices if unwanted else strides.empty(indices, y.shape, channels_last)
+
+    def _read(self, options: Options) -> tuple[str, ...]:
+        """The names of what the backward pass reads."""
+        return self._request(self._index_type is not None, *options).backward[1]
+
+    def _save(self, ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
+        tensors, ctx.options, indexed, _, ctx.channels_last = self._split(inputs)
+        every = dict(zip(self._names, (*tensors, *output), strict=False))
+        # A program that was traced without gradients has no indices, and finds them from its inputs.
+        ctx.recomputes = self._index_type is not None and not indexed
+        ctx.names, ctx.shape = self._inputs if ctx.recomputes else self._read(ctx.options), tensors[0].shape
+        ctx.save_for_backward(*[every[name].clone() if name == "y" else every[name] for name in ctx.names])
+        ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
+
+    def _differentiate(self, ctx: Any, grad: Tensor | None, _: Any) -> Any:
+        if grad is not None:
+            saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+            if ctx.recomputes:
+                saved["indices"] = self(tuple(t.detach() for t in saved.values()), ctx.options, True)[1]
+                del saved["x"]
+            grad = self.backward(grad, saved, ctx.options, ctx.shape, ctx.channels_last)
+        return _only_first(ctx, grad)
+
+    def _split_backward(self, arguments: Sequence[Any]) -> tuple[Saved, Options]:
+        saved = zip(self._names, arguments, strict=False)
+        return {name: t for name, t in saved if t is not None}, tuple(arguments[len(self._names) : -2])
+
+    def _run_backward_op(self, grad: Tensor, *arguments: Any) -> Any:
+        saved, options = self._split_backward(arguments)
+        request = self._request(self._index_type is not None, *map(_hashable, options))
+        gradient = eager.gradient(Backward(request, tuple(arguments[-2]), arguments[-1]))
+        with torch.no_grad():
+            return gradient((grad, *[saved[name] for name in request.backward[1]]))
+
+    def _save_again(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        saved, ctx.options = self._split_backward(inputs[1:])
+        ctx.names = tuple(saved)
+        ctx.save_for_backward(*saved.values())
+
+    def _differentiate_again(self, ctx: Any, grad: Tensor) -> Any:
+        saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+        if self._transpose:
+            return _only_first(ctx, self._transpose(grad, saved))
+        if ctx.names != self._inputs[1:]:
+            raise PoolkitError(f"poolkit's {self._name} has no second derivative")
+        return _only_first(ctx, self((grad, *saved.values()), ctx.options))
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Operator, Options, bool, bool], *tensors: Tensor) -> Any:
+        operator, options, indexed, check = call
+        layer, results = operator._run(tensors, options, operator._index_type is not None, check)
+        ctx.call, count = (operator, layer), len(tensors)
+        every = tensors + results if type(results) is tuple else (*tensors, results)
+        if layer.saved:  # The result is saved as a copy, since the next layer may change it in place.
+            ctx.save_for_backward(*[every[i].clone() if i == count else every[i] for i in layer.saved])
+        if not indexed:
+            return every[count]
+        ctx.set_materialize_grads(False)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
+        operator, layer = ctx.call
+        if grad is not None:
+            if torch.is_grad_enabled() or not is_eager(grad) or not _has_data(grad):
+                request = layer.gradient.request
+                saved = dict(zip(request.names[1:], ctx.saved_tensors, strict=True))
+                grad = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
+            else:
+                grad = layer.gradient((grad, *ctx.saved_tensors))
+        return (None, grad, *[None] * (len(operator._inputs) - 1))
+
+
+_record = eager.without_wrapper(_Recorded)
+
+
+def _register(name: str, schema: str, methods: Sequence[Callable[..., Any]]) -> Any:
+    run, fake, save, differentiate = methods
+    operator = torch.library.custom_op(f"poolkit::{name}", run, mutates_args=(), schema=schema)
+    operator.register_fake(fake)
+    operator.register_autograd(differentiate, setup_context=save)
+    return getattr(torch.ops.poolkit, name).default
+
+
+def _fake_backward_op(grad: Tensor, *arguments: Any) -> Tensor:
+    return strides.empty(grad, *arguments[-2:])
+
+
+def _only_first(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
+    return grad, *[None] * (len(ctx.needs_input_grad) - 1)
+
+
+def _has_data(grad: Tensor) -> bool:
+    """A batch of gradients, as a vectorised Jacobian passes, looks like a plain tensor until asked."""
+    try:
+        return bool(grad.data_ptr())
+    except RuntimeError:
+        return False
+
+
+def _hashable(option: Any) -> Any:
+    items = checks.sequence(option)
+    return items if items is not None else option.item() if getattr(option, "ndim", None) == 0 else option

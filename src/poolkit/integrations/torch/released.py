@@ -1,0 +1,100 @@
+"""What released versions wrote into exported programs and pickles.
+
+Each of their operators is a composite of a present one, which brings its shapes and gradients. Their tensors
+have four axes. A ``window`` is the kernel, the stride, four pads and the dilation, ten numbers in all, or for
+adaptive pooling the two of the output's size. Indices that were not asked for are an empty tensor.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolkit.integrations.torch import functions, pooling, roi
+from poolkit.integrations.torch.differentiable import Operator, Options
+from poolkit.integrations.torch.tracing import needs_gradient
+
+_GRADIENT = "Tensor grad, SymInt[] shape, bool channels_last"
+_POOLING = "str op, SymInt[] window, bool ceil_mode, bool count_include_pad"
+_SAMPLING = "float scale, SymInt ratio, bool aligned"
+_BOXES = "Tensor x, Tensor rois, SymInt[] size"
+
+
+def _window(w: Sequence[int]) -> Options:
+    return 2, w[:2], w[2:4], w[4:8], None
+
+
+def _layer(op: str, w: Sequence[int], *flags: bool) -> tuple[Operator, Options]:
+    if len(w) == 2:
+        return {"max": pooling.ADAPTIVE_MAX, "avg": pooling.ADAPTIVE_AVERAGE}[op], (2, w)
+    return {"max": pooling.MAX, "avg": pooling.AVERAGE, "l2": pooling.L2}[op], (*_window(w), w[8:], *flags)
+
+
+def _pair(results: Any, index_type: torch.dtype) -> Any:
+    return (results, results.new_empty(0, dtype=index_type)) if isinstance(results, Tensor) else results
+
+
+def _pool2d(x: Tensor, *options: Any) -> Any:
+    operator, layer = _layer(*options[:-1])
+    return _pair(operator((x,), layer, options[-1]), torch.int64)
+
+
+def _pool2d_backward(
+    grad: Tensor, shape: Sequence[int], channels_last: bool, saved: Any, x: Any, op: str, *options: Any
+) -> Any:
+    operator, layer = _layer(op, *options)
+    read = {"max": {"indices": saved}, "avg": {}, "l2": {"y": saved, "x": x}}[op]
+    return operator.backward(grad, read, layer, shape, channels_last)
+
+
+def _max_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], check: bool) -> Any:
+    return pooling.UNPOOL((x, indices.long()), (*_window(window), size, needs_gradient(x)), check=check)
+
+
+def _max_unpool2d_backward(
+    grad: Tensor, shape: Sequence[int], channels_last: bool, indices: Tensor, window: Sequence[int]
+) -> Any:
+    options = *_window(window), grad.shape[2:], False
+    return pooling.UNPOOL.backward(grad, {"indices": indices.long()}, options, shape, channels_last)
+
+
+def _roi_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool) -> Any:
+    return _pair(roi.POOL((x, rois), (size, scale), indexed, check), torch.int32)
+
+
+def _roi_pool_backward(
+    grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, indices: Tensor, scale: float
+) -> Any:
+    saved = {"rois": rois, "indices": indices}
+    return roi.POOL.backward(grad, saved, (grad.shape[2:], scale), shape, channels_last)
+
+
+def _roi_align(x: Tensor, rois: Tensor, *options: Any) -> Any:
+    return roi.ALIGN((x, rois), options[:-1], check=options[-1])
+
+
+def _roi_align_backward(
+    grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, *sampling: Any
+) -> Any:
+    return roi.ALIGN.backward(grad, {"rois": rois}, (grad.shape[2:], *sampling), shape, channels_last)
+
+
+_SCHEMAS: dict[Any, str] = {
+    _pool2d: f"(Tensor x, {_POOLING}, bool indexed) -> (Tensor, Tensor)",
+    _pool2d_backward: f"({_GRADIENT}, Tensor? saved, Tensor? x, {_POOLING}) -> Tensor",
+    _max_unpool2d: "(Tensor x, Tensor indices, SymInt[] window, SymInt[] size, bool check) -> Tensor",
+    _max_unpool2d_backward: f"({_GRADIENT}, Tensor indices, SymInt[] window) -> Tensor",
+    _roi_pool: f"({_BOXES}, float scale, bool indexed, bool check) -> (Tensor, Tensor)",
+    _roi_pool_backward: f"({_GRADIENT}, Tensor rois, Tensor indices, float scale) -> Tensor",
+    _roi_align: f"({_BOXES}, {_SAMPLING}, bool check) -> Tensor",
+    _roi_align_backward: f"({_GRADIENT}, Tensor rois, {_SAMPLING}) -> Tensor",
+}
+
+
+def register() -> None:
+    for function, schema in _SCHEMAS.items():
+        name = f"poolkit::{function.__name__[1:]}"
+        torch.library.define(name, schema)
+        torch.library.impl(name, "CompositeImplicitAutograd", function)
+    vars(functions).update(roi_pool=roi.roi_pool, roi_align=roi.roi_align)  # Where pickles look for them.
