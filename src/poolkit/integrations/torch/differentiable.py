@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
+from poolkit.api.requests.backward import RESULTS, Differentiable
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.integrations.torch import eager, strides
@@ -174,7 +174,7 @@ class Operator:
     def _run_backward_op(self, grad: Tensor, *arguments: Any) -> Any:
         saved, options = self._split_backward(arguments)
         request = self._request(self._index_type is not None, *map(_hashable, options))
-        gradient = eager.gradient(Backward(request, tuple(arguments[-2]), arguments[-1]))
+        gradient = eager.gradient(request, tuple(arguments[-2]), arguments[-1])
         with torch.no_grad():
             return gradient((grad, *[saved[name] for name in request.backward[1]]))
 

@@ -103,8 +103,8 @@ def layer(context: Any, *options: Any) -> Layer:
 
 
 @lru_cache(maxsize=256)
-def gradient(request: Backward) -> Gradient:
-    return Gradient(request)
+def gradient(forward: Any, shape: tuple[int, ...], channels_last: bool) -> Gradient:
+    return Gradient(Backward(forward, shape, channels_last))
 
 
 def without_wrapper(function: type[torch.autograd.Function]) -> Callable[..., Any]:

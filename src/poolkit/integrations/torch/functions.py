@@ -93,7 +93,7 @@ def _avg_pool(
         raise BadValueError(f"divisor_override={divisor_override} must not be zero")
     _sides(input, rank)
     # With the overhang as counted padding, every window has the same divisor, which can be traded.
-    axes = pooling.axes(input, *window, 1, ceil_mode)
+    axes = pooling.axes(input, window, 1, ceil_mode)
     padded = tuple([cells for axis in axes for cells in (axis.before, axis.overhang)])
     means = _run(pooling.AVERAGE, (_widened(input),), (*window[:3], padded, None, 1, False, True))
     scaled = means * (math.prod([axis.kernel for axis in axes]) / divisor_override)
@@ -109,7 +109,7 @@ def _lp_pool(
     window = _window(rank, kernel_size, stride, 0)
     y = _run(pooling.L2, (input,), (*window, 1, ceil_mode, True))
     # PyTorch scales a clipped window up to the whole one.
-    for i, axis in enumerate(pooling.axes(input, *window, 1, True) if ceil_mode else []):
+    for i, axis in enumerate(pooling.axes(input, window, 1, True) if ceil_mode else []):
         cells = (axis.size - axis.stride * torch.arange(axis.out, device=y.device)).clamp(max=axis.kernel)
         scales = (axis.kernel / cells.double()) ** (1 / norm_type)
         y = y * scales.to(y.dtype).view(-1, *[1] * (rank - 1 - i))

@@ -27,12 +27,10 @@ def pads(padding: Any, rank: int) -> list[Any]:
     return items if len(items) == 2 * rank else [p for p in per_axis("padding", padding, rank) for _ in "ab"]
 
 
-def axes(
-    x: Tensor, rank: int, kernel_size: Any, stride: Any, padding: Any, same: str | None, dilation: Any,
-    ceil_mode: bool,
-) -> list[Axis]:  # fmt: skip
-    sizes = [per_axis(*named, rank) for named in
-             (("kernel_size", kernel_size), ("stride", stride), ("dilation", dilation))]  # fmt: skip
+def axes(x: Tensor, window: Sequence[Any], dilation: Any, ceil_mode: bool) -> list[Axis]:
+    rank, kernel_size, stride, padding, same = window
+    named = ("kernel_size", kernel_size), ("stride", stride), ("dilation", dilation)
+    sizes = [per_axis(name, value, rank) for name, value in named]
     given, found = as_padding(same, rank) if same else tuple(pads(padding, rank)), []
     for i, (side, kernel, step, spread) in enumerate(zip(x.shape[-rank:], *sizes, strict=True)):
         ends = axis_padding(given, i, side, (kernel - 1) * spread + 1, step)
@@ -49,7 +47,7 @@ def _sliding(
 
 
 def _slid_shape(x: Tensor, *options: Any) -> Sequence[int]:
-    return *x.shape[:2], *[axis.out for axis in axes(x, *options[:-1])]
+    return *x.shape[:2], *[axis.out for axis in axes(x, options[:5], *options[5:7])]
 
 
 def _adaptive(op: str, indexed: bool, rank: int, output_size: Any) -> Adaptive:

@@ -22,7 +22,7 @@ def _private(name: str) -> Callable[..., Any]:
 _dispatch_modes = _private("_len_torch_dispatch_stack")
 _is_transforming = _private("_are_functorch_transforms_active")
 _is_included = _private("_dispatch_tls_is_dispatch_key_included")
-_is_tracing = getattr(torch._C, "_get_tracing_state", torch.jit.is_tracing)
+_is_tracing = getattr(torch._C, "_get_tracing_state", torch.jit.is_tracing)  # type: ignore[attr-defined]
 _PRE_DISPATCH = getattr(getattr(torch._C, "DispatchKey", None), "PreDispatch", None)
 
 
@@ -42,7 +42,9 @@ def is_eager(x: Any) -> bool:
 def may_have_tangent(x: Tensor) -> bool:
     """Whether forward-mode differentiation is under way."""
     level = getattr(forward_ad, "_current_level", None)
-    return forward_ad.unpack_dual(x).tangent is not None if level is None else level >= 0
+    if level is None:
+        return forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
+    return bool(level >= 0)
 
 
 def needs_gradient(x: Tensor) -> bool:
