@@ -146,5 +146,13 @@ class RoiAlign(OpRun):
 
 
 OPS: list[type[OpRun]] = [
-    MaxPool, AveragePool, LpPool, GlobalMaxPool, GlobalAveragePool, GlobalLpPool, MaxUnpool, MaxRoiPool, RoiAlign,
-]  # fmt: skip
+    MaxPool,
+    AveragePool,
+    LpPool,
+    GlobalMaxPool,
+    GlobalAveragePool,
+    GlobalLpPool,
+    MaxUnpool,
+    MaxRoiPool,
+    RoiAlign,
+]

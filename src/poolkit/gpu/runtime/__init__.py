@@ -16,9 +16,13 @@ _loaded_by: dict[str, int] = {}
 def _api(backend: str) -> ModuleType:
     try:
         module = importlib.import_module(f"{__name__}.{backend}")
-    except (ImportError, OSError) as error:
+    except ModuleNotFoundError as error:
         raise DeviceError(
             f"the {backend} back end needs its extra; install poolkit[{backend}] ({error})"
+        ) from error
+    except (ImportError, OSError) as error:
+        raise DeviceError(
+            f"the libraries of poolkit[{backend}] are installed, but fail to load: {error}"
         ) from error
     if _loaded_by.setdefault(backend, os.getpid()) != os.getpid():
         raise DeviceError(f"{backend} cannot be used after a fork; start processes with 'spawn'")

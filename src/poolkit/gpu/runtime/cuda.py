@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
-from cuda.bindings import driver
-from cuda.core import Context, Program, ProgramOptions
+from cuda.bindings import driver, nvrtc
 
 from poolkit.core.arrays import Place
+from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
 from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher, Memory, Traits
@@ -64,7 +64,7 @@ def open_device(number: int | None, context: Any) -> Device:
             has_context = int(_checked(driver.cuCtxGetCurrent()))
             number = int(_checked(driver.cuCtxGetDevice())) if has_context else 0
         return _open(number, _primary_context(number))
-    if not isinstance(context, Context | driver.CUcontext):
+    if not isinstance(getattr(context, "handle", context), driver.CUcontext):
         raise BadTypeError(f"context={context!r} must be a cuda.core.Context for device 'cuda'")
     handle = int(getattr(context, "handle", context))
     with _current(handle):
@@ -104,9 +104,28 @@ def dialect(capability: int) -> dict[str, int]:
 
 def compile_source(source: str, capability: int) -> bytes:
     """Machine code for a compute capability. This needs no GPU."""
+
+    def make() -> bytes:
+        from cuda.core import Program, ProgramOptions  # It is slow to import.
+
+        if capability not in (known := nvrtc.nvrtcGetSupportedArchs()[1]):
+            advice = (
+                "install poolkit[cuda12] in place of poolkit[cuda]"
+                if capability < min(known)
+                else "upgrade NVRTC"
+            )
+            raise DeviceError(
+                f"NVRTC {version[0]}.{version[1]} compiles for compute capabilities {min(known) / 10} to "
+                f"{max(known) / 10}, and this GPU has {capability / 10}; {advice}, or use device='opencl'"
+            )
+        return bytes(Program(source, "c++", ProgramOptions(**options)).compile("cubin").code)
+
+    options = {"arch": f"sm_{capability}", "fma": False, "disable_warnings": True}
     try:
-        options = ProgramOptions(arch=f"sm_{capability}", fma=False, disable_warnings=True)
-        return bytes(Program(source, "c++", options).compile("cubin").code)
+        version = nvrtc.nvrtcVersion()[1:]
+        return cached(repr((version, options, source)).encode(), make)
+    except DeviceError:
+        raise
     except Exception as error:  # NVRTC's own error, with its log, or a missing NVRTC library.
         raise DeviceError(f"NVRTC failed: {error}") from error
 

@@ -13,6 +13,7 @@ import platformdirs
 import pyopencl as cl
 
 from poolkit.core.arrays import Place
+from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
 from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher, Memory, Traits
@@ -133,13 +134,37 @@ class OpenClDevice(Device):
             raise BadValueError("queue belongs to another context; pass that one to configure as context=")
         return stream
 
+    def _program(self, source: str, options: list[str]) -> Any:
+        device = self._device
+
+        @cache
+        def from_source() -> Any:
+            return cl.Program(self._context, source).build(options, [device], cache_dir=False)
+
+        # Drivers for CPUs keep a cache of their own, and compile again to hand over a binary.
+        if self.traits.family == "cpu" or len(self._context.devices) > 1:
+            return from_source()
+        key = (
+            device.platform.name,
+            device.platform.version,
+            device.name,
+            device.driver_version,
+            options,
+            source,
+        )
+        binary = cached(repr(key).encode(), lambda: bytes(from_source().binaries[0]))
+        if not from_source.cache_info().currsize:
+            with suppress(cl.Error):
+                return cl.Program(self._context, [device], [binary]).build(options)
+        return from_source()
+
     def _build(self, source: str, name: str, batch_size: int | None) -> tuple[Any, threading.Lock]:
         options = ["-cl-std=CL1.2", "-w"]
         if self.traits.dialect["EXACT_DIVISION"]:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with _translated(), warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            kernel = cl.Kernel(cl.Program(self._context, source).build(options, cache_dir=False), name)
+            kernel = cl.Kernel(self._program(source, options), name)
             if batch_size is not None and "cl_arm_scheduling_controls" in self._device.extensions:
                 from poolkit.gpu.runtime.arm import set_batch_size
 
