@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from poolkit.gpu import store
 from poolkit.gpu.common.planning import PACKET, Setting
 from poolkit.gpu.operators import OPERATORS
 from poolkit.gpu.runtime.device import Device, Launcher, Memory
-from poolkit.gpu.runtime.step import Step
+from poolkit.gpu.runtime.step import ARRAYS, Step
 from poolkit.ops.problem import Problem
 
 
@@ -49,7 +49,7 @@ class GpuExecutable(Executable):
         self._whole, self._launchers = whole(problem.dst), lru_cache(maxsize=256)(self._compile)
         self.steps = self._plan(problem, self._whole, self._aligned)
         self.name = self.steps[0].name
-        self._usual = [device.launcher(step, self._batch_size) for step in self.steps]
+        self._launchers(problem, self._whole, self._aligned, None)
 
     def _plan(self, problem: Problem, region: Window, alignments: tuple[int, ...]) -> list[Step]:
         for tensor, alignment in zip(problem.inputs + problem.outputs, alignments, strict=True):
@@ -57,41 +57,60 @@ class GpuExecutable(Executable):
                 raise BadValueError(
                     f"a {tensor.dtype.name} array on a GPU must be aligned to its element size"
                 )
-        return OPERATORS[type(problem)].steps(
-            problem, region, Setting(self._device.traits, self._knobs, alignments)
-        )
+        setting = Setting(self._device.traits, self._knobs, alignments)
+        return with_arrays(problem, OPERATORS[type(problem)].steps(problem, region, setting))
 
-    def _compile(self, problem: Problem, region: Window, alignments: tuple[int, ...]) -> list[Launcher]:
-        return [
-            self._device.launcher(step, self._batch_size) for step in self._plan(problem, region, alignments)
-        ]
+    def _compile(
+        self, problem: Problem, region: Window, alignments: tuple[int, ...], kind: Kind | None
+    ) -> Launcher:
+        """All the steps. ``kind`` lends any workspace, which is sound only on its current stream."""
+        is_usual = (problem, region, alignments) == (self._problem, self._whole, self._aligned)
+        steps, device = self.steps if is_usual else self._plan(problem, region, alignments), self._device
+        launchers, nbytes = (
+            [device.launcher(s, self._batch_size) for s in steps],
+            max(s.workspace for s in steps),
+        )
+        if len(steps) == 1 and not nbytes:
+            return launchers[0]
+        lend = kind.allocator(TensorInfo((nbytes,), "uint8"), self.place) if kind and nbytes else None
+
+        def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
+            if nbytes:
+                workspace = lend(arrays[0]) if lend else device.allocate(nbytes)
+                address = kind.address(workspace) if kind else workspace.address
+                arrays, addresses = (*arrays, workspace), (*addresses, address)
+            for launcher in launchers:
+                launcher(arrays, addresses, stream, epoch)
+
+        return launch
 
     def source(self) -> str:
         return self.steps[0].source(self._device.traits.dialect)
 
     def launch_on(self, memories: Sequence[Memory], region: Window | None = None, stream: Any = None) -> None:
         """Run on memory of our own, which holds the tensors without gaps."""
-        epoch, addresses = self._device.next_epoch(), [memory.address for memory in memories]
-        for launcher in self._launchers(self._dense, region or self._whole, self._aligned):
-            launcher(memories, addresses, stream, epoch)
+        launcher = self._launchers(self._dense, region or self._whole, self._aligned, None)
+        launcher(memories, [memory.address for memory in memories], stream, self._device.next_epoch())
 
     def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
         if place == HOST:
             return self._bind_host(kind, region, check)
-        if check and self._problem.checked_input is not None:
-            return self._bind_checked(kind, region)
         problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
-        usual = self._usual if region == self._whole else self._launchers(problem, region, self._aligned)
-        uses_flags = problem.checked_input is not None or len(usual) > 1
+        screens, launchers = self.steps[0].screens, cache(partial(self._launchers, problem, region))
+        if check and problem.checked_input is not None and not screens:
+            return self._bind_checked(kind, region)
+        usual = launchers(self._aligned, kind)
+        uses_epoch = check if screens else problem.checked_input is not None or len(self.steps) > 1
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            addresses, launchers = [*map(address, arrays)], usual
-            if math.gcd(PACKET, *addresses) < PACKET:
-                launchers = self._launchers(problem, region, _alignments(addresses))
+            addresses, launcher = [*map(address, arrays)], usual
+            if stream is not None or math.gcd(PACKET, *addresses) < PACKET:
+                launcher = launchers(_alignments(addresses), kind if stream is None else None)
             stream = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
-            epoch = device.next_epoch() if uses_flags else 0
-            for launcher in launchers:
-                launcher(arrays, addresses, stream, epoch)
+            epoch = device.next_epoch() if uses_epoch else 0
+            launcher(arrays, addresses, stream, epoch)
+            if screens and check and not device.has_receipt(epoch, screens, stream):
+                self._report(kind, arrays)
 
         def launch_pair(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             """The commonest case, in half the time."""
@@ -99,34 +118,37 @@ class GpuExecutable(Executable):
             addresses = address(src), address(dst)
             if stream is not None or (addresses[0] | addresses[1]) % PACKET:
                 return launch(arrays, stream)
-            return usual[0](arrays, addresses, current_stream(src), 0)
+            return usual(arrays, addresses, current_stream(src), 0)
 
-        return launch_pair if len(self._aligned) == 2 and not uses_flags else launch
+        return launch_pair if len(self._aligned) == 2 and not uses_epoch else launch
+
+    def _report(self, kind: Kind, arrays: Sequence[Any]) -> None:
+        assert self._problem.checked_input is not None
+        self._problem.check_values(kind.to_numpy(arrays[self._problem.checked_input]))
 
     def _bind_checked(self, kind: Kind, region: Window) -> Launch:
         problem, device, screen = self._problem, self._device, OPERATORS[type(self._problem)].screen
 
         @lru_cache(maxsize=16)
-        def compiled(alignments: tuple[int, ...]) -> tuple[list[Launcher], Launcher | None]:
-            launchers, setting = (
-                self._launchers(problem, region, alignments),
-                Setting(device.traits, {}, alignments),
+        def compiled(alignments: tuple[int, ...], lends: bool) -> tuple[Launcher, Launcher | None]:
+            launcher = self._launchers(problem, region, alignments, kind if lends else None)
+            step = (
+                screen(problem, Setting(device.traits, {}, alignments))
+                if screen and device.overlaps
+                else None
             )
-            step = screen(problem, setting) if screen and device.overlaps else None
-            return launchers, None if step is None else device.launcher(step, None)
+            return launcher, None if step is None else device.launcher(step, None)
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             addresses, epoch = [*map(kind.address, arrays)], device.next_epoch()
-            launchers, screener = compiled(_alignments(addresses))
+            launcher, screener = compiled(_alignments(addresses), stream is None)
             stream = kind.stream(arrays[0]) if stream is None else device.as_stream(stream)
             with device.beside(stream) if screener else nullcontext(stream) as watched:
-                for launcher in launchers:
-                    launcher(arrays, addresses, stream, epoch)
+                launcher(arrays, addresses, stream, epoch)
                 if screener:
                     screener(arrays, addresses, watched, epoch)
                 if device.may_be_invalid(epoch, watched):
-                    assert problem.checked_input is not None
-                    problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
+                    self._report(kind, arrays)
 
         return launch
 
@@ -152,6 +174,13 @@ class GpuExecutable(Executable):
                     view[region.slices] = download(device, memory, tensor, stream)[region.slices]
 
         return launch
+
+
+def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
+    """A planner's steps, each taking the problem's arrays and any workspace."""
+    more = any(step.workspace for step in steps)
+    arrays = max(len(problem.inputs + problem.outputs) + more, ARRAYS)
+    return [replace(step, arrays=arrays, outputs=step.outputs + more) for step in steps]
 
 
 def _alignments(addresses: Sequence[int]) -> tuple[int, ...]:

@@ -16,16 +16,21 @@ from poolkit.core.arrays import Place
 from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
-from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher, Memory, Traits
-from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
+from poolkit.gpu.runtime.device import RECEIPT_BYTES, RECEIPT_SLOTS, Device, Launcher, Memory, Traits
+from poolkit.gpu.runtime.step import Step
 
 _STATIC_SHARED_BYTES = 48 << 10
 _NON_BLOCKING, _WITHOUT_TIMING = 1, 2
 _STREAM_AT, _CONFIG_BYTES = 32, 56
-# For each number of arrays: write the stream and their pointers.
-_WRITE_ARRAYS = [struct.Struct(f"Q16x{count}Q").pack_into for count in range(ARRAYS + 1)]
-# Write the flags' pointer, the epoch and its slot.
-_FLAGS_AT, _WRITE_FLAGS = _CONFIG_BYTES + 8 * ARRAYS, struct.Struct(f"Q{8 * ARRAYS}xII").pack_into
+_PORTABLE_AND_MAPPED = 3
+#: Looks at a receipt before the driver is asked too: about 50 µs, in which an idle GPU answers.
+_GLANCES = 1000
+
+
+@cache
+def _writer(arrays: int) -> Callable[..., None]:
+    """Writes a launch's stream and its arrays' pointers."""
+    return struct.Struct(f"Q16x{arrays}Q").pack_into
 
 
 @cache
@@ -137,8 +142,20 @@ class _Allocation(Memory):
         weakref.finalize(self, driver.cuMemFree, self.address).atexit = False
 
 
+class _Mapped(Memory):
+    """Zeroed host memory that kernels can write. It is never freed, since captured graphs may point at it."""
+
+    def __init__(self, context: int, nbytes: int) -> None:
+        with _current(context):
+            host = int(_checked(driver.cuMemHostAlloc(nbytes, _PORTABLE_AND_MAPPED)))
+            self.address = int(_checked(driver.cuMemHostGetDevicePointer(host, 0)))
+        ctypes.memset(host, 0, nbytes)
+        self.view = memoryview((ctypes.c_char * nbytes).from_address(host)).cast("B")
+
+
 class CudaDevice(Device):
     overlaps = True
+    _receipts: _Mapped
 
     def __init__(self, number: int, context: int) -> None:
         def attribute(name: str) -> int:
@@ -158,6 +175,24 @@ class CudaDevice(Device):
         self._functions: dict[Hashable, Any] = {}
         self._idle: deque[tuple[int, Any]] = deque()
         super().__init__()
+
+    def _new_receipts(self) -> Memory:
+        return _Mapped(self._context, RECEIPT_SLOTS * RECEIPT_BYTES)
+
+    def has_receipt(self, epoch: int, screens: int, stream: Any) -> bool:
+        """The receipt comes as the kernel starts, so the host is free again while the kernel runs."""
+        at = epoch % RECEIPT_SLOTS * RECEIPT_BYTES
+        receipt, passed = self._receipts.view[at : at + 4 * screens], epoch.to_bytes(4, "little") * screens
+        for _ in range(_GLANCES):
+            if receipt == passed:
+                return True
+        with _current(self._context):
+            _refuse_capture(stream)
+            while (state := driver.cuStreamQuery(stream or 0))[0] == driver.CUresult.CUDA_ERROR_NOT_READY:
+                if receipt == passed:
+                    return True
+        _checked(state)
+        return receipt == passed
 
     def holds(self, place: Place) -> bool:
         return place == self.place
@@ -199,11 +234,13 @@ class CudaDevice(Device):
         return self._functions[key]
 
     def launcher(self, step: Step, batch_size: int | None) -> Launcher:
-        # One block holds a CUlaunchConfig, then the arguments: five pointers, and Args with offsets of zero.
+        # One block holds a CUlaunchConfig, then the arguments: the pointers, and Args with offsets of zero.
         grid = struct.pack("8I", step.groups, 1, 1, step.work_group, 1, 1, 0, 0).ljust(_CONFIG_BYTES, b"\0")
-        block = ctypes.create_string_buffer(grid + bytes(8 * (ARRAYS + 1) + HEAD.size) + step.tail())
-        table = (ctypes.c_void_p * (ARRAYS + 2))(
-            *(ctypes.addressof(block) + _CONFIG_BYTES + 8 * i for i in range(ARRAYS + 2))
+        block = ctypes.create_string_buffer(
+            grid + bytes(8 * (step.arrays + 1) + step.head.size) + step.tail()
+        )
+        table = (ctypes.c_void_p * (step.arrays + 2))(
+            *(ctypes.addressof(block) + _CONFIG_BYTES + 8 * i for i in range(step.arrays + 2))
         )
         function, lock, memory = (
             ctypes.c_void_p(int(self._function(step))),
@@ -211,14 +248,19 @@ class CudaDevice(Device):
             memoryview(block),
         )
         enqueue = partial(_launch_kernel(), ctypes.byref(block), function, ctypes.byref(table), None)
-        _WRITE_FLAGS(memory, _FLAGS_AT, self._flags.address, 0, 0)
+        status_at, write_status = (
+            _CONFIG_BYTES + 8 * step.arrays,
+            struct.Struct(f"Q{8 * step.arrays}xII").pack_into,
+        )
+        write_status(memory, status_at, self._status(step, 0)[0].address, 0, 0)
+        writers, screens = [*map(_writer, range(step.arrays + 1))], step.screens
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
             with lock:
-                _WRITE_ARRAYS[len(addresses)](memory, _STREAM_AT, stream or 0, *addresses)
-                if epoch:
-                    slot = epoch % FLAG_SLOTS * FLAG_BYTES // 4
-                    _WRITE_FLAGS(memory, _FLAGS_AT, self._flags.address, epoch, slot)
+                writers[len(addresses)](memory, _STREAM_AT, stream or 0, *addresses)
+                if epoch or screens:
+                    status, word = self._status(step, epoch)
+                    write_status(memory, status_at, status.address, epoch, word)
                 # A library's context is nearly always current, and asking costs more than trying.
                 if type(arrays[0]) is _Allocation or enqueue():
                     with _current(self._context):

@@ -11,13 +11,15 @@ import numpy as np
 
 from poolkit.core.arrays import Place
 from poolkit.core.dtypes import NDArray
-from poolkit.gpu.runtime.step import Step
+from poolkit.gpu.runtime.step import MOST_SCREENS, Step
 
 #: ``(arrays, their addresses, stream, epoch)``. The arrays are the caller's own or `Memory` objects.
 Launcher: TypeAlias = Callable[[Sequence[Any], Sequence[int], Any, int], None]
 
 FLAG_SLOTS = 1 << 14
 FLAG_BYTES = 8
+RECEIPT_SLOTS = 1 << 10
+RECEIPT_BYTES = 4 * MOST_SCREENS
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,10 @@ class Memory:
 
 
 class Device(ABC):
-    """A kernel reports through flags: a ring of words, of which each call takes the next slot."""
+    """A kernel reports through flags: a ring of words, of which each call takes the next slot.
+
+    A step with screens reports through a second ring, of receipts.
+    """
 
     place: Place
     traits: Traits
@@ -48,14 +53,22 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._epochs = itertools.count(1)
-        self._flags = self._new_flags()
+        self._flags, self._receipts = self._zeros(FLAG_SLOTS * FLAG_BYTES), self._new_receipts()
         self._retired: list[Memory] = []
 
-    def _new_flags(self) -> Memory:
-        zeros = np.zeros(FLAG_SLOTS * FLAG_BYTES, np.uint8)
-        flags = self.allocate(zeros.nbytes)
-        self.write(flags, zeros, None)
-        return flags
+    def _zeros(self, nbytes: int) -> Memory:
+        memory = self.allocate(nbytes)
+        self.write(memory, np.zeros(nbytes, np.uint8), None)
+        return memory
+
+    def _new_receipts(self) -> Memory:
+        return self._zeros(RECEIPT_SLOTS * RECEIPT_BYTES)
+
+    def _status(self, step: Step, epoch: int) -> tuple[Memory, int]:
+        """A launch's ``status`` argument, and its first word there."""
+        if step.screens:
+            return self._receipts, epoch % RECEIPT_SLOTS * RECEIPT_BYTES // 4
+        return self._flags, epoch % FLAG_SLOTS * FLAG_BYTES // 4
 
     def next_epoch(self) -> int:
         epoch = next(self._epochs) % 2**32
@@ -63,7 +76,7 @@ class Device(ABC):
             return epoch
         # Old flags would now look raised. Captured graphs may still point at them, so they stay allocated.
         self._retired.append(self._flags)
-        self._flags = self._new_flags()
+        self._flags = self._zeros(FLAG_SLOTS * FLAG_BYTES)
         return self.next_epoch()
 
     def beside(self, stream: Any) -> AbstractContextManager[Any]:
@@ -75,6 +88,12 @@ class Device(ABC):
         word = np.zeros(1, np.uint32)
         self.read(word, self._flags, stream, epoch % FLAG_SLOTS * FLAG_BYTES)
         return int(word[0]) >= epoch
+
+    def has_receipt(self, epoch: int, screens: int, stream: Any) -> bool:
+        """Wait for a call's screens, and tell whether all have passed its input."""
+        words = np.zeros(screens, np.uint32)
+        self.read(words, self._receipts, stream, epoch % RECEIPT_SLOTS * RECEIPT_BYTES)
+        return bool((words == epoch).all())
 
     @abstractmethod
     def holds(self, place: Place) -> bool:

@@ -16,8 +16,8 @@ from poolkit.core.arrays import Place
 from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
-from poolkit.gpu.runtime.device import FLAG_BYTES, FLAG_SLOTS, Device, Launcher, Memory, Traits
-from poolkit.gpu.runtime.step import ARRAYS, HEAD, Step
+from poolkit.gpu.runtime.device import Device, Launcher, Memory, Traits
+from poolkit.gpu.runtime.step import Step
 
 _FAMILIES = {"nvidia": "nvidia", "mali": "mali", "adreno": "adreno", "qualcomm": "adreno", "intel": "intel"}
 _FAMILIES |= {"advanced micro": "amd", "amd": "amd"}
@@ -173,12 +173,13 @@ class OpenClDevice(Device):
 
     def launcher(self, step: Step, batch_size: int | None) -> Launcher:
         kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
-        tail, sizes = step.tail(), ((step.groups * step.work_group,), (step.work_group,))
+        pack, tail = step.head.pack, step.tail()
+        sizes = (step.groups * step.work_group,), (step.work_group,)
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
-            spare = ARRAYS - len(arrays)
-            head = HEAD.pack(*addresses, *[0] * spare, epoch, epoch % FLAG_SLOTS * FLAG_BYTES // 4)
-            buffers = [*(array.base_data for array in arrays), *[None] * spare, self._flags.base_data]  # type: ignore[attr-defined]
+            spare, (status, word) = step.arrays - len(arrays), self._status(step, epoch)
+            head = pack(*addresses, *[0] * spare, epoch, word)
+            buffers = [*(array.base_data for array in arrays), *[None] * spare, status.base_data]  # type: ignore[attr-defined]
             earlier = [event for array in arrays for event in array.events]
             try:
                 with lock:

@@ -9,9 +9,9 @@ from typing import TypeAlias
 
 Define: TypeAlias = int | float | str
 
+#: A kernel text may name so many arrays, even if it gets fewer.
 ARRAYS = 4
-#: The start of ``Args``: each array's offset in its buffer, the launch's epoch, and where its flags are.
-HEAD = struct.Struct(f"{ARRAYS}qII")
+MOST_SCREENS = 16
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,24 @@ class Step:
     work_group: int
     outputs: int
     """How many of the last arrays it writes."""
+    workspace: int = 0
+    """The bytes that it needs in one more array, after the outputs. A problem's steps share that array."""
+    screens: int = 0
+    """How many of its first groups only look for bad input. For such a step, ``status`` is a receipt with a
+    word for each of them. Unless the epoch is 0, one that finds nothing writes the epoch there."""
+    arrays: int = ARRAYS
+
+    @property
+    def head(self) -> struct.Struct:
+        """The start of ``Args``: each array's offset in its buffer, the epoch, and its word of status."""
+        return struct.Struct(f"{self.arrays}qII")
 
     def source(self, dialect: Mapping[str, int]) -> str:
         fields = {name: _c_type(value) for name, value in self.parameters.items()}
         constants = {"NAME": self.name, "WORK_GROUP": self.work_group, **dialect, **self.constants}
+        constants["ARRAY_PARAMETERS"] = ", ".join(
+            f"GLOBAL uchar* __restrict__ array{number}" for number in range(self.arrays)
+        )
         prelude, marker, rest = _read("runtime/prelude.cl").partition("// DECLARATIONS\n")
         assert marker
         return "\n".join(
@@ -39,7 +53,7 @@ class Step:
                 *(f"#define {name} (args.{name.lower()}_)" for name in fields),
                 prelude,
                 *(f"typedef {c_type} {name};" for name, c_type in self.types.items()),
-                f"typedef struct {{\n    i64 offsets[{ARRAYS}];\n    uint epoch, flags;",
+                f"typedef struct {{\n    i64 offsets[{self.arrays}];\n    uint epoch, flags;",
                 *(f"    {c_type} {name.lower()}_;" for name, c_type in fields.items()),
                 "} Args;",
                 rest,
@@ -54,12 +68,13 @@ class Step:
             self.name,
             self.files,
             self.work_group,
+            self.arrays,
             fields,
             *((*m.items(),) for m in (self.types, self.constants, dialect)),
         )
 
     def tail(self) -> bytes:
-        """The rest of ``Args``, after `HEAD`."""
+        """The rest of ``Args``, after `head`."""
         codes = "".join({"float": "f", "int": "i", "i64": "q"}[_c_type(v)] for v in self.parameters.values())
         return struct.pack(codes + "0q", *self.parameters.values())
 
