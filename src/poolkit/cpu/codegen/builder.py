@@ -1,5 +1,6 @@
 """Functions, loops, variables and memory for generated code."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
@@ -41,19 +42,39 @@ class Pointer:
         base, amount = code.term("ptr", self.name, amount), code.term("i64", amount, self.name)
         return Pointer(code, code.compute(f"getelementptr i8, ptr {base}, i64 {amount}"))
 
-    def load(self, type_: Type, lanes: int = 1, step: Value | None = None) -> Value:
-        """Adjacent lanes, or lanes ``step`` bytes apart."""
+    def load(
+        self, type_: Type, lanes: int = 1, step: Value | None = None, mask: Value | None = None
+    ) -> Value:
+        """Adjacent lanes, or lanes ``step`` bytes apart. A ``mask`` is for adjacent ones; it leaves zeros."""
         if step is not None and lanes > 1:
             return join([(self + step * lane).load(type_) for lane in range(lanes)])
-        name = self.code.emit(f"load {type_.spell(lanes)}, ptr {self.name}, align 1")
+        vector = type_.spell(lanes)
+        if mask is None:
+            return Value(self.code, self.code.emit(f"load {vector}, ptr {self.name}, align 1"), type_, lanes)
+        callee = f"{vector} @llvm.masked.load.{type_.mangle(lanes)}.p0"
+        self.code.declarations.add(f"declare {callee}(ptr, i32, {mask.spelling}, {vector})")
+        name = self.code.emit(
+            f"call {callee}(ptr {self.name}, i32 1, {mask.typed}, {vector} zeroinitializer)"
+        )
         return Value(self.code, name, type_, lanes)
 
-    def store(self, value: Value, step: Value | None = None) -> None:
+    def store(self, value: Value, step: Value | None = None, mask: Value | None = None) -> None:
         if step is not None and value.lanes > 1:
             for lane in range(value.lanes):
                 (self + step * lane).store(value.lane(lane))
-        else:
+        elif mask is None:
             self.code.lines.append(f"store {value.typed}, ptr {self.name}, align 1")
+        else:
+            callee = f"void @llvm.masked.store.{value.type.mangle(value.lanes)}.p0"
+            self.code.declarations.add(f"declare {callee}({value.spelling}, ptr, i32, {mask.spelling})")
+            self.code.lines.append(f"call {callee}({value.typed}, ptr {self.name}, i32 1, {mask.typed})")
+
+    def plus(self, *offsets: Index) -> "Pointer":
+        """The sum, taken so that as much of it as possible stands outside the loops."""
+        pointer = self
+        for offset in sorted(offsets, key=lambda o: self.code.depth(o.name) if isinstance(o, Value) else 99):
+            pointer += offset
+        return pointer
 
     def accumulate(self, value: Value) -> None:
         self.store(self.load(value.type, value.lanes) + value)
@@ -116,7 +137,7 @@ class Builder(Code):
 
     def table(self, type_: Type, numbers: Sequence[float]) -> Pointer:
         items = ", ".join(f"{type_.spell(1)} {type_.literal(number)}" for number in numbers)
-        name = f"@table{abs(hash(items))}"
+        name = f"@table{hashlib.sha256(items.encode()).hexdigest()[:16]}"
         self.declarations.add(f"{name} = private constant [{len(numbers)} x {type_.spell(1)}] [{items}]")
         return Pointer(self, name)
 
@@ -207,7 +228,9 @@ class Builder(Code):
 
     def text(self) -> str:
         returned = self.result.typed
-        header = f"define i64 @{self.name}({', '.join(a.typed for a in self.arguments)}) nounwind {{"
+        # Vectors are spilled to the stack, where one that straddles a page is very slow.
+        arguments = ", ".join(a.typed for a in self.arguments)
+        header = f"define i64 @{self.name}({arguments}) nounwind alignstack(64) {{"
         return "\n".join(
             [*sorted(self.declarations), header, *self._entry, *self.lines, f"ret {returned}", "}"]
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from poolkit.core import dtypes
 from poolkit.core.dtypes import DType
-from poolkit.cpu.codegen.builder import Builder
+from poolkit.cpu.codegen.builder import Builder, Pointer
 from poolkit.cpu.codegen.values import F16, F32, F64, I16, I32, U16, U32, Type, Value
 
 
@@ -37,12 +37,19 @@ class Element:
         """The float type to compute in."""
         return F64 if self.dtype == np.float64 else F32
 
+    def load(
+        self, at: Pointer, lanes: int = 1, step: Value | None = None, mask: Value | None = None
+    ) -> Value:
+        """As `Pointer.load`. A true bool may be any byte but zero, and becomes 1."""
+        stored = at.load(self.stored, lanes, step, mask)
+        return stored.min(1) if self.dtype.kind == "b" else stored
+
     def widen(self, b: Builder, stored: Value) -> Value:
         if not self.is_float:
             return stored.to(self.real)
         if self.size > 2:
             return stored.view(self.real)
-        if self.dtype == dtypes.BFLOAT16:
+        if self.name == "bf16":
             return (stored.to(U16).to(U32) << 16).view(F32)
         if b.target.converts_half:
             return stored.view(F16).to(F32)
@@ -57,7 +64,7 @@ class Element:
         if self.size > 2:
             return real.view(self.stored)
         bits = real.view(I32)
-        if self.dtype == dtypes.BFLOAT16:
+        if self.name == "bf16":
             rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
             return real.ne(real).select(0x7FFF, rounded).to(I16)
         if b.target.converts_half:

@@ -55,7 +55,7 @@ class Listing:
         for scope in self._scopes:
             if instruction in scope.computed:
                 return scope.computed[instruction]
-        needs = max((self._depths.get(name, 0) for name in _operands(instruction)), default=0)
+        needs = max((self.depth(name) for name in _operands(instruction)), default=0)
         home = len(self._scopes) - 1
         for depth in range(home, needs, -1):
             kind = self._scopes[depth].kind
@@ -66,12 +66,16 @@ class Listing:
         name = self._scopes[home].computed[instruction] = self._define(instruction, home)
         return name
 
+    def depth(self, name: str) -> int:
+        """How many scopes lie around the definition of a name."""
+        return self._depths.get(name, 0)
+
     def term(self, spelling: str, name: str, other: str) -> str:
         """One term of an index or address, made opaque if it holds still in a loop where ``other`` moves.
 
         LLVM's strength reduction would try every regrouping of the sum behind it, for up to 0.1 seconds.
         """
-        between = self._scopes[self._depths.get(name, 0) + 1 : self._depths.get(other, 0) + 1]
+        between = self._scopes[self.depth(name) + 1 : self.depth(other) + 1]
         if name.startswith("%") and any(scope.kind == "loop" for scope in between):
             return self.compute(f"freeze {spelling} {name}")
         return name

@@ -26,7 +26,8 @@ def _tie_goes_down(up: Value, origin: Value, ties: str) -> Value:
 
 def store_steps(b: KernelBuilder, steps: Value, element: Element, ties: str) -> Value:
     """Round a real value, given in output steps, add the zero point and saturate."""
-    steps, zero = steps.clamp(-1024, 1024), b["zero_out"].to(I32)
+    limit = 4 << min(element.stored.bits, 16)  # Past any zero point, and small enough to round.
+    steps, zero = steps.clamp(-limit, limit), b["zero_out"].to(I32)
     nearest = round_small(steps)
     stored = nearest + zero
     if ties != "even":

@@ -13,11 +13,9 @@ def tensor_parameters(name: str, tensor: TensorInfo, corner: Dims) -> dict[str, 
 
 
 def address(b: KernelBuilder, name: str, array: int, **coordinates: Index) -> Pointer:
-    """The element of a tensor from ``tensor_parameters`` at the given ``n``, ``c``, ``h`` and ``w``."""
-    pointer = b.arrays[array] + b[f"{name}_offset"]
-    for axis, value in coordinates.items():
-        pointer += b[f"{name}_{axis}"] * value
-    return pointer
+    """The element of a tensor from ``tensor_parameters`` at the given coordinates, named as in `Dims`."""
+    offsets = (b[f"{name}_{axis}"] * value for axis, value in coordinates.items())
+    return b.arrays[array].plus(b[f"{name}_offset"], *offsets)
 
 
 def share_parameters(name: str, start: int, length: int, parts: int) -> dict[str, int]:

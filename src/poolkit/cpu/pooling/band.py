@@ -1,34 +1,52 @@
-"""One tile of the separable schedule: a band of output rows, a strip of columns, a block of channels.
+"""One tile of the separable schedule: a stack of output planes, a band of rows, a strip of columns, and a
+block of channels.
 
-The vertical pass reduces input rows into the band, a scratch array with one padded row for each output
-row. The horizontal pass reduces the band into the output. So the input is only ever read within its rows,
-and the horizontal pass never meets a border.
+The vertical pass reduces input rows into the band, a scratch array with one padded line for each output
+row of each plane. The horizontal pass reduces the band into the output. So the input is only ever read
+within its rows, and the horizontal pass never meets a border. If the depth is pooled, a first pass reduces
+slices into the slab, which the vertical pass then reads in place of the input.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
 
-from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
-from poolkit.cpu.codegen.values import Type, Value
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.runs import Run
+from poolkit.cpu.codegen.values import F32, I32, Type, Value
+from poolkit.cpu.pooling.along import Along
 from poolkit.cpu.pooling.layer import Frame, Layer
+
+#: `Tile.cells_of` is exact for lines of fewer elements.
+MAX_FLAT_LINE = 2**20
+#: The level and the first tap of each.
+Taps: TypeAlias = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
 class Form:
-    """How a row of the band maps to memory. A cell is the ``channels`` of one pixel."""
+    """How a line of the band maps to memory. A cell is the ``channels`` of one pixel."""
 
-    channels: int
+    channels: int | None
+    """None if they are read at run time."""
     flat: bool
     """Whether vectors may run across cells; if not, they stay within one."""
     src_packed: bool
     dst_packed: bool
-    narrow: bool
-    """Whether both passes go down one vector's width at a time, since a row is too short for a loop."""
+    stacked: bool
+    """Whether the inner loops go over several planes, since a line is too short for one."""
+
+
+@dataclass(frozen=True)
+class Depth:
+    type: Type
+    run: Run
 
 
 @dataclass(frozen=True)
 class Vertical:
     type: Type
-    lanes: int
+    run: Run
     rows: int
     """The output rows of one unrolled step, or 0 to loop over the taps."""
     scans: bool
@@ -39,14 +57,28 @@ class Vertical:
 
 @dataclass(frozen=True)
 class Horizontal:
-    lanes: int
-    along_row: bool
-    """Whether a vector holds neighbouring outputs, or channels of one."""
-    radix: int
-    levels: int
+    way: Literal["flat", "shuffled", "folded", "across"]
+    """A vector of outputs is a flat run at stride 1, neighbouring pixels whose cells are picked out by
+    shuffles, neighbouring pixels whose windows were each loaded as vectors, or channels of one pixel."""
+    run: Run
+    radix: int = 1
+    levels: tuple[Type, ...] = ()
     """Level ``i`` holds, at every cell, the total of ``radix ** i`` taps. Level 0 is the band."""
-    taps: tuple[tuple[int, int], ...]
-    """The (level, first tap) pieces of a window, or none to loop over its taps."""
+    taps: tuple[tuple[Type, Taps], ...] = ()
+    """The pieces of a window, in groups that are each added in one type; or none to loop over its taps."""
+    cells: int = 0
+    """In one vector of a folded window."""
+
+
+class Spot(NamedTuple):
+    """One vector of a line of cells."""
+
+    source: Value
+    """Its offset in the input, in bytes."""
+    element: Value
+    """Its offset in scratch, in elements."""
+    mask: Value | None
+    columns: Callable[[], Value]
 
 
 @dataclass(frozen=True)
@@ -55,14 +87,19 @@ class Tile:
     form: Form
     n: Value
     c: Value
+    first_slice: Value
+    stack: Index
+    """The number of its planes."""
     first_row: Value
     last_row: Value
     first_column: Value
     last_column: Value
-    left: Value
-    """The input column, perhaps in the padding, of each band row's first cell."""
     top: Value
-    """The first input row that the band reads."""
+    bottom: Value
+    """The half-open range of input rows that it reads."""
+    left: Value
+    right: Value
+    """The same for columns."""
 
     @property
     def b(self) -> KernelBuilder:
@@ -72,5 +109,49 @@ class Tile:
     def layer(self) -> Layer:
         return self.frame.layer
 
-    def band_row(self, row: Value, type_: Type) -> Pointer:
-        return self.b.scratch + (row - self.first_row) * (self.b["pitch"] * type_.size)
+    @property
+    def channels(self) -> Index:
+        return self.form.channels or self.b["cell"]
+
+    @property
+    def origin(self) -> Value:
+        """The input column, perhaps in the padding, of each band line's first cell."""
+        start = self.frame.columns.start(self.first_column)
+        return start.min(self.left) if self.frame.columns.border == "reflect" else start
+
+    def planes(self) -> Iterator[Value]:
+        return self.b.repeat(self.stack)
+
+    def band(self, row: Value, plane: Value, element: Index, type_: Type) -> Pointer:
+        offsets = (row - self.first_row) * self.b["row_pitch"], plane * self.b["pitch"], self.b.word(element)
+        return self.b.scratch.plus(*(offset * type_.size for offset in offsets))
+
+    def cells_of(self, elements: Value) -> Value:
+        """The cells that hold a vector of a flat line's elements."""
+        if isinstance(self.channels, int):
+            return elements // self.channels
+        return ((elements.to(F32) + 0.5) * (self.b.constant(F32, 1) / self.channels.to(F32))).to(I32)
+
+    def spots(self, run: Run, first: Value, count: Value) -> Iterator[Spot]:
+        """The vectors of ``count`` cells from input column ``first``."""
+        b, size = self.b, self.layer.element.size
+        if self.form.flat:
+            step = size if self.form.src_packed else b["src_w"]
+            for at, mask in run.sweep(b, count * self.channels):
+                lanes = b.iota(run.lanes) + at.to(I32)
+                yield Spot(at * step, at, mask, lambda: self.cells_of(lanes) + first.to(I32))  # noqa: B023
+        else:
+            for pixel in b.range(0, count):
+                for c, mask in run.sweep(b, self.channels):
+                    source = pixel * b["src_w"] + c * size
+                    yield Spot(source, pixel * self.channels + c, mask, lambda: first + pixel)  # noqa: B023
+
+    def or_outside(self, along: Along, cell: Value, lifted: Value, weight: Index) -> Value:
+        """What a cell of ``weight`` input cells holds, given the nearest one that could be loaded."""
+        b, reducer = self.b, self.frame.reducer
+        if along.border == "constant":
+            lifted = cell.within(along.size).select(lifted, self.frame.zero(lifted.type, lifted.lanes))
+        # Undilated, the edge cell is already in the window, so repeating it keeps a max.
+        if not along.padded or (reducer.idempotent and along.dilation == 1 and not along.border):
+            return lifted
+        return along.holds(cell).select(lifted, reducer.padding(b, lifted.type, weight))

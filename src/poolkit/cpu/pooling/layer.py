@@ -1,34 +1,26 @@
-"""What every pooling schedule needs: window geometry, divisors, and writing values and indices."""
+"""What every pooling schedule needs: the layer, its divisors, and writing values and indices."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from poolkit.core.tensor import Dims
 from poolkit.cpu.codegen import rounding, tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.values import F64, I32, I64, U32, Type, Value
-from poolkit.cpu.pooling import block_reducers
+from poolkit.cpu.pooling import block_reducers, power
+from poolkit.cpu.pooling.along import AXES, Along, Steps, axis_parameters
+from poolkit.cpu.pooling.arrangement import Arranged
 from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
-from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling
 
 
 @dataclass(frozen=True)
-class Steps:
-    """The compiled-in part of an `Axis`. A kernel and stride of None are read at run time."""
-
-    kernel: int | None
-    stride: int | None
-    dilation: int
-    uneven: bool
-
-    @classmethod
-    def of(cls, axis: Axis, fixed: bool) -> "Steps":
-        if fixed:
-            return cls(axis.kernel, axis.stride, axis.dilation, False)
-        return cls(None, None, axis.dilation, axis.uneven)
+class Indices:
+    space: str
+    type: Type
+    in_order: bool
+    counts_channels: bool
 
 
 @dataclass(frozen=True)
@@ -36,41 +28,44 @@ class Layer:
     """The compiled-in part of a pooling problem."""
 
     reducer: Reducer
+    slices: Steps
     rows: Steps
     columns: Steps
     total: Type
     """The accumulator of a whole window."""
-    padded: bool
     divisor_varies: bool
-    index_space: str | None
-    index_type: Type | None
+    indices: Indices | None
 
     @classmethod
-    def of(cls, problem: Pooling, fixed: bool, rows_spanned: int) -> "Layer":
+    def of(cls, problem: Arranged, fixed: bool, rows_spanned: int) -> "Layer":
         """``rows_spanned`` bounds the input rows over which the schedule compares positions."""
-        reducer = make_reducer(problem, min(rows_spanned, problem.rows.size) * problem.columns.size)
-        indexed = problem.has_indices
-        return cls(
-            reducer,
-            Steps.of(problem.rows, fixed),
-            Steps.of(problem.columns, fixed),
-            reducer.accumulator(problem.taps),
-            problem.may_leave_input,
-            problem.divisor_varies,
-            problem.epilogue.indices if indexed else None,
-            (I64 if problem.outputs[1].dtype.itemsize == 8 else U32) if indexed else None,
-        )
+        reducer, indices = make_reducer(problem, problem.positions(rows_spanned)), None
+        if problem.has_indices:
+            type_ = I64 if problem.outputs[1].dtype.itemsize == 8 else U32
+            indices = Indices(problem.epilogue.indices, type_, problem.in_order, problem.index_steps.c != 0)
+        slices, rows, columns = (Steps.of(problem, axis, fixed) for axis in problem.axes)
+        total = reducer.accumulator(problem.taps)
+        return cls(reducer, slices, rows, columns, total, problem.divisor_varies, indices)
 
     @property
     def element(self) -> Element:
         return self.reducer.element
 
+    @property
+    def axes(self) -> tuple[Steps, Steps, Steps]:
+        return self.slices, self.rows, self.columns
+
+    @property
+    def padded(self) -> bool:
+        return any(axis.padded for axis in self.axes)
+
     def name(self, schedule: str) -> str:
-        rows, columns = self.rows, self.columns
-        if rows.kernel is None:
+        axes = self.axes[self.slices.still :]
+        if not all(axis.kernel for axis in axes):
             return f"{self.reducer.name}_{schedule}"
-        stride = rows.stride if rows.stride == columns.stride else f"{rows.stride}x{columns.stride}"
-        return f"{self.reducer.name}_{rows.kernel}x{columns.kernel}s{stride}_{schedule}"
+        kernels, strides = [str(axis.kernel) for axis in axes], [str(axis.stride) for axis in axes]
+        stride = "x".join(strides) if len(set(strides)) > 1 else strides[0]
+        return f"{self.reducer.name}_{'x'.join(kernels)}s{stride}_{schedule}"
 
 
 def make_reducer(problem: Pooling, positions: int = 0) -> Reducer:
@@ -84,6 +79,8 @@ def make_reducer(problem: Pooling, positions: int = 0) -> Reducer:
         problem.epilogue.ties if rounds else "",
         problem.epilogue.rescale.changes,
     )
+    if problem.reduction.power:
+        return power.make_reducer(element, problem.reduction)
     if problem.has_indices:
         return FirstExtreme(*common, FirstExtreme.bits_for(element, positions))
     if problem.reduction.op in ("max", "min"):
@@ -91,82 +88,19 @@ def make_reducer(problem: Pooling, positions: int = 0) -> Reducer:
     return FloatSum(*common, problem.reduction.divides) if element.is_float else IntegerMean(*common)
 
 
-def axis_parameters(problem: Pooling) -> dict[str, float]:
-    """For `Along`."""
-    parameters: dict[str, float] = {}
-    for name, axis in (("rows", problem.rows), ("columns", problem.columns)):
-        low, high = problem.counted(axis)
-        values = {**vars(axis), "counted_low": low, "counted_high": high}
-        values |= {"interior_start": axis.interior.start, "interior_stop": axis.interior.stop}
-        parameters |= {f"{name}_{key}": value for key, value in values.items()}
-    return parameters
-
-
-def layer_parameters(problem: Pooling, corner: Dims) -> dict[str, float]:
+def layer_parameters(problem: Arranged) -> dict[str, float]:
+    corner, steps = problem.corner, problem.index_steps
     parameters = rounding.rescale_parameters(problem.epilogue.rescale)
     for name, tensor in zip(("src", "dst", "idx"), problem.inputs + problem.outputs, strict=False):
         parameters |= tiles.tensor_parameters(name, tensor, corner)
-    parameters |= axis_parameters(problem)
+    parameters |= axis_parameters(problem, problem.axes)
     parameters |= block_reducers.parameters(problem)
-    numbering = problem.numbering
+    parameters |= {f"{name}_rank": rank for name, rank in zip(AXES, problem.ranks, strict=True)}
+    parameters |= {f"index_{axis}": step for axis, step in steps._asdict().items()}
     return parameters | {
-        "index_base": corner.n * numbering.item + corner.c * numbering.channel,
-        "index_item": numbering.item,
-        "index_channel": numbering.channel,
-        "index_pixel": numbering.pixel,
+        "index_base": corner.n * steps.n + corner.c * steps.c,
+        "index_unit": problem.index_unit,
     }
-
-
-class Along:
-    """The windows along one axis, in generated code."""
-
-    def __init__(self, b: KernelBuilder, name: str, steps: Steps, padded: bool) -> None:
-        self.b, self.name, self.uneven, self.padded = b, name, steps.uneven, padded
-        self.kernel: Index = steps.kernel or b[f"{name}_kernel"]
-        self.stride: Index = steps.stride or b[f"{name}_stride"]
-        self.dilation = steps.dilation
-        self.size = b[f"{name}_size"]
-
-    def interior(self, end: str) -> Value:
-        """The ``"start"`` or ``"stop"`` of `Axis.interior`."""
-        return self.b[f"{self.name}_interior_{end}"]
-
-    def start(self, out: Value) -> Value:
-        if self.uneven:
-            return out * self.size // self.b[f"{self.name}_out"]
-        start = out * self.stride
-        return start - self.b[f"{self.name}_before"] if self.padded else start
-
-    def stop(self, out: Value) -> Value:
-        if self.uneven:
-            return ((out + 1) * self.size - 1) // self.b[f"{self.name}_out"] + 1
-        return self.start(out) + ((self.kernel - 1) * self.dilation + 1)
-
-    def _within(self, out: Value, low: Index, high: Value) -> tuple[Value, Index]:
-        start = self.start(out)
-        if not self.padded:
-            return start, self.stop(out) - start if self.uneven else self.kernel
-        skipped = ((self.b.word(low) - start).max(0) + (self.dilation - 1)) // self.dilation
-        reached = ((high - start + (self.dilation - 1)) // self.dilation).min(self.kernel)
-        return start + skipped * self.dilation, reached - skipped
-
-    def cells(self, out: Value) -> tuple[Value, Index]:
-        """The first cell of a window that is in the input, and how many of them are."""
-        return self._within(out, 0, self.size)
-
-    def covering(self, cell: Value) -> tuple[Value, Value]:
-        """The half-open range of windows whose extent holds an input cell."""
-        out = self.b[f"{self.name}_out"]
-        if self.uneven:
-            return cell * out // self.size, ((cell + 1) * out - 1) // self.size + 1
-        padded = cell + self.b[f"{self.name}_before"]
-        first = (padded - ((self.kernel - 1) * self.dilation + 1) + self.stride).max(0) // self.stride
-        return first, (padded // self.stride + 1).min(out)
-
-    def counted(self, out: Value) -> Value:
-        """This axis's factor of a window's divisor."""
-        low, high = (self.b[f"{self.name}_counted_{end}"] for end in ("low", "high"))
-        return self.b.word(self._within(out, low, high)[1])
 
 
 def every(cells: Value, step: int, first: int, width: int) -> Value:
@@ -174,79 +108,102 @@ def every(cells: Value, step: int, first: int, width: int) -> Value:
     return cells.pick([i for i in range(cells.lanes) if i // width % step == first])
 
 
+def product(*factors: Index) -> Index:
+    """A Python number if all the factors are."""
+    result: Index = 1
+    for factor in factors:
+        result = factor * result if isinstance(factor, Value) else result * factor
+    return result
+
+
 class Lanes(NamedTuple):
     """Where the lanes of a vector lie in the output, relative to the first."""
 
     axis: str
     """The axis along which they step, if the outputs are not packed."""
-    channels: Callable[[], Value]
+    planes: Callable[[], Value]
+    """Their channels, or their slices if that is the axis."""
     columns: Callable[[], Value]
+    mask: Value | None = None
 
 
 class Frame:
-    """A layer within one generated function."""
+    """A layer within one generated function. An output's place is a dictionary of its n, c, d, h and w."""
 
     def __init__(self, b: KernelBuilder, layer: Layer, packed: bool) -> None:
         """``packed`` says that the lanes of an output vector are adjacent in memory."""
         self.b, self.layer, self.reducer, self.packed = b, layer, layer.reducer, packed
-        self.rows = Along(b, "rows", layer.rows, layer.padded)
-        self.columns = Along(b, "columns", layer.columns, layer.padded)
+        self.slices, self.rows, self.columns = map(Along, [b] * len(AXES), AXES, layer.axes)
 
     @property
     def taps(self) -> Index:
-        rows, columns = self.rows.kernel, self.columns.kernel
-        return (
-            rows * columns
-            if isinstance(rows, int) and isinstance(columns, int)
-            else self.b.word(rows) * columns
-        )
+        return product(self.slices.kernel, self.rows.kernel, self.columns.kernel)
 
-    def channel_lanes(self, lanes: int) -> Lanes:
-        return Lanes("c", lambda: self.b.iota(lanes), lambda: self.b.constant(I32, 0))
+    def plane_lanes(self, lanes: int, axis: str = "c", mask: Value | None = None) -> Lanes:
+        return Lanes(axis, lambda: self.b.iota(lanes), lambda: self.b.constant(I32, 0), mask)
 
-    def row_lanes(self, pixels: int, channels: int) -> Lanes:
+    def row_lanes(self, pixels: int, channels: int, mask: Value | None = None) -> Lanes:
         return Lanes(
             "w" if channels == 1 else "c",
             lambda: self.b.vector(I32, [i % channels for i in range(pixels * channels)]),
             lambda: self.b.vector(I32, [i // channels for i in range(pixels * channels)]),
+            mask,
         )
 
-    def position(self, row: Value, column: Value, top: Value) -> Value:
-        """The rank of a cell in row-major order, counted from row ``top``."""
-        return ((row - top) * self.columns.size).to(I32) + column.to(I32)
+    def zero(self, type_: Type, lanes: int) -> Value:
+        """The accumulator of a cell of a constant border."""
+        stored = self.b["zero_in"].to(self.layer.element.stored).splat(lanes)
+        return self.reducer.lift(self.b, stored, type_, lambda: self.b.word(0))
+
+    def position(self, row: Value, column: Value, top: Value, deep: Index = 0) -> Value:
+        """The rank of a cell that lies ``deep`` slices into its window, counted from row ``top``."""
+        assert self.layer.indices
+        position = column.to(I32)
+        if not self.layer.indices.in_order:
+            position *= self.columns["rank"].to(I32)
+        if not self.slices.still:
+            position += (self.slices["rank"] * deep).to(I32)
+        return position if self.rows.still else position + ((row - top) * self.rows["rank"]).to(I32)
 
     def write(
         self, total: Value, cells: Index, divisor: Index, at: dict[str, Value], lanes: Lanes, top: Value
     ) -> None:
-        """Finish a vector of windows whose first lane is the output ``at`` n, c, h and w."""
-        finished = self.reducer.finish(self.b, total, cells, divisor)
+        """Finish a vector of windows whose first lane is the output ``at``."""
+        b, finished = self.b, self.reducer.finish(self.b, total, cells, divisor)
         results = [finished.value]
         if finished.position is not None:
             results.append(self._index(finished.position, at, lanes, top))
         for array, (name, result) in enumerate(zip(("dst", "idx"), results, strict=False), start=1):
-            if self.packed:
-                outer = {axis: value for axis, value in at.items() if axis != lanes.axis}
-                target = tiles.address(self.b, name, array, **outer) + at[lanes.axis] * result.type.size
-                target.store(result)
-            else:
-                tiles.address(self.b, name, array, **at).store(result, self.b[f"{name}_{lanes.axis}"])
+            step = None if self.packed else b[f"{name}_{lanes.axis}"]
+            steps = {axis: b[f"{name}_{axis}"] for axis in at if axis != lanes.axis}
+            offsets = [at[axis] * steps[axis] for axis in steps]
+            offsets.append(at[lanes.axis] * (result.type.size if step is None else step))
+            b.arrays[array].plus(b[f"{name}_offset"], *offsets).store(result, step, lanes.mask)
 
     def _index(self, position: Value, at: dict[str, Value], lanes: Lanes, top: Value) -> Value:
-        b, type_, width = self.b, self.layer.index_type, self.columns.size
-        assert type_ is not None
-        if self.layer.index_space == "window":
-            down = ((position.to(F64) + 0.5) / width.to(F64)).to(I32)
-            first = self.columns.start(at["w"]).to(I32) + lanes.columns() * b.word(self.columns.stride).to(
-                I32
-            )
-            dy = (down + (top - self.rows.start(at["h"])).to(I32)) // self.rows.dilation
-            dx = (position - down * width.to(I32) - first) // self.columns.dilation
-            return (dy * b.word(self.columns.kernel).to(I32) + dx).to(U32).to(type_)
-        offset = position.to(U32).to(type_)
-        if self.layer.index_space == "plane":
-            return offset + (top * width).to(type_)
-        pixel, channel = b["index_pixel"], b["index_channel"]
-        base = b["index_base"] + at["n"] * b["index_item"] + at["c"] * channel + top * width * pixel
-        if self.layer.index_space == "item":
-            offset = offset * pixel.to(type_)
-        return offset + lanes.channels().to(type_) * channel.to(type_) + base.to(type_)
+        b, indices = self.b, self.layer.indices
+        assert indices
+        origin = {**at, "d": self.slices.cells(at["d"])[0], "h": at["h"] if self.rows.still else top}
+        if indices.space == "window":
+            return self._tap(position, at, origin, lanes).to(U32).to(indices.type)
+        index, base = position.to(U32).to(indices.type), b["index_base"]
+        if indices.space == "item":
+            index *= b["index_unit"].to(indices.type)
+        if indices.counts_channels or lanes.axis == "d":
+            step = b["index_d" if lanes.axis == "d" else "index_c"]
+            index += lanes.planes().to(indices.type) * step.to(indices.type)
+        for axis in sorted("ncdh", key=lambda axis: b.depth(origin[axis].name)):
+            base += origin[axis] * b[f"index_{axis}"]
+        return index + base.to(indices.type)
+
+    def _tap(self, position: Value, at: dict[str, Value], origin: dict[str, Value], lanes: Lanes) -> Value:
+        """The number of a position among the taps of its window."""
+        b, columns, tap = self.b, self.columns, self.b.constant(I32, 0)
+        for name, along in (("d", self.slices), ("h", self.rows)):
+            if not along.still:
+                cell = ((position.to(F64) + 0.5) * (b.constant(F64, 1) / along["rank"].to(F64))).to(I32)
+                position -= cell * along["rank"].to(I32)
+                inward = cell + (origin[name] - along.start(at[name])).to(I32)
+                tap = tap * b.word(along.kernel).to(I32) + inward // along.dilation
+        first = columns.start(at["w"]).to(I32) + lanes.columns() * b.word(columns.stride).to(I32)
+        return tap * b.word(columns.kernel).to(I32) + (position - first) // columns.dilation

@@ -7,17 +7,20 @@ neighbouring pixels share their columns.
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple, TypeAlias
 
-from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Dims, strides_of
+from poolkit.core.integers import ceil_div
+from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.runs import Run, has_masks
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import Value
-from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
+from poolkit.cpu.pooling.along import Along
+from poolkit.cpu.pooling.arrangement import Arranged
+from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters, product
 from poolkit.cpu.pooling.reducers import OrderedExtreme
 from poolkit.cpu.runtime.job import SHARED_COST, Plan
-from poolkit.ops.pooling.problem import Pooling
 
 _TILE_BYTES = 96 << 10
 _PREFETCH_BYTES = 768
@@ -25,25 +28,92 @@ _STREAMS = 8
 _ENOUGH_ITEMS = 64
 _WIDE_PIXEL_BYTES = 512
 
+Place: TypeAlias = dict[str, Value]
+
 
 @dataclass(frozen=True)
 class Interior:
     pixels: int
-    lanes: int
-    pixel_bytes: int
+    run: Run
     carries: bool
     """Whether the totals of shared columns wait in scratch, and not in registers."""
+
+
+class _Window(NamedTuple):
+    """One vector's width of the window of the output ``at``, or of a row of windows from there."""
+
+    frame: Frame
+    at: Place
+    first: Place
+    """Its first cell along d, h and w."""
+    lanes: int
+    mask: Value | None
+
+    @property
+    def axes(self) -> dict[str, Along]:
+        return {"d": self.frame.slices, "h": self.frame.rows, "w": self.frame.columns}
+
+    def address(self, cell: Place) -> Pointer:
+        b, size = self.frame.b, self.frame.layer.element.size
+        channel = self.at["c"] * (size if self.lanes > 1 else b["src_c"])
+        offsets = [cell[name] * b[f"src_{name}"] for name in "dh"]
+        line = b.arrays[0].plus(b["src_offset"], self.at["n"] * b["src_n"], channel, *offsets)
+        return line + cell["w"] * b["src_w"]
+
+    def lift(self, address: Pointer, cell: Place) -> Value:
+        frame, first = self.frame, self.first
+        return frame.reducer.lift(
+            frame.b,
+            frame.layer.element.load(address, self.lanes, mask=self.mask),
+            frame.layer.total,
+            lambda: frame.position(cell["h"], cell["w"], first["h"], cell["d"] - first["d"]),
+        )
+
+    def cell(self, cell: Place) -> Value:
+        """Any cell that has a value, in the input or in its border."""
+        bordered = {name: along for name, along in self.axes.items() if along.border}
+        source = cell | {name: along.source(cell[name]) for name, along in bordered.items()}
+        lifted = self.lift(self.address(source), source)
+        for name, along in bordered.items():
+            if along.border == "constant":
+                lifted = (
+                    cell[name].within(along.size).select(lifted, self.frame.zero(lifted.type, self.lanes))
+                )
+        return lifted
+
+    def empty(self) -> Value:
+        """A total to start from. The first cell serves a reducer that has no identity."""
+        frame = self.frame
+        if isinstance(frame.reducer, OrderedExtreme):
+            return self.cell(self.first)
+        return frame.reducer.identity(frame.b, frame.layer.total).splat(self.lanes)
+
+    def taps(self, name: str, count: Index) -> Iterator[Value]:
+        along = self.axes[name]
+        return (self.first[name] + tap * along.dilation for tap in along.b.repeat(count, unroll=1))
+
+    def write(self, total: Value, cells: Index, divisor: Index, pixel: Index = 0) -> None:
+        frame, at = self.frame, self.at | {"w": self.at["w"] + pixel}
+        frame.write(total, cells, divisor, at, frame.plane_lanes(self.lanes, "c", self.mask), self.first["h"])
+
+
+def _clipped(frame: Frame, at: Place) -> tuple[Place, dict[str, Index], Index]:
+    """A window's first cell that has a value, the number of such along each axis, and its divisor."""
+    axes = {"d": frame.slices, "h": frame.rows, "w": frame.columns}
+    cells = {name: along.cells(at[name]) for name, along in axes.items()}
+    divisor = frame.taps
+    if frame.layer.divisor_varies:
+        divisor = product(*(along.counted(at[name]) for name, along in axes.items()))
+    return {name: cells[name][0] for name in axes}, {name: cells[name][1] for name in axes}, divisor
 
 
 @dataclass(frozen=True)
 class Pixels:
     layer: Layer
-    lanes: int
+    run: Run
     packed: bool
-    channels: int | None
-    """The channels of every tile, if they are compiled in."""
-    interior: Interior | None
-    streams: bool
+    interior: Interior | None = None
+    streams: bool = False
 
     @property
     def name(self) -> str:
@@ -55,240 +125,222 @@ class Pixels:
 
     def build(self, b: KernelBuilder) -> None:
         frame = Frame(b, self.layer, self.packed)
-        for n, row, strip, part in b.items(b["height"], b["strip_parts"], b["channel_parts"]):
+        for n, d, row, strip, part in b.items(b["depth"], b["height"], b["strip_parts"], b["channel_parts"]):
             first, last = tiles.share(b, "strip", strip)
             c0, c1 = tiles.share(b, "channel", part)
-            at = {"n": n, "c": c0, "h": b["first_row"] + row}
-            channels = self.channels or c1 - c0
-            # Pixels from skip_from up to skip_to go to the unrolled body.
-            skip_from = skip_to = last
-            if self.interior:
-                low, high = (
-                    first.max(frame.columns.interior("start")),
-                    last.min(frame.columns.interior("stop")),
-                )
-                fits = frame.b.word(frame.rows.cells(at["h"])[1]).eq(frame.rows.kernel)
-                fits &= high - low >= self.interior.pixels
-                skip_from, skip_to = fits.select(low, last), fits.select(high, last)
-                with b.when(fits):
-                    if self.interior.carries:
-                        self._carried(frame, at | {"w": low}, high - low)
-                    else:
-                        for offset in b.sweep(high - low, self.interior.pixels):
-                            self._unrolled(frame, at | {"w": low + offset}, channels)
-            for column in b.range_around(first, last, skip_from, skip_to):
-                (self._streamed if self.streams else self.looped)(frame, at | {"w": column}, channels)
+            at = {"n": n, "c": c0, "d": b["first_slice"] + d, "h": b["first_row"] + row}
+            done = self._do_interior(frame, at, first, last, c1 - c0) if self.interior else (last, last)
+            for column in b.range_around(first, last, *done):
+                (self._streamed if self.streams else self.looped)(frame, at | {"w": column}, c1 - c0)
         frame.reducer.conclude(b)
 
-    def _unrolled(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
-        b, layer, interior = frame.b, self.layer, self.interior
-        assert interior and layer.rows.kernel and layer.columns.kernel and layer.columns.stride
-        top, left = frame.rows.start(at["h"]), frame.columns.start(at["w"])
-        corner = tiles.address(b, "src", 0, n=at["n"], c=at["c"], w=left)
-        rows = [top + dy * layer.rows.dilation for dy in range(layer.rows.kernel)]
-        for c in b.sweep(channels, interior.lanes):
-            lines = [corner + (row * b["src_h"]) + c * layer.element.size for row in rows]
+    def _do_interior(
+        self, frame: Frame, at: Place, first: Value, last: Value, channels: Value
+    ) -> tuple[Value, Value]:
+        """Returns the half-open range of the row's pixels that this has done."""
+        b, interior = frame.b, self.interior
+        assert interior
+        low, high = first.max(frame.columns["interior_start"]), last.min(frame.columns["interior_stop"])
+        fits = high - low >= interior.pixels
+        for along, out in ((frame.slices, at["d"]), (frame.rows, at["h"])):
+            if along.padded:
+                fits &= (out >= along["interior_start"]) & (out < along["interior_stop"])
+        with b.when(fits):
+            if interior.carries:
+                self._carried(frame, at | {"w": low}, high - low, channels)
+            else:
+                for offset in b.sweep(high - low, interior.pixels):
+                    for window in self._whole_windows(frame, at | {"w": low + offset}, channels):
+                        self._unrolled(window)
+        return fits.select(low, last), fits.select(high, last)
 
-            self._prefetch(lines)
+    def _whole_windows(self, frame: Frame, at: Place, channels: Value) -> Iterator[_Window]:
+        assert self.interior
+        first = {
+            "d": frame.slices.start(at["d"]),
+            "h": frame.rows.start(at["h"]),
+            "w": frame.columns.start(at["w"]),
+        }
+        for c, mask in self.interior.run.sweep(frame.b, channels):
+            yield _Window(frame, at | {"c": at["c"] + c}, first, self.interior.run.lanes, mask)
 
-            @cache
-            def column(dx: int) -> list[Value]:
-                return [
-                    frame.reducer.lift(
-                        b,
-                        (line + dx * interior.pixel_bytes).load(layer.element.stored, interior.lanes),
-                        layer.total,
-                        lambda row=row: frame.position(row, left + dx, top),  # type: ignore[misc]
-                    )
-                    for row, line in zip(rows, lines, strict=True)  # noqa: B023
-                ]
+    def _lines(self, first: Place) -> list[Place]:
+        """The first cell of each line of a whole window."""
+        slices, rows = self.layer.slices, self.layer.rows
+        assert slices.kernel and rows.kernel
+        return [
+            first | {"d": first["d"] + dz * slices.dilation, "h": first["h"] + dy * rows.dilation}
+            for dz in range(slices.kernel)
+            for dy in range(rows.kernel)
+        ]
 
-            for pixel in range(interior.pixels):
-                taps = [
-                    pixel * layer.columns.stride + dx * layer.columns.dilation
-                    for dx in range(layer.columns.kernel)
-                ]
-                if self._in_order:
-                    terms = [cell for line in zip(*map(column, taps), strict=True) for cell in line]
-                else:
-                    terms = [frame.reducer.fold(b, column(dx)) for dx in taps]
-                total = frame.reducer.fold(b, terms)
-                here = at | {"c": at["c"] + c, "w": at["w"] + pixel}
-                frame.write(total, frame.taps, frame.taps, here, frame.channel_lanes(interior.lanes), top)
+    def _unrolled(self, window: _Window) -> None:
+        frame, interior, steps = window.frame, self.interior, self.layer.columns
+        assert interior and steps.kernel and steps.stride
+        b, lines = frame.b, self._lines(window.first)
+        self._prefetch(b, [window.address(line) for line in lines])
 
-    def _carried(self, frame: Frame, at: dict[str, Value], pixels: Value) -> None:
-        """Wide pixels crowd into a few sets of the cache. So at stride 1 each is read once for a row."""
-        b, layer, interior, reducer = frame.b, self.layer, self.interior, frame.reducer
-        assert interior and layer.rows.kernel and layer.columns.kernel and self.channels
-        top, left = frame.rows.start(at["h"]), frame.columns.start(at["w"])
-        rows = [top + dy * layer.rows.dilation for dy in range(layer.rows.kernel)]
-        lanes, type_, channels = interior.lanes, layer.total, self.channels
-        lines = [tiles.address(b, "src", 0, n=at["n"], c=at["c"], h=row) for row in rows]
-        slots = [b.variable(i * _slot_bytes(layer, channels)) for i in range(layer.columns.kernel)]
+        @cache
+        def column(dx: int) -> list[Value]:
+            return [
+                window.lift(window.address(at) + b["src_w"] * dx, at | {"w": at["w"] + dx}) for at in lines
+            ]
 
-        def columns(count: Index, first: Value) -> Iterator[tuple[Value, Value, list[Value]]]:
-            for step in b.range(0, count):
-                held = [slot.get() for slot in slots]
-                for c in b.sweep(channels, lanes):
-                    cells = [
-                        self._cell(frame, line + c * layer.element.size, row, first + step, top, lanes)
-                        for row, line in zip(rows, lines, strict=True)
-                    ]
-                    new = reducer.fold(b, cells)
-                    places = [b.scratch + offset + c * type_.size for offset in held]
-                    earlier = [place.load(type_, lanes) for place in places[:-1]]
-                    places[-1].store(new)
-                    yield step, c, [*earlier, new]
-                for slot, offset in zip(slots, held[1:] + held[:1], strict=True):
-                    slot.set(offset)
+        for pixel in range(interior.pixels):
+            taps = [pixel * steps.stride + dx * steps.dilation for dx in range(steps.kernel)]
+            if self._in_order:
+                terms = [cell for line in zip(*map(column, taps), strict=True) for cell in line]
+            else:
+                terms = [frame.reducer.fold(b, column(dx)) for dx in taps]
+            window.write(frame.reducer.fold(b, terms), frame.taps, frame.taps, pixel)
 
-        list(columns(len(slots) - 1, left))
-        for step, c, totals in columns(pixels, left + (len(slots) - 1)):
-            here = at | {"c": at["c"] + c, "w": at["w"] + step}
-            frame.write(
-                reducer.fold(b, totals), frame.taps, frame.taps, here, frame.channel_lanes(lanes), top
-            )
-
-    def _prefetch(self, lines: list[Pointer]) -> None:
+    def _prefetch(self, b: KernelBuilder, lines: list[Pointer]) -> None:
         """Loads a pixel apart defeat the processor's own prefetcher. The upper rows are cached already."""
         interior, columns = self.interior, self.layer.columns
         assert interior and columns.stride and columns.kernel
-        cells = interior.pixels * columns.stride
-        ahead = ceil_div(_PREFETCH_BYTES, cells * max(abs(interior.pixel_bytes), 1)) * cells
         for line in lines[-(self.layer.rows.stride or 1) :]:
-            for dx in range(cells):
-                if (
-                    dx % columns.stride < columns.kernel
-                    and dx * interior.pixel_bytes % 64 < interior.pixel_bytes
-                ):
-                    (line + (ahead + dx) * interior.pixel_bytes).prefetch()
+            for dx in range(interior.pixels * columns.stride):
+                if dx % columns.stride < columns.kernel:
+                    (line + b["ahead"] + b["src_w"] * dx).prefetch()
 
-    def _streamed(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
+    def _carried(self, frame: Frame, at: Place, pixels: Value, channels: Value) -> None:
+        """Wide pixels crowd into a few sets of the cache. So at stride 1 each is read once for a row."""
+        b, reducer, type_, width = frame.b, frame.reducer, self.layer.total, self.layer.columns.kernel
+        assert width
+        slots = [b.variable(b["slot_bytes"] * i) for i in range(width)]
+
+        def columns(count: Index, ahead: int) -> Iterator[tuple[_Window, list[Value]]]:
+            for step in b.range(0, count):
+                held = [slot.get() for slot in slots]
+                for window in self._whole_windows(frame, at | {"w": at["w"] + step}, channels):
+                    lines = self._lines(window.first | {"w": window.first["w"] + ahead})
+                    new = reducer.fold(b, [window.lift(window.address(line), line) for line in lines])
+                    places = [b.scratch + offset + (window.at["c"] - at["c"]) * type_.size for offset in held]
+                    earlier = [place.load(type_, new.lanes) for place in places[:-1]]
+                    places[-1].store(new)
+                    yield window, [*earlier, new]
+                for slot, offset in zip(slots, held[1:] + held[:1], strict=True):
+                    slot.set(offset)
+
+        list(columns(width - 1, 0))
+        for window, totals in columns(pixels, width - 1):
+            window.write(reducer.fold(b, totals), frame.taps, frame.taps)
+
+    def _streamed(self, frame: Frame, at: Place, channels: Index) -> None:
         """For many wide pixels: a few of them at a time are read from end to end, into totals in scratch."""
-        b, layer, reducer, type_ = frame.b, self.layer, frame.reducer, self.layer.total
-        (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
-        stop = b.word(channels)
+        b, reducer, type_, lanes = frame.b, frame.reducer, self.layer.total, self.run.lanes
+        (first, counts, divisor), stop = _clipped(frame, at), b.word(channels)
+        whole, width = _Window(frame, at, first, lanes, None), counts["w"]
 
         # A last vector that steps back has a slot of its own, or its neighbour's lanes would add twice.
-        def slots() -> Iterator[tuple[Value, Pointer, Pointer]]:
-            for c in b.range(0, stop, self.lanes):
-                slot = b.scratch + c * type_.size
-                yield c.min(stop - self.lanes), slot + (stop + self.lanes) * type_.size, slot
+        def slots() -> Iterator[tuple[_Window, Pointer, Pointer]]:
+            for c in b.range(0, stop, lanes):
+                slot, window = (
+                    b.scratch + c * type_.size,
+                    whole._replace(at=at | {"c": at["c"] + c.min(stop - lanes)}),
+                )
+                yield window, slot + (stop + lanes) * type_.size, slot
 
-        for c, _, total in slots():
-            total.store(self._empty(frame, at | {"c": at["c"] + c}, top, left))
-        for dy in b.range(0, height):
-            row = top + dy * layer.rows.dilation
-            origin = tiles.address(b, "src", 0, n=at["n"], c=at["c"], h=row)
-            for first in b.range(0, width, _STREAMS):
-                last = (first + _STREAMS).min(width)
-                for c, line, total in slots():
-                    part = b.variable(self._empty(frame, at | {"c": at["c"] + c}, top, left))
-                    cells = origin + c * layer.element.size
-                    with b.when(first > 0):
-                        part.set(line.load(type_, self.lanes))
-                    for dx in b.range(first, last):
-                        cell = self._cell(frame, cells, row, left + dx * layer.columns.dilation, top)
+        for window, _, total in slots():
+            total.store(window.empty())
+        for line in (
+            {"d": d, "h": h} for d in whole.taps("d", counts["d"]) for h in whole.taps("h", counts["h"])
+        ):
+            for start in b.range(0, width, _STREAMS):
+                end = (start + _STREAMS).min(width)
+                for window, so_far, total in slots():
+                    part = b.variable(window.empty())
+                    with b.when(start > 0):
+                        part.set(so_far.load(type_, lanes))
+                    for dx in b.range(start, end):
+                        cell = window.cell(line | {"w": first["w"] + dx * frame.columns.dilation})
                         part.set(reducer.combine(b, part.get(), cell))
-                    with b.when(last < width):
-                        line.store(part.get())
-                    with b.when(last >= width):
-                        total.store(reducer.combine(b, total.load(type_, self.lanes), part.get()))
-        for c, _, total in slots():
-            self._write(
-                frame, total.load(type_, self.lanes), b.word(height) * width, at | {"c": at["c"] + c}, top
-            )
+                    with b.when(end < width):
+                        so_far.store(part.get())
+                    with b.when(end >= width):
+                        total.store(reducer.combine(b, total.load(type_, lanes), part.get()))
+        for window, _, total in slots():
+            window.write(total.load(type_, lanes), product(*counts.values()), divisor)
 
-    def _empty(self, frame: Frame, at: dict[str, Value], top: Value, left: Value) -> Value:
-        """A total to start from. The window's first cell serves a reducer that has no identity."""
-        if not self._in_order:
-            return frame.reducer.identity(frame.b, self.layer.total).splat(self.lanes)
-        line = tiles.address(frame.b, "src", 0, n=at["n"], c=at["c"], h=top)
-        return self._cell(frame, line, top, left, top)
-
-    def _cell(
-        self, frame: Frame, line: Pointer, row: Value, column: Value, top: Value, lanes: int = 0
-    ) -> Value:
-        stored = (line + column * frame.b["src_w"]).load(self.layer.element.stored, lanes or self.lanes)
-        return frame.reducer.lift(frame.b, stored, self.layer.total, lambda: frame.position(row, column, top))
-
-    def _write(self, frame: Frame, total: Value, cells: Value, at: dict[str, Value], top: Value) -> None:
-        divisor = frame.taps
-        if self.layer.divisor_varies:
-            divisor = frame.rows.counted(at["h"]) * frame.columns.counted(at["w"])
-        frame.write(total, cells, divisor, at, frame.channel_lanes(self.lanes), top)
-
-    def looped(self, frame: Frame, at: dict[str, Value], channels: Index) -> None:
-        b, layer, reducer = frame.b, self.layer, frame.reducer
-        (top, height), (left, width) = frame.rows.cells(at["h"]), frame.columns.cells(at["w"])
+    def looped(self, frame: Frame, at: Place, channels: Index) -> None:
+        b, reducer = frame.b, frame.reducer
+        first, counts, divisor = _clipped(frame, at)
         # Float sums must take their terms in the order of the unrolled body, which is by columns.
         by_columns = self.interior is not None and not self._in_order
-        outer_count, inner_count = (width, height) if by_columns else (height, width)
-        for c in b.sweep(channels, self.lanes):
-            origin = tiles.address(b, "src", 0, n=at["n"], c=at["c"] + c)
-            empty = self._empty(frame, at | {"c": at["c"] + c}, top, left)
+        for c, mask in self.run.sweep(b, channels):
+            window = _Window(frame, at | {"c": at["c"] + c}, first, self.run.lanes, mask)
+            empty = window.empty()
             total = b.variable(empty)
-            for outer in b.range(0, outer_count):
+            for outer in _cells(window, counts, "w" if by_columns else "dh"):
                 # Summing each line apart keeps the rounding error of a large window small.
                 line = b.variable(empty) if reducer.order_matters else total
-                for inner in b.range(0, inner_count):
-                    dy, dx = (inner, outer) if by_columns else (outer, inner)
-                    row, column = top + dy * layer.rows.dilation, left + dx * layer.columns.dilation
-                    lifted = self._cell(frame, origin + row * b["src_h"], row, column, top)
-                    line.set(reducer.combine(b, line.get(), lifted))
+                for inner in _cells(window, counts, "dh" if by_columns else "w"):
+                    line.set(reducer.combine(b, line.get(), window.cell(outer | inner)))
                 if line is not total:
                     total.set(reducer.combine(b, total.get(), line.get()))
-            self._write(frame, total.get(), b.word(height) * width, at | {"c": at["c"] + c}, top)
+            window.write(total.get(), product(*counts.values()), divisor)
 
 
-def _slot_bytes(layer: Layer, channels: int) -> int:
-    return (ceil_div(channels * layer.total.size, 64) | 1) * 64
+def _cells(window: _Window, counts: dict[str, Index], names: str) -> Iterator[Place]:
+    """Nested loops over a window's cells along the named axes."""
+    for cell in window.taps(names[0], counts[names[0]]):
+        for inner in _cells(window, counts, names[1:]) if names[1:] else [{}]:
+            yield {names[0]: cell, **inner}
 
 
-def _interior(problem: Pooling, available: int, register: int, target: Target) -> Interior:
+def _interior(problem: Arranged, register: int, target: Target, masks: bool) -> Interior:
     columns, size, indexed = problem.columns, problem.src.dtype.itemsize, problem.has_indices
+    channels = problem.box.c
     # Positions and wide windows make a long body, which compiles slowly and gains nothing.
     pixels = (4 if columns.stride < columns.extent else 2) // (1 + (indexed or problem.taps > 9))
-    lanes = min(available, target.vector_bytes // size, 2 * register)
-    if size == 4 and target.vector_bytes == 32 and available > lanes and not indexed:
+    lanes = min(target.vector_bytes // size, 2 * register)
+    if size == 4 and target.vector_bytes == 32 and not indexed:
         pixels, lanes = min(pixels, 3), 2 * lanes  # A whole cache line is used while it is there.
     # Lifting a 16-bit cell costs more than fetching its total, so those repay it sooner.
     # With vectors a whole cache line wide, registers win at any width.
-    is_wide = available * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) and target.vector_bytes < 64
+    is_wide = channels * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) and target.vector_bytes < 64
     carries = is_wide and columns.stride == columns.dilation == 1 < columns.kernel and not indexed
-    return Interior(1 if carries else pixels, lanes, strides_of(problem.src).w, carries)
+    return Interior(1 if carries else pixels, Run.of(channels, lanes, masks), carries)
 
 
-def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, unrolled: bool, cost: int) -> Plan:
-    rows, columns = problem.rows, problem.columns
+def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
+    rows, columns, corner, box = problem.rows, problem.columns, problem.corner, problem.box
     layer = Layer.of(problem, unrolled or not problem.placement.adaptive, rows.extent)
     size, stride = layer.element.size, strides_of(problem.src)
-    available = floor_power_of_two(box.c) if stride.c == size else 1
+    adjacent, lines = box.c if stride.c == size else 1, box.n * box.d * box.h
 
     row_bytes = box.w * box.c * size * min(rows.kernel, rows.stride) * min(columns.kernel, columns.stride)
     parts = ceil_div(row_bytes, _TILE_BYTES)
     strips = max(min(parts, box.w // 8), 1)
     # Short runs of channels read more slowly, so they are cut only to give the threads enough items.
-    lacking = ceil_div(_ENOUGH_ITEMS, box.n * box.h * strips) if cost >= SHARED_COST and not unrolled else 1
+    lacking = ceil_div(_ENOUGH_ITEMS, lines * strips) if cost >= SHARED_COST and not unrolled else 1
     channel_parts = max(min(parts // strips, box.c * size // (4 * _WIDE_PIXEL_BYTES), lacking), 1)
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
-    parameters = {
-        **layer_parameters(problem, corner),
-        **tiles.share_parameters("strip", corner.w, box.w, strips),
-        **tiles.share_parameters("channel", 0, box.c, channel_parts),
-        "first_row": corner.h,
-        "height": box.h,
-    }
-    streams = not unrolled and available > 1 and box.c * size // channel_parts >= _WIDE_PIXEL_BYTES
-    if problem.has_indices and layer.element.is_float:
+
+    streams = not unrolled and adjacent * size // channel_parts >= _WIDE_PIXEL_BYTES
+    if layer.indices and layer.indices.in_order and layer.element.is_float:
         streams &= problem.taps > _STREAMS**2  # Its totals are dear to move through scratch.
         reducer = OrderedExtreme(layer.element, problem.reduction.op, "", False)
         layer = replace(layer, reducer=reducer, total=reducer.accumulator(problem.taps))
-    register = max(target.vector_bytes // layer.total.size, 1)
-    lanes = min(available, (2 if unrolled else 4) * register)
-    interior = _interior(problem, available, register, target) if unrolled else None
-    variant = Pixels(layer, lanes, packed, box.c if unrolled else None, interior, streams)
-    scratch = streams * 2 * (box.c // channel_parts + box.c % channel_parts + lanes) * layer.total.size
+    register, masks = max(target.vector_bytes // layer.total.size, 1), packed and has_masks(target)
+    run = Run.of(adjacent, (2 if unrolled else 4) * register, masks)
+    interior = _interior(problem, register, target, masks) if unrolled else None
+
+    slot_bytes = (ceil_div(box.c * layer.total.size, 64) | 1) * 64
+    scratch = streams * 2 * (box.c // channel_parts + box.c % channel_parts + run.lanes) * layer.total.size
+    step = (interior.pixels if interior else 1) * columns.stride * stride.w
+    parameters = {
+        **layer_parameters(problem),
+        **tiles.share_parameters("strip", corner.w, box.w, strips),
+        **tiles.share_parameters("channel", 0, box.c, channel_parts),
+        "first_slice": corner.d,
+        "depth": box.d,
+        "first_row": corner.h,
+        "height": box.h,
+        "slot_bytes": slot_bytes,
+        "ahead": ceil_div(_PREFETCH_BYTES, abs(step) or 1) * step,
+    }
     if interior and interior.carries:
-        scratch = columns.kernel * _slot_bytes(layer, box.c)
-    return Plan(variant, parameters, box.n * box.h * strips * channel_parts, cost, scratch)
+        scratch = columns.kernel * slot_bytes
+    variant = Pixels(layer, run, packed, interior, streams)
+    return Plan(variant, parameters, lines * strips * channel_parts, cost, scratch)

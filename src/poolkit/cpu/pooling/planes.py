@@ -8,14 +8,14 @@ import math
 from dataclasses import dataclass
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Dims, strides_of
+from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import I32, Value, join
+from poolkit.cpu.codegen.values import I32, Value
+from poolkit.cpu.pooling.arrangement import Arranged, is_still, is_whole
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
 from poolkit.cpu.runtime.job import Plan
-from poolkit.ops.pooling.problem import Pooling
 
 _GROUP = 8
 _LARGE_PLANE = 1024
@@ -38,12 +38,14 @@ class Planes:
         empty = reducer.identity(b, self.layer.total).splat(lanes)
 
         def load(plane: Pointer, start: Value) -> Value:
-            stored = (plane + start * self.layer.element.size).load(self.layer.element.stored, lanes)
-            return reducer.lift(b, stored, self.layer.total, lambda: b.iota(lanes) + start.to(I32))
+            stored = self.layer.element.load(plane + start * self.layer.element.size, lanes)
+            columns = b.iota(lanes) + start.to(I32)
+            return reducer.lift(b, stored, self.layer.total, lambda: frame.position(zero, columns, zero))
 
-        for n, index in b.items(b["groups"]):
-            c = (index * self.group).min(b["channels"] - self.group)
-            planes = [tiles.address(b, "src", 0, n=n, c=c + i) for i in range(self.group)]
+        for n, c, row, index in b.items(b["channels"], b["height"], b["groups"]):
+            first = b["first_plane"] + (index * self.group).min(b["planes"] - self.group)
+            at = {"n": n, "c": c, "h": b["first_row"] + row, "d": first, "w": zero}
+            planes = [tiles.address(b, "src", 0, **at) + b["src_d"] * i for i in range(self.group)]
             # The last vector ends with the plane; its lanes that the others cover are dropped.
             tail, body = cells - lanes, (cells - 1) // lanes * lanes
             fresh = b.iota(lanes) >= (body - tail).to(I32)
@@ -59,45 +61,40 @@ class Planes:
                 for start in b.range(0, body, lanes):
                     for total, plane in zip(totals, planes, strict=True):
                         total.set(reducer.combine(b, total.get(), load(plane, start)))
-            at = {"n": n, "c": c, "h": zero, "w": zero}
-            folded = self._fold_lanes(frame, join([total.get() for total in totals]))
-            frame.write(folded, cells, cells, at, frame.channel_lanes(self.group), zero)
+            folded = reducer.fold_lanes(b, [total.get() for total in totals])
+            frame.write(folded, cells, cells, at, frame.plane_lanes(self.group, "d"), zero)
         reducer.conclude(b)
 
-    def _fold_lanes(self, frame: Frame, totals: Value) -> Value:
-        while totals.lanes > self.group:
-            half = totals.lanes // self.group // 2
-            low, high = ([i for i in range(totals.lanes) if i // half % 2 == side] for side in (0, 1))
-            totals = frame.reducer.combine(frame.b, totals.pick(low), totals.pick(high))
-        return totals
 
-
-def applies(problem: Pooling) -> bool:
-    stride, size = strides_of(problem.src), problem.src.dtype.itemsize
-    height, width = problem.rows.size, problem.columns.size
+def applies(problem: Arranged) -> bool:
+    columns, packed = problem.columns, strides_of(problem.src).w == problem.src.dtype.itemsize
     return (
-        problem.is_global
-        and (width == 1 or stride.w == size)
-        and (height == 1 or stride.h == width * size)
-        and height * width > 1
-        and problem.rows.dilation == problem.columns.dilation == 1
+        packed
+        and is_whole(columns)
+        and columns.size > 1
+        and is_still(problem.rows)
+        and is_still(problem.slices)
     )
 
 
-def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, cost: int) -> Plan:
-    layer, cells = Layer.of(problem, False, problem.rows.size), problem.taps
+def plan(problem: Arranged, target: Target, cost: int) -> Plan:
+    layer, cells, box = Layer.of(problem, False, 1), problem.taps, problem.box
     large = cells >= _LARGE_PLANE
     lanes = min(
         floor_power_of_two(cells), max(target.vector_bytes // layer.total.size, 1) * (4 if large else 1)
     )
-    group = 1 if large else min(floor_power_of_two(box.c), _GROUP)
-    packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
-    groups = ceil_div(box.c, group)
+    group = 1 if large else min(floor_power_of_two(box.d), _GROUP)
+    packed = all(strides_of(t).d == t.dtype.itemsize for t in problem.outputs)
+    groups = ceil_div(box.d, group)
     parameters = {
-        **layer_parameters(problem, corner),
+        **layer_parameters(problem),
         "cells": cells,
         "stretch": (math.isqrt(cells // lanes) + 1) * lanes,
         "channels": box.c,
+        "first_row": problem.corner.h,
+        "height": box.h,
+        "first_plane": problem.corner.d,
+        "planes": box.d,
         "groups": groups,
     }
-    return Plan(Planes(layer, lanes, group, packed), parameters, box.n * groups, cost)
+    return Plan(Planes(layer, lanes, group, packed), parameters, box.n * box.c * box.h * groups, cost)

@@ -74,6 +74,15 @@ class Reducer(ABC):
     def fold(self, b: KernelBuilder, values: Sequence[Value]) -> Value:
         return reduce(lambda x, y: self.combine(b, x, y), values)
 
+    def fold_lanes(self, b: KernelBuilder, vectors: Sequence[Value], width: int = 1) -> Value:
+        """The total of each vector's cells, which are ``width`` lanes wide. One tree of shuffles does all."""
+        totals = join(vectors)
+        while totals.lanes > len(vectors) * width:
+            half = totals.lanes // len(vectors) // 2
+            low, high = ([i for i in range(totals.lanes) if i // half % 2 == side] for side in (0, 1))
+            totals = self.combine(b, totals.pick(low), totals.pick(high))
+        return totals
+
 
 @dataclass(frozen=True)
 class Extreme(Reducer):
@@ -282,8 +291,7 @@ class FloatSum(Reducer):
         return b.constant(type_, -0.0)
 
     def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
-        value = self.element.widen(b, stored)
-        return value * value if self.op == "l2" else value
+        return self.element.widen(b, stored)
 
     def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
         return x + y
@@ -293,7 +301,7 @@ class FloatSum(Reducer):
             count = b.word(divisor).to(total.type)
             # A 16-bit result hides the rounding of the reciprocal.
             total = total * (b.constant(total.type, 1) / count) if self.element.size == 2 else total / count
-        return Finished(self.element.narrow(b, total.sqrt() if self.op == "l2" else total))
+        return Finished(self.element.narrow(b, total))
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,17 @@ the far edges of a large plane cut short are done one at a time.
 from dataclasses import dataclass
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Dims, strides_of
+from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.runs import Run
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, Value
+from poolkit.cpu.pooling.arrangement import Arranged, is_still
 from poolkit.cpu.pooling.layer import Frame, Layer, every, layer_parameters
 from poolkit.cpu.pooling.pixels import Pixels
 from poolkit.cpu.pooling.reducers import IntegerMean
 from poolkit.cpu.runtime.job import Plan
-from poolkit.ops.pooling.problem import Pooling
 
 _TILE_BYTES = 32 << 10
 _PREFETCH_BYTES = 2048
@@ -34,15 +35,15 @@ class Tiled:
         return self.layer.name("tiled")
 
     def build(self, b: KernelBuilder) -> None:
-        frame, single = Frame(b, self.layer, True), Pixels(self.layer, 1, False, None, None, False)
-        for n, c, band, strip in b.items(b["planes"], b["band_parts"], b["strip_parts"]):
+        frame, single = Frame(b, self.layer, True), Pixels(self.layer, Run(1), False)
+        for n, c, d, band, strip in b.items(b["channels"], b["planes"], b["band_parts"], b["strip_parts"]):
             first, last = tiles.share(b, "strip", strip)
             for row in b.range(*tiles.share(b, "band", band)):
-                at = {"n": n, "c": c, "h": row}
+                at = {"n": n, "c": c, "d": b["first_plane"] + d, "h": row}
                 if not self.ragged:
                     self._row(frame, at, first, last)
                     continue
-                is_whole = row < frame.rows.interior("stop")
+                is_whole = row < frame.rows["interior_stop"]
                 with b.when(is_whole & (first < last)):
                     self._row(frame, at, first, last)
                 end = last.eq(b["strip_stop"]).select(b["last_column"], last)
@@ -68,7 +69,7 @@ class Tiled:
             cells = line + dy * b["src_h"] + left * element.size
             for at in range(0, lanes * element.size, 64):
                 (cells + b["ahead"] + at).prefetch()
-            stored = cells.load(element.stored, lanes)
+            stored = element.load(cells, lanes)
             if width % 2 == 0 and isinstance(reducer, IntegerMean):
                 return reducer.lift_pairs(stored, self.layer.total)
             columns = b.iota(lanes) + left.to(I32)
@@ -84,10 +85,12 @@ class Tiled:
         return total
 
 
-def applies(problem: Pooling) -> bool:
+def applies(problem: Arranged) -> bool:
     rows, columns = problem.rows, problem.columns
     return (
         problem.has_fixed_window
+        and is_still(problem.slices)
+        and not problem.placement.border
         and not (rows.before or columns.before)
         and all(axis.out >= _RAGGED_SIDE for axis in (rows, columns) if axis.overhang)
         and columns.kernel == columns.stride in (2, 3, 4, 8, 16)
@@ -97,8 +100,8 @@ def applies(problem: Pooling) -> bool:
     )
 
 
-def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, cost: int) -> Plan:
-    rows, columns = problem.rows, problem.columns
+def plan(problem: Arranged, target: Target, cost: int) -> Plan:
+    rows, columns, corner, box = problem.rows, problem.columns, problem.corner, problem.box
     layer = Layer.of(problem, True, rows.extent)
     row_bytes = box.w * columns.kernel * layer.element.size
     whole = max(min(columns.interior.stop - corner.w, box.w), 0)
@@ -110,13 +113,17 @@ def plan(problem: Pooling, corner: Dims, box: Dims, target: Target, cost: int) -
     )
     rows_ahead = ceil_div(_PREFETCH_BYTES, row_bytes * rows.kernel) * rows.stride
     parameters = {
-        **layer_parameters(problem, corner),
+        **layer_parameters(problem),
         **tiles.share_parameters("band", corner.h, box.h, bands),
         **tiles.share_parameters("strip", corner.w, whole, strips),
         "last_column": corner.w + box.w,
-        "planes": box.c,
+        "channels": box.c,
+        "first_plane": corner.d,
+        "planes": box.d,
         "ahead": _PREFETCH_BYTES // 2
         if row_bytes > 2 * _PREFETCH_BYTES
         else rows_ahead * strides_of(problem.src).h,
     }
-    return Plan(Tiled(layer, windows, any(problem.border)), parameters, box.n * box.c * bands * strips, cost)
+    return Plan(
+        Tiled(layer, windows, any(problem.border)), parameters, box.n * box.c * box.d * bands * strips, cost
+    )

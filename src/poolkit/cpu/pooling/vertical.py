@@ -1,136 +1,117 @@
 """The vertical pass of the separable schedule: input rows to the band."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache
 
 from poolkit.cpu.codegen import tiles
-from poolkit.cpu.codegen.builder import Index, Pointer
-from poolkit.cpu.codegen.values import I32, I64, Value
-from poolkit.cpu.pooling.band import Tile, Vertical
+from poolkit.cpu.codegen.builder import Index
+from poolkit.cpu.codegen.values import I64, Type, Value
+from poolkit.cpu.pooling import depth
+from poolkit.cpu.pooling.band import Spot, Tile, Vertical
 
 
 @dataclass(frozen=True)
 class _Column:
-    """One vector's width of the tile, from top to bottom."""
+    """One vector's width of one plane of the tile, from top to bottom."""
 
     tile: Tile
     spec: Vertical
-    source: Pointer
-    band_offset: Value
-    columns: Callable[[], Value]
-    clamps: bool = True
+    slab_type: Type | None
+    spot: Spot
+    plane: Value
 
     def cell(self, row: Value, prefetch: bool = False) -> Value:
         """The lifted vector of any row, in the input or not."""
-        tile, frame, b = self.tile, self.tile.frame, self.tile.b
+        tile, rows, spot = self.tile, self.tile.frame.rows, self.spot
         # An unrolled step can run past the band's last row, so even an unpadded layer clamps.
-        inside = row.clamp(0, frame.rows.size - 1) if self.clamps else row
-        step = None if tile.form.src_packed else b["src_w"]
-        line = self.source + inside * b["src_h"]
+        inside = rows.mirrored(row).clamp(tile.top, tile.bottom - 1)
+        if self.slab_type:
+            line = depth.slab(tile, self.plane, inside, tile.left, spot.element, self.slab_type)
+            lifted = line.load(self.slab_type, self.spec.run.lanes, mask=spot.mask).to(self.spec.type)
+        else:
+            lifted = self._lift(inside, prefetch)
+        return tile.or_outside(rows, row, lifted, tile.frame.slices.kernel)
+
+    def _lift(self, row: Value, prefetch: bool) -> Value:
+        tile, frame, b, spot = self.tile, self.tile.frame, self.tile.b, self.spot
+        corner = tiles.address(b, "src", 0, n=tile.n, c=tile.c, d=tile.first_slice, w=tile.left)
+        line = corner.plus(spot.source, self.plane * b["src_d"], row * b["src_h"])
         if prefetch:  # The horizontal pass loads nothing from memory, so the next rows are asked for early.
             (line + b["ahead"]).prefetch()
-        stored = line.load(tile.layer.element.stored, self.spec.lanes, step)
-        lifted = frame.reducer.lift(
-            b, stored, self.spec.type, lambda: frame.position(inside, self.columns(), tile.top)
+        step = None if tile.form.src_packed else b["src_w"]
+        stored = tile.layer.element.load(line, self.spec.run.lanes, step, spot.mask)
+        return frame.reducer.lift(
+            b, stored, self.spec.type, lambda: frame.position(row, spot.columns(), tile.top)
         )
-        # Undilated, the edge row is already in the window, so repeating it keeps a max.
-        if not (tile.layer.padded and self.clamps) or (frame.reducer.idempotent and frame.rows.dilation == 1):
-            return lifted
-        return row.eq(inside).select(lifted, frame.reducer.padding(b, self.spec.type, 1))
 
-    def slot(self, row: Value) -> Pointer:
-        return self.tile.band_row(row, self.spec.type) + self.band_offset * self.spec.type.size
+    @property
+    def _element(self) -> Value:
+        return (self.tile.left - self.tile.origin) * self.tile.channels + self.spot.element
 
+    def get(self, row: Value) -> Value:
+        """From the band."""
+        slot = self.tile.band(row, self.plane, self._element, self.spec.type)
+        return slot.load(self.spec.type, self.spec.run.lanes)
 
-def reduce_rows(tile: Tile, spec: Vertical) -> None:
-    b = tile.b
-    if spec.rows and tile.form.narrow:
-        for column in _columns(tile, spec):
-            _descend(column)
-    elif spec.rows:
-        for row in b.range(tile.first_row, tile.last_row, spec.rows):
-            for column in _columns(tile, spec):
-                _unrolled(column, row, spec.rows, {})
-    elif spec.scans:
-        group = b["group"]
-        for anchor in b.range(tile.first_row // group * group, tile.last_row, group):
-            first, last = anchor.max(tile.first_row), (anchor + group).min(tile.last_row)
-            if tile.form.narrow or not tile.form.flat:
-                for column in _columns(tile, spec):
-                    _scan(column, anchor, first, last)
-            else:
-                _scan_rows(tile, spec, anchor, first, last)
-    else:
-        for row in b.range(tile.first_row, tile.last_row):
-            for column in _columns(tile, spec):
-                _looped(column, row)
+    def put(self, row: Value, total: Value) -> None:
+        self.tile.band(row, self.plane, self._element, self.spec.type).store(total, mask=self.spot.mask)
+
+    def empty(self) -> Value:
+        return self.tile.frame.reducer.identity(self.tile.b, self.spec.type).splat(self.spec.run.lanes)
 
 
-def slide_rows(tile: Tile, spec: Vertical, is_first: Value) -> None:
-    """Add the rows that enter a window, and take away those that leave. A band goes on from the last one."""
-    b, rows = tile.b, tile.frame.rows
-    with b.when(is_first):
-        for column in _columns(tile, spec):
-            _looped(column, tile.first_row)
-    for row in b.range(tile.first_row + is_first.to(I64), tile.last_row):
-        above = row.eq(tile.first_row).select(row + b["band_rows"], row) - 1
-        for column in _columns(tile, spec):
-            total = b.variable(column.slot(above).load(spec.type, spec.lanes))
-            for i in b.repeat(rows.stride, unroll=2):
-                total.set(
-                    total + column.cell(rows.stop(row - 1) + i, True) - column.cell(rows.start(row - 1) + i)
-                )
-            column.slot(row).store(total.get())
+@dataclass(frozen=True)
+class Pass:
+    tile: Tile
+    spec: Vertical
+    slab_type: Type | None
+    """None to read the input itself."""
+
+    def columns(self) -> Iterator[_Column]:
+        tile = self.tile
+        for spot in tile.spots(self.spec.run, tile.left, tile.right - tile.left):
+            for plane in tile.planes():
+                yield _Column(tile, self.spec, self.slab_type, spot, plane)
+
+    def reduce_rows(self) -> None:
+        tile, spec, b = self.tile, self.spec, self.tile.b
+        if spec.rows:
+            for row in b.range(tile.first_row, tile.last_row, spec.rows):
+                for column in self.columns():
+                    _unrolled(column, row)
+        elif spec.scans:
+            group = b["group"]
+            for anchor in b.range(tile.first_row // group * group, tile.last_row, group):
+                first, last = anchor.max(tile.first_row), (anchor + group).min(tile.last_row)
+                if tile.form.stacked or not tile.form.flat:
+                    for column in self.columns():
+                        _scan(column, anchor, first, last)
+                else:
+                    _scan_rows(self, anchor, first, last)
+        else:
+            for row in b.range(tile.first_row, tile.last_row):
+                for column in self.columns():
+                    _looped(column, row)
+
+    def slide_rows(self, is_first: Value) -> None:
+        """Add the rows that enter a window, and take away those that leave. A band goes on from the last."""
+        tile, b, rows = self.tile, self.tile.b, self.tile.frame.rows
+        with b.when(is_first):
+            for column in self.columns():
+                _looped(column, tile.first_row)
+        for row in b.range(tile.first_row + is_first.to(I64), tile.last_row):
+            above = row.eq(tile.first_row).select(row + b["band_rows"], row) - 1
+            for column in self.columns():
+                total = b.variable(column.get(above))
+                for i in b.repeat(rows.stride, unroll=2):
+                    entering = column.cell(rows.stop(row - 1) + i, True)
+                    total.set(total + entering - column.cell(rows.start(row - 1) + i))
+                column.put(row, total.get())
 
 
-def _columns(tile: Tile, spec: Vertical) -> Iterator[_Column]:
-    b, form, size = tile.b, tile.form, tile.layer.element.size
-    first = tile.left.max(0)
-    count = tile.frame.columns.stop(tile.last_column - 1).min(tile.frame.columns.size) - first
-    origin = tiles.address(b, "src", 0, n=tile.n, c=tile.c, w=first)
-    skipped = (first - tile.left) * form.channels
-    if form.flat:
-        for at in b.sweep(count * form.channels, spec.lanes):
-            source = origin + at * (size if form.src_packed else b["src_w"])
-            lane = b.iota(spec.lanes) + at.to(I32)
-            yield _Column(tile, spec, source, skipped + at, lambda: lane // form.channels + first.to(I32))  # noqa: B023
-    else:
-        for pixel in b.range(0, count):
-            for c in b.sweep(form.channels, spec.lanes):
-                source = origin + pixel * b["src_w"] + c * size
-                yield _Column(tile, spec, source, skipped + pixel * form.channels + c, lambda: first + pixel)  # noqa: B023
-
-
-def _descend(column: _Column) -> None:
-    """From top to bottom, keeping in registers the rows that one step shares with the next.
-
-    Steps that lie within the input need no clamp. The others go one row at a time.
-    """
-    tile, b, rows, steps = column.tile, column.tile.b, column.tile.frame.rows, column.tile.layer.rows
-    assert steps.kernel and steps.stride
-    shared, stride = (steps.kernel - steps.stride if steps.dilation == 1 else 0), steps.stride
-    kept = [b.variable(column.cell(rows.start(tile.first_row) + row)) for row in range(shared)]
-    position = b.variable(tile.first_row)
-
-    def advance(source: _Column, count: int) -> None:
-        cells = {row: variable.get() for row, variable in enumerate(kept)}
-        _unrolled(source, position.get(), count, cells)
-        for row, variable in enumerate(kept):
-            variable.set(cells[count * stride + row])
-        position.set(position + count)
-
-    stop = tile.last_row.min(rows.interior("stop")) - (column.spec.rows - 1)
-    with b.loop() as done:
-        with b.when(rows.start(position.get()) + len(kept) >= 0):
-            for _ in b.range(position.get(), stop, column.spec.rows):
-                advance(replace(column, clamps=False), column.spec.rows)
-        b.leave(done, position >= tile.last_row)
-        advance(column, 1)
-
-
-def _unrolled(column: _Column, first: Value, count: int, cells: dict[int, Value]) -> None:
-    """Several output rows at once, so that each input row is loaded into ``cells`` once for all of them."""
+def _unrolled(column: _Column, first: Value) -> None:
+    """Several output rows at once, so that each input row is loaded once for all of them."""
     tile, steps = column.tile, column.tile.layer.rows
     reducer, top = tile.frame.reducer, tile.frame.rows.start(first)
     assert steps.kernel and steps.stride
@@ -139,28 +120,24 @@ def _unrolled(column: _Column, first: Value, count: int, cells: dict[int, Value]
     @cache
     def total(rows: range) -> Value:
         if len(rows) == 1:
-            if rows[0] not in cells:
-                cells[rows[0]] = column.cell(top + rows[0], prefetch=rows[0] >= shared)
-            return cells[rows[0]]
+            return column.cell(top + rows[0], prefetch=rows[0] >= shared)
         cut = len(rows) - 1
         if not reducer.order_matters:
             # Cutting at the roundest row gives neighbouring windows pieces in common.
             cut = max(range(1, len(rows)), key=lambda i: rows[i] // rows.step & -(rows[i] // rows.step))
         return reducer.combine(tile.b, total(rows[:cut]), total(rows[cut:]))
 
-    for i in range(count):
+    for i in range(column.spec.rows):
         start = i * steps.stride
-        column.slot(first + i).store(
-            total(range(start, start + steps.kernel * steps.dilation, steps.dilation))
-        )
+        column.put(first + i, total(range(start, start + steps.kernel * steps.dilation, steps.dilation)))
 
 
 def _looped(column: _Column, row: Value) -> None:
     b, rows, reducer = column.tile.b, column.tile.frame.rows, column.tile.frame.reducer
-    total = b.variable(reducer.identity(b, column.spec.type).splat(column.spec.lanes))
+    total = b.variable(column.empty())
     for source in b.range(rows.start(row), rows.stop(row), rows.dilation):
         total.set(reducer.combine(b, total.get(), column.cell(source)))
-    column.slot(row).store(total.get())
+    column.put(row, total.get())
 
 
 def _scan(column: _Column, anchor: Value, first: Value, last: Value) -> None:
@@ -170,7 +147,7 @@ def _scan(column: _Column, anchor: Value, first: Value, last: Value) -> None:
     is one of each. Nothing is subtracted, so it serves max as well as sums, and no error builds up.
     """
     b, rows, reducer = column.tile.b, column.tile.frame.rows, column.tile.frame.reducer
-    empty = reducer.identity(b, column.spec.type).splat(column.spec.lanes)
+    empty = column.empty()
     pivot, total = rows.stop(anchor), b.variable(empty)
 
     def take(start: Value, count: Index, direction: int) -> None:
@@ -178,34 +155,31 @@ def _scan(column: _Column, anchor: Value, first: Value, last: Value) -> None:
             total.set(reducer.combine(b, total.get(), column.cell(start + i * direction)))
 
     take(pivot - 1, pivot - rows.start(last - 1), -1)
-    column.slot(last - 1).store(total.get())
+    column.put(last - 1, total.get())
     for step in b.range(1, last - first):
         row = last - 1 - step
         take(rows.start(row + 1) - 1, rows.stride, -1)
-        column.slot(row).store(total.get())
+        column.put(row, total.get())
 
     total.set(empty)
     take(pivot, rows.stop(first) - pivot, 1)
     for row in b.range(first, last):
-        slot = column.slot(row)
-        slot.store(reducer.combine(b, slot.load(total.type, total.lanes), total.get()))
+        column.put(row, reducer.combine(b, column.get(row), total.get()))
         take(rows.stop(row), rows.stride, 1)
 
 
-def _scan_rows(tile: Tile, spec: Vertical, anchor: Value, first: Value, last: Value) -> None:
+def _scan_rows(down: Pass, anchor: Value, first: Value, last: Value) -> None:
     """`_scan` with whole rows streaming past, as a column of a wide image would fall into one cache set.
 
     A row's last vector overlaps its neighbour, so nothing may be updated in place. Upper totals wait one
     band row down, and the lower total moves between two spare rows.
     """
+    tile = down.tile
     b, rows, reducer = tile.b, tile.frame.rows, tile.frame.reducer
     pivot = rows.stop(anchor)
 
     def spare(row: Value) -> Value:
         return tile.first_row + b["band_rows"] + 1 + (row & 1)
-
-    def held(column: _Column, row: Value) -> Value:
-        return column.slot(row).load(spec.type, spec.lanes)
 
     def extended(column: _Column, total: Value, start: Value, count: Index, direction: int) -> Value:
         running = b.variable(total)
@@ -213,18 +187,16 @@ def _scan_rows(tile: Tile, spec: Vertical, anchor: Value, first: Value, last: Va
             running.set(reducer.combine(b, running.get(), column.cell(start + i * direction, direction > 0)))
         return running.get()
 
-    empty = reducer.identity(b, spec.type).splat(spec.lanes)
-    for column in _columns(tile, spec):
-        column.slot(last).store(extended(column, empty, pivot - 1, pivot - rows.start(last - 1), -1))
-        column.slot(spare(first)).store(extended(column, empty, pivot, rows.stop(first) - pivot, 1))
+    for column in down.columns():
+        empty = column.empty()
+        column.put(last, extended(column, empty, pivot - 1, pivot - rows.start(last - 1), -1))
+        column.put(spare(first), extended(column, empty, pivot, rows.stop(first) - pivot, 1))
     for step in b.range(1, last - first):
         below = last - step
-        for column in _columns(tile, spec):
-            column.slot(below).store(
-                extended(column, held(column, below + 1), rows.start(below) - 1, rows.stride, -1)
-            )
+        for column in down.columns():
+            column.put(below, extended(column, column.get(below + 1), rows.start(below) - 1, rows.stride, -1))
     for row in b.range(first, last):
-        for column in _columns(tile, spec):
-            lower = held(column, spare(row))
-            column.slot(row).store(reducer.combine(b, held(column, row + 1), lower))
-            column.slot(spare(row + 1)).store(extended(column, lower, rows.stop(row), rows.stride, 1))
+        for column in down.columns():
+            lower = column.get(spare(row))
+            column.put(row, reducer.combine(b, column.get(row + 1), lower))
+            column.put(spare(row + 1), extended(column, lower, rows.stop(row), rows.stride, 1))

@@ -1,0 +1,45 @@
+"""Covering a run of elements with vectors, without touching memory past its end."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from poolkit.core.integers import floor_power_of_two
+from poolkit.cpu.codegen.builder import Builder, Index
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import I32, Value
+
+
+def has_masks(target: Target) -> bool:
+    """Whether masked loads and stores of every type are as quick as plain ones."""
+    return target.name == "avx512"
+
+
+def ceil_power_of_two(number: int) -> int:
+    return floor_power_of_two(2 * number - 1)
+
+
+@dataclass(frozen=True)
+class Run:
+    """The last vector is either masked, or steps back over its neighbour."""
+
+    lanes: int
+    masked: bool = False
+
+    @classmethod
+    def of(cls, shortest: int, most: int, masks: bool) -> "Run":
+        """For runs of at least ``shortest`` elements. With ``masks``, a short one takes a single vector."""
+        if masks and 1 < shortest < most:
+            return cls(ceil_power_of_two(shortest), True)
+        return cls(min(floor_power_of_two(shortest), most))
+
+    def sweep(self, b: Builder, count: Index, width: int = 1) -> Iterator[tuple[Value, Value | None]]:
+        """Each vector's first element and its mask, which has ``width`` lanes for an element."""
+        if not self.masked:
+            yield from ((at, None) for at in b.sweep(count, self.lanes))
+            return
+        elements = b.vector(I32, [lane // width for lane in range(self.lanes * width)])
+        if isinstance(count, int) and count <= self.lanes:
+            yield b.word(0), elements < count
+            return
+        for at in b.range(0, count, self.lanes):
+            yield at, elements < (b.word(count) - at).min(self.lanes).to(I32)

@@ -1,0 +1,112 @@
+"""The backward pass of a maximum: clear a band of the result, and follow the indices into it."""
+
+import math
+from dataclasses import dataclass
+
+from poolkit.core.integers import ceil_div
+from poolkit.core.tensor import sizes_of
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.elements import Element
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import I64, U8, Value
+from poolkit.cpu.pooling.along import covering, covering_parameters
+from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.problem import PoolingBackward
+
+_BAND_BYTES = 16 << 10
+_FEW_CHANNELS = 4
+#: Neighbouring windows often share their maximum, and adding to it twice in a row waits on the store.
+_STREAMS = 8
+
+
+@dataclass(frozen=True)
+class Routing:
+    """An item is a few whole planes, or a band of one along its outermost axis."""
+
+    element: Element
+    channels: int | None
+
+    @property
+    def name(self) -> str:
+        return f"max_pool_{self.element.name}_backward"
+
+    def build(self, b: KernelBuilder) -> None:
+        element, channels = self.element, self.channels or b["channels"]
+        narrow = element.size < element.real.size
+        for group, band in b.items(b["bands"]):
+            first_plane = group * b["group"]
+            planes = b["group"].min(b["planes"] - first_plane)
+            top = (band * b["band"] - b["shift"]).max(0)
+            bottom = ((band + 1) * b["band"] - b["shift"]).min(b["size"])
+            first, cells = top * b["inner_cells"], (bottom - top) * b["inner_cells"]
+            result = b.arrays[2] + (first_plane * b["cells"] + first) * channels * element.size
+            canvas, count = b.scratch if narrow else result, planes * cells * channels
+            canvas.fill(b.constant(U8, 0), count * element.real.size)
+            low, high = covering(b, "outer", top)[0], covering(b, "outer", bottom - 1)[1]
+            for plane in b.range(0, planes):
+                start = (first_plane + plane) * b["windows"] + low * b["inner_windows"]
+                own = canvas + plane * cells * channels * element.real.size
+                self._follow(b, own, first, cells, start, (high - low).max(0) * b["inner_windows"])
+            if narrow:
+                for at, lanes in b.cover(count, b.target.vector_bytes // element.real.size):
+                    total = (canvas + at * element.real.size).load(element.real, lanes)
+                    (result + at * element.size).store(element.narrow(b, total))
+
+    def _follow(
+        self, b: KernelBuilder, canvas: Pointer, first: Value, cells: Value, start: Value, windows: Value
+    ) -> None:
+        """Add the gradients of so many windows to a canvas that holds ``cells`` from the ``first``."""
+        element, channels = self.element, self.channels or b["channels"]
+
+        def add(window: Value, c: Index) -> None:
+            at = window * channels + c
+            cell = (b.arrays[1] + at * 8).load(I64) - first
+            with b.when(cell.within(cells)):
+                term = element.widen(b, element.load(b.arrays[0] + at * element.size))
+                (canvas + (cell * channels + c) * element.real.size).accumulate(term)
+
+        streams = _STREAMS // self.channels if self.channels else 2
+        share = windows // streams
+        for window in b.range(start, start + share):
+            for c in b.repeat(channels):
+                for stream in range(streams):
+                    add(share * stream + window, c)
+        for window in b.range(start + share * streams, start + windows):
+            for c in b.repeat(channels):
+                add(window, c)
+
+
+def plan(problem: PoolingBackward, target: Target) -> Plan:
+    element, (outer, *inner), channels = Element(problem.dst.dtype), problem.forward.axes, problem.pixel
+    size = sizes_of(problem.dst)
+    planes = size.n * size.c // channels
+    inner_cells, inner_windows = math.prod(axis.size for axis in inner), math.prod(axis.out for axis in inner)
+    line_bytes = inner_cells * channels * element.real.size
+    # Bands start where windows do. A window that crosses into another band is followed in both.
+    crossing = ceil_div(outer.extent, outer.stride) - (not outer.uneven)
+    band = max(ceil_div(_BAND_BYTES, line_bytes * outer.stride), 16 * crossing) * outer.stride
+    shift = outer.before % outer.stride if band < outer.size else 0
+    bands, group = ceil_div(outer.size + shift, band), max(_BAND_BYTES // (line_bytes * outer.size), 1)
+    parameters = {
+        **covering_parameters("outer", outer),
+        "size": outer.size,
+        "channels": channels,
+        "planes": planes,
+        "group": group,
+        "band": band,
+        "bands": bands,
+        "shift": shift,
+        "cells": outer.size * inner_cells,
+        "windows": outer.out * inner_windows,
+        "inner_cells": inner_cells,
+        "inner_windows": inner_windows,
+    }
+    scratch = group * min(band, outer.size) * line_bytes if element.size < element.real.size else 0
+    variant = Routing(element, channels if channels <= _FEW_CHANNELS else None)
+    return Plan(
+        variant,
+        parameters,
+        ceil_div(planes, group) * bands,
+        problem.dst.nbytes + 32 * problem.src.size,
+        scratch,
+    )

@@ -1,0 +1,310 @@
+"""The shape of the separable schedule's tiles, and the way that each of its passes takes."""
+
+from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.tensor import sizes_of, strides_of
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.runs import Run, ceil_power_of_two, has_masks
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import Type
+from poolkit.cpu.pooling.arrangement import Arranged
+from poolkit.cpu.pooling.band import MAX_FLAT_LINE, Depth, Form, Horizontal, Taps, Vertical
+from poolkit.cpu.pooling.horizontal import folds_in_pairs
+from poolkit.cpu.pooling.layer import Layer, layer_parameters
+from poolkit.cpu.pooling.reducers import IntegerMean, Reducer
+from poolkit.cpu.pooling.separable import Separable
+from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.geometry import Axis
+
+_BAND_BYTES = 6 << 10  # With the rows being read and written, this stays in the first-level cache.
+_SLAB_BYTES = 16 << 10
+_ROW_BYTES = 4 << 10
+_BLOCK_BYTES = 256
+_NARROW_BYTES = 192
+_LEAST_STACK = 8
+_FEW_CHANNELS = 4
+_FOLDED_WINDOWS = 8
+_PREFETCH_BYTES = 2048
+_UNROLLED_TAPS = 7
+_INDEXED_BAND_ROWS = 16
+_SLIDES = 2  # A sliding tile is at least this many windows tall.
+_SLACK = 2 << 10  # The horizontal pass reads whole vectors past the last cell it needs.
+
+
+def applies(problem: Arranged) -> bool:
+    """The band holds padding, so a window that is mostly padding is better clipped by another schedule."""
+    return all(axis.extent <= 2 * axis.size + 256 for axis in (problem.rows, problem.columns)) and not (
+        problem.has_indices and problem.positions(_rows_spanned(problem.rows)) >= 2**31 - 1
+    )
+
+
+def _group(rows: Axis) -> int:
+    """How many neighbouring windows have a row in common."""
+    return 1 if rows.dilation > 1 or rows.uneven else (rows.kernel - 1) // rows.stride + 1
+
+
+def _rows_spanned(rows: Axis) -> int:
+    return rows.span(max(_INDEXED_BAND_ROWS, _group(rows))) + 1
+
+
+def _aligned(size: int) -> int:
+    return ceil_div(size, 64) * 64
+
+
+def _pieces(columns: Axis, reducer: Reducer, height: int) -> tuple[int, int, Taps]:
+    """The radix, levels and taps of a `Horizontal`. Levels make the cost logarithmic in the width."""
+    kernel = columns.kernel
+    if kernel <= _UNROLLED_TAPS or kernel < 3 * columns.stride:
+        unrolled = kernel <= 16 or folds_in_pairs(kernel, columns.stride, columns.dilation)
+        return 1, 0, tuple((0, tap) for tap in range(kernel)) if unrolled else ()
+
+    def taps(radix: int, levels: int) -> Taps:
+        top = radix**levels
+        if reducer.idempotent:
+            return tuple((levels, min(tap, kernel - top)) for tap in range(0, kernel, top))
+        pieces, done = [], 0
+        for level in range(levels, -1, -1):
+            while done + radix**level <= kernel:
+                pieces.append((level, done))
+                done += radix**level
+        return tuple(pieces)
+
+    def work(option: tuple[int, int]) -> int:
+        """The bytes loaded and stored for each cell. Low levels of a sum may fit a narrower type."""
+        sizes = [reducer.accumulator(height * option[0] ** level).size for level in range(1, option[1] + 1)]
+        return sum(sizes) * (option[0] + 2) + len(taps(*option)) * reducer.accumulator(height * kernel).size
+
+    options = [(r, n) for r in range(2, 8) for n in range(1, 13) if r**n <= kernel <= 8 * r**n]
+    radix, levels = min(options, key=work)
+    return radix, levels, taps(radix, levels)
+
+
+def _grouped(taps: Taps, radix: int, height: int, reducer: Reducer) -> list[tuple[Type, Taps]]:
+    """Widening costs more than adding, so pieces are first added in the band's type while they fit."""
+    narrow, groups = reducer.accumulator(height), list[tuple[Type, Taps]]()
+    for piece in taps:
+        joined = (*groups[-1][1], piece) if groups else ()
+        if joined and reducer.accumulator(height * sum(radix**level for level, _ in joined)) == narrow:
+            groups[-1] = narrow, joined
+        else:
+            groups.append((reducer.accumulator(height * radix ** piece[0]), (piece,)))
+    return groups
+
+
+def _real_cells(columns: Axis, first: int, outputs: int) -> int:
+    """At least so many input columns lie under a strip of outputs."""
+    if columns.uneven:
+        return max(outputs * columns.size // columns.out, 1)
+    left = first * columns.stride - columns.before
+    return min(left + columns.span(outputs), columns.size) - max(left, 0)
+
+
+def _form(problem: Arranged, size: int) -> tuple[int, Form]:
+    """The channels of a cell, each of ``size`` bytes in the band, and the form."""
+    tensors, channels = problem.inputs + problem.outputs, problem.box.c
+    packed = [strides_of(t).c == t.dtype.itemsize for t in tensors]
+    if channels == 1 or not packed[0]:
+        channels, flat = 1, True
+        packed = [strides_of(t).w == t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors]
+    else:
+        dense = all(strides_of(t).w == channels * t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors)
+        numbered = not problem.has_indices or 16 * problem.columns.extent * channels < MAX_FLAT_LINE
+        flat = dense and numbered and all(packed) and channels * size <= _BLOCK_BYTES
+        channels = min(ceil_div(channels, ceil_div(channels * size, _BLOCK_BYTES) * 16) * 16, channels)
+    stacked = flat and problem.columns.size * channels * size <= _NARROW_BYTES and problem.box.d > 1
+    known = channels if channels <= _FEW_CHANNELS else None
+    return channels, Form(known, flat, packed[0], all(packed[1:]), stacked)
+
+
+class _Planner:
+    """The order of a float sum follows from the window and the channels, never from the sizes."""
+
+    def __init__(self, problem: Arranged, target: Target) -> None:
+        self.problem, self.target, columns, width = problem, target, problem.columns, problem.box.w
+        self.layer = Layer.of(problem, problem.has_fixed_window, _rows_spanned(problem.rows))
+        self.height = problem.slices.kernel * problem.rows.kernel  # The input cells in a cell of the band.
+        self.band_type = self.layer.reducer.accumulator(self.height)
+        self.channels, self.form = _form(problem, self.band_type.size)
+        row = _ROW_BYTES // (self.channels * self.band_type.size)
+        self.strips = max(width // max(max(row, 4 * columns.extent) // columns.stride, 1), 1)
+        self.widest = width // self.strips + width % self.strips
+        # A mirror shows cells that no window of the strip may hold.
+        mirrored = columns.before + columns.overhang if self.layer.columns.border == "reflect" else 0
+        self.pitch = (columns.span(self.widest) + columns.uneven + mirrored) * self.channels
+        self.depth, self.joins_rows = self._depth(), self._joins_rows()
+        self.vertical = self._vertical()
+
+    def _masks(self, packed: bool) -> bool:
+        return packed and has_masks(self.target) and self.layer.total.bits <= 64
+
+    def _lanes(self, type_: Type) -> int:
+        """One register of the input, or at most two of the type."""
+        width = self.target.vector_bytes
+        return max(min(width // self.layer.element.size, 2 * width // type_.size), 1)
+
+    def _source_run(self, most: int) -> Run:
+        """Over the elements that lie side by side in a row of a tile's input."""
+        columns, corner, width = self.problem.columns, self.problem.corner, self.problem.box.w
+        strips = (corner.w, width // self.strips), (corner.w + width - self.widest, self.widest)
+        cells = min(_real_cells(columns, *strip) for strip in strips) if self.form.flat else 1
+        packed = self.form.src_packed
+        return Run.of(cells * self.channels, most if packed else min(most, 8), self._masks(packed))
+
+    def _depth(self) -> Depth | None:
+        if self.layer.slices.still:
+            return None
+        type_ = self.layer.reducer.accumulator(self.problem.slices.kernel)
+        lanes = self._lanes(type_) * (1 if self.layer.slices.kernel in range(1, 6) else 2)
+        return Depth(
+            type_, Run(lanes, True) if self._masks(self.form.src_packed) else self._source_run(lanes)
+        )
+
+    def _vertical(self) -> Vertical:
+        rows, type_, group = self.problem.rows, self.band_type, _group(self.problem.rows)
+        if self.layer.rows.kernel and rows.kernel <= _UNROLLED_TAPS + 1:
+            step = 1 if group == 1 else 2 if rows.stride > 1 else 4
+            return Vertical(type_, self._source_run(self._lanes(type_)), step, False)
+        slides = group > 3 and type(self.layer.reducer) is IntegerMean and not self.depth
+        run = self._source_run(max(4 * self.target.vector_bytes // type_.size, 1))
+        return Vertical(type_, run, 0, group > 1, slides)
+
+    def _horizontal(self) -> Horizontal:
+        columns, layer, form = self.problem.columns, self.layer, self.form
+        outputs, masks = self.problem.box.w // self.strips, self._masks(form.dst_packed)
+        lanes, reducer = self._lanes(layer.total), layer.reducer
+        radix, levels, taps = _pieces(columns, reducer, self.height) if layer.columns.kernel else (1, 0, ())
+        types = tuple(reducer.accumulator(self.height * radix ** (level + 1)) for level in range(levels))
+        pieces = radix, types, tuple(_grouped(taps, radix, self.height, reducer))
+        shuffles = bool(taps) and (
+            folds_in_pairs(columns.kernel, columns.stride, columns.dilation)
+            or (columns.stride <= 4 and columns.stride * len(taps) <= 32)
+            or columns.stride == 1
+        )
+        if shuffles and form.flat and columns.stride == 1 and form.channels != 1:
+            return Horizontal("flat", Run.of(outputs * self.channels, lanes, masks), *pieces)
+        if shuffles and form.flat and form.channels:
+            # Shuffles across more registers than this are slow to compile, and no quicker to run.
+            load_bytes = (16 if columns.stride < 4 else 4) * self.target.vector_bytes
+            most = floor_power_of_two(load_bytes // (columns.stride * self.channels * layer.total.size))
+            return Horizontal("shuffled", Run.of(outputs, min(lanes, most), masks), *pieces)
+        if not shuffles and (cells := self._folded_cells()):
+            return Horizontal(
+                "folded", Run.of(outputs, _FOLDED_WINDOWS if form.flat else 1, masks), cells=cells
+            )
+        return Horizontal("across", Run.of(self.channels, lanes, masks), *pieces)
+
+    def _folded_cells(self) -> int:
+        """The cells in a vector of a window, or 0 if windows are better not loaded so."""
+        src, columns = self.problem.src, self.problem.columns
+        channels = sizes_of(src).c if strides_of(src).c == src.dtype.itemsize else 1  # Not the region's.
+        if channels > _FEW_CHANNELS or columns.dilation > 1 or columns.kernel > 32 * columns.stride:
+            return 0
+        room = self.target.vector_bytes // (self.layer.total.size * ceil_power_of_two(channels))
+        return min(room, ceil_power_of_two(columns.kernel)) if room > 1 else 0
+
+    def _slab_bytes(self, band_rows: int) -> int:
+        """For one plane."""
+        rows, columns = self.problem.rows, self.problem.columns
+        mirrored = rows.before + rows.overhang if self.layer.rows.border == "reflect" else 0
+        line = columns.size * self.channels if self.joins_rows else self.pitch
+        return (
+            min(rows.span(band_rows) + rows.uneven + mirrored, rows.size) * line * self.depth.type.size
+            if self.depth
+            else 0
+        )
+
+    def _joins_rows(self) -> bool:
+        """Whether the depth pass can take a tile's rows as one run."""
+        problem, columns = self.problem, self.problem.columns
+        line = columns.size * self.channels
+        numbered = not problem.has_indices or (
+            problem.ranks[1] == columns.size * problem.ranks[2]
+            and not self.layer.rows.still
+            and _rows_spanned(problem.rows) * line < MAX_FLAT_LINE
+        )
+        dense = self.form.src_packed and strides_of(problem.src).h == line * self.layer.element.size
+        return self.form.flat and dense and numbered and self.widest == columns.out
+
+    def _band(self) -> tuple[int, int]:
+        """The rows and the planes of a band."""
+        problem, rows, down = self.problem, self.problem.rows, self.vertical
+        step = down.rows or (2 if down.slides else _group(rows))
+        lines = (1 + self.form.stacked) * _BAND_BYTES // (self.pitch * self.band_type.size)
+        count = lines // min(_LEAST_STACK, problem.box.d) if self.form.stacked else lines
+        if self.depth:  # Rows that two bands share go through the depth pass twice.
+            count = max(count, 4 * (_group(rows) - 1))
+        count = min(count, rows.out + step - 1, _INDEXED_BAND_ROWS if problem.has_indices else count)
+        count = max(count // step, 1) * step
+        if not self.form.stacked:
+            return count, 1
+        stack = min(lines // count, _SLAB_BYTES // self._slab_bytes(count) if self.depth else lines)
+        stacks = ceil_div(problem.box.d, max(stack, _LEAST_STACK))
+        return count, ceil_div(problem.box.d, stacks)
+
+    def _ahead(self, band_rows: int, stack: int) -> int:
+        """The bytes from a cell to the one to prefetch."""
+        rows, stride = self.problem.rows, strides_of(self.problem.src)
+        if self.depth:
+            return stack * self.problem.slices.stride * stride.d
+        if self.form.stacked:
+            return stack * stride.d if band_rows >= rows.out else band_rows * rows.stride * stride.h
+        step = (self.vertical.rows or 1) * rows.stride
+        return (
+            ceil_div(_PREFETCH_BYTES, self.pitch * self.layer.element.size * step)
+            * step
+            * (stride.h if rows.size > 1 else stride.d)
+        )
+
+    def plan(self, cost: int) -> Plan:
+        problem, layer, down, across = self.problem, self.layer, self.vertical, self._horizontal()
+        rows, corner, box, group = problem.rows, problem.corner, problem.box, _group(problem.rows)
+        band_rows, stack = self._band()
+        tile_rows = ceil_div(rows.out, max(rows.out // (_SLIDES * group), 1)) if down.slides else band_rows
+        first_band, row_pitch = corner.h // tile_rows, stack * self.pitch
+        bands = ceil_div(corner.h + box.h, tile_rows) - first_band
+        blocks, stacks = ceil_div(box.c, self.channels), ceil_div(box.d, stack)
+
+        batch = max(min(_ROW_BYTES // (row_pitch * down.type.size), band_rows), 1)
+        level_bytes = _aligned((batch * row_pitch + self.pitch) * layer.total.size + _SLACK)
+        levels = _aligned(((band_rows + 3 * down.scans) * row_pitch + self.pitch) * down.type.size + _SLACK)
+        counts = levels + len(across.levels) * level_bytes
+        starts = counts + _aligned(self.widest * self.channels * 4 + _SLACK)
+        slab = starts + _aligned(self.widest * 8)
+        parameters = {
+            **layer_parameters(problem),
+            **tiles.share_parameters("strip", corner.w, box.w, self.strips),
+            "first_slice": corner.d,
+            "last_slice": corner.d + box.d,
+            "stack": stack,
+            "stacks": stacks,
+            "first_row": corner.h,
+            "last_row": corner.h + box.h,
+            "first_band": first_band,
+            "bands": bands,
+            "band_rows": band_rows,
+            "tile_rows": tile_rows,
+            "group": group,
+            "batch": batch,
+            "channels": box.c,
+            "cell": self.channels,
+            "blocks": blocks,
+            "pitch": self.pitch,
+            "row_pitch": row_pitch,
+            "joins_rows": self.joins_rows,
+            "levels": levels,
+            "level_bytes": level_bytes,
+            "counts": counts,
+            "starts": starts,
+            "slab": slab,
+            "ahead": self._ahead(band_rows, stack),
+            "folded_cells": across.cells and (problem.columns.kernel - 1) // across.cells * across.cells,
+        }
+        border = (
+            Run.of(self.channels, self._lanes(down.type), self._masks(True)) if layer.columns.border else None
+        )
+        variant = Separable(layer, self.form, self.depth, down, across, border)
+        items = box.n * blocks * stacks * bands * self.strips
+        return Plan(variant, parameters, items, cost, slab + stack * self._slab_bytes(band_rows))
+
+
+def plan(problem: Arranged, target: Target, cost: int) -> Plan:
+    return _Planner(problem, target).plan(cost)

@@ -1,0 +1,254 @@
+"""The backward pass of a mean: each window's term is spread over its cells, along one axis after the other.
+
+A tile's terms go to scratch. Each pass then turns the windows of one axis into cells, from the innermost
+axis outwards, so the last has the longest runs and writes the result. All scratch is dense.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.elements import Element
+from poolkit.cpu.codegen.runs import Run
+from poolkit.cpu.codegen.shuffles import permute
+from poolkit.cpu.codegen.values import F64, I32, Type, Value
+from poolkit.cpu.pooling.along import AXES, Along, Steps, covering
+from poolkit.cpu.pooling.layer import product
+
+
+@dataclass(frozen=True)
+class Pass:
+    taps: int | None
+    """The most windows that cover a cell, if they are few enough to unroll."""
+    run: Run
+    narrow: bool
+    """Whether the inner loop goes over lines, since each is too short for one."""
+    permutes: bool = False
+    """Whether a vector holds several cells."""
+
+
+class _Extent(NamedTuple):
+    """A tile along one axis."""
+
+    name: str
+    first_cell: Value
+    cells: Value
+    first_window: Value
+    windows: Value
+
+
+class _Sink(NamedTuple):
+    """Where a pass writes. Steps are in elements."""
+
+    start: Pointer
+    line_step: Value
+    cell_step: Value
+    element: Element | None
+    """Of the result; None for scratch."""
+
+    def store(
+        self, b: KernelBuilder, line: Value, cell: Value, at: Index, total: Value, mask: Value | None
+    ) -> None:
+        value = self.element.narrow(b, total) if self.element else total
+        offsets = line * self.line_step, cell * self.cell_step, b.word(at)
+        address = self.start.plus(*(offset * value.type.size for offset in offsets))
+        if self.element:
+            (address + b["ahead"]).prefetch()
+        address.store(value, mask=mask)
+
+
+@dataclass(frozen=True)
+class Spreading:
+    element: Element
+    divisors: tuple[Steps, ...] | None
+    """The windows along each axis, if their divisors differ."""
+    terms: Pass
+    passes: tuple[Pass, ...]
+    """Outermost axis first."""
+
+    @property
+    def name(self) -> str:
+        return f"avg_pool_{self.element.name}_backward"
+
+    def build(self, b: KernelBuilder) -> None:
+        names, channels, prepared = AXES[-len(self.passes) :], b["channels"], b.variable(-1)
+        for group, *parts in b.items(*(b[f"{name}_tile_parts"] for name in names)):
+            first_plane = group * b["group"]
+            planes = b["group"].min(b["planes"] - first_plane)
+            extents = [_extent(b, name, part) for name, part in zip(names, parts, strict=True)]
+            if self.divisors:
+                with b.when(prepared.ne(parts[-1])):
+                    prepared.set(parts[-1])
+                    self._write_weights(b, extents[-1], self.divisors[-1])
+            self._write_terms(b, first_plane, planes, extents)
+
+            corner = first_plane * b["plane_cells"]
+            for extent in extents:
+                corner += extent.first_cell * b[f"{extent.name}_cells"]
+            result = b.arrays[1] + corner * self.element.size
+            source, run = b.scratch, channels
+            for axis, extent in reversed([*enumerate(extents)]):
+                lines = b.word(product(planes, *(outer.windows for outer in extents[:axis])))
+                if axis:
+                    sink = _Sink(b.scratch + b[f"{extent.name}_buffer"], extent.cells * run, run, None)
+                else:
+                    sink = _Sink(result, b["plane_cells"], b[f"{extent.name}_cells"], self.element)
+                spread = self._permuted if self.passes[axis].permutes else self._across
+                spread(b, self.passes[axis], extent, source, lines, run, sink)
+                source, run = sink.start, run * extent.cells
+
+    def _write_weights(self, b: KernelBuilder, extent: _Extent, steps: Steps) -> None:
+        """The innermost axis's factor of each term, for one line."""
+        real, lanes, along = self.element.real, self.terms.run.lanes, Along(b, extent.name, steps)
+        for window in b.range(0, extent.windows):
+            weight = _reciprocal(b, along.counted(extent.first_window + window), real).splat(lanes)
+            for c in b.range(0, b["channels"], lanes):
+                (b.scratch + b["weights"] + (window * b["channels"] + c) * real.size).store(weight)
+
+    def _write_terms(
+        self, b: KernelBuilder, first_plane: Value, planes: Value, extents: list[_Extent]
+    ) -> None:
+        element, real, (*outer, inner), spec = self.element, self.element.real, extents, self.terms
+        run = inner.windows * b["channels"]
+        plane_terms = run * product(*(extent.windows for extent in outer))
+        corner = first_plane * b["plane_windows"] + inner.first_window * b["channels"]
+
+        def vectors() -> Iterator[tuple[Value, int, Value | None]]:
+            if spec.run.masked:
+                return ((at, spec.run.lanes, mask) for at, mask in spec.run.sweep(b, run))
+            return ((at, lanes, None) for at, lanes in b.cover(run, spec.run.lanes))
+
+        for line, start, divisor in self._lines(b, outer):
+            factor = _reciprocal(b, divisor, real)
+            if spec.narrow:
+                places = ((plane, *vector) for vector in vectors() for plane in b.range(0, planes))
+            else:
+                places = ((plane, *vector) for plane in b.range(0, planes) for vector in vectors())
+            for plane, at, lanes, mask in places:
+                offsets = corner + start, plane * b["plane_windows"], at
+                source = b.arrays[0].plus(*(offset * element.size for offset in offsets))
+                (source + b["terms_ahead"]).prefetch()
+                term = element.widen(b, element.load(source, lanes, mask=mask)) * factor
+                if self.divisors:
+                    term *= (b.scratch + b["weights"] + at * real.size).load(real, lanes)
+                offsets = line * run, plane * plane_terms, at
+                b.scratch.plus(*(offset * real.size for offset in offsets)).store(term, mask=mask)
+
+    def _lines(self, b: KernelBuilder, extents: list[_Extent]) -> Iterator[tuple[Value, Value, Index]]:
+        """Each line of a plane's terms: its number, its offset in the gradient, and its divisor so far."""
+        if not extents:
+            yield b.word(0), b.word(0), 1 if self.divisors else b["taps"]
+            return
+        *outer, extent = extents
+        for line, start, divisor in self._lines(b, outer):
+            for i in b.range(0, extent.windows):
+                window = extent.first_window + i
+                count = (
+                    Along(b, extent.name, self.divisors[len(outer)]).counted(window) if self.divisors else 1
+                )
+                yield (
+                    line * extent.windows + i,
+                    start + window * b[f"{extent.name}_windows"],
+                    product(divisor, count),
+                )
+
+    def _across(
+        self,
+        b: KernelBuilder,
+        spec: Pass,
+        extent: _Extent,
+        source: Pointer,
+        lines: Value,
+        run: Value,
+        sink: _Sink,
+    ) -> None:
+        """With vectors along the ``run`` of elements that one cell of the axis stands for."""
+        real, lanes = self.element.real, spec.run.lanes
+        bits = Type("i", real.bits)
+        for cell in b.range(0, extent.cells):
+            first, last = (
+                end - extent.first_window for end in covering(b, extent.name, extent.first_cell + cell)
+            )
+            if spec.narrow:
+                places = ((line, *vector) for vector in spec.run.sweep(b, run) for line in b.range(0, lines))
+            else:
+                places = ((line, *vector) for line in b.range(0, lines) for vector in spec.run.sweep(b, run))
+            for line, at, mask in places:
+
+                def load(window: Value, line: Value = line, at: Value = at) -> Value:
+                    offsets = line * (extent.windows * run), window * run, at
+                    return source.plus(*(offset * real.size for offset in offsets)).load(real, lanes)
+
+                if spec.taps:
+                    # A tap that the cell lacks loads one that it has, and keeps none of its bits.
+                    kept = [-(first + tap < last).to(bits) for tap in range(spec.taps)]
+                    windows = [(first + tap).min(last - 1).max(0) for tap in range(spec.taps)]
+                    terms = [
+                        (load(w).view(bits) & keep).view(real) for w, keep in zip(windows, kept, strict=True)
+                    ]
+                    total = sum(terms[1:], terms[0])
+                else:
+                    running = b.variable(b.constant(real, 0, lanes))
+                    for window in b.range(first, last):
+                        running.set(running + load(window))
+                    total = running.get()
+                sink.store(b, line, cell, at, total, mask)
+
+    def _permuted(
+        self,
+        b: KernelBuilder,
+        spec: Pass,
+        extent: _Extent,
+        source: Pointer,
+        lines: Value,
+        run: Value,
+        sink: _Sink,
+    ) -> None:
+        """Each lane picks its own window's term out of a vector of them, for each window in turn."""
+        real, lanes, name = self.element.real, spec.run.lanes, extent.name
+        pixels, channels = b["pixels"], run.to(I32)
+        ahead = _quotient(b.iota(lanes).to(F64), run)  # The cell of each lane.
+        channel, scaled = b.iota(lanes) - ahead * channels, ahead.to(F64) * b[f"{name}_scale"].to(F64)
+        for step in b.range(0, extent.cells, pixels):
+            cell, mask = step.min(extent.cells - pixels), None
+            if spec.run.masked:
+                cell, mask = step, ahead < (extent.cells - step).min(pixels).to(I32)
+            first, _ = covering(b, name, extent.first_cell + cell)
+            rest = (extent.first_cell + cell) * b[f"{name}_scale"] - first * b[f"{name}_period"]
+            low, high = (
+                _quotient(scaled + (rest + b[f"{name}_{end}"]).to(F64), b[f"{name}_period"])
+                for end in ("low", "high")
+            )
+            picks = low.max(0) * channels + channel
+            counts = high.min((b[f"{name}_out"] - first).to(I32)) - low.max(0)
+            for line in b.range(0, lines):
+                offsets = (first - extent.first_window) * run, line * (extent.windows * run)
+                start = source.plus(*(offset * real.size for offset in offsets))
+                total = b.variable(b.constant(real, -0.0, lanes))
+                for tap in b.repeat(spec.taps or b["inner_taps"], unroll=spec.taps or 0):
+                    terms = permute(b, (start + tap * (run * real.size)).load(real, lanes), picks)
+                    total.set(total + _kept(terms, counts, tap))
+                sink.store(b, line, cell, 0, total.get(), mask)
+
+
+def _kept(terms: Value, counts: Value, tap: Value) -> Value:
+    """Zero in the lanes that have no such tap."""
+    bits = Type("i", terms.type.bits)
+    return (terms.view(bits) & ((tap.to(I32) - counts) >> 31).to(bits)).view(terms.type)
+
+
+def _extent(b: KernelBuilder, name: str, part: Value) -> _Extent:
+    start, stop = tiles.share(b, f"{name}_tile", part)
+    first, last = covering(b, name, start)[0], covering(b, name, stop - 1)[1]
+    return _Extent(name, start, stop - start, first, (last - first).max(0))
+
+
+def _reciprocal(b: KernelBuilder, count: Index, real: Type) -> Value:
+    return b.constant(real, 1) / b.word(count).to(real)
+
+
+def _quotient(numerators: Value, divisor: Value) -> Value:
+    """Of whole numbers, rounded towards zero. The half keeps an exact multiple clear of rounding errors."""
+    return ((numerators + 0.5) * (divisor.code.constant(F64, 1) / divisor.to(F64))).to(I32)
