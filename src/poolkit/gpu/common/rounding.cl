@@ -5,14 +5,14 @@
 
 // Round a real value, given in output steps, add the zero point and saturate.
 INLINE uint store_steps(const Args args, float steps) {
-    steps = fmin(fmax(steps, -1024.0f), 1024.0f);
+    steps = fmin(fmax(steps, -131072.0f), 131072.0f);
     const float nearest = rint(steps), excess = steps - nearest;
     int stored = (int)nearest + ZERO_OUT;
     if (!TIES_EVEN || TIES_STORED) {
         const int up = stored + (excess == 0.5f);
         stored = up - (fabs(excess) == 0.5f && TIE_GOES_DOWN(up, TIES_STORED ? 0 : ZERO_OUT));
     }
-    return (uint)clamp_int(stored, SIGNED ? -128 : 0, SIGNED ? 127 : 255) & MASK;
+    return (uint)clamp_int(stored, -(int)BIAS, (int)(MASK - BIAS)) & MASK;
 }
 
 // The stored form of total / divisor, where total sums stored values less their zero point.

@@ -54,10 +54,7 @@ typedef ulong u64;
 #define UNROLL_16 _Pragma("unroll 16")
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
-#define KERNEL(name)                                                                            \
-    ENTRY name(GLOBAL uchar* __restrict__ array0, GLOBAL uchar* __restrict__ array1,            \
-               GLOBAL uchar* __restrict__ array2, GLOBAL uchar* __restrict__ array3,            \
-               GLOBAL uint* __restrict__ status, const Args args)
+#define KERNEL(name) ENTRY name(ARRAY_PARAMETERS, GLOBAL uint* __restrict__ status, const Args args)
 #define ARRAY(i) (array##i + args.offsets[i])
 #define AT(tensor, n, c, h, w) \
     ((offset)(n) * tensor##_N + (offset)(c) * tensor##_C + (offset)(h) * tensor##_H + (offset)(w) * tensor##_W)
