@@ -10,8 +10,8 @@ from poolkit.cpu.edges import polar, sobel
 from poolkit.cpu.pooling import backward as pooling_backward
 from poolkit.cpu.pooling import forward as pooling
 from poolkit.cpu.pooling import gem, power_backward
-from poolkit.cpu.roi import align, pool
 from poolkit.cpu.roi import backward as roi_backward
+from poolkit.cpu.roi import forward as roi
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.unpooling import backward as unpooling_backward
 from poolkit.cpu.unpooling import forward as unpooling
@@ -31,8 +31,8 @@ OPERATORS: dict[type[Problem], Callable[..., list[Plan]]] = {
     GemBackward: gem.backward_plans,
     Unpooling: unpooling.plans,
     UnpoolingBackward: unpooling_backward.plans,
-    RoiPool: pool.plans,
-    RoiAlign: align.plans,
+    RoiPool: roi.plans,
+    RoiAlign: roi.plans,
     RoiBackward: roi_backward.plans,
     Polar: polar.plans,
     Sobel: sobel.plans,
