@@ -16,7 +16,7 @@ from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.roi import work as shared
 from poolkit.cpu.roi.boxes import Box, Point, Ranges, Reader, flatten, nest
-from poolkit.cpu.roi.methods import Method, Running
+from poolkit.cpu.roi.methods import Method
 from poolkit.cpu.roi.transposes import LEAST_SQUARE, SQUARE, Matrix, copy_transposed
 from poolkit.cpu.roi.work import ENOUGH_ITEMS, Work
 from poolkit.cpu.runtime.job import Plan
@@ -101,14 +101,7 @@ class Channels:
             value = place.load(stored, self.lanes, b["src_c"] if self.source == "strided" else None)
             return value if self.source == "staged" else method.prepare(b, value)
 
-        total = Running(b, method.start(b, box, at), self.lanes)
-        for taps in method.footprint.lines(b, box, at):
-            line = Running(b, method.start(b, box, at), self.lanes) if method.by_lines else total
-            for tap in taps:
-                line.set(method.take(b, line.get(), read(tap.cell), tap))
-            if method.by_lines:
-                total.set(method.merge(b, total.get(), line.get(), None))
-        return method.finish(b, total.get(), box, at)
+        return method.finish(b, method.reduce(b, box, at, self.lanes, read), box, at)
 
     def _directly(self, b: KernelBuilder, box: Box, c: Value, bins: Ranges) -> None:
         for at in nest(b, bins):

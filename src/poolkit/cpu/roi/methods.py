@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -17,6 +17,8 @@ from poolkit.cpu.roi.samples import Merged, Samples
 
 #: What a bin has so far, as vectors of the same lanes.
 State: TypeAlias = list[Value]
+#: Gives a prepared cell.
+Read: TypeAlias = Callable[[Point], Value]
 
 
 class Running:
@@ -79,6 +81,17 @@ class Method(ABC):
         """Take in a line, or the column at ``tap``."""
         return [_add(state[0], other[0], tap)]
 
+    def reduce(self, b: KernelBuilder, box: Box, at: Point, lanes: int, read: Read) -> State:
+        """Take all the taps of a bin."""
+        total = Running(b, self.start(b, box, at), lanes)
+        for taps in self.footprint.lines(b, box, at):
+            line = Running(b, self.start(b, box, at), lanes) if self.by_lines else total
+            for tap in taps:
+                line.set(self.take(b, line.get(), read(tap.cell), tap))
+            if self.by_lines:
+                total.set(self.merge(b, total.get(), line.get(), None))
+        return total.get()
+
     @abstractmethod
     def finish(self, b: KernelBuilder, state: State, box: Box, at: Point) -> list[Value]:
         """The bin's `outputs`."""
@@ -109,6 +122,20 @@ class FloatMean(Method):
 
     def take(self, b: KernelBuilder, state: State, cell: Value, tap: Tap) -> State:
         return [_add(state[0], self.element.widen(b, cell), tap)]
+
+    def reduce(self, b: KernelBuilder, box: Box, at: Point, lanes: int, read: Read) -> State:
+        """If it can, it goes by columns as the other schedule must, so that both give the same bits."""
+        if not self.is_separable:
+            return super().reduce(b, box, at, lanes, read)
+        total = Running(b, self.start(b, box, at), lanes)
+        for (column,) in self.footprint.along(b, box, "w", at["w"]):
+            line = Running(b, self.start(b, box, at), lanes)
+            for (tap,) in self.footprint.groups(
+                b, box, {axis: at[axis] for axis in self.footprint.axes[:-1]}
+            ):
+                line.set(self.take(b, line.get(), read(tap.cell | column.cell), tap))
+            total.set(self.merge(b, total.get(), line.get(), column))
+        return total.get()
 
     def finish(self, b: KernelBuilder, state: State, box: Box, at: Point) -> list[Value]:
         real = self.element.real
