@@ -1,6 +1,7 @@
 """Random calls, valid and not. The only outcomes allowed are the right answer or a ``PoolkitError``.
 
-Each drawn call is followed by cropped and corrupted forms of it. On the CPU, arrays touch unreadable pages.
+Each drawn call is followed by cropped and corrupted forms of it. Every valid one is then made
+again on awkwardly placed arrays.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 import poolkit as pk
-from support import cases, guards
+from support import cases, guards, skewed
 
 FORMS = ("drawn", "cropped", "cropped", "cropped", "option", "option", "array", "data")
 JUNK = [None, -1, 0, 1, 3, 2**24 + 1, 2**63, -(2**70), 1.5, np.nan, np.inf, True, "", "same", "NHWC", b"x"]
@@ -74,11 +75,18 @@ def draw(number):
     case, rng = cases.draw(OPERATORS[seed % len(OPERATORS)], 10_000 + seed), np.random.default_rng(number)
     if FORMS[form] == "drawn":
         return case
-    if not isinstance(
-        case.function, str
-    ):  # Only poolkit.torch makes such a request, and it checks the arrays.
+    # Only poolkit.torch makes a request that has no public function, and it checks the arrays.
+    if not isinstance(case.function, str):
         return cases.draw(OPERATORS[seed % len(OPERATORS)], 10**9 + number)
     return cropped(rng, case) if FORMS[form] == "cropped" else corrupted(rng, case, FORMS[form])
+
+
+def awkwardly(case, device, results, number):
+    """The results again: against fences on the CPU, and from misaligned buffers on a GPU."""
+    if device == "cpu":
+        return guards.run(case, results, number % 3 > 0)
+    is_placeable = all(a.dtype.kind in "biuf" and min(a.strides, default=0) >= 0 for a in case.arrays)
+    return skewed.run(case, device, 1 + number % 3) if is_placeable and device != "reference" else results
 
 
 def run(device, numbers):
@@ -90,10 +98,10 @@ def run(device, numbers):
         case = draw(number)
         try:
             valid = cases.check(case, device)
-            if valid and device == "cpu" and all(a.dtype.isnative for a in case.arrays):
-                results = case("cpu")
-                for fenced, free in zip(guards.run(case, results, number % 3 > 0), results, strict=True):
-                    cases.assert_same(fenced, free, case.scale, str(case), case.roundings)
+            if valid and all(a.dtype.isnative and a.size for a in case.arrays):
+                results = case(device)
+                for placed, free in zip(awkwardly(case, device, results, number), results, strict=True):
+                    cases.assert_same(placed, free, case.scale, str(case), case.roundings)
             answered += valid
         except Exception as error:
             faults.append(f"case {number}: {type(error).__name__}: {error}"[:600])

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from contextlib import contextmanager
 from unittest import mock
 
@@ -15,8 +16,15 @@ from poolkit.cpu.runtime import pool
 from poolkit.cpu.runtime.job import Job
 
 PAGE = mmap.PAGESIZE
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = [ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int]
+
+
+def _forbid(address):
+    page, size = ctypes.c_void_p(address), ctypes.c_size_t(PAGE)
+    if sys.platform == "win32":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(page, size, no_access, ctypes.byref(ctypes.c_uint32()))
+    else:
+        assert ctypes.CDLL(None).mprotect(page, size, 0) == 0
 
 
 def fenced(size, at_end):
@@ -25,7 +33,7 @@ def fenced(size, at_end):
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * PAGE), np.uint8)
     memory[:] = 255
     for offset in (0, room + PAGE):
-        assert _protect(memory.ctypes.data + offset, PAGE, 0) == 0
+        _forbid(memory.ctypes.data + offset)
     return memory[PAGE + (room - size) * at_end :][:size]
 
 

@@ -19,7 +19,7 @@ from poolkit.core.window import Window, whole
 from poolkit.gpu import store
 from poolkit.gpu.common.planning import PACKET, Setting
 from poolkit.gpu.operators import OPERATORS
-from poolkit.gpu.runtime.device import Device, Launcher, Memory
+from poolkit.gpu.runtime.device import Device, GroupTooLarge, Launcher, Memory
 from poolkit.gpu.runtime.step import ARRAYS, Step
 from poolkit.ops.problem import Problem
 
@@ -43,7 +43,7 @@ class GpuExecutable(Executable):
             self._knobs["work_group"] = checks.integer(
                 "work_group", work_group, 1, device.traits.max_work_group
             )
-        self._dense = densely(problem)
+        self._dense, self._traits = densely(problem), device.traits
         self._batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         self._aligned = (PACKET,) * len(problem.inputs + problem.outputs)
         self._whole, self._launchers = whole(problem.dst), lru_cache(maxsize=256)(self._compile)
@@ -57,7 +57,7 @@ class GpuExecutable(Executable):
                 raise BadValueError(
                     f"a {tensor.dtype.name} array on a GPU must be aligned to its element size"
                 )
-        setting = Setting(self._device.traits, self._knobs, alignments)
+        setting = Setting(self._traits, self._knobs, alignments)
         return with_arrays(problem, OPERATORS[type(problem)].steps(problem, region, setting))
 
     def _compile(
@@ -66,10 +66,15 @@ class GpuExecutable(Executable):
         """All the steps. ``kind`` lends any workspace, which is sound only on its current stream."""
         is_usual = (problem, region, alignments) == (self._problem, self._whole, self._aligned)
         steps, device = self.steps if is_usual else self._plan(problem, region, alignments), self._device
-        launchers, nbytes = (
-            [device.launcher(s, self._batch_size) for s in steps],
-            max(s.workspace for s in steps),
-        )
+        try:
+            launchers = [device.launcher(step, self._batch_size) for step in steps]
+        except GroupTooLarge as error:
+            if error.most >= self._traits.max_work_group:
+                raise
+            self._traits = replace(self._traits, max_work_group=error.most)
+            self.steps = self._plan(self._problem, self._whole, self._aligned)
+            return self._compile(problem, region, alignments, kind)
+        nbytes = max(step.workspace for step in steps)
         if len(steps) == 1 and not nbytes:
             return launchers[0]
         lend = kind.allocator(TensorInfo((nbytes,), "uint8"), self.place) if kind and nbytes else None

@@ -47,7 +47,7 @@ class Kind(ABC):
 
     @abstractmethod
     def address(self, array: Any) -> int:
-        """Where the first element is; on OpenCL, within the array's buffer."""
+        """Where the first element is; on OpenCL, from the start of a buffer that the driver has aligned."""
 
     @abstractmethod
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:

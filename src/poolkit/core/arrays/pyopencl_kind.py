@@ -28,7 +28,11 @@ class PyOpenClKind(Kind):
         return Description(shape, dtype, strides, Place("opencl", context))
 
     def address(self, array: Any) -> int:
-        return int(array.offset)
+        buffer = array.base_data
+        if buffer is None or not buffer.flags & cl.mem_flags.USE_HOST_PTR:
+            return int(array.offset)
+        # A device may use the host's memory where it lies, however that is aligned.
+        return int(array.offset + buffer.get_host_array((1,), np.uint8).ctypes.data)
 
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
         shape, dtype, strides = tensor.shape, tensor.dtype, tensor.strides

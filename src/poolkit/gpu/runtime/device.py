@@ -11,6 +11,7 @@ import numpy as np
 
 from poolkit.core.arrays import Place
 from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import DeviceError
 from poolkit.gpu.runtime.step import MOST_SCREENS, Step
 
 #: ``(arrays, their addresses, stream, epoch)``. The arrays are the caller's own or `Memory` objects.
@@ -32,6 +33,14 @@ class Traits:
     local_bytes: int
     compute_units: int
     dialect: Mapping[str, int]
+
+
+class GroupTooLarge(DeviceError):
+    """A compiled kernel needs so many registers that its work-groups must be smaller than the device's."""
+
+    def __init__(self, name: str, most: int) -> None:
+        super().__init__(f"{name} can run in work-groups of at most {most} on this device")
+        self.most = most
 
 
 class Memory:

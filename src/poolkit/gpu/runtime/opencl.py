@@ -16,7 +16,7 @@ from poolkit.core.arrays import Place
 from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
-from poolkit.gpu.runtime.device import Device, Launcher, Memory, Traits
+from poolkit.gpu.runtime.device import Device, GroupTooLarge, Launcher, Memory, Traits
 from poolkit.gpu.runtime.step import Step
 
 _FAMILIES = {"nvidia": "nvidia", "mali": "mali", "adreno": "adreno", "qualcomm": "adreno", "intel": "intel"}
@@ -109,7 +109,9 @@ def _traits(device: Any) -> Traits:
 
 
 class _Buffer(Memory):
-    """Has the two attributes of a PyOpenCL array that a launch uses."""
+    """Has the attributes of a PyOpenCL array that a launch uses."""
+
+    offset = 0
 
     def __init__(self, context: Any, nbytes: int) -> None:
         self.base_data = cl.Buffer(context, cl.mem_flags.READ_WRITE, max(nbytes, 1))
@@ -171,14 +173,20 @@ class OpenClDevice(Device):
                 set_batch_size(kernel.int_ptr, batch_size)
         return kernel, threading.Lock()
 
+    def _largest_group(self, kernel: Any) -> int:
+        return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device))
+
     def launcher(self, step: Step, batch_size: int | None) -> Launcher:
         kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
+        # NVIDIA's compiler fits a kernel to its work-group, and its driver always answers 256.
+        if not self.traits.dialect["PTX"] and (most := self._largest_group(kernel)) < step.work_group:
+            raise GroupTooLarge(step.name, most)
         pack, tail = step.head.pack, step.tail()
         sizes = (step.groups * step.work_group,), (step.work_group,)
 
         def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
             spare, (status, word) = step.arrays - len(arrays), self._status(step, epoch)
-            head = pack(*addresses, *[0] * spare, epoch, word)
+            head = pack(*(array.offset for array in arrays), *[0] * spare, epoch, word)
             buffers = [*(array.base_data for array in arrays), *[None] * spare, status.base_data]  # type: ignore[attr-defined]
             earlier = [event for array in arrays for event in array.events]
             try:

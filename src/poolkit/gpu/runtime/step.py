@@ -40,7 +40,7 @@ class Step:
         return struct.Struct(f"{self.arrays}qII")
 
     def source(self, dialect: Mapping[str, int]) -> str:
-        fields = {name: _c_type(value) for name, value in self.parameters.items()}
+        fields = {name: _c_type(value) for name, value in self._fields().items()}
         constants = {"NAME": self.name, "WORK_GROUP": self.work_group, **dialect, **self.constants}
         constants["ARRAY_PARAMETERS"] = ", ".join(
             f"GLOBAL uchar* __restrict__ array{number}" for number in range(self.arrays)
@@ -75,8 +75,19 @@ class Step:
 
     def tail(self) -> bytes:
         """The rest of ``Args``, after `head`."""
-        codes = "".join({"float": "f", "int": "i", "i64": "q"}[_c_type(v)] for v in self.parameters.values())
-        return struct.pack(codes + "0q", *self.parameters.values())
+        values = self._fields().values()
+        return struct.pack(
+            "".join({"float": "f", "int": "i", "i64": "q"}[_c_type(v)] for v in values), *values
+        )
+
+    def _fields(self) -> dict[str, float]:
+        """The parameters, arranged so that ``Args`` has no padding, which Rusticl leaves out of its size."""
+        wide = {name: value for name, value in self.parameters.items() if _c_type(value) == "i64"}
+        return {
+            **wide,
+            **self.parameters,
+            **({"ARGS_FILLER": 0} if (len(self.parameters) - len(wide)) % 2 else {}),
+        }
 
 
 def literal(value: Define) -> str:
