@@ -5,8 +5,12 @@ BIN := $(VENV)/bin
 # The tests start many processes, and each would otherwise compile every module that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := -m pytest -q -n auto
+EXTRAS := cli,dask,xarray,onnx,opencl,torch,cuda
+CORE_TESTS := -m "not heavy" -k "not opencl and not cuda" tests/api tests/core tests/ops tests/test_properties.py
+CONDA := micromamba create -q -y -c conda-forge
 
-.PHONY: demo test test-all test-oldest lint bench bench-gpu fuzz verify soak
+.PHONY: demo test test-all test-oldest test-newest test-free-threaded test-windows test-rusticl
+.PHONY: lint bench bench-gpu fuzz verify soak
 
 demo: $(VENV)/.demo
 	$(BIN)/poolkit demo
@@ -17,13 +21,28 @@ test: $(VENV)/.test
 test-all: $(VENV)/.all
 	$(BIN)/python $(PYTEST)
 
-# The core tests on the oldest releases that pyproject.toml allows.
-test-oldest: $(VENV)/.pip
-	$(PYTHON) -m venv $(VENV)/oldest
-	$(VENV)/oldest/bin/pip install -q -e . pytest pytest-xdist \
-		numpy==1.26.0 llvmlite==0.45.0 ml_dtypes==0.5.0 platformdirs==4.0.0
-	$(VENV)/oldest/bin/python $(PYTEST) -m "not heavy" -k "not opencl and not cuda" \
-		$(addprefix tests/test_,acl_vectors.py arrays.py edge_cases.py errors.py kernels.py properties.py)
+# A real job through each extra, and the core tests, on the oldest releases that pyproject.toml allows.
+test-oldest: $(VENV)/.uv
+	$(BIN)/uv venv -q --clear -p $(BIN)/python $(VENV)/oldest
+	$(BIN)/uv pip install -q -p $(VENV)/oldest --resolution lowest-direct -e ".[$(EXTRAS)]" --group runner
+	$(VENV)/oldest/bin/python $(PYTEST) tests/test_extras.py
+	$(VENV)/oldest/bin/python $(PYTEST) $(CORE_TESTS)
+
+# The other Pythons come from conda-forge, so these three need micromamba.
+test-newest: $(VENV)/newest
+	$(MAKE) test PYTHON=$</bin/python VENV=$</venv
+
+test-free-threaded: $(VENV)/free-threaded
+	$</bin/python -m pip install -q -e . --group runner
+	PYTHON_GIL=0 $</bin/python $(PYTEST) $(CORE_TESTS) tests/cpu/test_processes.py tests/cpu/test_interrupts.py
+
+test-windows: $(VENV)/windows $(VENV)/.uv
+	$(BIN)/uv pip install -q --target $</Lib/site-packages --python-platform windows --python-version 3.12 -r pyproject.toml --group runner
+	cd tests && WINEPREFIX=$(abspath $<)/wine WINEDEBUG=-all PYTHONPATH=../src wine $(abspath $<)/python.exe -m support.fuzz --cases 800
+
+# The OpenCL tests on Mesa's driver for the CPU.
+test-rusticl: $(VENV)/.test
+	OCL_ICD_VENDORS=/etc/OpenCL/vendors/rusticl.icd RUSTICL_ENABLE=llvmpipe $(BIN)/python $(PYTEST) -m "not heavy" -k opencl
 
 lint: $(VENV)/.all
 	$(BIN)/ruff check .
@@ -48,6 +67,19 @@ $(VENV)/.pip:
 	$(BIN)/pip install -q "pip>=25.1"
 	touch $@
 
+$(VENV)/.uv: $(VENV)/.pip
+	$(BIN)/pip install -q uv
+	touch $@
+
+$(VENV)/newest:
+	$(CONDA) -p $(abspath $@) python=3.15
+
+$(VENV)/free-threaded:
+	$(CONDA) -p $(abspath $@) python-freethreading pip
+
+$(VENV)/windows:
+	$(CONDA) -p $(abspath $@) --platform win-64 python=3.12
+
 $(VENV)/.demo: $(VENV)/.pip pyproject.toml
 	$(BIN)/pip install -q -e ".[cli]"
 	touch $@
@@ -57,5 +89,5 @@ $(VENV)/.test: $(VENV)/.pip pyproject.toml
 	touch $@
 
 $(VENV)/.all: $(VENV)/.test
-	$(BIN)/pip install -q -e ".[cuda,torch]" --group lint --group peers
+	$(BIN)/pip install -q -e ".[$(EXTRAS)]" --group lint --group peers
 	touch $@

@@ -56,8 +56,7 @@ def test_opencl_code_comes_from_the_cache(cl, queue, tmp_path, monkeypatch):
 
 def test_a_buffer_in_misaligned_host_memory(cl):
     script = """
-from poolkit.gpu.runtime.step import Step
-from support import cases, skewed
+    from support import cases, skewed
     x = np.random.default_rng(0).standard_normal((2, 8, 8, 16), np.float32)
     case = cases.Case("avg_pool2d", [x], (2,), {"layout": "NHWC"})
     cases.assert_same(*skewed.run(case, "opencl", 1), *case("reference"), 1.0)

@@ -166,3 +166,11 @@ def test_float_range(device):
 def test_full_turn(device):
     assert 6.28 < pk.phase(row([1]), row([-1e-9]), device=device).item() < 2 * np.pi
     assert pk.phase(row([7], "int16"), row([7], "int16"), signed=False, device=device).item() == 45
+
+
+def test_true_may_be_any_byte_but_zero(device):
+    x = np.uint8([[255, 255, 0, 2], [255, 255, 128, 0]]).view(bool)
+    assert pk.block_reduce(x, 2, "sum", device=device).tolist() == [[4, 2]]
+    assert pk.avg_pool2d(x, (1, 2), device=device).view(np.uint8).tolist() == [[1, 0], [1, 0]]
+    values, indices = pk.max_pool2d(x, 2, return_indices=True, device=device)
+    assert (values.view(np.uint8).tolist(), indices.tolist()) == ([[1, 1]], [[0, 3]])

@@ -51,7 +51,8 @@ def values(rng, shape, dtype, special=True):
     """Random data: often with many ties, sometimes all negative, and for floats with NaN, inf and zeros."""
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
-        return rng.random(shape) < 0.5
+        # Any byte but 0 is true, and Pillow writes 255.
+        return np.where(rng.random(shape) < 0.5, 0, pick(rng, [1, 255, 2, 128])).astype(np.uint8).view(bool)
     if dtype.kind in "iu":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         low, high = pick(rng, [(low, high), (low, high), (low, low + 3), (high - 3, high)])
