@@ -1,4 +1,6 @@
 # Each target sets up what it needs in a virtual environment.
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -36,9 +38,10 @@ test-free-threaded: $(VENV)/free-threaded
 	$</bin/python -m pip install -q -e . --group runner
 	PYTHON_GIL=0 $</bin/python $(PYTEST) $(CORE_TESTS) tests/cpu/test_processes.py tests/cpu/test_interrupts.py
 
+# Python under Wine can only write to a pipe.
 test-windows: $(VENV)/windows $(VENV)/.uv
 	$(BIN)/uv pip install -q --target $</Lib/site-packages --python-platform windows --python-version 3.12 -r pyproject.toml --group runner
-	cd tests && WINEPREFIX=$(abspath $<)/wine WINEDEBUG=-all PYTHONPATH=../src wine $(abspath $<)/python.exe -m support.fuzz --cases 800
+	cd tests && WINEPREFIX=$(abspath $<)/wine WINEDEBUG=-all PYTHONPATH=../src wine $(abspath $<)/python.exe -m support.fuzz --cases 800 </dev/null 2>&1 | cat
 
 # The OpenCL tests on Mesa's driver for the CPU.
 test-rusticl: $(VENV)/.test

@@ -118,7 +118,7 @@ def test_pytorch_gradients_are_never_lost_in_silence():
 def test_pyopencl_arrays_are_used_in_place():
     needs.backend("opencl")
     cl, arrays = needs.module("pyopencl"), needs.module("pyopencl.array")
-    queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+    queue = needs.queue()
     x = arrays.to_device(queue, X)
     y = pk.max_pool2d(x + 1, 2)
     assert isinstance(y, arrays.Array) and y.queue == queue
@@ -142,8 +142,8 @@ def test_pyopencl_arrays_are_used_in_place():
 @pytest.mark.parametrize("screened", [False, True])
 def test_bad_data_in_pyopencl_arrays_is_reported(monkeypatch, screened, index_type, start, step):
     needs.backend("opencl")
-    cl, arrays = needs.module("pyopencl"), needs.module("pyopencl.array")
-    queue = cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+    arrays = needs.module("pyopencl.array")
+    queue = needs.queue()
     monkeypatch.setattr("poolkit.gpu.runtime.opencl.OpenClDevice.overlaps", screened)
 
     def on_device(values):

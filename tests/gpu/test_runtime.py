@@ -24,7 +24,7 @@ def cl():
 
 @pytest.fixture
 def queue(cl):
-    return cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()[:1]))
+    return needs.queue()
 
 
 @pytest.mark.heavy

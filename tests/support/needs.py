@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from poolkit.api.backends import survey
+from poolkit.gpu.runtime import open_device
 
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
@@ -56,3 +57,9 @@ def python(script, *prefix, timeout=300, interpreter=sys.executable, **environme
     )
     assert done.returncode == 0, f"exit {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr[-4000:]}"
     return (done.stdout + done.stderr).strip()
+
+
+def queue():
+    """On the first OpenCL device, in a context of its own."""
+    cl, first = module("pyopencl"), open_device(backend("opencl")).place.handle.devices[:1]
+    return cl.CommandQueue(cl.Context(first))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from os import PathLike
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -98,6 +100,20 @@ class Kernel(Generic[P]):
     def source(self) -> str:
         """The LLVM IR, OpenCL C or CUDA C++ that was compiled."""
         return self._executable.source()
+
+    def export(
+        self, folder: str | PathLike[str], name: str, *, target: str | None = None, cpu: str | None = None
+    ) -> tuple[Path, Path]:
+        """Write ``name.o`` and ``name.h``, for a C program with no Python behind it, and return their paths.
+
+        ``target`` is a system such as ``"aarch64-linux-gnu"``, and ``cpu`` a processor such as
+        ``"cortex-a53"``. Without either, the code is for this machine.
+        """
+        from poolkit.cpu.export.files import export
+
+        if self._executable.place != HOST:
+            raise BadValueError(f"{self.name} runs on a GPU; to export it, configure it with device='cpu'")
+        return export(self._problem, folder, name, target, cpu)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

@@ -42,6 +42,17 @@ class Target:
         return 32 if self.name in ("avx512", "neon") else 16
 
 
+def x86_target(level: str, triple: str, model: str | None = None) -> Target:
+    width, generic, _ = _X86_LEVELS[level]
+    return Target(level, width, model or generic, "", triple)
+
+
+def arm_target(model: str, triple: str, *features: str) -> Target:
+    return Target(
+        "neon", 16, model, ",".join(["+neon", *features, *(f"-{name}" for name in _SCALABLE)]), triple
+    )
+
+
 def _host() -> tuple[str, str, dict[str, bool]]:
     try:
         features = dict(llvm.get_host_cpu_features())
@@ -57,12 +68,12 @@ def host_target() -> Target:
     architecture = triple.partition("-")[0]
     if architecture == "x86_64":
         usable = {
-            name: Target(name, width, model, "", triple)
-            for name, (width, model, needs) in _X86_LEVELS.items()
+            name: x86_target(name, triple)
+            for name, (_, _, needs) in _X86_LEVELS.items()
             if all(features.get(feature) for feature in needs)
         }
     elif architecture in ("aarch64", "arm64"):
-        usable = {"neon": Target("neon", 16, "generic", "+neon", triple)}
+        usable = {"neon": arm_target("generic", triple)}
         features |= dict.fromkeys(_SCALABLE, False)
     else:
         raise DeviceError(f"the cpu back end needs x86-64 or AArch64, not {architecture}")
