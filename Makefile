@@ -88,7 +88,7 @@ $(VENV)/.demo: $(VENV)/.pip pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.pip pyproject.toml
-	$(BIN)/pip install -q -e ".[cli,dask,opencl]" --group test
+	$(BIN)/pip install -q -e ".[cli,dask,xarray,opencl]" --group test
 	touch $@
 
 $(VENV)/.all: $(VENV)/.test

@@ -7,7 +7,7 @@ array([[ 5,  7],
 
 from poolkit import _pickles, integrations
 from poolkit.api.backends import devices
-from poolkit.api.functions.blocks import block_reduce
+from poolkit.api.functions.blocks import block_reduce, pyramid
 from poolkit.api.functions.edges import gradient, magnitude, magnitude_phase, phase, sobel
 from poolkit.api.functions.pooling import (
     adaptive_avg_pool1d,
@@ -97,6 +97,7 @@ __all__ = [
     "min_pool2d",
     "min_pool3d",
     "phase",
+    "pyramid",
     "roi_align",
     "roi_pool",
     "set_num_threads",

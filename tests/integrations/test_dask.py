@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from support import cases, needs
+from support import cases, needs, pyramids
 
 
 @pytest.fixture
@@ -24,11 +24,12 @@ def random_chunks(rng, shape):
     return tuple(tuple(np.diff([0, *at, size]).tolist()) for at, size in zip(cuts, shape, strict=True))
 
 
+@pytest.mark.filterwarnings("ignore:some sums")
 @pytest.mark.parametrize(
     ("operator", "seed"),
     [
         (op, seed)
-        for op, count in {"pool2d": 80, "blocks": 25, "gradient": 15, "polar": 8}.items()
+        for op, count in {"pool2d": 80, "blocks": 25, "any_blocks": 20, "gradient": 15, "polar": 8}.items()
         for seed in range(count)
     ],
 )
@@ -65,6 +66,42 @@ def test_masked_blocks(da):
     assert result.tolist() == wanted.tolist()
     with pytest.raises(TypeError, match="masked"):
         pk.max_pool2d(da.from_array(x, 7, asarray=False), 2)
+
+
+@pytest.mark.filterwarnings("ignore:some sums")
+@pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.heavy] * (n >= 1)) for n in range(16)])
+def test_a_pyramid_of_any_chunks(da, seed, monkeypatch):
+    monkeypatch.setattr("poolkit.integrations.dask.blocks._SMALL_TILE", 64)
+    (x, *arguments, options), rng = pyramids.random_pyramid(seed), np.random.default_rng(seed)
+    lazy = da.from_array(x, random_chunks(rng, x.shape) if seed % 2 else 64, asarray=False)
+    levels = pk.pyramid(lazy, *arguments, **options)
+    computed, wanted = da.compute(*levels, scheduler="sync"), pk.pyramid(x, *arguments, **options)
+    assert [(y.shape, y.dtype) for y in levels] == [(y.shape, y.dtype) for y in wanted]
+    for pair in zip(computed, wanted, strict=True):
+        pyramids.assert_same_level(*pair, arguments[-1] not in ("mean", "sum"))
+
+
+def test_a_pyramid_reads_each_chunk_once_and_joins_none(da):
+    reads = []
+
+    def read(block):
+        reads.append(block.shape)
+        return block
+
+    x = da.ones((1024, 2048), dtype=np.uint8, chunks=(64, 2048)).map_blocks(
+        read, meta=np.empty((0, 0), np.uint8)
+    )
+    levels = pk.pyramid(x, 11)
+    assert levels[5].numblocks == x.numblocks
+    assert [level.min() for level in da.compute(*levels, scheduler="sync")] == [1] * 11 and len(reads) == 16
+
+
+def test_a_graph_makes_its_tasks_when_asked(da):
+    x = da.zeros((10**6, 10**6), chunks=10**3, dtype="f")
+    for y in (pk.block_reduce(x, 3), pk.max_pool2d(x, 3, 2), pk.pyramid(x, 12)[-1]):
+        assert len(y.dask.layers[y.name]) >= y.npartitions
+    layer = (y := pk.max_pool2d(x[:4000, :3000], 3, 2)).dask.layers[y.name]
+    assert len(layer) == len(dict(layer)) > y.npartitions and "x" not in layer
 
 
 def test_nothing_is_computed_early_or_whole(da):

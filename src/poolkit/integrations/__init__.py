@@ -11,5 +11,11 @@ def _dask(*arguments: Any) -> Any:
     return call(*arguments)
 
 
+def _xarray(*arguments: Any) -> Any:
+    from poolkit.integrations.xarray import call
+
+    return call(*arguments)
+
+
 def register() -> None:
-    WRAPPERS.update(dask=_dask)
+    WRAPPERS.update(dask=_dask, xarray=_xarray)

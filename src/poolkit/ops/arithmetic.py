@@ -28,7 +28,7 @@ def store_mean(total: NDArray, divisor: NDArray | int, rescale: Rescale, ties: s
     if rescale.changes:
         value = total.astype(np.float32) * np.float32(rescale.ratio) / np.asarray(divisor, np.float32)
         return store_float(value, rescale.zero_out, ties, dtype)
-    floor, remainder = np.divmod(total, divisor)
+    floor, remainder = total // divisor, total % divisor
     return _nearest(floor, 2 * remainder - divisor, rescale.zero_out, ties).astype(dtype)
 
 

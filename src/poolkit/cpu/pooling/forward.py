@@ -9,12 +9,15 @@ from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import pixels, planes, separable_plan, tiled
 from poolkit.cpu.pooling.arrangement import Arranged, arrange
+from poolkit.cpu.pooling.blocks import forward as blocks
 from poolkit.cpu.pooling.reducers import QuickMaximum
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import Pooling
 
 
 def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
+    if problem.placement.blocks:
+        return blocks.plans(problem, target)
     exact = _plan(arrange(problem, region), target)
     variant: Any = exact.variant
     quick = QuickMaximum.replaces(variant.layer.reducer, target)

@@ -8,7 +8,7 @@ from poolkit.cpu.codegen import rounding, tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.values import F64, I32, I64, U32, Type, Value
-from poolkit.cpu.pooling import block_reducers, power
+from poolkit.cpu.pooling import power
 from poolkit.cpu.pooling.along import AXES, Along, Steps, axis_parameters
 from poolkit.cpu.pooling.arrangement import Arranged
 from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
@@ -69,8 +69,6 @@ class Layer:
 
 
 def make_reducer(problem: Pooling, positions: int = 0) -> Reducer:
-    if not problem.reduction.is_plain:
-        return block_reducers.make_reducer(problem)
     element = Element(problem.src.dtype)
     rounds = not element.is_float and (problem.reduction.op == "avg" or problem.epilogue.rescale.changes)
     common = (
@@ -94,7 +92,6 @@ def layer_parameters(problem: Arranged) -> dict[str, float]:
     for name, tensor in zip(("src", "dst", "idx"), problem.inputs + problem.outputs, strict=False):
         parameters |= tiles.tensor_parameters(name, tensor, corner)
     parameters |= axis_parameters(problem, problem.axes)
-    parameters |= block_reducers.parameters(problem)
     parameters |= {f"{name}_rank": rank for name, rank in zip(AXES, problem.ranks, strict=True)}
     parameters |= {f"index_{axis}": step for axis, step in steps._asdict().items()}
     return parameters | {

@@ -1,9 +1,9 @@
 """Pooling on a GPU: the choice of schedule."""
 
 from poolkit.core.tensor import is_channels_last
-from poolkit.core.window import Window, image_box
+from poolkit.core.window import Window, image_box, whole
 from poolkit.gpu.common.planning import Planner, Setting, is_small
-from poolkit.gpu.pooling import blocks, separable, teams
+from poolkit.gpu.pooling import blocks, separable, teams, tiled
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import UNIT
 from poolkit.ops.pooling.problem import Pooling
@@ -24,6 +24,9 @@ _STAGED_PLANE_BYTES = 512
 
 
 def steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
+    if problem.placement.blocks:
+        image = tiled.as_image(problem)
+        return steps(image, whole(image.dst), setting) if image else [tiled.step(problem, setting)]
     arguments = (problem, *image_box(region, problem.dst), setting)
     if problem.slices != UNIT or problem.placement.border:
         return [teams.step(*arguments)]
@@ -34,12 +37,7 @@ def steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
 
 def _is_separable(problem: Pooling, setting: Setting) -> bool:
     axes = (problem.rows, problem.columns)
-    if (
-        not problem.reduction.is_plain
-        or problem.uneven
-        or problem.is_global
-        or any(a.dilation > 1 for a in axes)
-    ):
+    if problem.uneven or problem.is_global or any(a.dilation > 1 for a in axes):
         return False
     # Up to these sides, blocks that keep their windows in registers are quicker.
     if is_small(*(axis.size for axis in axes)):
@@ -55,11 +53,7 @@ def _is_separable(problem: Pooling, setting: Setting) -> bool:
 def _needs_teams(problem: Pooling, setting: Setting) -> bool:
     """Blocks pay off where windows are small or share their cells."""
     axes = (problem.rows, problem.columns)
-    if (
-        not problem.reduction.is_plain
-        or problem.uneven
-        or any(max(axis.extent, axis.stride) > 256 for axis in axes)
-    ):
+    if problem.uneven or any(max(axis.extent, axis.stride) > 256 for axis in axes):
         return True
     if problem.is_global:
         in_packets = (

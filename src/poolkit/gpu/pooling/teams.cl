@@ -72,7 +72,7 @@ KERNEL(NAME) {
 
     if (member || item >= (count)ITEMS) return;
     const Packet result = finish(args, total, cells_of(args, window), divisor_of(args, window));
-    store_global(ARRAY(1) + AT_3D(DST, n, c, window), LANES * OUT_SIZE, result);
+    store_global(ARRAY(1) + AT_3D(DST, n, c, window), LANES * SIZE, result);
 #if INDICES
     i64 numbers[LANES];
     EACH(lane, LANES) {

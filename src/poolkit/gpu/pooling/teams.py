@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Dims, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.common.planning import Defines, Setting, packet_lanes
+from poolkit.gpu.common.planning import Setting, packet_lanes
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import UNIT, Axis
@@ -57,24 +57,10 @@ def _row_lanes(problem: Pooling, setting: Setting) -> int:
     return min(aligned_lanes(problem, setting), widest)
 
 
-def _block_files(defines: Defines, problem: Pooling) -> tuple[str, ...]:
-    defines.fixed(
-        SUMS=problem.reduction.op == "sum",
-        SKIPS=problem.reduction.nodata is not None,
-        SKIPS_NAN=problem.reduction.skips_nan,
-    )
-    defines.passed(
-        NODATA=problem.reduction.nodata_bits(problem.src.dtype),
-        EMPTY=problem.reduction.nodata_bits(problem.dst.dtype),
-    )
-    return "common/rounding.cl", "pooling/block_reducer.cl", "pooling/windows.cl"
-
-
 def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
     name, problem = layer.kernel_name(problem, "teams"), in_long_rows(problem)
     itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
     lanes = min(layer.channel_lanes(problem, setting, corner, box), packet_lanes(setting, itemsize))
-    lanes = lanes if problem.reduction.is_plain else 1
     each = _row_lanes(problem, setting)
 
     # A team's size follows from the whole problem, so every window adds its floats in the same order.
@@ -101,7 +87,5 @@ def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
         TEAM_LINES=team // team_columns, TEAM_COLUMNS=team_columns, ROW_BYTES=each * lanes * itemsize
     )
     defines.passed(ITEMS=items)
-    defines.fixed(OUT_SIZE=problem.dst.dtype.itemsize, ALIGNED=each <= aligned_lanes(problem, setting))
-    if not problem.reduction.is_plain:
-        defines.files[2:] = _block_files(defines, problem)
+    defines.fixed(ALIGNED=each <= aligned_lanes(problem, setting))
     return defines.step(name, ("pooling/teams.cl",), ceil_div(items, work_group // team), work_group)

@@ -6,13 +6,15 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from poolkit.api.blocks import is_masked
 from poolkit.api.prepare import Given, Request
+from poolkit.api.pyramids import settled
 from poolkit.api.requests.blocks import Blocks
 from poolkit.core.arrays import HOST, Description
 from poolkit.core.device import parse_device
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import dense_strides
-from poolkit.integrations.dask import graph, tiles
+from poolkit.integrations.dask import blocks, graph, tiles
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
 from poolkit.ops.pooling.problem import Pooling
@@ -31,8 +33,11 @@ def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> An
     arrays = [_checked(name, value) for name, value in zip(request.names, values, strict=True)]
     described = [_described(array) for array in arrays]
     problem = request.resolve(Given(described))
-    masked = any(hasattr(array._meta, "mask") for array in arrays)
-    if masked and not isinstance(request, Blocks):
+    if isinstance(request, Blocks) and isinstance(problem, Pooling) and problem.placement.blocks:
+        if request.levels is not None:
+            return blocks.pyramid(*settled(request, described[0]), arrays[0], device)
+        return blocks.block_reduce(request, problem, arrays[0], device)
+    if any(is_masked(array._meta) for array in arrays):
         raise BadTypeError(
             f"{request.names[0]} is a masked array, whose mask would be ignored; fill it first"
         )
@@ -43,7 +48,11 @@ def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> An
     else:
         assert isinstance(problem, Pooling | Sobel)
         pieces = tiles.plan(problem, arrays[0].chunks)
-    results = graph.build(problem, arrays, pieces, partial(tiles.compute, request, problem, device), masked)
+    chunks = [[len(piece.kept) for piece in axis] for axis in pieces]
+    outputs = [graph.Output(chunks, tensor.dtype) for tensor in problem.outputs]
+    results = graph.build(
+        problem.operator, arrays, pieces, partial(tiles.compute, request, problem, device), outputs
+    )
     return results[0] if len(results) == 1 else tuple(results)
 
 

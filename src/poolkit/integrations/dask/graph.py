@@ -2,24 +2,40 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from itertools import accumulate, product
+from itertools import accumulate, islice, product
 from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
+from poolkit.core.dtypes import DType
 from poolkit.core.errors import BadValueError
 from poolkit.cpu.runtime.threads import single_threaded
 from poolkit.integrations.dask.tiles import Piece
-from poolkit.ops.problem import Problem
 
 #: A tile may be this large, or a few of the input's own chunks if that is more.
 LARGEST_TILE_BYTES = 1 << 30
+
+Run: TypeAlias = Callable[..., Sequence[Any]]
+
+
+class Output(NamedTuple):
+    chunks: Sequence[Sequence[int]]
+    dtype: DType
+    masked: bool = False
+
+    @property
+    def sizes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(map(tuple, self.chunks))
+
+    @property
+    def meta(self) -> Any:
+        return (np.ma if self.masked else np).empty((0,) * len(self.chunks), self.dtype)
 
 
 def _parts(cells: range, edges: Sequence[int]) -> list[tuple[int, slice | None]]:
@@ -48,22 +64,81 @@ def _joined(parts: Sequence[Any], counts: Sequence[int], axis: int = 0) -> Any:
     return rows[0] if len(rows) == 1 else (np.ma if masked else np).concatenate(rows, axis)
 
 
-def _task(
-    run: Callable[..., Sequence[Any]], pieces: Sequence[Piece], counts: Sequence[int], *inputs: Any
-) -> Any:
+def _task(run: Run, pieces: Sequence[Piece], counts: Sequence[int], *inputs: Any) -> Any:
     with single_threaded():
         results = run(pieces, *(_joined(parts, counts) for parts in inputs))
     return results[0] if len(results) == 1 else results
 
 
+class _Tasks(Mapping[Any, Any]):
+    """Tasks that are made when they are asked for, so that a graph costs little until it runs.
+
+    A tile's key is its name and index. The key of a part of a chunk has the input and the part's place too.
+    """
+
+    def __init__(self, name: str, arrays: list[Any], pieces: list[list[Piece]], run: Run) -> None:
+        self._name, self._inputs, self._pieces, self._run = (
+            name,
+            [array.name for array in arrays],
+            pieces,
+            run,
+        )
+        edges = ([0, *accumulate(sizes)] for sizes in arrays[0].chunks)
+        self._parts = [
+            [_parts(p.cells, ends) for p in axis] for axis, ends in zip(pieces, edges, strict=True)
+        ]
+        self._cuts = math.prod(sum(map(len, axis)) for axis in self._parts) - math.prod(
+            sum(cells is None for parts in axis for _, cells in parts) for axis in self._parts
+        )
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self._pieces)) + self._cuts * len(self._inputs)
+
+    def __iter__(self) -> Iterator[Any]:
+        for index in product(*(range(len(axis)) for axis in self._pieces)):
+            yield self._name, *index
+            for number, name in enumerate(self._inputs if self._cuts else ()):
+                yield from (key for key in self._sources(number, index) if key[0] != name)
+
+    def _sources(self, number: int, index: Sequence[int]) -> list[Any]:
+        """The keys of what a tile takes from one input."""
+        keys: list[Any] = []
+        for place, part in enumerate(product(*map(getitem, self._parts, index))):
+            chunk, cells = zip(*part, strict=True) if part else ((), ())
+            keys.append(
+                (f"part-{self._name}", number, place, *index)
+                if any(cells)
+                else (self._inputs[number], *chunk)
+            )
+        return keys
+
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            if key[0] == self._name:
+                return self._tile(key[1:])
+            if key[0] == f"part-{self._name}":
+                return self._part(*key[1:])
+        except (TypeError, IndexError):  # Dask asks whether all kinds of things are keys.
+            pass
+        raise KeyError(key)
+
+    def _tile(self, index: Sequence[int]) -> Any:
+        own, counts = [*map(getitem, self._pieces, index)], [*map(len, map(getitem, self._parts, index))]
+        return partial(_task, self._run, own, counts), *[
+            self._sources(i, index) for i in range(len(self._inputs))
+        ]
+
+    def _part(self, number: int, place: int, *index: int) -> Any:
+        chunk, cells = zip(
+            *next(islice(product(*map(getitem, self._parts, index)), place, None)), strict=True
+        )
+        return partial(_cut, tuple(own or slice(None) for own in cells)), (self._inputs[number], *chunk)
+
+
 def build(
-    problem: Problem,
-    arrays: list[Any],
-    pieces: list[list[Piece]],
-    run: Callable[..., Sequence[Any]],
-    masked: bool,
+    label: str, arrays: list[Any], pieces: list[list[Piece]], run: Run, outputs: Sequence[Output]
 ) -> list[Any]:
-    """The inputs all have the same chunks."""
+    """The inputs all have the same chunks. ``run`` goes from a tile's pieces and inputs to its outputs."""
     x = arrays[0]
     tile = [max(len(piece.cells) for piece in axis) for axis in pieces]
     if math.prod(tile) * x.itemsize > max(LARGEST_TILE_BYTES, 9 * math.prod(x.chunksize) * x.itemsize):
@@ -71,26 +146,12 @@ def build(
             f"the windows need tiles of shape {tuple(tile)} in memory at once, over 1 GiB; "
             "shrink the array with block_reduce first, or choose an output_size that divides it"
         )
-    name = f"poolkit-{problem.operator}-{tokenize(repr(run), [array.name for array in arrays])}"
-    edges = [[0, *accumulate(sizes)] for sizes in x.chunks]
-    tasks: dict[Any, Any] = {}
-    for index in product(*(range(len(axis)) for axis in pieces)):
-        own = [axis[i] for axis, i in zip(pieces, index, strict=True)]
-        parts = [_parts(piece.cells, ends) for piece, ends in zip(own, edges, strict=True)]
-        keys: list[list[Any]] = [[] for _ in arrays]
-        for (i, array), (j, chunk) in product(enumerate(arrays), enumerate(product(*parts))):
-            keys[i].append((array.name, *(number for number, _ in chunk)))
-            if any(cells for _, cells in chunk):
-                key = (f"part-{name}", i, j, *index)
-                tasks[key] = (partial(_cut, tuple(cells or slice(None) for _, cells in chunk)), keys[i][-1])
-                keys[i][-1] = key
-        tasks[name, *index] = (partial(_task, run, own, [*map(len, parts)]), *keys)
-
-    chunks = [tuple(len(piece.kept) for piece in axis) for axis in pieces]
-    metas = [(np.ma if masked else np).empty((0,) * x.ndim, tensor.dtype) for tensor in problem.outputs]
-    tiles = da.Array(HighLevelGraph.from_collections(name, tasks, arrays), name, chunks, meta=metas[0])
-    return (
-        [tiles]
-        if len(metas) == 1
-        else [tiles.map_blocks(getitem, i, meta=meta) for i, meta in enumerate(metas)]
-    )
+    name = f"poolkit-{label}-{tokenize(repr(run), [array.name for array in arrays])}"
+    graph = HighLevelGraph.from_collections(name, _Tasks(name, arrays, pieces, run), arrays)
+    tiles = da.Array(graph, name, outputs[0].sizes, meta=outputs[0].meta)
+    if len(outputs) == 1:
+        return [tiles]
+    return [
+        tiles.map_blocks(getitem, i, chunks=output.sizes, meta=output.meta)
+        for i, output in enumerate(outputs)
+    ]

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from poolkit.api.call import call
-from poolkit.api.functions.blocks import block_reduce
 from poolkit.api.prepare import Given, Request
-from poolkit.api.requests.blocks import Blocks
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import image_like, is_channels_last, sides_of, sizes_of
 from poolkit.ops.edges.sobel import Sobel
@@ -57,7 +55,8 @@ def _windows(axis: Axis, sizes: Sequence[int]) -> list[Piece]:
     """An output goes with the chunk in which its stride starts.
 
     So that floats add in the order of the whole call, a tile starts where a group of overlapping windows
-    does, or where adaptive windows repeat, and spans more than one window.
+    does, or where adaptive windows repeat, and spans more than one window. It also holds the cells that
+    a border mirrors.
     """
     period = axis.out // math.gcd(axis.size, axis.out) if axis.uneven else ceil_div(axis.kernel, axis.stride)
     firsts = (
@@ -70,7 +69,7 @@ def _windows(axis: Axis, sizes: Sequence[int]) -> list[Piece]:
     ):
         low = max(min(start, axis.out - least), 0) // period * period
         high = min(max(stop, ceil_div(low + least, period) * period), axis.out)
-        cells = range(max(axis.start(low), 0), min(axis.stop(high - 1), axis.size))
+        cells = range(max(axis.start(low), 0), min(max(axis.stop(high - 1), axis.before + 1), axis.size))
         pieces.append(Piece(range(start, stop), range(low, high), cells))
     return pieces
 
@@ -100,7 +99,7 @@ def _cropped(axis: Axis, piece: Piece) -> Axis:
         return adaptive_axis(len(cells), len(windows))
     before, after = (
         cells.start - axis.start(windows.start),
-        min(axis.stop(windows[-1]) - cells.stop, axis.after),
+        min(max(axis.stop(windows[-1]) - cells.stop, 0), axis.after),
     )
     return replace(axis, size=len(cells), out=len(windows), before=before, after=after)
 
@@ -111,9 +110,6 @@ def compute(
     """The results of one tile."""
     if not isinstance(problem, Pooling):
         results = call(request, arrays, device)
-    elif isinstance(request, Blocks) and hasattr(arrays[0], "mask"):
-        whole_blocks = request._replace(block_size=[axis.kernel for axis in problem.axes], edge="keep")
-        results = block_reduce(*arrays, **whole_blocks._asdict(), device=device)
     else:
         named = dict(zip(problem.src.layout or "", pieces, strict=True))
         spatial = [piece for name, piece in named.items() if name not in "NC"]

@@ -1,33 +1,76 @@
-"""Block reduction: pooling of windows that lie side by side, with sums and cells to skip."""
+"""Block reduction: pooling of windows that lie side by side along any axes, with cells to skip."""
 
 import math
 import numbers
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from poolkit.core import checks, dtypes
-from poolkit.core.convention import Convention
-from poolkit.core.dtypes import DType
+from poolkit.core.convention import Convention, as_convention
+from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.quantization import Quantization
-from poolkit.core.tensor import TensorInfo, image_like, require_image, sides_of, sizes_of
+from poolkit.core.integers import ceil_div
+from poolkit.core.quantization import Quantization, Rescale
+from poolkit.core.tensor import TensorInfo, dense_strides, spatial_rank
 from poolkit.ops.pooling import problem as pooling
+from poolkit.ops.pooling.geometry import UNIT, Axis
+from poolkit.ops.pooling.grid import stored_order
 from poolkit.ops.pooling.info import PoolingInfo
-from poolkit.ops.pooling.problem import Pooling
-from poolkit.ops.pooling.reduction import Reduction
+from poolkit.ops.pooling.problem import MAX_TAPS, POOLING_TYPES, Placement, Pooling
+from poolkit.ops.pooling.reduction import Epilogue, Reduction
 from poolkit.ops.problem import match_output
 
-OPS = ("mean", "max", "min", "sum")
+OPS = ("mean", "max", "min", "sum", "mode", "median")
+BLOCK_TYPES = (*POOLING_TYPES, "uint32", "int64", "uint64")
+
+#: Blocks up to this side are not cut down to a smaller array, so the last chunk of a raster shares a kernel.
+_UNCUT_SIDE = 4
 
 
-def sum_type(dtype: DType) -> DType:
-    """As in NumPy, but 16-bit floats widen too."""
-    if dtypes.is_float(dtype):
-        return dtype if dtype.itemsize > 2 else np.dtype(np.float32)
-    return np.dtype(np.uint64 if dtype.kind == "u" else np.int64)
+def block_shape(block_size: Any, rank: int, layout: str | None) -> tuple[int, ...]:
+    """An entry for each axis. Fewer stand for the layout's spatial axes, or else for the last two."""
+    if not rank:
+        raise BadValueError("x has shape (); it must have at least one axis")
+    spatial = [axis for axis, name in enumerate(layout or "") if name not in "NC"] or range(rank)[-2:]
+    items = checks.sequence(block_size)
+    if items is None:
+        sides = [checks.integer("block_size", block_size, 1, MAX_TAPS)]
+    else:
+        sides = [checks.integer(f"block_size[{i}]", item, 1, MAX_TAPS) for i, item in enumerate(items)]
+    if len(sides) == rank:
+        return tuple(sides)
+    if len(sides) not in (1, len(spatial)):
+        raise BadValueError(
+            f"block_size={block_size!r} must be an integer, or have an entry for each of the "
+            f"{len(spatial)} spatial axes or for each of all {rank}"
+        )
+    given = dict(zip(spatial, sides * len(spatial), strict=False))
+    return tuple(given.get(axis, 1) for axis in range(rank))
+
+
+def result_type(source: DType, op: str, dtype: Any, cells: int) -> DType:
+    """Sums widen as in NumPy, and from 16-bit floats too. A given type must hold every possible result."""
+    if dtypes.is_float(source):
+        usual = np.dtype(np.float32) if op == "sum" and source.itemsize == 2 else source
+    else:
+        usual = np.dtype(np.uint64 if source.kind == "u" else np.int64) if op == "sum" else source
+    if dtype is None:
+        return usual
+    asked = TensorInfo((), dtype).dtype
+    if asked.name not in BLOCK_TYPES:
+        raise BadTypeError(f"dtype={asked.name} must be one of {', '.join(BLOCK_TYPES)}")
+    if asked == usual or dtypes.is_float(asked):
+        return asked
+    if not dtypes.is_float(source):
+        low, high = (end * (cells if op == "sum" else 1) for end in dtypes.integer_range(source))
+        if dtypes.integer_range(asked)[0] <= low and high <= dtypes.integer_range(asked)[1]:
+            return asked
+    raise BadTypeError(
+        f"dtype={asked.name} cannot hold every {op} of {source.name}; use {usual.name} or a float"
+    )
 
 
 def as_nodata(value: Any, dtype: DType) -> float | None:
@@ -36,38 +79,144 @@ def as_nodata(value: Any, dtype: DType) -> float | None:
         return None
     if not isinstance(value, numbers.Real | np.bool_):
         raise BadTypeError(f"nodata={value!r} must be a number or None")
-    number, floats = value.item() if isinstance(value, np.generic) else value, dtypes.is_float(dtype)
+    number: Any = value.item() if isinstance(value, np.generic) else value
     if number != number:
-        return math.nan if floats else None
-    with np.errstate(all="ignore"), suppress(OverflowError):
-        held = float(np.array(float(number)).astype(dtype))
-        if held == number or (floats and math.isfinite(held)):
-            return held if floats else int(held)
+        return math.nan if dtypes.is_float(dtype) else None
+    if dtypes.is_float(dtype):
+        with np.errstate(all="ignore"), suppress(OverflowError):
+            held = float(np.array(float(number)).astype(dtype))
+            if held == number or math.isfinite(held):
+                return held
+    elif dtypes.integer_range(dtype)[0] <= number <= dtypes.integer_range(dtype)[1] and number == int(number):
+        return int(number)
     raise BadValueError(f"nodata={value!r} must be a value that {dtype.name} can hold")
 
 
+def is_data(values: NDArray, nodata: float | None) -> NDArray:
+    if nodata is None:
+        return np.ones_like(values, bool)
+    return np.asarray(values == values if nodata != nodata else values != values.dtype.type(nodata))
+
+
+class Marks(NamedTuple):
+    """The special values of a problem, each an array without axes."""
+
+    nodata: NDArray
+    empty: NDArray
+    """The result of a block without data."""
+    below: NDArray
+    """What a valid result becomes if it is under the no-data value and rounds to it."""
+    above: NDArray
+    """The same for one that is over the no-data value, or equal to it."""
+
+    @classmethod
+    def of(cls, problem: Pooling) -> "Marks":
+        nodata, dtype = np.array(problem.reduction.nodata or 0, problem.src.dtype), problem.dst.dtype
+        empty = nodata.astype(dtype)
+        if dtypes.is_float(dtype):
+            with np.errstate(all="ignore"):
+                below, above = (np.nextafter(empty, np.array(end, dtype)) for end in (-np.inf, np.inf))
+        else:
+            low, high = dtypes.integer_range(dtype)
+            below, above = max(int(empty) - 1, low), min(int(empty) + 1, high)
+        return cls(nodata, empty, np.array(below, dtype), np.array(above, dtype))
+
+    def bits(self) -> dict[str, int]:
+        """Each as a signed integer."""
+        return {name: int(value.view(f"i{value.itemsize}")) for name, value in self._asdict().items()}
+
+
+def avoids_nodata(problem: Pooling) -> bool:
+    """Whether a valid result could round to the no-data value, and so must be moved off it."""
+    reduction = problem.reduction
+    rounds = reduction.op in ("avg", "median") or problem.dst.dtype != problem.src.dtype
+    return (
+        rounds and reduction.op != "sum" and reduction.nodata is not None and math.isfinite(reduction.nodata)
+    )
+
+
+def reduced(src: TensorInfo, shape: Sequence[int], dtype: DType) -> TensorInfo:
+    """A dense result, its axes in the order that the input's have in memory."""
+    return TensorInfo(shape, dtype, src.layout, None, dense_strides(shape, dtype.itemsize, stored_order(src)))
+
+
+def _axes(shape: tuple[int, ...], block: tuple[int, ...], edge: Any) -> tuple[Axis, ...]:
+    keeps, axes = checks.choice("edge", edge, ("keep", "trim")) == "keep", []
+    for size, side in zip(shape, block, strict=True):
+        if side > 1 and not size:
+            raise BadValueError(
+                f"x has shape {shape}; an axis that block_size={block} reduces cannot be empty"
+            )
+        if side > max(size, 1) and not keeps:
+            raise BadValueError(f"block_size={block} with edge='trim' must fit x, which has shape {shape}")
+        kernel = min(side, max(size, _UNCUT_SIDE))
+        axes.append(
+            UNIT if size == 1 else Axis(size, ceil_div(size, side) if keeps else size // side, kernel, kernel)
+        )
+    if math.prod(axis.kernel for axis in axes) > MAX_TAPS:
+        raise BadValueError(f"block_size={block} must cover under 2**31 cells")
+    return tuple(axes)
+
+
 def resolve(
-    src: TensorInfo,
+    inputs: tuple[TensorInfo, ...],
     dst: TensorInfo | None,
-    block_size: Any,
+    block: tuple[int, ...],
     op: Any,
     nodata: Any,
     edge: Any,
-    out_quant: Quantization | None,
+    dtype: Any,
     convention: Convention | str,
 ) -> Pooling:
-    require_image("x", src)
-    op, keeps = checks.choice("op", op, OPS), checks.choice("edge", edge, ("keep", "trim")) == "keep"
-    block, sides = checks.per_axis("block_size", block_size, 1), sides_of(src)
-    if not keeps and any(side < size for side, size in zip(sides, block, strict=True)):
-        raise BadValueError(f"block_size={block} with edge='trim' must fit the image, which is {sides}")
-    kernel = [min(side, size) for side, size in zip(sides, block, strict=True)]
-    ragged = keeps and any(side % size for side, size in zip(sides, kernel, strict=True))
-    plain = op if op in ("max", "min") else "avg"
-    info = PoolingInfo(plain, kernel, ceil_mode=ragged, out_quant=out_quant, convention=convention)
-    problem, skipped = pooling.resolve(src, None, info), as_nodata(nodata, src.dtype)
-    reduction = Reduction("sum" if op == "sum" else plain, op == "mean" and skipped is None, nodata=skipped)
-    if src.quant and not reduction.is_plain:
-        raise BadValueError(f"quant={src.quant} cannot go with op='sum' or with nodata")
-    inferred = image_like(src, sizes_of(problem.dst), sum_type(src.dtype)) if op == "sum" else problem.dst
-    return replace(problem, outputs=(match_output("out", dst, inferred),), reduction=reduction)
+    """A second input is a mask, true for the cells to skip."""
+    src, op = inputs[0], checks.choice("op", op, OPS)
+    dtypes.require("x", src.dtype, BLOCK_TYPES)
+    axes, skipped = _axes(src.shape, block, edge), as_nodata(nodata, src.dtype)
+    output = result_type(src.dtype, op, dtype, math.prod(min(axis.kernel, axis.size) for axis in axes))
+    as_nodata(skipped, output)
+    return Pooling(
+        inputs,
+        (match_output("out", dst, reduced(src, [axis.out for axis in axes], output)),),
+        axes,
+        Placement(False, False, any(axis.out * axis.kernel > axis.size for axis in axes), blocks=True),
+        Reduction("avg" if op == "mean" else op, nodata=skipped),
+        Epilogue(Rescale.between(None, None), as_convention(convention).ties, "plane"),
+    )
+
+
+def as_image_pooling(
+    problem: Pooling, src: TensorInfo, dst: TensorInfo | None, out_quant: Quantization | None
+) -> Pooling:
+    """The same blocks of a quantised tensor, which only the pooling of images knows how to rescale."""
+    reduction, rank = problem.reduction, spatial_rank(src.layout)
+    spatial = [axis for name, axis in zip(src.layout or "", problem.axes, strict=False) if name not in "NC"]
+    kernel = [min(axis.kernel, axis.size) for axis in spatial]
+    if not is_plain(problem) or math.prod(axis.kernel for axis in spatial) != problem.taps or not rank:
+        raise BadValueError(
+            f"quant={src.quant} goes only with the mean, max or min of a layout's spatial axes, "
+            "and not with op='sum', nodata or dtype"
+        )
+    info = PoolingInfo(
+        reduction.op,
+        kernel,
+        ceil_mode=problem.placement.ceil_mode,
+        out_quant=out_quant,
+        convention=Convention(ties=problem.epilogue.ties),
+        rank=rank,
+    )
+    return pooling.resolve(src, dst, info)
+
+
+def is_plain(problem: Pooling) -> bool:
+    """Whether the pooling of images has the same arithmetic."""
+    return (
+        problem.reduction.is_plain
+        and not skips(problem)
+        and problem.dst.dtype == problem.src.dtype
+        and problem.src.dtype.name in POOLING_TYPES
+    )
+
+
+def skips(problem: Pooling) -> bool:
+    """Whether the data decides how many cells of a block count."""
+    return problem.reduction.nodata is not None or len(problem.inputs) > 1

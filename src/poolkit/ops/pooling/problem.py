@@ -1,6 +1,7 @@
 """Pooling as the back ends see it, and the validation that leads there."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -47,6 +48,9 @@ class Placement(NamedTuple):
     """What the padding holds: real zero if ``"constant"``, the nearest cell if ``"replicate"``, or the input
     mirrored about its edge cell, again and again, if ``"reflect"``. With None, a max or min skips it.
     Cells of a ceil-mode window past the padding are always skipped."""
+    blocks: bool = False
+    """Whether windows lie side by side, with an axis for each of the tensor's, whatever its rank.
+    A second input is then a mask, true for the cells to skip."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,29 @@ class Pooling(Problem, Windowed):
     epilogue: Epilogue
 
     operator = "pool2d"
+
+    @property
+    def images(self) -> int:  # type: ignore[override]
+        return 0 if self.placement.blocks else 1
+
+    @property
+    def config_id(self) -> str:
+        layout = self.src.layout if self.placement.blocks else None
+        spatial = [axis for name, axis in zip(layout or "", self.axes, strict=False) if name not in "NC"]
+        is_image = spatial and math.prod(axis.kernel for axis in spatial) == self.taps
+        return self.over_images(spatial).config_id if is_image else super().config_id
+
+    def over_images(self, spatial: Sequence[Axis]) -> "Pooling":
+        """Blocks that reduce no axes but those of their tensors' layout, as windows of images."""
+        sides = [min(axis.kernel, axis.size) for axis in spatial]
+        return replace(
+            self,
+            axes=tuple(
+                Axis(axis.size, axis.out, side, side) for axis, side in zip(spatial, sides, strict=True)
+            ),
+            placement=self.placement._replace(blocks=False),
+            reduction=replace(self.reduction, divides=self.reduction.op == "avg"),
+        )
 
     @property
     def border(self) -> tuple[int, ...]:

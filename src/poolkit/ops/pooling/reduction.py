@@ -3,9 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from poolkit.core.dtypes import DType
 from poolkit.core.quantization import Rescale
 
 
@@ -40,7 +37,7 @@ class Power:
 @dataclass(frozen=True)
 class Reduction:
     op: str
-    """``"max"``, ``"min"``, ``"avg"``, ``"sum"`` or ``"lp"``."""
+    """``"max"``, ``"min"``, ``"avg"``, ``"lp"``, or for blocks ``"sum"``, ``"mode"`` or ``"median"``."""
     divides: bool = False
     """Whether a total is divided by a count of cells that the geometry alone decides."""
     counts_padding: bool = True
@@ -55,8 +52,8 @@ class Reduction:
 
     @property
     def is_plain(self) -> bool:
-        """Whether every cell counts, and the result has the input's type."""
-        return self.op != "sum" and self.nodata is None
+        """Whether windows of any placement can have it."""
+        return self.op not in ("sum", "mode", "median") and self.nodata is None
 
     @property
     def name(self) -> str:
@@ -67,13 +64,6 @@ class Reduction:
     @property
     def skips_nan(self) -> bool:
         return self.nodata is not None and math.isnan(self.nodata)
-
-    def nodata_bits(self, dtype: DType) -> int:
-        """As a signed integer. NaN has all its bits set, but for the sign."""
-        if self.skips_nan:
-            return (1 << 8 * dtype.itemsize - 1) - 1
-        value = np.array(0 if self.nodata is None else self.nodata)
-        return int(value.astype(dtype).view(f"i{dtype.itemsize}"))
 
 
 @dataclass(frozen=True)

@@ -11,34 +11,30 @@ import numpy as np
 from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
 from poolkit.ops import arithmetic
+from poolkit.ops.pooling import block_reference
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.pooling.reduction import Power
 
 
-def forward(problem: Pooling, x: NDArray) -> list[NDArray]:
+def forward(problem: Pooling, x: NDArray, *mask: NDArray) -> list[NDArray]:
+    if problem.placement.blocks:
+        return block_reference.forward(problem, x, *mask)
     if problem.placement.border:
         return forward(*_padded(problem, x))
     reduction, epilogue = problem.reduction, problem.epilogue
     values = x.astype(np.float64 if dtypes.is_float(x.dtype) or reduction.is_extreme else np.int64)
-    valid = np.full(x.shape, True)
-    if reduction.nodata is not None:
-        valid = ~np.isnan(values) if reduction.skips_nan else values != reduction.nodata
-    counts, indices = _over_windows(problem, valid.astype(np.int64), np.sum, 0), []
+    indices: list[NDArray] = []
     sign = 1 if reduction.op == "max" else -1
     if problem.has_indices:
         best, *indices = _first_maximum(problem, sign * values)
         result = sign * best
     elif reduction.is_extreme:
-        result = sign * _over_windows(
-            problem, np.where(valid, sign * values, -np.inf), arithmetic.maximum, -np.inf
-        )
+        result = sign * _over_windows(problem, sign * values, arithmetic.maximum, -np.inf)
     elif reduction.power:
         result = _norm(problem, reduction.power, values)
     else:
-        result = _total(problem, np.where(valid, values - epilogue.rescale.zero_in, 0), counts)
-    if reduction.nodata is not None:
-        result = np.where(counts, result, reduction.nodata)
+        result = _mean(problem, values - epilogue.rescale.zero_in)
     stored = arithmetic.narrow(result, problem.dst.dtype)
     return [
         arithmetic.requantise(stored, epilogue.rescale, epilogue.ties) if reduction.is_extreme else stored,
@@ -115,16 +111,10 @@ def _divisors(problem: Pooling) -> NDArray:
     return np.asarray(reduce(np.multiply.outer, map(counts, problem.axes)))
 
 
-def _total(problem: Pooling, terms: NDArray, counts: NDArray) -> NDArray:
-    reduction, epilogue = problem.reduction, problem.epilogue
-    total = _over_windows(problem, terms, np.sum, 0)
-    divisor = (
-        _divisors(problem) if reduction.divides else np.maximum(counts, 1) if reduction.op == "avg" else 1
-    )
+def _mean(problem: Pooling, terms: NDArray) -> NDArray:
+    total, divisor, epilogue = _over_windows(problem, terms, np.sum, 0), _divisors(problem), problem.epilogue
     if total.dtype.kind == "f":
-        return total / divisor
-    if reduction.op == "sum":
-        return total
+        return np.asarray(total / divisor)
     return arithmetic.store_mean(total, divisor, epilogue.rescale, epilogue.ties, problem.dst.dtype)
 
 

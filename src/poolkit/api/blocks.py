@@ -1,0 +1,62 @@
+"""What block reduction adds to a call: masks, and a warning for sums that look like no data."""
+
+from typing import Any
+
+import numpy as np
+
+from poolkit.api.call import call
+from poolkit.api.requests.blocks import Blocks
+from poolkit.core import dtypes
+from poolkit.core.dtypes import NDArray
+from poolkit.core.errors import BadValueError, warn
+from poolkit.ops.pooling import blocks
+
+
+def is_masked(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and hasattr(x, "mask")
+
+
+def reduce_blocks(request: Blocks, x: Any, device: Any, out: Any = None) -> Any:
+    if not is_masked(x):
+        result = call(request, (x,), device, out)
+        if request.nodata is not None and request.op == "sum" and isinstance(x, np.ndarray):
+            warn_of_hidden_sums(request, x, np.asarray(result))
+        return result
+    if not (request.quant is None and request.out_quant is None and out is None):
+        raise BadValueError("x is a masked array, which cannot go with quant, out_quant or out")
+    mask = skipped_cells(request, x)
+    result = call(request._replace(masked=True), (x.data, mask), device)
+    return masked_like(x, result, call(of_mask(request), (mask,), device))
+
+
+def skipped_cells(request: Blocks, x: Any) -> NDArray:
+    """Those of a masked array that are masked or hold the no-data value."""
+    dtypes.require("x", dtype := x.dtype.newbyteorder("="), blocks.BLOCK_TYPES)
+    mask, nodata = np.ma.getmaskarray(x), blocks.as_nodata(request.nodata, dtype)
+    return mask if nodata is None else mask | ~blocks.is_data(x.data, nodata)
+
+
+def of_mask(request: Blocks) -> Blocks:
+    """The request that finds the blocks in which every cell is skipped."""
+    return request._replace(op="min", nodata=None, dtype=None)
+
+
+def masked_like(x: Any, result: NDArray, mask: NDArray) -> Any:
+    keeps_type = result.dtype == x.dtype.newbyteorder("=")
+    with np.errstate(over="ignore"):  # NumPy's default fill value is too large for float16.
+        return np.ma.MaskedArray(result, mask, fill_value=x.fill_value if keeps_type else None)
+
+
+def warn_of_hidden_sums(request: Blocks, x: NDArray, sums: NDArray) -> None:
+    """A sum is exact, so it cannot step aside as a mean does."""
+    nodata = blocks.as_nodata(request.nodata, x.dtype.newbyteorder("="))
+    if nodata is None or nodata != nodata or (nodata == 0 and x.dtype.kind in "ub"):
+        return
+    if (suspects := ~blocks.is_data(sums, nodata)).any():
+        highest = call(request._replace(op="max", dtype=None), (x,))
+        warn_of_sums(suspects & blocks.is_data(highest, nodata), nodata)
+
+
+def warn_of_sums(hidden: NDArray, nodata: float | None) -> None:
+    if hidden.any():
+        warn(f"some sums of valid cells equal nodata={nodata}; a masked array would keep them apart")

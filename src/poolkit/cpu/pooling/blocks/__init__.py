@@ -1,0 +1,1 @@
+"""Block reduction on the CPU: windows that lie side by side along any axes."""

@@ -1,0 +1,364 @@
+"""The division of a grid of blocks into boxes, and the walk over the rows of one."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import NamedTuple
+
+from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.tensor import TensorInfo
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.values import Type, Value, join
+from poolkit.ops.pooling.grid import Course, Grid, grid_of
+from poolkit.ops.pooling.problem import Pooling
+
+COLUMN, CHANNEL = -2, -1
+
+#: Blocks of these widths are taken apart by shuffles. All others share a kernel.
+_WIDTHS = (2, 3, 4, 8)
+_MOST_CHANNELS = 4
+_MOST_UNROLLED_SIDE = 4
+_BOX_BYTES = 64 << 10
+_PREFETCH_BYTES = 2048
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What is compiled in of a grid. A side of None is read at run time."""
+
+    outer: tuple[int | None, ...]
+    width: int | None
+    channels: int | None
+    """With None, vectors run along the channels. Otherwise they run along the row."""
+    packed: tuple[bool, ...]
+    """For each array, whether the lanes of a vector are adjacent."""
+    ragged: bool
+    """Whether a vector of blocks that are compiled in can be cut short."""
+
+    @classmethod
+    def of(cls, grid: Grid, tensors: Sequence[TensorInfo], most_taps: int) -> "Shape":
+        """Blocks of up to ``most_taps`` cells are unrolled."""
+        column, channel, sizes = grid.column, grid.channel, [t.dtype.itemsize for t in tensors]
+        in_row = [step == size * channel.size for step, size in zip(column.steps, sizes, strict=True)]
+        in_row[-1] |= column.out == 1
+        in_column = [step == size for step, size in zip(channel.steps, sizes, strict=True)]
+        along_row = column.kernel > 1 and (
+            channel.size == 1 or (channel.size <= _MOST_CHANNELS and all(in_row + in_column))
+        )
+        sides = [course.kernel for course in (*grid.outer, column)]
+        unrolled = math.prod(sides) <= most_taps and max(sides) <= _MOST_UNROLLED_SIDE
+        clipped = grid.outer if along_row else grid.courses
+        return cls(
+            tuple(side if unrolled or side == 1 else None for side in sides[:-1]),
+            column.kernel if unrolled or (along_row and column.kernel in _WIDTHS) else None,
+            channel.size if along_row else None,
+            tuple(in_row if along_row else in_column),
+            unrolled and any(course.whole < course.out for course in clipped),
+        )
+
+    def at_run_time(self) -> "Shape":
+        """For a schedule that takes cells one by one, and gains nothing from knowing more."""
+        return Shape((None,) * len(self.outer), None, None, (False,) * len(self.packed), False)
+
+    @property
+    def sides(self) -> tuple[int | None, ...]:
+        return *self.outer, self.width, 1
+
+    @property
+    def is_unrolled(self) -> bool:
+        return None not in self.sides
+
+    def __str__(self) -> str:
+        return "x".join(str(side or "n") for side in self.sides if side != 1) or "1"
+
+    def lanes(self, grid: Grid, most: int) -> int:
+        """The most outputs in a vector that the grid is long enough for. Scattered lanes are dear to load."""
+        length = grid.column.whole if self.channels else grid.channel.out
+        return floor_power_of_two(min(most if all(self.packed) else min(most, 8), length))
+
+
+class Stream(NamedTuple):
+    """An array in generated code. A step that is a Python number is compiled in."""
+
+    pointer: Pointer
+    type: Type
+    steps: Sequence[Index]
+
+    @classmethod
+    def of(
+        cls, pointer: Pointer, type_: Type, steps: Sequence[Index], shape: Shape, packed: bool
+    ) -> "Stream":
+        """The same, with the steps compiled in that the shape fixes."""
+        if packed:
+            column = shape.channels * type_.size if shape.channels else steps[COLUMN]
+            steps = (*steps[:COLUMN], column, type_.size)
+        return cls(pointer, type_, steps)
+
+    def gap(self, b: KernelBuilder, axis: int, every: Index = 1) -> Value | None:
+        """The bytes between lanes, unless they are adjacent."""
+        step = times(self.steps[axis], every)
+        return None if isinstance(step, int) and step == self.type.size else b.word(step)
+
+
+@dataclass(frozen=True)
+class View:
+    """Arrays that move together."""
+
+    b: KernelBuilder
+    streams: Sequence[Stream]
+
+    def moved(self, axis: int, count: Index) -> "View":
+        streams = [s._replace(pointer=s.pointer + times(s.steps[axis], count)) for s in self.streams]
+        return replace(self, streams=streams)
+
+    def load(self, lanes: int = 1, axis: int = CHANNEL, every: Index = 1) -> list[Value]:
+        return [s.pointer.load(s.type, lanes, s.gap(self.b, axis, every)) for s in self.streams]
+
+    def store(self, values: Sequence[Value], axis: int = CHANNEL) -> None:
+        for stream, value in zip(self.streams, values, strict=True):
+            stream.pointer.store(value, stream.gap(self.b, axis))
+
+    def prefetch(self, lanes: int) -> None:
+        for stream in self.streams:
+            for at in range(0, lanes * stream.type.size, 64):
+                (stream.pointer + self.b["ahead"] + at).prefetch()
+
+    def cells(self, counts: Sequence[Index], axis: int = 0) -> Iterator["View"]:
+        """At each cell of a box, in row-major order."""
+        if axis == len(counts):
+            yield self
+            return
+        count = counts[axis]
+        for index in range(count) if isinstance(count, int) else self.b.range(0, count):
+            yield from self.moved(axis, index).cells(counts, axis + 1)
+
+
+def times(a: Index, b: Index) -> Index:
+    if isinstance(a, int):
+        return a * b if isinstance(b, int) else b if a == 1 else b * a
+    return times(b, a) if isinstance(b, int) else a * b
+
+
+class Extent(NamedTuple):
+    """One axis of a box. In a pyramid an entry stands for several cells of the input."""
+
+    out: Value
+    kernel: Index
+    entries: Value
+    """From the start of the box to the end of the array."""
+    span: Index
+    """The cells of a whole block."""
+    cells: Value
+
+    @property
+    def is_reduced(self) -> bool:
+        return isinstance(self.kernel, Value) or self.kernel > 1
+
+    @property
+    def whole(self) -> Value:
+        return (self.cells // self.span).min(self.out)
+
+    def taps(self, block: Value) -> Index:
+        return (self.entries - block * self.kernel).min(self.kernel) if self.is_reduced else 1
+
+    def cells_of(self, block: Value) -> Index:
+        return (self.cells - block * self.span).min(self.span) if self.is_reduced else 1
+
+
+class Row(NamedTuple):
+    """Blocks that differ only in their column and channel."""
+
+    source: View
+    target: View
+    taps: tuple[Index, ...] = ()
+    """Along each axis that has been entered."""
+    cells: Index = 1
+
+    def entered(self, axis: int, extent: Extent, block: Value, whole: bool = False) -> "Row":
+        taps, cells = (extent.kernel, extent.span) if whole else (extent.taps(block), extent.cells_of(block))
+        source, target = self.source.moved(axis, block * extent.kernel), self.target.moved(axis, block)
+        return Row(source, target, (*self.taps, taps), times(self.cells, cells))
+
+    def along_channels(self, count: Index) -> "Row":
+        return self._replace(
+            source=self.source.moved(CHANNEL, count), target=self.target.moved(CHANNEL, count)
+        )
+
+
+@dataclass(frozen=True)
+class Box:
+    """A part of a grid, as a problem of its own."""
+
+    b: KernelBuilder
+    shape: Shape
+    extents: Sequence[Extent]
+    source: View
+    target: View
+
+    @property
+    def column(self) -> Extent:
+        return self.extents[COLUMN]
+
+    @property
+    def channels(self) -> Index:
+        return self.shape.channels or self.extents[CHANNEL].out
+
+    def rows(self, row: Row | None = None) -> Iterator[Row]:
+        row = row or Row(self.source, self.target)
+        if (axis := len(row.taps)) == len(self.shape.outer):
+            yield row
+            return
+        for block in self.b.range(0, self.extents[axis].out):
+            yield from self.rows(row.entered(axis, self.extents[axis], block))
+
+    def whole_or_short(self, row: Row) -> Iterator[Row]:
+        """The row in a branch that has its sides compiled in, and if need be in one that has not."""
+        if not self.shape.is_unrolled:
+            yield row
+            return
+        extents = self.extents[: len(row.taps)]
+        whole = row._replace(
+            taps=tuple(e.kernel for e in extents), cells=reduce(times, (e.span for e in extents))
+        )
+        if not self.shape.ragged or isinstance(row.cells, int):
+            yield whole
+            return
+        with self.b.when(row.cells.eq(whole.cells)):
+            yield whole
+        with self.b.when(row.cells.ne(whole.cells)):
+            yield row
+
+    def vectors(self, lanes: int) -> Iterator[tuple[Row, int]]:
+        """The first block of each vector, and how many columns it has if they run along the row.
+
+        Short last blocks, and rows that are narrower than a vector, come one cell at a time, with 0.
+        """
+        b, column = self.b, self.column
+        covered = (column.whole >= lanes).select(column.whole, 0)
+        for any_row in self.rows():
+            if not self.shape.channels:
+                for block in b.range(0, column.out):
+                    for row in self.whole_or_short(any_row.entered(COLUMN, column, block)):
+                        yield from ((row.along_channels(at), 1) for at in b.sweep(self.channels, lanes))
+                continue
+            with b.when(covered > 0):
+                for row in self.whole_or_short(any_row):
+                    yield from (
+                        (row.entered(COLUMN, column, at, True), lanes) for at in b.sweep(covered, lanes)
+                    )
+            yield from ((row, 0) for row in self.singles(any_row, covered))
+
+    def singles(self, row: Row, first: Value) -> Iterator[Row]:
+        for block in self.b.range(first, self.column.out):
+            for channel in self.b.repeat(self.channels, unroll=1):
+                yield row.entered(COLUMN, self.column, block).along_channels(channel)
+
+
+def apart(parts: Sequence[Value], ways: int, channels: int) -> list[list[Value]]:
+    """Deal the columns of a row out in turn. A row is a list of vectors, so that none has an odd length."""
+    lanes, dealt = parts[0].lanes, [list[Value]() for _ in range(ways)]
+    for start in range(0, len(parts), ways * channels):
+        joined = join(parts[start : start + ways * channels])
+        for way, row in enumerate(dealt):
+            own = [i for i in range(joined.lanes) if i // channels % ways == way]
+            row += [joined.pick(own[at : at + lanes]) for at in range(0, len(own), lanes)]
+    return dealt
+
+
+def corners(b: KernelBuilder, shape: Shape) -> Iterator[tuple[list[Value], list[Extent]]]:
+    """For each work item, the first block of its box and the box's extents."""
+    names = [f"axis{axis}" for axis in range(len(shape.sides))]
+    for parts in b.items(*(b[f"{name}_parts"] for name in names[1:])):
+        corner, extents = [], []
+        for name, part, side in zip(names, parts, shape.sides, strict=True):
+            (first, stop), kernel = tiles.share(b, name, part), side or b[f"{name}_kernel"]
+            cells = b[f"{name}_size"] - first * kernel
+            corner.append(first)
+            extents.append(Extent(stop - first, kernel, cells, kernel, cells))
+        yield corner, extents
+
+
+def arrays(b: KernelBuilder, shape: Shape, types: Sequence[Type], first: int, at: Sequence[Index]) -> View:
+    """Some of a kernel's arrays, at the given coordinates."""
+    streams = []
+    for number, type_ in enumerate(types, first):
+        steps = [b[f"axis{axis}_step{number}"] for axis in range(len(at))]
+        streams.append(Stream.of(b.arrays[number], type_, steps, shape, shape.packed[number]))
+    view = View(b, streams)
+    for axis, count in enumerate(at):
+        view = view.moved(axis, count)
+    return view
+
+
+def first_cells(corner: Sequence[Value], extents: Sequence[Extent]) -> list[Index]:
+    return [block * extent.kernel for block, extent in zip(corner, extents, strict=True)]
+
+
+def boxes(b: KernelBuilder, shape: Shape, inputs: Sequence[Type], output: Type) -> Iterator[Box]:
+    for corner, extents in corners(b, shape):
+        source = arrays(b, shape, inputs, 0, first_cells(corner, extents))
+        yield Box(b, shape, extents, source, arrays(b, shape, [output], len(inputs), corner))
+
+
+def problem_grid(problem: Pooling, outputs: Sequence[TensorInfo] = ()) -> Grid:
+    """Single planes and stacks of them share a kernel, since both get two outer axes."""
+    return grid_of(problem.axes, (*problem.inputs, *(outputs or problem.outputs)), least_outer=2)
+
+
+class Division(NamedTuple):
+    """A grid cut into boxes."""
+
+    grid: Grid
+    shares: list[int]
+    """The blocks along each axis of a box. The last box of an axis takes the rest too."""
+
+    @classmethod
+    def of(
+        cls, grid: Grid, shape: Shape, lanes: int, itemsize: int, most_row: int = 1 << 30, levels: int = 1
+    ) -> "Division":
+        """Boxes hold whole blocks of the last level, and at most about ``most_row`` cells of a row."""
+        units = [course.kernel ** (levels - 1) for course in grid.courses]
+        along = COLUMN if shape.channels else CHANNEL
+        units[along] = ceil_div(lanes, units[along]) * units[along]
+        units[CHANNEL] = shape.channels or units[CHANNEL]
+        shares = [min(unit, course.out) for unit, course in zip(units, grid.courses, strict=True)]
+        for axis, course in reversed(list(enumerate(grid.courses))):
+            cells = [min(share * c.kernel, c.size) for share, c in zip(shares, grid.courses, strict=True)]
+            room = _BOX_BYTES // (math.prod(cells) * itemsize)
+            if axis == len(shares) + along:  # Memory is read fastest in long runs.
+                room = min(
+                    max(room, 4 * _PREFETCH_BYTES // (cells[axis] * itemsize)),
+                    most_row // math.prod(cells[along:]),
+                )
+            shares[axis] = min(shares[axis] * max(room, 1), course.out)
+        return cls(grid, shares)
+
+    @property
+    def parts(self) -> list[int]:
+        return [course.out // share for course, share in zip(self.grid.courses, self.shares, strict=True)]
+
+    @property
+    def largest(self) -> list[int]:
+        return [
+            share + course.out % share for course, share in zip(self.grid.courses, self.shares, strict=True)
+        ]
+
+    def parameters(self, shape: Shape) -> dict[str, int]:
+        parameters = {"ahead": _ahead(self.grid, shape)}
+        for axis, (course, share) in enumerate(zip(self.grid.courses, self.shares, strict=True)):
+            values = {f"step{number}": step for number, step in enumerate(course.steps)}
+            values |= {"size": course.size, "kernel": course.kernel}
+            values |= {"start": 0, "stop": course.out, "share": share, "parts": course.out // share}
+            parameters |= {f"axis{axis}_{name}": value for name, value in values.items()}
+        return parameters
+
+
+def _ahead(grid: Grid, shape: Shape) -> int:
+    """How far past a load to prefetch: along the row if that is long, and otherwise whole blocks ahead."""
+    run: Course = grid.column if shape.channels else grid.channel
+    row_bytes, outer = abs(run.size * run.steps[0]), grid.outer[-1] if shape.channels else grid.column
+    if not 0 < row_bytes <= 2 * _PREFETCH_BYTES:
+        return _PREFETCH_BYTES // 2
+    return ceil_div(_PREFETCH_BYTES, row_bytes * outer.kernel) * outer.kernel * outer.steps[0]

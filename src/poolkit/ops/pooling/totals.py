@@ -1,0 +1,43 @@
+"""From the totals of blocks to their stored results, exactly and in NumPy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from poolkit.core import dtypes
+from poolkit.core.dtypes import DType, NDArray
+from poolkit.ops import arithmetic
+from poolkit.ops.pooling.blocks import Marks, avoids_nodata
+from poolkit.ops.pooling.problem import Pooling
+
+
+class Totals(NamedTuple):
+    """What a level of a pyramid hands on to the next."""
+
+    sums: NDArray
+    counts: NDArray
+
+
+def total_type(dtype: DType, cells: int) -> DType:
+    """What sums so many cells without overflow. The widest sums are Python's integers."""
+    if dtypes.is_float(dtype):
+        return np.dtype(np.float64)
+    return np.dtype(np.int64 if cells << 8 * dtype.itemsize < 2**63 else object)
+
+
+def stored(problem: Pooling, total: NDArray, divisor: NDArray, has_data: NDArray) -> NDArray:
+    """``total / divisor`` as the problem's result."""
+    dtype, marks, divisor = problem.dst.dtype, Marks.of(problem), np.maximum(divisor, 1)
+    with np.errstate(all="ignore"):
+        if dtypes.is_float(dtype):
+            result = arithmetic.narrow(np.asarray(total / divisor, np.float64), dtype)
+        elif problem.reduction.op == "sum":
+            result = (total % 2**64 if total.dtype == object else total).astype(np.uint64).astype(dtype)
+        else:
+            result = arithmetic.store_mean(
+                total, divisor, problem.epilogue.rescale, problem.epilogue.ties, dtype
+            )
+        if avoids_nodata(problem):
+            is_under = total < divisor.astype(total.dtype) * marks.empty.item()
+            result = np.where(result == marks.empty, np.where(is_under, marks.below, marks.above), result)
+    return np.where(has_data, result, marks.empty)
