@@ -268,6 +268,13 @@ class KernelBuilder(Builder):
     def iota(self, lanes: int) -> Value:
         return self.vector(I32, range(lanes))
 
+    @contextmanager
+    def limited(self, first: Value, last: Value) -> Iterator[None]:
+        """Within this, the call's work items are these."""
+        given, self.arguments[2:4] = self.arguments[2:4], (first, last)
+        yield
+        self.arguments[2:4] = given
+
     def items(self, *inner: Value) -> Iterator[list[Value]]:
         """This call's work items, as row-major coordinates on a grid with the given inner extents."""
         first, last = self.arguments[2:4]

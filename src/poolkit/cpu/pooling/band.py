@@ -33,8 +33,8 @@ class Form:
     """Whether vectors may run across cells; if not, they stay within one."""
     src_packed: bool
     dst_packed: bool
-    stacked: bool
-    """Whether the inner loops go over several planes, since a line is too short for one."""
+    narrow: bool
+    """Whether the inner loops go over the planes, since a line is too short for one."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,8 @@ class Horizontal:
     """The pieces of a window, in groups that are each added in one type; or none to loop over its taps."""
     cells: int = 0
     """In one vector of a folded window."""
+    in_registers: bool = False
+    """Whether each cell is loaded once, and taps and levels are made by shuffles."""
 
 
 class Spot(NamedTuple):
@@ -88,7 +90,7 @@ class Tile:
     n: Value
     c: Value
     first_slice: Value
-    stack: Index
+    stack: Value
     """The number of its planes."""
     first_row: Value
     last_row: Value
@@ -120,11 +122,18 @@ class Tile:
         return start.min(self.left) if self.frame.columns.border == "reflect" else start
 
     def planes(self) -> Iterator[Value]:
-        return self.b.repeat(self.stack)
+        return self.b.range(0, self.stack)
+
+    def outer_planes(self) -> Iterator[Value | None]:
+        """With `inner_planes`, a loop over the planes that stands outside or inside those of a pass."""
+        return iter([None]) if self.form.narrow else self.planes()
+
+    def inner_planes(self, outer: Value | None) -> Iterator[Value]:
+        return self.planes() if outer is None else iter([outer])
 
     def band(self, row: Value, plane: Value, element: Index, type_: Type) -> Pointer:
         offsets = (row - self.first_row) * self.b["row_pitch"], plane * self.b["pitch"], self.b.word(element)
-        return self.b.scratch.plus(*(offset * type_.size for offset in offsets))
+        return self.b.scratch.plus(self.b["band"], *(offset * type_.size for offset in offsets))
 
     def cells_of(self, elements: Value) -> Value:
         """The cells that hold a vector of a flat line's elements."""

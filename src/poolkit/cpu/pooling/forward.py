@@ -7,10 +7,10 @@ from typing import Any
 from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling import pixels, planes, separable_plan, tiled
+from poolkit.cpu.pooling import pixels, planes, retrying, separable_plan, tiled
 from poolkit.cpu.pooling.arrangement import Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
-from poolkit.cpu.pooling.reducers import QuickMaximum
+from poolkit.cpu.pooling.reducers import QuickMaximum, QuickOrderedMaximum
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import Pooling
 
@@ -20,10 +20,11 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
         return blocks.plans(problem, target)
     exact = _plan(arrange(problem, region), target)
     variant: Any = exact.variant
-    quick = QuickMaximum.replaces(variant.layer.reducer, target)
+    reducer = variant.layer.reducer
+    quick = QuickMaximum.replaces(reducer, target) or QuickOrderedMaximum.replaces(reducer, target)
     if quick is None or problem.taps == 1:
         return [exact]
-    return [replace(exact, variant=replace(variant, layer=replace(variant.layer, reducer=quick))), exact]
+    return retrying.plans(replace(variant, layer=replace(variant.layer, reducer=quick)), exact)
 
 
 def _plan(problem: Arranged, target: Target) -> Plan:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from poolkit.cpu.codegen.builder import Index, Pointer
 from poolkit.cpu.codegen.runs import ceil_power_of_two
 from poolkit.cpu.codegen.values import I32, I64, Type, Value
+from poolkit.cpu.pooling import registers
 from poolkit.cpu.pooling.band import Horizontal, Tile
 from poolkit.cpu.pooling.layer import Lanes, every, product
 
@@ -43,8 +44,8 @@ def write_tables(tile: Tile) -> None:
 
 def reduce_columns(tile: Tile, spec: Horizontal, band: Type) -> None:
     b, layer = tile.b, tile.layer
-    if not spec.levels:
-        _Pass(tile, spec, [(b.scratch, band)]).run()
+    if spec.in_registers or not spec.levels:
+        _Pass(tile, spec, [(b.scratch + b["band"], band)]).run()
         return
     types = [band, *spec.levels]
     # Narrow rows go several at a time, or a load would wait on the store just before it.
@@ -87,15 +88,16 @@ class _Pass:
     def run(self) -> None:
         tile, b = self.tile, self.tile.b
         vectors = {"flat": self._flat, "across": self._across}.get(self.spec.way, self._pixels)
-        if tile.form.stacked:
+        if tile.form.narrow:
             for vector in vectors():
                 for row in b.range(tile.first_row, tile.last_row):
                     for plane in tile.planes():
                         self._write(vector, row, plane)
         else:
-            for row in b.range(tile.first_row, tile.last_row):
-                for vector in vectors():
-                    self._write(vector, row, b.word(0))
+            for plane in tile.planes():
+                for row in b.range(tile.first_row, tile.last_row):
+                    for vector in vectors():
+                        self._write(vector, row, plane)
 
     @property
     def _outputs(self) -> Value:
@@ -169,7 +171,7 @@ class _Pass:
         counts = b.scratch + b["counts"] + vector.entry * 4
         height = b.word(product(frame.rows.counted(row), frame.slices.counted(at["d"]))).to(I32)
         branch: AbstractContextManager[None] = nullcontext()
-        if isinstance(taps, int) and not (tile.form.stacked or self.spec.run.masked):
+        if isinstance(taps, int) and not (tile.form.narrow or self.spec.run.masked):
             # Between two whole windows all are whole, and a constant divides several times as fast.
             whole = (counts.load(I32).min((counts + (vector.entries - 1) * 4).load(I32)) * height).eq(taps)
             with b.when(whole):
@@ -222,6 +224,9 @@ class _Pass:
         tile, spec = self.tile, self.spec
         b, reducer, steps = tile.b, tile.frame.reducer, tile.layer.columns
         assert steps.kernel and steps.stride
+        if spec.in_registers:
+            line, type_ = lines[0]
+            return registers.windows(tile, spec, line + at * type_.size, type_)
 
         def stream(level: int, wanted: Type) -> Stream:
             line, type_ = lines[level]

@@ -139,8 +139,8 @@ class Extreme(Reducer):
 class QuickMaximum(Extreme):
     """The float32 maximum by x86's own instruction, at a quarter of the work of keys.
 
-    After a NaN, or a result of -0, the kernel returns `IRREGULAR` and one with keys redoes the job. So it
-    must combine every cell at least once, and nothing that is not a cell.
+    After a NaN, or a result of -0, the kernel returns `IRREGULAR` and one with keys redoes the work. So it
+    must combine every cell at least once, and is slowed by whatever else it combines.
     """
 
     @staticmethod
@@ -174,12 +174,13 @@ class QuickMaximum(Extreme):
         doubtful = float_mode.saw_nan(b)
         for lowest in b.totals.values():
             doubtful |= lowest.eq(I32.lowest).any()
+            lowest.set(0)
         b.result.set(b.result | doubtful.select(b.word(IRREGULAR), 0))
 
 
 @dataclass(frozen=True)
 class FirstExtreme(Extreme):
-    """Max or min with its position, packed as ``rank, ~position, sign`` into one integer to maximise.
+    """Max or min with its position, packed as ``rank, ~position, ~sign`` into one integer to maximise.
 
     Equal values have equal ranks, both zeros and all NaNs included, so the first wins in any grouping.
     """
@@ -211,18 +212,26 @@ class FirstExtreme(Extreme):
         return b.constant(type_, type_.lowest)
 
     def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
-        low = (((1 << self._low_bits - 1) - 1 - position().to(self._low)) << 1).splat(stored.lanes)
+        low = (position().to(self._low) << 1).splat(stored.lanes)
         if self.element.is_float:
-            infinity, magnitude = dtypes.infinity_bits(self.element.dtype), stored & self._top
-            loses = stored < 0 if self.op == "max" else stored >= 0
-            rank = (magnitude > infinity).select(self._top, loses.select(-magnitude, magnitude))
-            low = low | (stored < 0).to(self._low)
+            low |= (stored.to(Type("u", stored.type.bits)) >> stored.type.bits - 1).to(self._low)
+            rank = self._rank(stored)
         else:
             rank = (stored ^ self._flip).to(Type("i", stored.type.bits))
+        low ^= (1 << self._low_bits) - 1
         if self.bits == 32:
             return rank.to(I32) << self._low_bits | low.to(I32)
         high = rank.to(Type("i", self._low.bits)).to(self._low)
         return low.pick([i // 2 + i % 2 * low.lanes for i in range(2 * low.lanes)], high).view(type_)
+
+    def _rank(self, stored: Value) -> Value:
+        """Of floats: their magnitude, with the sign that makes the best the highest."""
+        if self.element.size == 2:
+            nan = stored & self._top > dtypes.infinity_bits(self.element.dtype)
+        else:
+            nan = stored.view(self.element.real).ne(stored.view(self.element.real))
+        rank = (stored < 0).select(stored.type.lowest - stored, stored)
+        return nan.select(self._top, rank if self.op == "max" else -rank)
 
     @property
     def _flip(self) -> int:
@@ -234,8 +243,12 @@ class FirstExtreme(Extreme):
         return x.max(y)
 
     def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
-        rank, low = (total >> self._low_bits).to(self.element.stored), total.to(self._low)
-        position = (~low >> 1 & (1 << self._low_bits - 1) - 1).to(I32)
+        if self.bits == 32:
+            high, low = total >> self._low_bits, total.to(self._low)
+        else:
+            high, low = (total.view(self._low).pick(range(i, 2 * total.lanes, 2)) for i in (1, 0))
+        rank, low = high.to(self.element.stored), ~low & (1 << self._low_bits) - 1
+        position = (low >> 1).to(I32)
         if not self.element.is_float:
             return Finished(self._requantise(b, rank ^ self._flip), position)
         bits = abs(rank) | low.to(rank.type) << rank.type.bits - 1
@@ -278,6 +291,36 @@ class OrderedExtreme(Extreme):
     def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
         best, position = self._unpack(total)
         return Finished(best.ne(best).select(self._top, self.element.narrow(b, best)), position.to(I32))
+
+
+@dataclass(frozen=True)
+class QuickOrderedMaximum(OrderedExtreme):
+    """As `QuickMaximum`, for positions too. The instruction keeps the first of two zeros, as it should."""
+
+    @staticmethod
+    def replaces(reducer: Reducer, target: Target) -> "QuickOrderedMaximum | None":
+        if (
+            type(reducer) is OrderedExtreme
+            and reducer.name.endswith("max_pool_f32")
+            and target.name != "neon"
+        ):
+            return QuickOrderedMaximum(**vars(reducer))
+        return None
+
+    @property
+    def name(self) -> str:
+        return f"quick_{super().name}"
+
+    def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
+        (best, first), (value, position) = self._unpack(x), self._unpack(y)
+        return self._pack(float_mode.x86_maximum(b, value, best), (value > best).select(position, first))
+
+    def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
+        best, position = self._unpack(total)
+        return Finished(best.view(I32), position)
+
+    def conclude(self, b: KernelBuilder) -> None:
+        b.result.set(b.result | float_mode.saw_nan(b).select(b.word(IRREGULAR), 0))
 
 
 @dataclass(frozen=True)

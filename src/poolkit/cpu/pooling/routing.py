@@ -58,22 +58,26 @@ class Routing:
         """Add the gradients of so many windows to a canvas that holds ``cells`` from the ``first``."""
         element, channels = self.element, self.channels or b["channels"]
 
-        def add(window: Value, c: Index) -> None:
-            at = window * channels + c
-            cell = (b.arrays[1] + at * 8).load(I64) - first
-            with b.when(cell.within(cells)):
-                term = element.widen(b, element.load(b.arrays[0] + at * element.size))
-                (canvas + (cell * channels + c) * element.real.size).accumulate(term)
+        def add(places: list[tuple[Value, Index]]) -> None:
+            """All is loaded first, since a load may wait until it knows where the stores before it go."""
+            elements = [window * channels + c for window, c in places]
+            targets = [(b.arrays[1] + at * 8).load(I64) - first for at in elements]
+            terms = [element.widen(b, element.load(b.arrays[0] + at * element.size)) for at in elements]
+            for (_, c), cell, term in zip(places, targets, terms, strict=True):
+                with b.when(cell.within(cells)):
+                    (canvas + (cell * channels + c) * element.real.size).accumulate(term)
 
-        streams = _STREAMS // self.channels if self.channels else 2
+        if not self.channels:
+            for window in b.range(start, start + windows):
+                for c, count in b.cover(b["channels"], _STREAMS):
+                    add([(window, c + i) for i in range(count)])
+            return
+        streams = _STREAMS // self.channels
         share = windows // streams
         for window in b.range(start, start + share):
-            for c in b.repeat(channels):
-                for stream in range(streams):
-                    add(share * stream + window, c)
+            add([(share * stream + window, c) for stream in range(streams) for c in range(self.channels)])
         for window in b.range(start + share * streams, start + windows):
-            for c in b.repeat(channels):
-                add(window, c)
+            add([(window, c) for c in range(self.channels)])
 
 
 def plan(problem: PoolingBackward, target: Target) -> Plan:

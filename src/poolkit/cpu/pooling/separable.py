@@ -24,7 +24,7 @@ class Separable:
 
     @property
     def name(self) -> str:
-        return self.layer.name("stacks" if self.form.stacked else "rows" if self.form.flat else "blocks")
+        return self.layer.name("stacks" if self.form.narrow else "rows" if self.form.flat else "blocks")
 
     def build(self, b: KernelBuilder) -> None:
         frame, prepared = Frame(b, self.layer, self.form.dst_packed), b.variable(-1)
@@ -62,7 +62,7 @@ class Separable:
             n,
             (block * channels).min(b["channels"] - channels),
             first_slice,
-            b["stack"].min(b["last_slice"] - first_slice) if self.form.stacked else 1,
+            b["stack"].min(b["last_slice"] - first_slice),
             *rows,
             *columns,
             *frame.rows.reach(*rows),
@@ -71,14 +71,16 @@ class Separable:
 
     def _bands(self, tile: Tile) -> Iterator[Tile]:
         """The vertical pass. Sliding totals are dear to start, so their tile is many bands tall."""
-        down = vertical.Pass(tile, self.vertical, self.depth.type if self.depth else None)
+        slab_type = self.depth.type if self.depth else None
         if not self.vertical.slides:
-            down.reduce_rows()
+            for plane in tile.outer_planes():
+                vertical.Pass(tile, self.vertical, slab_type, plane).reduce_rows()
             yield tile
             return
         for first in tile.b.range(tile.first_row, tile.last_row, tile.b["band_rows"]):
             band = replace(tile, first_row=first, last_row=(first + tile.b["band_rows"]).min(tile.last_row))
-            replace(down, tile=band).slide_rows(first.eq(tile.first_row))
+            for plane in tile.outer_planes():
+                vertical.Pass(band, self.vertical, slab_type, plane).slide_rows(first.eq(tile.first_row))
             yield band
 
     def _prepare_strip(self, tile: Tile) -> None:
@@ -94,7 +96,7 @@ class Separable:
         )
         # Stores may run on into cells that the vertical pass fills, or into the next line's padding.
         for line in b.range(0, b["band_rows"] * b["stack"]):
-            start = b.scratch + line * b["pitch"] * type_.size
+            start = b.scratch + b["band"] + line * b["pitch"] * type_.size
             for at in b.range(0, (tile.left - tile.origin) * tile.channels, lanes):
                 (start + at * type_.size).store(padding)
             for at in b.range((tile.right - tile.origin) * tile.channels, b["pitch"], lanes):

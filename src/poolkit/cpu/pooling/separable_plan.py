@@ -110,9 +110,9 @@ def _form(problem: Arranged, size: int) -> tuple[int, Form]:
         numbered = not problem.has_indices or 16 * problem.columns.extent * channels < MAX_FLAT_LINE
         flat = dense and numbered and all(packed) and channels * size <= _BLOCK_BYTES
         channels = min(ceil_div(channels, ceil_div(channels * size, _BLOCK_BYTES) * 16) * 16, channels)
-    stacked = flat and problem.columns.size * channels * size <= _NARROW_BYTES and problem.box.d > 1
+    narrow = flat and problem.columns.size * channels * size <= _NARROW_BYTES and problem.box.d > 1
     known = channels if channels <= _FEW_CHANNELS else None
-    return channels, Form(known, flat, packed[0], all(packed[1:]), stacked)
+    return channels, Form(known, flat, packed[0], all(packed[1:]), narrow)
 
 
 class _Planner:
@@ -129,9 +129,12 @@ class _Planner:
         self.widest = width // self.strips + width % self.strips
         # A mirror shows cells that no window of the strip may hold.
         mirrored = columns.before + columns.overhang if self.layer.columns.border == "reflect" else 0
-        self.pitch = (columns.span(self.widest) + columns.uneven + mirrored) * self.channels
         self.depth, self.joins_rows = self._depth(), self._joins_rows()
         self.vertical = self._vertical()
+        # The vertical pass's stores are aligned, in the lines of the first strip at least.
+        aligned = min(self.vertical.run.lanes, max(target.vector_bytes // self.band_type.size, 1))
+        line = (columns.span(self.widest) + columns.uneven + mirrored) * self.channels
+        self.pitch, self.lead = ceil_div(line, aligned) * aligned, -columns.before * self.channels % aligned
 
     def _masks(self, packed: bool) -> bool:
         return packed and has_masks(self.target) and self.layer.total.bits <= 64
@@ -180,17 +183,39 @@ class _Planner:
             or columns.stride == 1
         )
         if shuffles and form.flat and columns.stride == 1 and form.channels != 1:
-            return Horizontal("flat", Run.of(outputs * self.channels, lanes, masks), *pieces)
+            return Horizontal(
+                "flat",
+                Run.of(outputs * self.channels, lanes, masks),
+                *pieces,
+                in_registers=self._fits_registers(),
+            )
         if shuffles and form.flat and form.channels:
             # Shuffles across more registers than this are slow to compile, and no quicker to run.
             load_bytes = (16 if columns.stride < 4 else 4) * self.target.vector_bytes
             most = floor_power_of_two(load_bytes // (columns.stride * self.channels * layer.total.size))
-            return Horizontal("shuffled", Run.of(outputs, min(lanes, most), masks), *pieces)
+            return Horizontal(
+                "shuffled",
+                Run.of(outputs, min(lanes, most), masks),
+                *pieces,
+                in_registers=self._fits_registers(),
+            )
         if not shuffles and (cells := self._folded_cells()):
             return Horizontal(
                 "folded", Run.of(outputs, _FOLDED_WINDOWS if form.flat else 1, masks), cells=cells
             )
         return Horizontal("across", Run.of(self.channels, lanes, masks), *pieces)
+
+    def _fits_registers(self) -> bool:
+        columns, total = self.problem.columns, self.layer.total
+        overlap = (columns.extent - columns.stride) * self.channels * total.size
+        return (
+            self.target.vector_bytes == 64
+            and total == self.band_type
+            and total.size in (4, 8)
+            and self.form.channels is not None
+            and overlap <= 2 * self.target.vector_bytes
+            and not folds_in_pairs(columns.kernel, columns.stride, columns.dilation)
+        )
 
     def _folded_cells(self) -> int:
         """The cells in a vector of a window, or 0 if windows are better not loaded so."""
@@ -228,16 +253,14 @@ class _Planner:
         """The rows and the planes of a band."""
         problem, rows, down = self.problem, self.problem.rows, self.vertical
         step = down.rows or (2 if down.slides else _group(rows))
-        lines = (1 + self.form.stacked) * _BAND_BYTES // (self.pitch * self.band_type.size)
-        count = lines // min(_LEAST_STACK, problem.box.d) if self.form.stacked else lines
+        lines = (1 + self.form.narrow) * _BAND_BYTES // (self.pitch * self.band_type.size)
+        count = lines // min(_LEAST_STACK, problem.box.d) if self.form.narrow else lines
         if self.depth:  # Rows that two bands share go through the depth pass twice.
             count = max(count, 4 * (_group(rows) - 1))
         count = min(count, rows.out + step - 1, _INDEXED_BAND_ROWS if problem.has_indices else count)
         count = max(count // step, 1) * step
-        if not self.form.stacked:
-            return count, 1
         stack = min(lines // count, _SLAB_BYTES // self._slab_bytes(count) if self.depth else lines)
-        stacks = ceil_div(problem.box.d, max(stack, _LEAST_STACK))
+        stacks = ceil_div(problem.box.d, max(stack, _LEAST_STACK if self.form.narrow else 1))
         return count, ceil_div(problem.box.d, stacks)
 
     def _ahead(self, band_rows: int, stack: int) -> int:
@@ -245,14 +268,15 @@ class _Planner:
         rows, stride = self.problem.rows, strides_of(self.problem.src)
         if self.depth:
             return stack * self.problem.slices.stride * stride.d
-        if self.form.stacked:
-            return stack * stride.d if band_rows >= rows.out else band_rows * rows.stride * stride.h
-        step = (self.vertical.rows or 1) * rows.stride
-        return (
-            ceil_div(_PREFETCH_BYTES, self.pitch * self.layer.element.size * step)
-            * step
-            * (stride.h if rows.size > 1 else stride.d)
+        if band_rows >= rows.out:
+            return stack * stride.d
+        step = band_rows if self.form.narrow else self.vertical.rows or 1
+        steps = (
+            1
+            if self.form.narrow
+            else ceil_div(_PREFETCH_BYTES, self.pitch * self.layer.element.size * step * rows.stride)
         )
+        return steps * step * rows.stride * stride.h
 
     def plan(self, cost: int) -> Plan:
         problem, layer, down, across = self.problem, self.layer, self.vertical, self._horizontal()
@@ -266,7 +290,7 @@ class _Planner:
         batch = max(min(_ROW_BYTES // (row_pitch * down.type.size), band_rows), 1)
         level_bytes = _aligned((batch * row_pitch + self.pitch) * layer.total.size + _SLACK)
         levels = _aligned(((band_rows + 3 * down.scans) * row_pitch + self.pitch) * down.type.size + _SLACK)
-        counts = levels + len(across.levels) * level_bytes
+        counts = levels + len(across.levels) * level_bytes * (not across.in_registers)
         starts = counts + _aligned(self.widest * self.channels * 4 + _SLACK)
         slab = starts + _aligned(self.widest * 8)
         parameters = {
@@ -295,6 +319,7 @@ class _Planner:
             "counts": counts,
             "starts": starts,
             "slab": slab,
+            "band": self.lead * down.type.size,
             "ahead": self._ahead(band_rows, stack),
             "folded_cells": across.cells and (problem.columns.kernel - 1) // across.cells * across.cells,
         }

@@ -91,7 +91,7 @@ def plan(problem: PoolingBackward, target: Target) -> Plan:
     passes = [
         _pass(axis, channels * math.prod(shortest[i + 1 :]), lanes, target) for i, axis in enumerate(axes)
     ]
-    if 2 * channels <= lanes and shortest[-1] > 1 and inner.out <= inner.size:
+    if 2 * channels <= lanes and shortest[-1] > 1 and not (inner.uneven and inner.out > inner.size):
         passes[-1] = _permuting(passes[-1], channels, shortest[-1], lanes, target)
     line = windows[-1] * channels
     run = (

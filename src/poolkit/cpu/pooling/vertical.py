@@ -67,11 +67,12 @@ class Pass:
     spec: Vertical
     slab_type: Type | None
     """None to read the input itself."""
+    plane: Value | None
 
     def columns(self) -> Iterator[_Column]:
         tile = self.tile
         for spot in tile.spots(self.spec.run, tile.left, tile.right - tile.left):
-            for plane in tile.planes():
+            for plane in tile.inner_planes(self.plane):
                 yield _Column(tile, self.spec, self.slab_type, spot, plane)
 
     def reduce_rows(self) -> None:
@@ -84,7 +85,7 @@ class Pass:
             group = b["group"]
             for anchor in b.range(tile.first_row // group * group, tile.last_row, group):
                 first, last = anchor.max(tile.first_row), (anchor + group).min(tile.last_row)
-                if tile.form.stacked or not tile.form.flat:
+                if tile.form.narrow or not tile.form.flat:
                     for column in self.columns():
                         _scan(column, anchor, first, last)
                 else:

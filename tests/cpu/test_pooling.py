@@ -1,0 +1,93 @@
+"""The CPU's pooling schedules, on layers that random draws are too small or too rare to reach."""
+
+import numpy as np
+import pytest
+
+import poolkit as pk
+from poolkit.api.ranks import Ranked
+from poolkit.api.requests.pooling import Adaptive, Sliding
+from poolkit.cpu.runtime.job import compile_variant
+from support import cases, draws, guards
+
+
+def noise(shape, channels_last=False):
+    return draws.dense(np.random.default_rng(0).standard_normal(shape, np.float32), channels_last)
+
+
+def check_fenced(case):
+    expected = case("reference")
+    for actual, wanted in zip(guards.run(case, expected, at_end=True), expected, strict=True):
+        cases.assert_same(actual, wanted, case.scale, str(case))
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_a_maximum_stays_right_as_nans_and_negative_zeros_come_and_go(channels_last, indexed):
+    """One layer meets clean data, a few odd values, a long stretch of them, and clean data again."""
+    clean = -abs(noise((1, 32, 60, 70), channels_last))
+    few, many = clean.copy("K"), clean.copy("K")
+    few[0, 0, 0, 0], few[0, 17, 30, 30:32], few[0, -1, -1, -1] = np.nan, (0.0, -0.0), -np.nan
+    few[0, 9, 40, 30:32] = -0.0, 0.0
+    many[:, 4:28, 10:50, ::5] = np.nan
+    for x in (clean, few, many, few, clean):
+        assert cases.check(cases.Case("max_pool2d", [x], (3, 2, 1), {"return_indices": indexed}), "cpu")
+
+
+@pytest.mark.parametrize("order", [(3, 2, 1, 0), (0, 1, 3, 2), (2, 0, 1, 3), (3, 0, 2, 1)])
+@pytest.mark.parametrize("space", ["plane", "item", "tensor", "window"])
+def test_the_first_of_equal_cells_wins_in_any_order_of_memory(order, space):
+    x = np.round(noise((5, 6, 13, 21)))
+    x = np.ascontiguousarray(x.transpose(order)).transpose(np.argsort(order))
+    options = {"return_indices": True, "convention": pk.Convention("sum", space, "overlapping", "even")}
+    check_fenced(cases.Case("max_pool2d", [x], ((3, 4), 2, 1), options))
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels_last", "info"),
+    [
+        ((2, 5, 700), False, pk.PoolingInfo("avg", 13, 5, 6)),
+        ((2, 3, 300), True, pk.PoolingInfo("avg", 7, 6, 3, border="reflect")),
+        ((2, 3, 40, 50), True, pk.PoolingInfo("avg", 3, 2, 1)),
+        ((2, 9, 30, 21), False, pk.PoolingInfo("avg", 11, 1, 5, border="reflect")),
+        ((3, 4, 9, 40), False, pk.PoolingInfo("avg", output_size=(None, 1))),
+        ((1, 3, 12, 11, 14), False, pk.PoolingInfo("avg", 3, 1, 1)),
+        ((1, 20, 8, 9, 7), True, pk.PoolingInfo("avg", 2, 2)),
+    ],
+)
+def test_float_sums_do_not_depend_on_the_region(shape, channels_last, info):
+    x, rank = noise(shape, channels_last), len(shape) - 2
+    src = pk.TensorInfo(shape, x.dtype, ("NCL", "NCHW", "NCDHW")[rank - 1], strides=x.strides)
+    kernel = pk.Pool2dKernel.configure(src, None, info)
+    whole = kernel.window
+    entire, pieced = (draws.dense(np.zeros(whole.shape, np.float32), channels_last) for _ in range(2))
+    kernel.run(x, entire)
+    for half in whole.split(2, axis=1):
+        for part in half.split(2, axis=-1):
+            kernel.run(x, pieced, window=part)
+    assert entire.any() and entire.tobytes() == pieced.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels_last", "layer"),
+    [
+        ((3, 1, 9001), False, (5, 3, 2)),
+        ((1, 3, 130, 610), True, (3, 1, 1)),
+        ((1, 2, 150, 130), False, (9, 2, 4)),
+        ((1, 70, 30, 40), True, (3, 2, 1)),
+        ((1, 2, 30, 41, 50), False, (3, 2, 1)),
+        ((1, 5, 90, 131), True, ((7, 5),)),
+    ],
+)
+@pytest.mark.parametrize("op", ["max", "avg"])
+def test_a_backward_pass_of_many_tiles(op, shape, channels_last, layer):
+    kind = Adaptive if len(layer) == 1 else Sliding
+    request = kind(op, *layer, return_indices=op == "max", layout=Ranked(len(shape) - 2))
+    check_fenced(draws.backward(np.random.default_rng(0), request, noise(shape, channels_last), scale=40.0))
+
+
+@pytest.mark.parametrize("window", [(3, 2, 1), (5, 1, 2)])
+def test_channel_counts_share_kernels(window):
+    before = compile_variant.cache_info().misses
+    for channels in range(65, 400, 7):
+        pk.avg_pool2d(np.ones((1, 12, 12, channels), np.float32), *window, layout="NHWC")
+    assert compile_variant.cache_info().misses - before <= 2
