@@ -40,8 +40,9 @@ test-free-threaded: $(VENV)/free-threaded
 
 # Python under Wine can only write to a pipe.
 test-windows: $(VENV)/windows $(VENV)/.uv
-	$(BIN)/uv pip install -q --target $</Lib/site-packages --python-platform windows --python-version 3.12 -r pyproject.toml --group runner
-	cd tests && WINEPREFIX=$(abspath $<)/wine WINEDEBUG=-all PYTHONPATH=../src wine $(abspath $<)/python.exe -m support.fuzz --cases 800 </dev/null 2>&1 | cat
+	$(BIN)/uv pip install -q --target $</site --python-platform windows --python-version 3.12 -r pyproject.toml --group runner
+	cd tests && WINEPREFIX=$(abspath $<)/wine WINEDEBUG=-all PYTHONPATH="../src;Z:$(abspath $<)/site" \
+		wine $(abspath $<)/python.exe -m support.fuzz --cases 800 </dev/null 2>&1 | cat
 
 # The OpenCL tests on Mesa's driver for the CPU.
 test-rusticl: $(VENV)/.test

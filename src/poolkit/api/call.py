@@ -1,6 +1,6 @@
 """Running a request on arrays: at once if a kernel can address them, and otherwise after moving them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -20,24 +20,34 @@ def call(
     request: Request, arrays: tuple[Any, ...], device: Any = None, out: Any = None, check: Any = True
 ) -> Any:
     """The one result, or a tuple of them."""
+    return call_as(type(request), request, arrays, device, out, check)
+
+
+def call_as(
+    record: Callable[..., Request],
+    fields: Iterable[Any],
+    arrays: tuple[Any, ...],
+    device: Any,
+    out: Any,
+    check: Any = True,
+) -> Any:
+    """`call` of ``record(*fields)``, which is made only on a miss: it would add a quarter to a warm call."""
     first, run = arrays[0], None
     try:
         kind = KINDS[type(first)]
         if out is None and len(arrays) == 1:
-            every, run = arrays, prepare(kind, (kind.key(first),), device, check, type(request), *request)
+            every, run = arrays, prepare(kind, (kind.key(first),), device, check, record, *fields)
         else:
             every = arrays if out is None else arrays + (out if type(out) is tuple else (out,))
             if len({*map(type, every)}) == 1:
-                run = prepare(kind, tuple(map(kind.key, every)), device, check, type(request), *request)
+                run = prepare(kind, (*map(kind.key, every),), device, check, record, *fields)
     except (Elsewhere, KeyError, TypeError):
         pass  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
     if run:
         return run(every)
-    if list in map(type, request):
-        return call(
-            type(request)(*[(*o,) if type(o) is list else o for o in request]), arrays, device, out, check
-        )
-    return _call_slowly(request, arrays, device, out, check)
+    if list in map(type, fields):
+        return call_as(record, [(*o,) if type(o) is list else o for o in fields], arrays, device, out, check)
+    return _call_slowly(record(*fields), arrays, device, out, check)
 
 
 def runner(request: Request, arrays: tuple[Any, ...], check: Any = True) -> Run:

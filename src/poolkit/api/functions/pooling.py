@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolkit.api.call import call
+from poolkit.api.call import call_as
 from poolkit.api.ranks import in_rank
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core.convention import Convention
@@ -32,11 +32,11 @@ def max_pool2d(
     >>> max_pool2d(np.array([[3.0, 1, 4, 1, 5, 9]]), (1, 2), return_indices=True)
     (array([[3., 4., 9.]]), array([[0, 2, 5]]))
     """
-    request = Sliding(
+    options = (
         "max", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
         layout, quant, out_quant, convention, border,
     )  # fmt: skip
-    return call(request, (x,), device, out)
+    return call_as(Sliding, options, (x,), device, out)
 
 
 def min_pool2d(
@@ -61,11 +61,11 @@ def min_pool2d(
     >>> min_pool2d(np.array([[3.0, 1, 4, 1, 5, 9]]), (1, 2))
     array([[1., 1., 5.]])
     """
-    request = Sliding(
+    options = (
         "min", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
         layout, quant, out_quant, convention, border,
     )  # fmt: skip
-    return call(request, (x,), device, out)
+    return call_as(Sliding, options, (x,), device, out)
 
 
 def avg_pool2d(
@@ -90,11 +90,11 @@ def avg_pool2d(
     >>> avg_pool2d(np.array([[1, 2, 2, 3]], np.uint8), (1, 2))
     array([[2, 2]], dtype=uint8)
     """
-    request = Sliding(
+    options = (
         "avg", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
         layout, quant, out_quant, convention, border,
     )  # fmt: skip
-    return call(request, (x,), device, out)
+    return call_as(Sliding, options, (x,), device, out)
 
 
 def lp_pool2d(
@@ -119,11 +119,11 @@ def lp_pool2d(
     >>> lp_pool2d(np.array([[3e30, -4e30]], np.float32), 2, (1, 2))
     array([[5.e+30]], dtype=float32)
     """
-    request = Sliding(
+    options = (
         "lp", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
         layout, quant, out_quant, convention, None, norm_type,
     )  # fmt: skip
-    return call(request, (x,), device, out)
+    return call_as(Sliding, options, (x,), device, out)
 
 
 def l2_pool2d(
@@ -147,11 +147,11 @@ def l2_pool2d(
     >>> l2_pool2d(np.array([[3.0, 4.0]]), (1, 2))
     array([[5.]])
     """
-    request = Sliding(
+    options = (
         "l2", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
         layout, quant, out_quant, convention,
     )  # fmt: skip
-    return call(request, (x,), device, out)
+    return call_as(Sliding, options, (x,), device, out)
 
 
 def adaptive_avg_pool2d(
@@ -170,7 +170,8 @@ def adaptive_avg_pool2d(
     >>> adaptive_avg_pool2d(np.array([[1.0, 2], [3, 6]]), 1)
     array([[3.]])
     """
-    return call(Adaptive("avg", output_size, False, layout, quant, out_quant, convention), (x,), device, out)
+    options = "avg", output_size, False, layout, quant, out_quant, convention
+    return call_as(Adaptive, options, (x,), device, out)
 
 
 def adaptive_max_pool2d(
@@ -190,8 +191,8 @@ def adaptive_max_pool2d(
     >>> adaptive_max_pool2d(np.array([[1.0, 2, 9, 4, 5]]), (1, 2))
     array([[9., 9.]])
     """
-    request = Adaptive("max", output_size, return_indices, layout, quant, out_quant, convention)
-    return call(request, (x,), device, out)
+    options = "max", output_size, return_indices, layout, quant, out_quant, convention
+    return call_as(Adaptive, options, (x,), device, out)
 
 
 max_pool1d = in_rank(max_pool2d, 1)

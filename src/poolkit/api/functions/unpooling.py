@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolkit.api.call import call
+from poolkit.api.call import call_as
 from poolkit.api.ranks import in_rank
 from poolkit.api.requests.unpooling import Unpool
 from poolkit.core.convention import Convention
@@ -31,8 +31,8 @@ def max_unpool2d(
     >>> max_unpool2d(np.array([[3.0, 9.0]]), np.array([[0, 3]]), (1, 2))
     array([[3., 0., 0., 9.]])
     """
-    request = Unpool(kernel_size, stride, padding, output_size, layout, quant, out_quant, convention)
-    return call(request, (x, indices), device, out, check)
+    options = kernel_size, stride, padding, output_size, layout, quant, out_quant, convention
+    return call_as(Unpool, options, (x, indices), device, out, check)
 
 
 max_unpool1d = in_rank(max_unpool2d, 1)
