@@ -18,7 +18,7 @@ from poolkit.cpu.codegen.values import U8, Value
 from poolkit.cpu.roi import forward, work
 from poolkit.cpu.roi.boxes import Parameters, Reader
 from poolkit.cpu.roi.footprints import Footprint
-from poolkit.cpu.roi.gradients import Chosen, Spread, Sums
+from poolkit.cpu.roi.gradients import STREAMS, Chosen, Spread, Sums
 from poolkit.cpu.roi.transposes import LEAST_SQUARE, SQUARE, Matrix, copy_transposed
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.roi.problem import RoiAlign, RoiBackward
@@ -27,6 +27,7 @@ from poolkit.ops.roi.problem import RoiAlign, RoiBackward
 _BAND_BYTES = 1 << 20
 #: Boxes seldom lie across more than two bands of so many rows.
 _TALL = 32
+_PREFETCHED = 256
 #: With so many cells to a result, most of the work is to clear the gradient.
 _SPARSE = 64
 #: Pixels are cut into blocks of at least so many channels, until there are enough items.
@@ -154,7 +155,8 @@ class _Planner:
 
     def _gradient(self, widths: list[int]) -> Spread | Chosen:
         if self.layer.has_indices:
-            return Chosen(self.element, self.footprint, self.packed_results)
+            by_pixels = self.bins < STREAMS or (self.last and self.channels >= 2 * STREAMS)
+            return Chosen(self.element, self.footprint, by_pixels)
         return Spread(self.element, self.footprint, tuple(widths), self.packed_results)
 
     def needs_canvas(self) -> bool:
@@ -221,6 +223,7 @@ class _Planner:
             block=block, blocks=blocks, bands=bands, band_rows=band_rows, result_n=channels * bins
         )
         parameters["result_c"], parameters["result_bin"] = (1, channels) if self.last else (bins, 1)
+        parameters["ahead"] = bins * (channels if self.last else 1) + _PREFETCHED
         adding = work.cost(self.footprint, parameters, self.boxes, channels, self.problem.src.size)
         items, cost = self.images * blocks * bands, 2 * adding + self.problem.dst.nbytes
         return Plan(variant, parameters, items, cost, parameters.scratch_bytes)

@@ -73,8 +73,9 @@ def _repays_staging(work: Work, by_lines: bool) -> bool:
 def _plan(work: Work, method: Method, target: Target) -> Plan:
     pixel, vector = lines.pixel(work, method), target.vector_bytes // 4
     staged = channels.can_stage(work) and _repays_staging(work, pixel > 0)
-    has_few_channels = work.extent.c < max(vector, 8)
-    by_lines = pixel and (has_few_channels or (pixel == 1 and not staged))
+    # Lines move short rows of results in narrow vectors.
+    enough = 8 if staged and work.extent.w < 8 else max(vector, 8)
+    by_lines = pixel and (work.extent.c < enough or (pixel == 1 and not staged))
     return lines.plan(work, method, target) if by_lines else channels.plan(work, method, target, staged)
 
 

@@ -12,7 +12,8 @@ from poolkit.cpu.roi.boxes import Box, Point, flatten, nest
 from poolkit.cpu.roi.footprints import Footprint
 from poolkit.cpu.roi.samples import Samples
 
-_STREAMS = 4
+#: The parts of a plane of results that are taken in turn.
+STREAMS = 4
 
 
 class Sums(NamedTuple):
@@ -101,11 +102,12 @@ class Chosen:
 
     element: Element
     footprint: Footprint
-    packed: bool
+    by_pixels: bool
+    """Whether to take all the channels of a bin before the next bin."""
 
     def add(self, b: KernelBuilder, box: Box, sums: Sums) -> None:
         element = self.element
-        for c, number in self._results(b, sums):
+        for c, number in self._results(b, box, sums):
             result = _result(b, box, c, number)
             label = (b.arrays[2] + result * I32.size).load(I32).to(I64)
             grad = element.widen(b, (b.arrays[0] + result * element.size).load(element.stored))
@@ -120,13 +122,17 @@ class Chosen:
                 with b.when((label - first).within(last - first)):
                     sums.address(b, c=c, w=label).accumulate(grad)
 
-    def _results(self, b: KernelBuilder, sums: Sums) -> Iterator[tuple[Value, Value]]:
+    def _results(self, b: KernelBuilder, box: Box, sums: Sums) -> Iterator[tuple[Value, Value]]:
         """The channel and bin of each. Neighbours often name one cell, and would wait for each other."""
-        if self.packed:
+        if self.by_pixels:
             yield from ((c, number) for number in b.range(0, b["bins"]) for c in b.range(*sums.channels))
             return
-        length = b["bins"] // _STREAMS
+        length = b["bins"] // STREAMS
         for c in b.range(*sums.channels):
             for number in b.range(0, length):
-                yield from ((c, number + length * stream) for stream in range(_STREAMS))
-            yield from ((c, number) for number in b.range(length * _STREAMS, b["bins"]))
+                # The streams are too short for the processor to foresee.
+                turn = box.number * b["result_n"] + c * b["bins"] + number * STREAMS + b["ahead"]
+                (b.arrays[0] + turn * self.element.size).prefetch()
+                (b.arrays[2] + turn * I32.size).prefetch()
+                yield from ((c, number + length * stream) for stream in range(STREAMS))
+            yield from ((c, number) for number in b.range(length * STREAMS, b["bins"]))

@@ -23,6 +23,7 @@ from poolkit.cpu.roi.work import ENOUGH_ITEMS, Work
 from poolkit.cpu.runtime.job import Plan
 
 _MOST_LANES = 16
+_PREFETCH_BYTES = 2048
 #: The longest row, in elements. Scratch holds one for each of the lines that go together.
 _LONGEST_ROW = 1 << 16
 _BLOCK_BYTES = 512 << 10
@@ -82,7 +83,8 @@ class Lines:
                     pending.set(pending + 1)
                     left.set(left - 1)
                     with b.when(pending.eq(self.together) | left.eq(0)):
-                        self._reduce_rows(b, box, vectors, pending.get())
+                        for vector, count in b.cover(vectors, 2):
+                            self._reduce_rows(b, box, vector, count, pending.get())
                         self._reduce_columns(b, box, first, last)
                         self._store(b, pending.get(), first, last)
                         pending.set(0)
@@ -104,30 +106,31 @@ class Lines:
                 end.set(start + self.down)
         return count.get()
 
-    def _reduce_rows(self, b: KernelBuilder, box: Box, vectors: Value, lines: Value) -> None:
-        method, stored = self.method, self.method.element.stored
-        rows = self._strips(b, "rows", method.types, b.word(0))
-        for vector in b.range(0, vectors):
-            start = (b.scratch + b["vectors"] + vector * 8).load(I64)
-            for line in b.range(0, lines):
-                c = self._note(b, line, 1).load(I64)
-                at = {
-                    axis: self._note(b, line, 2 + i).load(I64)
-                    for i, axis in enumerate(method.footprint.axes[:-1])
-                }
-                state = Running(b, method.start(b, box, at), self.down)
-                for (tap,) in method.footprint.groups(b, box, at):
+    def _reduce_rows(self, b: KernelBuilder, box: Box, first: Value, count: int, lines: Value) -> None:
+        """For ``count`` of the listed vectors at once, so that each hides the latency of the others."""
+        method, stored, outer = self.method, self.method.element.stored, self.method.footprint.axes[:-1]
+        starts = [(b.scratch + b["vectors"] + (first + i) * 8).load(I64) for i in range(count)]
+        rows = [self._strips(b, "rows", method.types, b.word(i * self.down)) for i in range(count)]
+        for line in b.range(0, lines):
+            c, *indices = (self._note(b, line, 1 + i).load(I64) for i in range(1 + len(outer)))
+            at = dict(zip(outer, indices, strict=True))
+            states = [Running(b, method.start(b, box, at), self.down) for _ in starts]
+            for (tap,) in method.footprint.groups(b, box, at):
+                for start, state in zip(starts, states, strict=True):
                     cells = tiles.address(b, "src", 0, n=box.image, c=c, **tap.cell) + start * stored.size
-                    (cells + 128).prefetch()
-                    state.set(
-                        method.take(b, state.get(), method.prepare(b, cells.load(stored, self.down)), tap)
-                    )
-                for row, part in zip(rows, state.get(), strict=True):
-                    (row + line * (self.down * part.type.size)).store(part)
-            columns = self._strips(b, "columns", method.types, start)
-            for row, column, type_ in zip(rows, columns, method.types, strict=True):
-                for i, value in enumerate(load_transposed(row, type_, self.together, self.down)):
-                    (column + i * value.lanes * type_.size).store(value)
+                    (cells + 2 * self.down * stored.size).prefetch()
+                    cell = method.prepare(b, cells.load(stored, self.down))
+                    state.set(method.take(b, state.get(), cell, tap))
+            for places, state in zip(rows, states, strict=True):
+                for place, part in zip(places, state.get(), strict=True):
+                    (place + line * (self.down * part.type.size)).store(part)
+        for i in b.repeat(count, unroll=1):
+            start = (b.scratch + b["vectors"] + (first + i) * 8).load(I64)
+            sources = self._strips(b, "rows", method.types, i * self.down)
+            targets = self._strips(b, "columns", method.types, start)
+            for source, target, type_ in zip(sources, targets, method.types, strict=True):
+                for k, value in enumerate(load_transposed(source, type_, self.together, self.down)):
+                    (target + k * value.lanes * type_.size).store(value)
 
     def _reduce_columns(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> None:
         method, pixel = self.method, self._pixel(b)
@@ -142,15 +145,28 @@ class Lines:
                     )
                     column = [(place + lane * type_.size).load(type_, self.across) for place, type_ in places]
                     state.set(method.merge(b, state.get(), column, tap))
+                self._prefetch_output(b, index * pixel * self.together + lane)
                 results = method.finish(b, state.get(), box, {"w": index})
                 for place, value in zip(
                     self._strips(b, "results", self.method.outputs, index * pixel), results, strict=True
                 ):
                     (place + lane * value.type.size).store(value)
 
+    def _prefetch_output(self, b: KernelBuilder, done: Value) -> None:
+        """The lines are stored all at once, so what follows them in a dense output is asked for in advance."""
+        for array, type_ in enumerate(self.method.outputs, start=2):
+            (self._output(b, array, type_, b.word(0)) + done * type_.size + _PREFETCH_BYTES).prefetch(
+                write=True
+            )
+
+    def _output(self, b: KernelBuilder, array: int, type_: Type, line: Value) -> Pointer:
+        """Indices are laid out as the results are."""
+        offset, size = self._note(b, line, 0).load(I64), self.method.element.size
+        return b.arrays[array] + (offset if type_.size == size else offset // size * type_.size)
+
     def _store(self, b: KernelBuilder, lines: Value, first: Value, last: Value) -> None:
         """A lane without a line goes where the last line does, and before it."""
-        pixel, size = self._pixel(b), self.method.element.size
+        pixel = self._pixel(b)
         for done in b.sweep((last - first) * pixel, self.out):
             start = first * pixel + done
             places = self._strips(b, "results", self.method.outputs, start)
@@ -158,10 +174,7 @@ class Lines:
                 vectors = load_transposed(place, type_, self.out, self.together)
                 for line in reversed(range(self.together)):
                     vector, lane = divmod(line * self.out, vectors[0].lanes)
-                    offset = self._note(b, (lines - 1).min(line), 0).load(I64)
-                    # Indices are laid out as the output is.
-                    offset = offset if type_.size == size else (offset >> size.bit_length() - 1) * type_.size
-                    target = b.arrays[array] + start * type_.size + offset
+                    target = self._output(b, array, type_, (lines - 1).min(line)) + start * type_.size
                     target.store(vectors[vector].pick(range(lane, lane + self.out)))
 
 
@@ -203,7 +216,7 @@ def plan(work: Work, method: Method, target: Target) -> Plan:
     parameters.reserve("notes", together * _NOTE_BYTES)
     parameters.reserve("vectors", 8 * int(parameters["capacity_w"]) * ceil_div(channels, down))
     results = work.problem.info.output_size[-1] * channels
-    for name, length in (("rows", down), ("columns", row), ("results", results)):
+    for name, length in (("rows", 2 * down), ("columns", row), ("results", results)):
         for i in range(len(method.types)):
             parameters.reserve(f"{name}{i}", length * together * widest)
     return work.plan(Lines(method, work.reader, channels > 1, together, down, across, out), blocks * items)
