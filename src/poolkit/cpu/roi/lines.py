@@ -153,7 +153,7 @@ class Lines:
                     (place + lane * value.type.size).store(value)
 
     def _prefetch_output(self, b: KernelBuilder, done: Value) -> None:
-        """The lines are stored all at once, so what follows them in a dense output is asked for in advance."""
+        """The lines are stored all at once, so what follows in a dense output is asked for early."""
         for array, type_ in enumerate(self.method.outputs, start=2):
             (self._output(b, array, type_, b.word(0)) + done * type_.size + _PREFETCH_BYTES).prefetch(
                 write=True
