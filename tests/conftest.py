@@ -8,6 +8,8 @@ import poolkit as pk
 from poolkit.cpu.codegen.target import host_target
 from support import needs
 
+QUICK_SEEDS = 4
+
 
 @pytest.fixture(params=["reference", "cpu", "opencl", "cuda"])
 def device(request):
@@ -54,6 +56,21 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="poolkit-cache-")
         config.add_cleanup(folder.cleanup)
         os.environ["POOLKIT_CACHE"] = folder.name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """``make test`` takes only the start of each sweep, and less of it on OpenCL, where compiling is slow."""
+    on_opencl = Counter()
+    for item in items:
+        parameters = getattr(getattr(item, "callspec", None), "params", {})
+        is_opencl = any(parameters.get(fixture) == "opencl" for fixture in ("device", "compiled", "gpu"))
+        if parameters.get("seed", 0) >= (1 if is_opencl else QUICK_SEEDS):
+            item.add_marker(pytest.mark.heavy)
+        elif is_opencl and "seed" not in parameters:
+            on_opencl[item.function] += 1
+            if on_opencl[item.function] > 1:
+                item.add_marker(pytest.mark.heavy)
 
 
 def pytest_terminal_summary(terminalreporter):

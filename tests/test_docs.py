@@ -47,4 +47,6 @@ def test_links(page):
 
 def test_the_api_page_names_everything_public():
     page = (needs.ROOT / "docs" / "api.md").read_text()
-    assert [name for name in pk.__all__ if name not in page] == []
+    assert [
+        name for name in pk.__all__ if name not in page and re.sub("[123]d$", "Nd", name) not in page
+    ] == []

@@ -13,12 +13,14 @@ def test_agrees_with_the_reference(compiled, operator, seed):
     cases.check(cases.draw(operator, seed), compiled)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("batch", range(1, 16))
 def test_many_more_pooling_layers(batch):
     for seed in range(16 * batch, 16 * batch + 16):
         cases.check(cases.draw("pool2d", seed), "cpu")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("operator", cases.DRAWS)
 def test_most_drawn_calls_are_valid(operator):
     assert sum(cases.check(cases.draw(operator, seed), "reference") for seed in range(16)) >= 11

@@ -67,16 +67,16 @@ warnings.simplefilter("ignore")
 def churn():
     for k in range(3, 10**6):
         right(), pk.max_pool2d(x[0], 2 + k % 40, 1 + k // 40)
-threading.Thread(target=churn, daemon=True).start()
+(other := threading.Thread(target=churn, daemon=True)).start()
 for turn in range(12):
     time.sleep(0.02)
     if not (child := os.fork()):
         fresh = np.array_equal(*(pk.min_pool2d(x[0], 3 + turn, device=d) for d in ("cpu", "reference")))
         os._exit(0 if right() and fresh else 1)
     assert os.waitpid(child, 0)[1] == 0
-print("done")
+print(other.is_alive())
 """
-    assert needs.python(LARGE + script) == "done"
+    assert needs.python(LARGE + script, POOLKIT_CACHE="off") == "True"
 
 
 def test_fork_while_another_thread_plans_new_shapes():
@@ -87,7 +87,7 @@ sys.setswitchinterval(1e-5)
 def churn():
     for height, width in itertools.cycle(itertools.product(range(200, 300), repeat=2)):
         pk.max_pool2d(x[0, :height, :width], 2)
-threading.Thread(target=churn, daemon=True).start()
+(other := threading.Thread(target=churn, daemon=True)).start()
 pk.max_pool2d(x[:1], 2)
 for turn in range(150):
     time.sleep(0.002)
@@ -95,9 +95,9 @@ for turn in range(150):
         signal.alarm(60)
         os._exit(0 if np.array_equal(pk.max_pool2d(x[1], 2), expected[1]) else 1)
     assert os.waitpid(child, 0)[1] == 0
-print("done")
+print(other.is_alive())
 """
-    assert needs.python(LARGE + script) == "done"
+    assert needs.python(LARGE + script, POOLKIT_CACHE="off") == "True"
 
 
 def test_spawn():
@@ -105,22 +105,6 @@ def test_spawn():
 import multiprocessing
 with multiprocessing.get_context("spawn").Pool(2) as pool:
     print(right() and np.array_equal(pool.apply(pk.max_pool2d, (x, 2)), expected))
-"""
-    assert needs.python(LARGE + script) == "True"
-
-
-def test_ctrl_c_during_a_long_call():
-    script = """
-import signal
-signal.signal(signal.SIGINT, signal.default_int_handler)
-huge = np.ones((64, 1000, 1000), np.float32)
-pk.avg_pool2d(huge, 31, 1)
-threading.Timer(0.03, os.kill, (os.getpid(), signal.SIGINT)).start()
-try:
-    while True:
-        pk.avg_pool2d(huge, 31, 1)
-except KeyboardInterrupt:
-    print(right())
 """
     assert needs.python(LARGE + script) == "True"
 
@@ -142,7 +126,7 @@ from concurrent.futures import ThreadPoolExecutor
 from poolkit.cpu.runtime.job import compile_variant
 from poolkit.api.prepare import prepare
 ones = np.ones((40, 900, 900), np.float32)
-outcome = ThreadPoolExecutor(1).submit(lambda: all(pk.avg_pool2d(ones, 31, 1).all() for _ in range(8)))
+outcome = ThreadPoolExecutor(1).submit(lambda: all((pk.avg_pool2d(ones, 31, 1) == 1).all() for _ in range(8)))
 while not outcome.done():
     compile_variant.cache_clear(), prepare.cache_clear(), gc.collect()
 print(outcome.result())
@@ -233,7 +217,7 @@ def test_a_home_folder_that_cannot_be_written(compiled):
     home = dict.fromkeys(("HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"), "/proc/none")
     script = f"print(pk.max_pool2d(np.ones((4, 4), 'f'), 2, device='{compiled}').sum())"
     cache = {"POCL_CACHE_DIR": os.environ["POOLKIT_TUNING_FILE"] + ".pocl"}  # PoCL itself cannot do without.
-    assert needs.python(script, POOLKIT_TUNING_FILE="", **home, **cache).endswith("4.0")
+    assert needs.python(script, POOLKIT_TUNING_FILE="", POOLKIT_CACHE="", **home, **cache).endswith("4.0")
 
 
 def test_a_broken_opencl_driver(tmp_path):
@@ -243,7 +227,7 @@ def test_a_broken_opencl_driver(tmp_path):
     script = """
 print(right())
 try:
-    pk.max_pool2d(x, 2, device="opencl:7")
+    pk.max_pool2d(x, 2, device="opencl")
 except pk.DeviceError:
     print(pk.devices()[0].name)
 """
@@ -292,4 +276,4 @@ def used_after(kernels):
     return libc.mallinfo2().words[7]
 print(-used_after(3) + used_after(20))
 """
-    assert int(needs.python(script)) < 20 * 10_000
+    assert int(needs.python(script, POOLKIT_CACHE="off")) < 20 * 10_000

@@ -44,7 +44,7 @@ class Compiled:
         ``symbols`` are the addresses that the code names. Such code only directs other code, and is not
         worth the time that optimising takes.
         """
-        self._build, self.target = build, target
+        self.target, self._text = target, cache(lambda: build().text())
 
         def make() -> bytes:
             b = build()
@@ -77,7 +77,7 @@ class Compiled:
 
     @property
     def ir(self) -> str:
-        return self._build().text()
+        return self._text()
 
     def assembly(self) -> str:
         return str(shielded(partial(_emit, self.ir, self.target, True, "assembly")))
