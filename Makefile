@@ -38,11 +38,11 @@ test-free-threaded: $(VENV)/free-threaded
 	$</bin/python -m pip install -q -e . --group runner
 	PYTHON_GIL=0 $</bin/python $(PYTEST) $(CORE_TESTS) tests/cpu/test_processes.py tests/cpu/test_interrupts.py
 
-# Python under Wine can only write to a pipe.
+# Python under Wine can only write to a pipe, and NumPy needs more of the C library than Wine 8 has.
 test-windows: $(VENV)/windows $(VENV)/.uv
 	$(BIN)/uv pip install -q --target $</site --python-platform windows --python-version 3.12 -r pyproject.toml --group runner
 	cd tests && WINEPREFIX=$(abspath $<)/wine WINEDEBUG=-all PYTHONPATH="../src;Z:$(abspath $<)/site" \
-		wine $(abspath $<)/python.exe -m support.fuzz --cases 800 </dev/null 2>&1 | cat
+		WINEDLLOVERRIDES=ucrtbase=n wine $(abspath $<)/python.exe -m support.fuzz --cases 800 </dev/null 2>&1 | cat
 
 # The OpenCL tests on Mesa's driver for the CPU.
 test-rusticl: $(VENV)/.test
