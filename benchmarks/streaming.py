@@ -1,12 +1,11 @@
 """The command line on rasters of 0.8 and 8 GB: its time and its peak memory. It needs 9 GB of disk."""
 
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
+
+from benchmarks.files import cost
 
 _WIDTH = 40_000
 # In a process of its own, since a child's peak memory starts from that of its parent.
@@ -29,17 +28,9 @@ def run(device: str, formats: Sequence[str]) -> None:
         for height in (10_000, 100_000):
             with tempfile.TemporaryDirectory() as folder:
                 source, target = (str(Path(folder) / f"{name}.{suffix}") for name in ("in", "out"))
-                subprocess.run([sys.executable, "-c", _MAKE, source, str(height), str(_WIDTH)], check=True)
-                os.sync()
-                start = time.perf_counter()
-                job = subprocess.Popen(
-                    [sys.executable, "-m", "poolkit", "pool", source, target, "--op", "mean", "--kernel", "4"]
+                cost(sys.executable, "-c", _MAKE, source, height, _WIDTH)
+                spent = cost(
+                    sys.executable, "-m", "poolkit", "pool", source, target, "--op", "mean", "--kernel", 4
                 )
-                _, status, usage = os.wait4(job.pid, 0)
-                seconds = time.perf_counter() - start
-            if status:
-                raise RuntimeError(f"the command failed on {suffix}")
-            print(
-                f"| .{suffix} | {2e-9 * height * _WIDTH:.1f} | {seconds:.1f} | {usage.ru_maxrss / 1e3:.0f} |",
-                flush=True,
-            )
+            size = 2e-9 * height * _WIDTH
+            print(f"| .{suffix} | {size:.1f} | {spent.seconds:.1f} | {spent.megabytes:.0f} |", flush=True)

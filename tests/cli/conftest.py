@@ -24,9 +24,10 @@ def run(tmp_path, monkeypatch, capsys):
     return command
 
 
-@pytest.fixture(params=["whole", "streamed"])
+@pytest.fixture(params=["whole", pytest.param("streamed", marks=pytest.mark.heavy)])
 def any_size(request, monkeypatch):
     if request.param == "streamed":
-        reading = needs.module("poolkit.cli.files.reading")
-        monkeypatch.setattr(reading, "STREAMED_BYTES", 0)
-        monkeypatch.setattr(reading, "_CHUNK_BYTES", 1100)
+        parts = needs.module("poolkit.cli.files.parts")
+        monkeypatch.setattr(parts, "STREAMED_BYTES", 0)
+        monkeypatch.setattr(parts, "CHUNK_BYTES", 1100)
+        monkeypatch.setattr(needs.module("poolkit.cli.files.tiff.writing"), "TILE", 16)

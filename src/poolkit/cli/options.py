@@ -1,12 +1,30 @@
 """What several commands take."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
 import typer
 
 from poolkit.core.errors import BadValueError
 
+COMPRESSIONS = ("none", "deflate", "lzw", "zstd", "jpeg", "blosc")
+
+Input: TypeAlias = Annotated[Path, typer.Argument(metavar="IN", help="A PNG, JPEG, TIFF, .npy or Zarr file.")]
+Force: TypeAlias = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
+Layout: TypeAlias = Annotated[
+    str | None, typer.Option(help="The input's axes, such as HWC, CHW or TZYX, if the file does not say.")
+]
+Scheduler: TypeAlias = Annotated[
+    str | None, typer.Option(help="The address of a Dask cluster that sees the files.")
+]
+NoData: TypeAlias = Annotated[
+    str | None, typer.Option(help="A value to skip, nan, or none. The default is the file's own.")
+]
+Compression: TypeAlias = Annotated[
+    str | None, typer.Option(help=f"{', '.join(COMPRESSIONS)}. The default is the input's.")
+]
+Convention: TypeAlias = Annotated[str, typer.Option(help="Whose arithmetic: torch, onnx, tflite or acl.")]
 Device: TypeAlias = Annotated[
     str, typer.Option(help="cpu, opencl, cuda or reference; see 'poolkit devices'.")
 ]

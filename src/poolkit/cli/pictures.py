@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from poolkit.cli.files import reading
-from poolkit.cli.files.raster import LARGEST_PIECE_BYTES
+from poolkit.cli.files import picture, reading
+from poolkit.cli.files.parts import LARGEST_PIECE_BYTES
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadValueError
 from poolkit.core.files import replacing
@@ -17,8 +17,8 @@ _PANEL, _LABEL, _GAP, _COLUMNS = 320, 30, 8, 3
 
 def photograph(path: Path, longest_side: int) -> NDArray:
     """An upright RGB image of at most that size."""
-    raster = reading.read(path)
-    if raster.layout not in ("HW", "HWC") or raster.data.nbytes > LARGEST_PIECE_BYTES:
+    raster = picture.as_seen(reading.read(path))
+    if raster.kinds not in ("YX", "YXS") or raster.data.nbytes > LARGEST_PIECE_BYTES:
         raise BadValueError(f"{path} has shape {raster.data.shape}; it must be one photograph of under 1 GiB")
     pixels = np.atleast_3d(np.asarray(raster.data))
     pixels = pixels[..., [0, 1, 2] if pixels.shape[2] > 2 else [0, 0, 0]]

@@ -19,7 +19,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
     It lies in a hidden folder, which has room for scratch files too, and which is removed either way.
     """
-    _remove_dead_drafts(path.parent)
+    remove_dead_drafts(path.parent)
     folder = path.parent / f"{_PREFIX}{uuid.uuid4().hex}"
     with ExitStack() as stack:
         try:
@@ -57,7 +57,7 @@ def _owning(folder: Path) -> Iterator[None]:
                 lock.unlink()
 
 
-def _remove_dead_drafts(parent: Path) -> None:
+def remove_dead_drafts(parent: Path) -> None:
     user = os.getuid() if hasattr(os, "getuid") else 0
     for folder in parent.glob(_PREFIX + "[0-9a-f]" * 32):
         with suppress(OSError):  # Such as the timeout on the lock of a live run.

@@ -1,125 +1,81 @@
-"""Writing images and arrays, so that each appears whole or not at all."""
+"""Writing rasters, so that each file appears whole or not at all."""
 
 import os
-from collections.abc import Callable, Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
-import numpy as np
-from PIL import Image
-
-from poolkit.cli.files.raster import LARGEST_PIECE_BYTES, Raster, Uncompressed, format_of
+from poolkit.cli.files import formats, storing
+from poolkit.cli.files.parts import Draft
+from poolkit.cli.files.raster import Raster
+from poolkit.cli.notes import note
 from poolkit.core.errors import BadValueError, PoolkitError
-from poolkit.core.files import replacing
+from poolkit.core.files import remove_dead_drafts, replacing
+
+#: For each file, its levels, finest first.
+Outputs: TypeAlias = Mapping[Path, Sequence[Raster]]
+
+#: A compressed output is refused if it would have to shrink more than this in order to fit.
+_BEST_RATIO = 100
 
 
-def check_target(path: Path, force: bool, *inputs: Path) -> None:
-    format_of(path)
+def check_target(path: Path, force: bool, *inputs: Path, is_pyramid: bool = False) -> None:
+    name = formats.format_of(path, is_pyramid)
+    remove_dead_drafts(path.absolute().parent)  # One may hold the room that is needed, or the old output.
     for source in inputs:
         if source.resolve().is_relative_to(path.resolve()) or path.resolve().is_relative_to(source.resolve()):
             raise BadValueError(f"{path} would replace or change {source}; name another output")
     if os.path.lexists(path) and not force:
         raise BadValueError(f"{path} exists; pass --force to replace it")
-    is_zarr = any((path / name).exists() for name in ("zarr.json", ".zarray", ".zgroup"))
-    if path.is_dir() and not (is_zarr and format_of(path) == "zarr"):
-        raise BadValueError(f"{path} is a folder, and only a Zarr store is ever replaced")
-
-
-def write(rasters: Mapping[Path, Raster], scheduler: str | None = None) -> None:
-    with ExitStack() as stack:
-        pending, finishers = [], []
-        for path, raster in rasters.items():
-            data = (
-                raster.data
-                if raster.leading is None
-                else raster.data.reshape(*raster.leading, *raster.data.shape[1:])
+    if path.is_dir():
+        found = formats.module(name).foreign(path) if "zarr" in name else "no file"
+        if found:
+            raise BadValueError(
+                f"{path} is a folder that holds {found}, and --force replaces only what this command "
+                "could have written; remove it, or name another output"
             )
-            draft, kind = stack.enter_context(replacing(path.absolute())), format_of(path)
-            if kind in ("png", "jpeg"):
-                finishers.append((_picture_writer(path, kind, raster), draft, data))
-            elif kind == "zarr":
-                pending.append(_zarr(draft, data))
-            else:
-                pending.append((data, _npy(draft, data) if kind == "npy" else _tiff(draft, data, raster)))
-        pictures = _compute(pending, [data for _, _, data in finishers], scheduler)
-        for (save, draft, _), pixels in zip(finishers, pictures, strict=True):
-            save(draft, pixels)
 
 
-def _compute(pending: list[tuple[Any, Any]], wanted: list[Any], scheduler: str | None) -> list[Any]:
-    """Store each (data, target), and return the wanted arrays in memory, all in one pass over the input."""
-    if all(isinstance(data, np.ndarray) for data in [*(data for data, _ in pending), *wanted]):
-        for data, target in pending:
-            target[...] = data
-        return wanted
-    from poolkit.cli.files.streaming import compute
+def require_room(outputs: Outputs) -> None:
+    needed: dict[int, int] = {}
+    for path, levels in outputs.items():
+        if not (folder := path.absolute().parent).is_dir():
+            raise BadValueError(f"{path} cannot be written, since there is no folder {path.parent}")
+        name, compression = formats.format_of(path), levels[0].compression
+        is_raw = name in ("npy", "picture") or (compression.name == "none" if compression else name == "tiff")
+        size = sum(level.data.nbytes for level in levels) // (1 if is_raw else _BEST_RATIO)
+        disk = folder.stat().st_dev
+        needed[disk] = needed.get(disk, 0) + size
+        if needed[disk] > (free := shutil.disk_usage(folder).free):
+            raise BadValueError(
+                f"{path} needs {needed[disk] / 1e9:,.2f} GB or more, and its disk has {free / 1e9:,.2f} GB"
+            )
 
+
+def write(outputs: Outputs, scheduler: str | None = None) -> None:
+    """All in one pass over the input."""
+    with ExitStack() as stack:
+        drafts = {
+            path: _draft(stack.enter_context(replacing(path.absolute())), levels)
+            for path, levels in outputs.items()
+        }
+        for path, draft in drafts.items():
+            raster = outputs[path][0]
+            if lost := [*(name for name in raster.meanings() if name not in draft.keeps), *raster.dropped]:
+                note(f"{path} does not keep the {', '.join(lost)}")
+        storing.store([store for draft in drafts.values() for store in draft.stores], scheduler)
+        for draft in drafts.values():
+            if draft.finish:
+                draft.finish()
+
+
+def _draft(path: Path, levels: Sequence[Raster]) -> Draft:
     try:
-        return compute(pending, wanted, scheduler)
-    except (PoolkitError, OSError, ModuleNotFoundError):
+        draft: Draft = formats.module(formats.format_of(path, len(levels) > 1)).draft(path, levels)
+    except PoolkitError:
         raise
-    except Exception as error:  # A codec's own error for a damaged chunk, or a cluster's for a lost one.
-        raise PoolkitError(f"a part of the input could not be read or computed: {error!r}") from None
-
-
-def _picture_writer(path: Path, kind: str, raster: Raster) -> Callable[[Path, Any], None]:
-    data, layout = raster.data, raster.layout
-    channels = data.shape[layout.index("C")] if "C" in layout else 1
-    depths, counts = (("uint8",), (1, 3)) if kind == "jpeg" else (("uint8", "uint16"), (1, 2, 3, 4))
-    if (
-        "N" in layout
-        or channels not in counts
-        or data.dtype.name not in (*depths, "bool")
-        or data.nbytes > LARGEST_PIECE_BYTES
-    ):
-        raise BadValueError(
-            f"{path} cannot hold {data.dtype.name} of shape {data.shape} as {layout}; use .tif or .npy"
-        )
-
-    def save(draft: Path, pixels: Any) -> None:
-        pixels = np.moveaxis(pixels, 0, -1) if layout == "CHW" else pixels
-        pixels = np.ascontiguousarray(pixels.reshape(pixels.shape[:2]) if channels == 1 else pixels)
-        if pixels.dtype == np.uint16:
-            import imagecodecs
-
-            draft.write_bytes(imagecodecs.png_encode(pixels))
-        else:
-            Image.fromarray(pixels).save(draft, kind, quality=95)
-
-    return save
-
-
-def _reserved(target: Uncompressed) -> Uncompressed:
-    """A full disk must be an error now, since later it would be a signal."""
-    with target.path.open("rb+") as file:
-        file.truncate(max(target.end, target.path.stat().st_size))
-        if hasattr(os, "posix_fallocate"):
-            os.posix_fallocate(file.fileno(), 0, target.end)
-    return target
-
-
-def _npy(path: Path, data: Any) -> Uncompressed:
-    offset = np.lib.format.open_memmap(path, "w+", data.dtype, data.shape).offset
-    return _reserved(Uncompressed(path, offset, data.shape, data.dtype))
-
-
-def _tiff(path: Path, data: Any, raster: Raster) -> Uncompressed:
-    import tifffile
-
-    samples = data.shape[-1] if raster.layout.endswith("C") else 1
-    options: dict[str, Any] = {"photometric": "rgb" if samples - raster.has_alpha == 3 else "minisblack"}
-    if samples > 1:
-        options |= {"planarconfig": "contig", "extrasamples": ["unassalpha"] if raster.has_alpha else None}
-    dtype = np.dtype(np.uint8) if data.dtype == bool else data.dtype
-    offset, _ = tifffile.imwrite(path, shape=data.shape, dtype=dtype, returnoffset=True, **options)
-    return _reserved(Uncompressed(path, offset, data.shape, dtype))
-
-
-def _zarr(path: Path, data: Any) -> tuple[Any, Any]:
-    import zarr
-
-    # Tasks that write at once must each own whole chunks.
-    chunks = "auto" if isinstance(data, np.ndarray) else data.chunksize
-    target = zarr.create_array(path, shape=data.shape, dtype=data.dtype, chunks=chunks)
-    return data if isinstance(data, np.ndarray) else data.rechunk(chunks), target
+    except (ValueError, TypeError) as error:  # A library's refusal of a type, or of the input's metadata.
+        raise BadValueError(f"{path.name} cannot be written: {error}") from None
+    return draft

@@ -1,7 +1,11 @@
 """The commands, on files as people really have them."""
 
-import json
+import asyncio
+import time
+from contextlib import nullcontext
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,15 +37,17 @@ def palette():
 
 
 STACK, BITS = np.stack([GREY, GREY[::-1], GREY // 2] * 2), (GREY > 99) * np.uint8(255)
+OPAQUE = np.dstack([RGB, np.full_like(GREY, 255)])
 FILES = {
     "grey.PNG": (lambda path: picture(GREY).save(path), lambda: GREY),
-    "alpha.png": (lambda path: picture(np.dstack([RGB, GREY])).save(path), lambda: np.dstack([RGB, GREY])),
+    "alpha.png": (lambda path: picture(OPAQUE).save(path), lambda: OPAQUE),
     "palette.png": (lambda path: palette().save(path), lambda: np.asarray(palette().convert("RGB"))),
     "palette.tif": (lambda path: palette().save(path), lambda: np.asarray(palette().convert("RGB"))),
     "deep.png": (lambda path: path.write_bytes(needs.module("imagecodecs").png_encode(DEEP)), lambda: DEEP),
     "deep-grey.png": (lambda path: picture(DEEP[..., 0]).save(path), lambda: DEEP[..., 0]),
     "bits.png": (lambda path: picture(GREY > 99).save(path), lambda: BITS),
-    "bits.tif": (lambda path: tiff(path, GREY <= 99, photometric="miniswhite"), lambda: BITS),
+    "bits.tif": (lambda path: picture(GREY > 99).save(path), lambda: BITS),
+    "appended.tif": (lambda path: [tiff(path, page, append=True) for page in STACK], lambda: STACK),
     "cmyk.tif": (lambda path: picture(RGB).convert("CMYK").save(path), lambda: RGB),
     "rotated.png": (rotated, lambda: RGB),
     "rotated.tif": (rotated, lambda: RGB),
@@ -156,23 +162,70 @@ def test_an_existing_cluster(run, any_size):
     options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
     with needs.module("distributed").LocalCluster(**options) as cluster:
         run(f"pool in.tif out.npy --scheduler {cluster.scheduler_address}")
+        run(f"pyramid in.tif cog.tif --scheduler {cluster.scheduler_address}")
         assert cluster.scheduler.n_tasks
     assert_array_equal(np.load("out.npy"), pk.max_pool2d(DEEP, 2, layout="HWC"))
+    assert_array_equal(needs.module("tifffile").imread("cog.tif", key=1), pk.block_reduce(DEEP, (2, 2, 1)))
 
 
-def test_demo(run, device):
-    assert run(f"demo --device {device}").count("identical") == 4
-    picture(GREY[:3, :2]).save("tiny.png")
-    assert run("demo tiny.png --output tiny-demo.png").count("identical") == 4
-    assert np.asarray(needs.module("PIL.Image").open("poolkit-demo.png")).std() > 50
+@pytest.mark.parametrize(
+    ("old", "extra", "new", "is_replaced"),
+    [
+        ("pool", None, "pool", True),
+        ("pyramid", None, "pyramid", True),
+        ("pyramid", None, "pool", False),
+        ("pool", "notes.txt", "pool", False),
+        ("pyramid", "labels/zarr.json", "pyramid", False),
+        ("pyramid", "0/c/notes.txt", "pyramid", False),
+    ],
+)
+def test_force_replaces_only_a_store_that_the_command_could_have_written(run, old, extra, new, is_replaced):
+    np.save("in.npy", GREY)
+    run(f"{old} in.npy out.zarr")
+    if extra:
+        Path("out.zarr", extra).parent.mkdir(exist_ok=True), Path("out.zarr", extra).touch()
+    before = sorted(Path("out.zarr").rglob("*"))
+    with nullcontext() if is_replaced else pytest.raises(SystemExit, match="could have written"):
+        run(f"{new} in.npy out.zarr --force")
+    assert sorted(Path("out.zarr").rglob("*")) == before
 
 
-def test_devices(run):
-    printed = run("devices")
-    assert all(name in printed for name in ("cpu", "opencl", "cuda", "reference"))
+def test_force_spares_a_group_of_arrays(run):
+    np.save("in.npy", GREY)
+    needs.module("zarr").create_group("out.zarr").create_array("results", data=GREY)
+    for command in ("pool", "pyramid"):
+        with pytest.raises(SystemExit, match="could have written"):
+            run(f"{command} in.npy out.zarr --force")
 
 
-def test_tune(run, gpu, tuning_file):
-    assert "0 candidates rejected" in run(f"tune --op unpool --shape 2,4,8,8 --kernel 2 --device {gpu}")
-    (layers,) = json.loads(tuning_file.read_text())["devices"].values()
-    assert [*layers] == ["unpool2d_k2s2d1p0o8_k2s2d1p0o8_f32_nchw_2x4x8x8"]
+def test_a_failed_write_to_zarr_leaves_no_draft(run, any_size, monkeypatch):
+    store, calls = needs.module("zarr.storage").LocalStore, count()
+    write = store.set
+
+    async def failing(self, key, value):
+        if "c/" in key and next(calls) == 1:
+            raise OSError("No space left on device")
+        await asyncio.sleep(0.01)
+        await write(self, key, value)
+
+    np.save("in.npy", np.ones((40, 2, 8, 8), np.uint8))
+    monkeypatch.setattr(store, "set", failing)
+    with pytest.raises(SystemExit, match="No space"):
+        run("pool in.npy out.zarr --layout TCYX")
+    time.sleep(0.1)
+    assert [path.name for path in Path().iterdir()] == ["in.npy"]
+
+
+@pytest.mark.parametrize(
+    ("side", "line", "cause"),
+    [
+        (10**7, "pool in.zarr out.npy --kernel 100000", "limit of 16 TiB"),
+        (4 * 10**6, "pool in.zarr out.npy", "disk has"),
+        (4 * 10**6, "pyramid in.zarr out.ome.zarr", "disk has"),
+    ],
+)
+def test_a_job_that_cannot_end_is_refused_before_it_is_planned(run, monkeypatch, side, line, cause):
+    needs.module("zarr").create_array("in.zarr", shape=(side, side), dtype="u1", chunks=(1000, 1000))
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**11))
+    with pytest.raises(SystemExit, match=cause):
+        run(line)

@@ -1,0 +1,119 @@
+"""Arrays in files, read and written a part at a time."""
+
+import math
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from poolkit.cli.arrays import Array
+from poolkit.core.dtypes import DType, NDArray
+
+#: A larger input is streamed.
+STREAMED_BYTES = 128 << 20
+CHUNK_BYTES = 16 << 20
+#: The most that is ever decoded at once: a whole PNG or JPEG, or one chunk or strip of another file.
+LARGEST_PIECE_BYTES = 1 << 30
+LARGEST_BYTES = 1 << 44
+#: A chunk that spans these is made of whole tiles of any output, and of whole blocks of most levels.
+_PREFERRED = (("X", 512), ("Y", 512), ("X", 1024), ("Y", 1024), ("Z", 16), ("Q", 16))
+
+Index: TypeAlias = tuple[slice, ...]
+
+
+class Sink(Protocol):
+    """Where an array is stored. Any thread or process may write a part of whole ``grid`` cells."""
+
+    @property
+    def grid(self) -> Sequence[int]: ...
+
+    def __setitem__(self, index: Index, values: NDArray) -> None: ...
+
+
+class Draft(NamedTuple):
+    """An output that has been laid out, and waits for its data."""
+
+    stores: Sequence[tuple[Array, Sink]]
+    keeps: Collection[str]
+    """Those of ``Raster.meanings`` that it holds."""
+    finish: Callable[[], None] | None = None
+
+
+@dataclass(frozen=True)
+class Uncompressed:
+    """An array that lies plainly in a file. Only the part in use is mapped, which bounds resident memory."""
+
+    path: Path
+    offset: int
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def grid(self) -> Sequence[int]:
+        return (1,) * self.ndim
+
+    @property
+    def end(self) -> int:
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, index: Any) -> NDArray:
+        return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[index])
+
+    def __setitem__(self, index: Index, values: NDArray) -> None:
+        np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[index] = values
+
+    def whole(self) -> "Uncompressed":
+        if (size := self.path.stat().st_size) < self.end:
+            raise ValueError(f"it is truncated, with {size} of {self.end} bytes")
+        return self
+
+    def reserved(self) -> "Uncompressed":
+        """A full disk must be an error at this point, since under a mapping it would be a signal."""
+        with self.path.open("ab") as file:
+            file.truncate(max(self.end, file.tell()))
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(file.fileno(), 0, self.end)
+        return self
+
+
+def loaded(source: Any, kinds: str, pieces: Sequence[int] | None = None) -> Array:
+    """In memory, or lazy if it is large. ``pieces`` is the shape that the file is decoded in, if any."""
+    shape, dtype = source.shape, source.dtype.newbyteorder("=")
+    if dtype.kind not in "biuf":
+        raise ValueError(f"it holds {dtype}, not plain numbers")
+    if len(shape) < 2 or not all(shape):
+        raise ValueError(f"it has shape {shape}; an image needs a height and a width")
+    if math.prod(shape) * dtype.itemsize > LARGEST_BYTES:
+        raise ValueError(f"its shape {shape} is past the limit of 16 TiB")
+    if math.prod(pieces or ()) * dtype.itemsize > LARGEST_PIECE_BYTES:
+        raise ValueError(f"its pieces of shape {pieces} are past the limit of 1 GiB")
+    if math.prod(shape) * dtype.itemsize <= STREAMED_BYTES:
+        return np.asarray(source[...], dtype)
+    return lazy(source, _chunk(shape, dtype.itemsize, kinds, pieces or (1,) * len(shape)))
+
+
+def lazy(source: Any, chunk: Sequence[int]) -> Array:
+    import dask.array as da
+
+    meta = np.empty((0,) * len(chunk), source.dtype)
+    data = da.from_array(source, tuple(chunk), name=False, meta=meta, fancy=False, inline_array=True)
+    return data.astype(source.dtype.newbyteorder("="))
+
+
+def _chunk(shape: Sequence[int], itemsize: int, kinds: str, pieces: Sequence[int]) -> tuple[int, ...]:
+    """Whole pieces: doubled up to the preferred spans, then from the innermost axis out while they fit."""
+    chunk = [*map(min, pieces, shape)]
+    inner_first = range(len(shape))[::-1]
+    goals = [(i, span, 2 * CHUNK_BYTES) for kind, span in _PREFERRED for i in inner_first if kinds[i] == kind]
+    samples = [(len(shape) - 1, shape[-1], CHUNK_BYTES)] if kinds[-1] not in "YX" else []
+    for axis, span, room in [*samples, *goals, *((i, shape[i], CHUNK_BYTES) for i in inner_first)]:
+        while chunk[axis] < min(span, shape[axis]) and 2 * math.prod(chunk) * itemsize <= room:
+            chunk[axis] = min(2 * chunk[axis], shape[axis])
+    return tuple(chunk)
