@@ -3,6 +3,9 @@
 from typing import Any
 
 from poolkit.integrations.torch import released
+from poolkit.integrations.torch.acceleration.report import report
+from poolkit.integrations.torch.acceleration.swap import accelerate, restore
+from poolkit.integrations.torch.acceleration.twins import revive as _revive  # noqa: F401
 from poolkit.integrations.torch.functions import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -13,6 +16,7 @@ from poolkit.integrations.torch.functions import (
     avg_pool1d,
     avg_pool2d,
     avg_pool3d,
+    gem,
     lp_pool1d,
     lp_pool2d,
     lp_pool3d,
@@ -33,6 +37,7 @@ from poolkit.integrations.torch.modules import (
     AvgPool1d,
     AvgPool2d,
     AvgPool3d,
+    GeM,
     LPPool1d,
     LPPool2d,
     LPPool3d,
@@ -44,7 +49,6 @@ from poolkit.integrations.torch.modules import (
     MaxUnpool3d,
 )
 from poolkit.integrations.torch.roi import RoIAlign, RoIPool, roi_align, roi_pool
-from poolkit.integrations.torch.swap import accelerate, report
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -56,6 +60,7 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "GeM",
     "LPPool1d",
     "LPPool2d",
     "LPPool3d",
@@ -77,6 +82,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "gem",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
@@ -87,6 +93,7 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
     "report",
+    "restore",
     "roi_align",
     "roi_pool",
 ]

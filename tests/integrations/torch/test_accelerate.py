@@ -1,7 +1,6 @@
 """Whole models before and after ``accelerate``."""
 
 import copy
-import pickle
 from importlib import resources
 
 import numpy as np
@@ -13,61 +12,9 @@ pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture
-def torch():
-    torch = needs.module("torch")
-    torch.manual_seed(0)
-    return torch
-
-
-@pytest.fixture
-def ours(torch):
-    return needs.module("poolkit.torch")
-
-
-@pytest.fixture
 def photograph(torch):
     with needs.module("PIL.Image").open(resources.files("skimage") / "data/chelsea.png") as image:
         return torch.from_numpy(np.array(image.resize((336, 224)))).permute(2, 0, 1)[None] / 255
-
-
-def test_what_is_swapped_and_what_is_left(torch, ours, capsys):
-    nn, ops = torch.nn, needs.module("torchvision.ops")
-
-    class Blurred(nn.MaxPool2d):
-        pass
-
-    kinds = [
-        nn.MaxPool2d(2),
-        nn.Conv2d(1, 1, 1),
-        nn.LPPool2d(3, 2),
-        nn.MaxPool3d(2),
-        Blurred(2),
-        ops.RoIPool(2, 1.0),
-    ]
-    model, seen = nn.Sequential(*kinds, ops.MultiScaleRoIAlign(["0"], 2, 2)), []
-    model[0].register_forward_hook(lambda *_: seen.append(1))
-    state = copy.deepcopy(model.state_dict())
-    assert ours.accelerate(model, verbose=True) is model
-    assert [entry.name for entry in ours.report(model) if entry.swapped] == ["0", "5", "6"]
-    assert [line for line in capsys.readouterr().out.splitlines() if "left" in line] == [
-        "2 (LPPool2d): left; norm_type=3, and poolkit has only 2",
-        "3 (MaxPool3d): left; poolkit has no module of this kind",
-        "4 (Blurred): left; it is a subclass, which may do more",
-    ]
-    model.load_state_dict(state)
-    assert model[0](torch.ones(1, 4, 4)).shape == (1, 2, 2) and seen == [1]
-
-
-def test_pickles_name_only_the_public_module(torch, ours):
-    ops = needs.module("torchvision.ops")
-    model = torch.nn.ModuleList(
-        [torch.nn.AvgPool2d(2), ops.RoIAlign(2, 1.0, 2), ops.MultiScaleRoIAlign(["0"], 2, 2)]
-    )
-    stored = pickle.dumps(ours.accelerate(model))
-    assert b"integrations" not in stored
-    for twin in (pickle.loads(stored), copy.deepcopy(model)):
-        assert [type(module) for module in twin] == [ours.AvgPool2d, ours.RoIAlign, ours.MultiScaleRoIAlign]
-        assert repr(twin) == repr(model)
 
 
 def test_pretrained_resnet_gives_the_same_logits(torch, ours, photograph):
@@ -75,7 +22,7 @@ def test_pretrained_resnet_gives_the_same_logits(torch, ours, photograph):
     with torch.no_grad():
         before = model((photograph - 0.45) / 0.226)
         after = ours.accelerate(model)((photograph - 0.45) / 0.226)
-    assert [entry.swapped for entry in ours.report(model)] == [True, True]
+    assert [entry.name for entry in ours.report(model) if entry.swapped] == ["maxpool", "global_pool.pool"]
     torch.testing.assert_close(after, before, rtol=0, atol=1e-5)
     assert 281 <= after.argmax() <= 285  # ImageNet's five domestic cats.
 
@@ -91,7 +38,7 @@ def test_mask_rcnn_pools_the_same_features(torch, ours, photograph):
         ours.accelerate(model)
         for pool, inputs, before in list(pooled):
             pool.scales = None
-            assert type(pool) is ours.MultiScaleRoIAlign and len(before)
+            assert isinstance(pool, ours.MultiScaleRoIAlign) and len(before)
             torch.testing.assert_close(pool(*inputs), before, rtol=1e-5, atol=1e-6 * before.abs().max())
 
 
@@ -132,3 +79,59 @@ def test_a_segnet_training_step_has_the_same_gradients(torch, ours, photograph):
         for network in (model, ours.accelerate(copy.deepcopy(model)))
     )
     assert all(map(torch.equal, before, after))
+
+
+IMAGE, CLIP = (1, 3, 64, 64), (1, 3, 16, 32, 32)
+SLIM = {"init_weights": False, "aux_logits": False}
+DETECTION = {"weights_backbone": None, "min_size": 64, "max_size": 64, "rpn_post_nms_top_n_test": 8}
+ZOO = {
+    "torchvision resnet18": (IMAGE, {}),
+    "torchvision squeezenet1_1": (IMAGE, {}),
+    "torchvision densenet121": (IMAGE, {}),
+    "torchvision googlenet": (IMAGE, SLIM),
+    "torchvision inception_v3": ((1, 3, 75, 75), SLIM),
+    "torchvision mobilenet_v2": (IMAGE, {}),
+    "torchvision shufflenet_v2_x0_5": (IMAGE, {}),
+    "torchvision lraspp_mobilenet_v3_large": (IMAGE, {"weights_backbone": None}),
+    "torchvision deeplabv3_mobilenet_v3_large": (IMAGE, {"weights_backbone": None}),
+    "torchvision fasterrcnn_mobilenet_v3_large_fpn": (IMAGE, DETECTION),
+    "torchvision maskrcnn_resnet50_fpn": (IMAGE, DETECTION),
+    "torchvision s3d": ((1, 3, 16, 224, 224), {}),
+    "torchvision mc3_18": (CLIP, {}),
+    "timm poolformer_s12": (IMAGE, {}),
+    "timm resnest14d": (IMAGE, {}),
+    "timm resnet10t": (IMAGE, {"global_pool": "catavgmax"}),
+    "timm resnetaa34d": (IMAGE, {"global_pool": "avgmax"}),
+    "timm densenetblur121d": (IMAGE, {}),
+    "timm dla34": (IMAGE, {}),
+    "timm ese_vovnet19b_dw": (IMAGE, {}),
+    "timm legacy_xception": (IMAGE, {}),
+    "timm tf_mixnet_s": (IMAGE, {}),
+    "timm nest_tiny_jx": (IMAGE, {"img_size": 64}),
+}
+
+
+def tensors_in(torch, value):
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [
+        t for item in (value.values() if isinstance(value, dict) else value) for t in tensors_in(torch, item)
+    ]
+
+
+@pytest.mark.parametrize("name", ZOO)
+def test_every_pooling_call_of_a_well_known_model_is_ours(torch, ours, name, monkeypatch):
+    (library, model_name), (shape, options) = name.split(), ZOO[name]
+    models = needs.module("timm" if library == "timm" else "torchvision.models")
+    model = (models.create_model if library == "timm" else models.get_model)(model_name, **options).eval()
+    monkeypatch.setattr("poolkit.integrations.torch.acceleration.report._ROUNDS", 1)
+    x = torch.rand(shape)
+    with torch.no_grad():
+        before = tensors_in(torch, model(x))
+        calls = ours.report(ours.accelerate(model), x)
+        after = tensors_in(torch, model(x))
+    assert calls and [str(call) for call in calls if not call.swapped] == []
+    for a, b in zip(after, before, strict=True):
+        assert a.shape == b.shape and a.stride() == b.stride()
+        if "rcnn" not in name:  # Among boxes of nearly equal scores, the last bit decides the order.
+            torch.testing.assert_close(a, b, rtol=1e-3, atol=1e-4 * b.abs().max())

@@ -40,21 +40,6 @@ LAYERS = {
 }
 
 
-@pytest.fixture
-def torch():
-    return needs.module("torch")
-
-
-@pytest.fixture
-def ours(torch):
-    return needs.module("poolkit.torch")
-
-
-@pytest.fixture(params=["cpu", "cuda"])
-def place(request):
-    return needs.backend(request.param)
-
-
 def layer(name, library, torch):
     """One of LAYERS, from poolkit.torch or, for None, from its own library."""
     function, arguments = LAYERS[name]
@@ -107,7 +92,7 @@ def test_values_and_gradients(torch, ours, place, name, dtype, channels_last):
 def test_gradcheck(torch, ours, name, channels_last):
     x = features(torch, channels_last, (2, 2, 5, 7), dtype=torch.float64)
     assert torch.autograd.gradcheck(layer(name, ours, torch), x)
-    if not name.startswith(("roi_pool", "l2")):
+    if not name.startswith("roi_pool"):
         assert torch.autograd.gradgradcheck(layer(name, ours, torch), x, fast_mode=True)
 
 

@@ -10,6 +10,7 @@ from poolkit.api.requests.backward import RESULTS, Differentiable
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.integrations.torch import eager, strides
+from poolkit.integrations.torch.eager import describe
 from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_eager, may_have_tangent, needs_gradient
 
 Tensors: TypeAlias = tuple[Tensor, ...]
@@ -44,22 +45,28 @@ class Operator:
         options: The other arguments, as in a schema. A ``SymInt[]`` may be given as one number.
         request: From whether indices are wanted, and the options.
         shape: Of the result, from the tensors and the options. Sizes may be symbolic.
-        index_type: Of the second result, for an operator whose backward pass needs one.
+        second: For an operator whose backward pass reads a second result: the type of its indices, or a
+            function from the first result to an empty tensor like the second.
         transpose: The gradient of the backward pass, from the gradient of its result and the saved tensors.
             An operator that is linear in its first input is its own.
+        formula: The same in differentiable steps, for second derivatives that the first input bears on.
+        others: The gradients of the other inputs, from that of the result and the saved tensors.
     """
 
     def __init__(
         self, name: str, inputs: tuple[str, ...], options: str, request: Callable[..., Differentiable],
-        shape: Callable[..., Sequence[int]], index_type: torch.dtype | None = None,
-        transpose: Callable[[Tensor, Saved], Tensor] | None = None,
+        shape: Callable[..., Sequence[int]], second: torch.dtype | Callable[[Tensor], Tensor] | None = None,
+        *, transpose: Callable[[Tensor, Saved], Tensor] | None = None,
+        formula: Callable[..., Tensor] | None = None,
+        others: Callable[[Tensor, Saved], Tensors] | None = None,
     ) -> None:  # fmt: skip
-        self._name, self._inputs = name, inputs
-        self._names = *inputs, *RESULTS[: 1 if index_type is None else 2]
-        self._request, self._shape, self._index_type, self._transpose = request, shape, index_type, transpose
+        self._name, self._inputs, self._request, self._shape = name, inputs, request, shape
+        self._second, self._has_second = second, second is not None
+        self._transpose, self._formula, self._others = transpose, formula, others
+        self._names = *inputs, *RESULTS[: 1 + self._has_second]
         self._types = [option.split()[0] for option in options.split(",")]
-        given, saved = (", ".join(f"{kind} {n}" for n in names) for kind, names in
-                        (("Tensor", inputs), ("Tensor?", self._names)))  # fmt: skip
+        given = ", ".join(f"Tensor {name}" for name in inputs)
+        saved = ", ".join(f"Tensor? {name}" for name in self._names)
         self._forward_op = _register(
             name,
             f"({given}, {options}, bool indexed, bool check, bool channels_last) -> (Tensor, Tensor)",
@@ -74,40 +81,46 @@ class Operator:
     def __call__(self, tensors: Tensors, options: Options, indexed: bool = False, check: bool = False) -> Any:
         """The result, or with ``indexed`` the result and its indices. ``check`` reports bad input values."""
         x = tensors[0]
-        if not is_eager(x) or (len(tensors) > 1 and any(type(t) not in PLAIN_TYPES for t in tensors)):
+        if not is_eager(x) or (len(tensors) > 1 and type(tensors[1]) not in PLAIN_TYPES):
             return self._dispatch(tensors, options, indexed, check)
-        if x.requires_grad and torch.is_grad_enabled():
+        if (x.requires_grad or (self._others and tensors[1].requires_grad)) and torch.is_grad_enabled():
             return _record((self, options, indexed, check), *tensors)
-        return self._run(tensors, options, indexed, check)[1]
+        return self._layer(tensors, options, indexed, check).run(tensors)
 
     def backward(
         self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
     ) -> Any:
         """The gradient of a first input of this shape, itself open to tracing and to autograd."""
+        if self._formula and needs_gradient(saved["x"]):
+            y = self._formula(saved["x"], *options)
+            return torch.autograd.grad(y, saved["x"], grad, create_graph=True)[0]
         return self._backward_op(
             grad, *map(saved.get, self._names), *self._converted(options), shape, channels_last
         )
 
-    def _run(
+    def _layer(
         self,
         tensors: Tensors,
         options: Options,
         indexed: bool,
         check: bool,
         channels_last: bool | None = None,
-    ) -> tuple[eager.Layer, Any]:
+    ) -> eager.Layer:
+        x = tensors[0]
         # Reporting a bad value waits for the GPU, which a graph that is being captured cannot.
-        check = check and not (tensors[0].is_cuda and torch.cuda.is_current_stream_capturing())
-        context = self, indexed, check, channels_last, *map(eager.describe, tensors)
+        check = check and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+        keys = describe(x) if len(tensors) == 1 else (*map(describe, tensors),)
+        context = self._request, indexed, check, channels_last, keys
         try:
-            layer = eager.layer(context, *options)
+            return eager.layer(context, *options)
         except TypeError:
-            layer = eager.layer(context, *map(_hashable, options))
-        if layer.run:
-            return layer, layer.run(tensors)
-        if channels_last is None:
-            channels_last = strides.is_channels_last(tensors[0])
-        return layer, layer.prepare(self._request(indexed, *layer.options), tensors, check, channels_last)
+            return eager.layer(context, *map(_hashable, options))
+
+    def _rest(self, grad: Tensor | None, saved: Saved) -> Sequence[Tensor | None]:
+        """The gradients of the inputs after the first."""
+        if self._others and grad is not None:
+            return self._others(grad, saved)
+        return [None] * (len(self._inputs) - 1)
 
     def _converted(self, options: Options) -> list[Any]:
         return [
@@ -123,7 +136,7 @@ class Operator:
         if not torch.compiler.is_compiling() and may_have_tangent(x):
             # A custom operator would drop the tangent without a word.
             raise PoolkitError("poolkit.torch has no forward-mode gradients; use backward mode")
-        keeps_indices = bool(indexed) or (self._index_type is not None and needs_gradient(x))
+        keeps_indices = bool(indexed) or (self._has_second and any(needs_gradient(t) for t in tensors))
         results = self._forward_op(
             *tensors, *self._converted(options), keeps_indices, check, strides.is_channels_last(x)
         )
@@ -135,37 +148,42 @@ class Operator:
         return tuple(given[:count]), tuple(given[count:]), indexed, check, channels_last
 
     def _run_op(self, *arguments: Any) -> Any:
+        tensors, *call = self._split(arguments)
         with torch.no_grad():
-            results = self._run(*self._split(arguments))[1]
-        return results if type(results) is tuple else (results, results.new_empty(0, dtype=self._index_type))
+            results = self._layer(tensors, *call).run(tensors)  # type: ignore[arg-type]
+        return results if type(results) is tuple else (results, _nothing(results))
 
     def _fake_op(self, *arguments: Any) -> Any:
         tensors, options, indexed, _, channels_last = self._split(arguments)
-        y, unwanted = strides.empty(tensors[0], self._shape(*tensors, *options), channels_last), not indexed
-        indices = y.new_empty(0, dtype=self._index_type)
-        return y, indices if unwanted else strides.empty(indices, y.shape, channels_last)
+        y = strides.empty(tensors[0], self._shape(*tensors, *options), channels_last)
+        if not indexed:
+            return y, _nothing(y)
+        if callable(self._second):
+            return y, self._second(y)
+        return y, y.new_empty_strided(y.shape, y.stride(), dtype=self._second)
 
     def _read(self, options: Options) -> tuple[str, ...]:
         """The names of what the backward pass reads."""
-        return self._request(self._index_type is not None, *options).backward[1]
+        return self._request(self._has_second, *options).backward[1]
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
         tensors, ctx.options, indexed, _, ctx.channels_last = self._split(inputs)
         every = dict(zip(self._names, (*tensors, *output), strict=False))
         # A program that was traced without gradients has no indices, and finds them from its inputs.
-        ctx.recomputes = self._index_type is not None and not indexed
+        ctx.recomputes = self._has_second and not indexed
         ctx.names, ctx.shape = self._inputs if ctx.recomputes else self._read(ctx.options), tensors[0].shape
         ctx.save_for_backward(*[every[name].clone() if name == "y" else every[name] for name in ctx.names])
         ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
 
     def _differentiate(self, ctx: Any, grad: Tensor | None, _: Any) -> Any:
-        if grad is not None:
-            saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
-            if ctx.recomputes:
-                saved["indices"] = self(tuple(t.detach() for t in saved.values()), ctx.options, True)[1]
-                del saved["x"]
-            grad = self.backward(grad, saved, ctx.options, ctx.shape, ctx.channels_last)
-        return _only_first(ctx, grad)
+        if grad is None:
+            return _padded(ctx)
+        saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
+        if ctx.recomputes:
+            saved["indices"] = self(tuple(t.detach() for t in saved.values()), ctx.options, True)[1]
+            saved = {name: saved[name] for name in self._read(ctx.options)}
+        first = self.backward(grad, saved, ctx.options, ctx.shape, ctx.channels_last)
+        return _padded(ctx, first, *self._rest(grad, saved))
 
     def _split_backward(self, arguments: Sequence[Any]) -> tuple[Saved, Options]:
         saved = zip(self._names, arguments, strict=False)
@@ -173,7 +191,7 @@ class Operator:
 
     def _run_backward_op(self, grad: Tensor, *arguments: Any) -> Any:
         saved, options = self._split_backward(arguments)
-        request = self._request(self._index_type is not None, *map(_hashable, options))
+        request: Any = self._request(self._has_second, *map(_hashable, options))
         gradient = eager.gradient(request, tuple(arguments[-2]), arguments[-1])
         with torch.no_grad():
             return gradient((grad, *[saved[name] for name in request.backward[1]]))
@@ -186,37 +204,40 @@ class Operator:
     def _differentiate_again(self, ctx: Any, grad: Tensor) -> Any:
         saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
         if self._transpose:
-            return _only_first(ctx, self._transpose(grad, saved))
+            return _padded(ctx, self._transpose(grad, saved))
         if ctx.names != self._inputs[1:]:
             raise PoolkitError(f"poolkit's {self._name} has no second derivative")
-        return _only_first(ctx, self((grad, *saved.values()), ctx.options))
+        return _padded(ctx, self((grad, *saved.values()), ctx.options))
 
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Operator, Options, bool, bool], *tensors: Tensor) -> Any:
         operator, options, indexed, check = call
-        layer, results = operator._run(tensors, options, operator._index_type is not None, check)
-        ctx.call, count = (operator, layer), len(tensors)
-        every = tensors + results if type(results) is tuple else (*tensors, results)
-        if layer.saved:  # The result is saved as a copy, since the next layer may change it in place.
-            ctx.save_for_backward(*[every[i].clone() if i == count else every[i] for i in layer.saved])
+        layer = operator._layer(tensors, options, operator._has_second, check)
+        results, ctx.call = layer.run(tensors), (operator, layer)
+        if layer.saved:
+            ctx.save_for_backward(*layer.saved(tensors, results))
         if not indexed:
-            return every[count]
+            return results[0] if operator._has_second else results
         ctx.set_materialize_grads(False)
         return results
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
         operator, layer = ctx.call
-        if grad is not None:
-            if torch.is_grad_enabled() or not is_eager(grad) or not _has_data(grad):
-                request = layer.gradient.request
-                saved = dict(zip(request.names[1:], ctx.saved_tensors, strict=True))
-                grad = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
-            else:
-                grad = layer.gradient((grad, *ctx.saved_tensors))
-        return (None, grad, *[None] * (len(operator._inputs) - 1))
+        if grad is None:
+            return _padded(ctx)
+        is_direct = not torch.is_grad_enabled() and is_eager(grad) and _has_data(grad)
+        if is_direct and not operator._others:
+            return None, layer.gradient((grad, *ctx.saved_tensors)), *layer.no_gradients
+        request, tensors = layer.gradient.request, ctx.saved_tensors
+        saved = dict(zip(request.names[1:], tensors, strict=True))
+        if is_direct:
+            first = layer.gradient((grad, *tensors))
+        else:
+            first = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
+        return None, first, *operator._rest(grad, saved)
 
 
 _record = eager.without_wrapper(_Recorded)
@@ -234,8 +255,13 @@ def _fake_backward_op(grad: Tensor, *arguments: Any) -> Tensor:
     return strides.empty(grad, *arguments[-2:])
 
 
-def _only_first(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:
-    return grad, *[None] * (len(ctx.needs_input_grad) - 1)
+def _nothing(y: Tensor) -> Tensor:
+    """In place of a second result that was not asked for."""
+    return y.new_empty(0, dtype=torch.int64)
+
+
+def _padded(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+    return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
 
 
 def _has_data(grad: Tensor) -> bool:

@@ -29,10 +29,11 @@ class Gradient:
 
     def __call__(self, tensors: tuple[Tensor, ...]) -> Any:
         keys, (known, run) = [*map(describe, tensors)], self._last
-        if run is None or keys != known:
-            run = self._prepare(tensors)
-            self._last = keys, run
-        return run(tensors)
+        if run and keys == known:
+            return run(tensors)
+        run, result = _with_strides(self._prepare(tensors), tensors, self.request.channels_last)
+        self._last = keys, run
+        return result
 
     def _prepare(self, tensors: tuple[Tensor, ...]) -> Run:
         shape, channels_last = self.request.shape, self.request.channels_last
@@ -45,61 +46,74 @@ class Gradient:
         ]
         copied = [None if strides.is_dense(t, w) else w for t, w in zip(tensors, wanted, strict=True)]
         run = runner(self.request, _copied(copied, tensors), False)
-        if any(copied):
-            run = partial(_after_copying, run, copied)
-        return _with_strides(run, shape, channels_last)
+        return (lambda tensors: run(_copied(copied, tensors))) if any(copied) else run
 
 
 def _copied(wanted: Sequence[Any], tensors: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple([strides.restrided(t, w) if w else t for t, w in zip(tensors, wanted, strict=True)])
 
 
-def _after_copying(run: Run, wanted: Sequence[Any], tensors: tuple[Tensor, ...]) -> Any:
-    return run(_copied(wanted, tensors))
+def _with_strides(run: Run, tensors: tuple[Tensor, ...], channels_last: bool) -> tuple[Run, Any]:
+    """A run whose results have PyTorch's strides, and its results for these tensors."""
+    results = run(tensors)
+    first = results[0] if type(results) is tuple else results
+    wanted = strides.dense_strides(first.shape, channels_last)
+    if first.stride() == wanted:
+        return run, results
 
+    def restrided(results: Any) -> Any:
+        if type(results) is tuple:
+            return tuple([restrided(r) if r.ndim == len(wanted) else r for r in results])
+        return strides.restrided(results, wanted)
 
-def _with_strides(run: Run, shape: Sequence[int], channels_last: bool) -> Run:
-    wanted = strides.dense_strides(shape, channels_last)
-
-    def strided(tensors: tuple[Tensor, ...]) -> Any:
-        results = run(tensors)
-        if type(results) is not tuple:
-            return results if results.stride() == wanted else strides.restrided(results, wanted)
-        if results[0].stride() == wanted:
-            return results
-        return tuple([strides.restrided(result, wanted) for result in results])
-
-    return strided
+    return lambda tensors: restrided(run(tensors)), restrided(results)
 
 
 class Layer:
     """A request for tensors of one description. Its first run prepares it."""
 
-    run: Run | None = None
     gradient: Gradient
-    saved: list[int]
-    """Which of the inputs, followed by the results, the backward pass reads."""
+    saved: Callable[[tuple[Tensor, ...], Any], list[Tensor]] | None
+    """From the inputs and the results, what the backward pass reads, if anything."""
+    no_gradients: tuple[None, ...]
+    """For the inputs after the first."""
 
-    def __init__(self, options: tuple[Any, ...]) -> None:
+    def __init__(
+        self, request: Differentiable, options: tuple[Any, ...], check: bool, order: bool | None
+    ) -> None:
         self.options = options
+        self.run: Run = partial(self._run_first, request, check, order)
 
-    def prepare(
-        self, request: Differentiable, tensors: tuple[Tensor, ...], check: bool, channels_last: bool
-    ) -> Any:
-        """Returns the results of the first run."""
-        run = runner(request, tensors, check)
-        results = run(tensors)
-        shape = (results[0] if type(results) is tuple else results).shape
+    def _run_first(self, request: Differentiable, check: bool, order: bool | None, tensors: Any) -> Any:
+        channels_last = strides.is_channels_last(tensors[0]) if order is None else order
+        run, results = _with_strides(runner(request, tensors, check), tensors, channels_last)
         self.gradient = Gradient(Backward(request, tuple(tensors[0].shape), channels_last))
-        self.saved = [(*request.names, *RESULTS).index(name) for name in request.backward[1]]
-        self.run = _with_strides(run, shape, channels_last)
-        return _with_strides(lambda _: results, shape, channels_last)(tensors)
+        places = [(*request.names, *RESULTS).index(name) for name in request.backward[1]]
+        self.saved, self.no_gradients = (
+            partial(_saved, places) if places else None,
+            (None,) * (len(tensors) - 1),
+        )
+        self.run = run
+        return results
+
+
+def _saved(places: list[int], tensors: tuple[Tensor, ...], results: Any) -> list[Tensor]:
+    """The first result is saved as a copy, since the next layer may change it in place."""
+    every = tensors + results if type(results) is tuple else (*tensors, results)
+    return [every[i].clone() if i == len(tensors) else every[i] for i in places]
 
 
 @lru_cache(maxsize=1024, typed=True)
-def layer(context: Any, *options: Any) -> Layer:
-    """The options come one by one, so that the cache tells 2 from 2.0 and 1 from True."""
-    return Layer(options)
+def layer(
+    context: tuple[Callable[..., Differentiable], bool, bool, bool | None, Any], *options: Any
+) -> Layer:
+    """The options come one by one, so that the cache tells 2 from 2.0 and 1 from True.
+
+    The context is what makes the request, whether with indices, whether values are checked, whether the
+    results have their channels last (None: as the first input), and the descriptions of the tensors.
+    """
+    request, indexed, check, channels_last, _ = context
+    return Layer(request(indexed, *options), options, check, channels_last)
 
 
 @lru_cache(maxsize=256)

@@ -5,12 +5,14 @@
 
 import inspect
 import math
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import torch
 from torch import Tensor
 
+from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import pooling, provenance
@@ -68,11 +70,6 @@ def _window(rank: int, kernel_size: Size, stride: Size | None, padding: Padding)
     return rank, kernel_size, stride, padding, None
 
 
-def _widened(x: Tensor) -> Tensor:
-    """For a result that is scaled afterwards, since 16 bits may not hold the steps between."""
-    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
-
-
 def _max_pool(
     rank: int, input: Tensor, kernel_size: Size, stride: Size | None = None, padding: Padding = 0,
     dilation: Size = 1, ceil_mode: bool = False, return_indices: bool = False,
@@ -92,22 +89,24 @@ def _avg_pool(
     if not divisor_override:
         raise BadValueError(f"divisor_override={divisor_override} must not be zero")
     _sides(input, rank)
-    # With the overhang as counted padding, every window has the same divisor, which can be traded.
-    axes = pooling.axes(input, window, 1, ceil_mode)
-    padded = tuple([cells for axis in axes for cells in (axis.before, axis.overhang)])
-    means = _run(pooling.AVERAGE, (_widened(input),), (*window[:3], padded, None, 1, False, True))
-    scaled = means * (math.prod([axis.kernel for axis in axes]) / divisor_override)
-    return scaled.to(input.dtype)
+    missing = rank + 2 - input.ndim
+    # Sixteen bits may not hold the steps between, in either pass.
+    x = input.to(torch.promote_types(input.dtype, torch.float32)) if input.is_floating_point() else input
+    return pooling.sums(x[(None,) * missing], window, ceil_mode, divisor_override)[(0,) * missing].to(
+        input.dtype
+    )
 
 
 def _lp_pool(
     rank: int, input: Tensor, norm_type: float, kernel_size: Size, stride: Size | None = None,
     ceil_mode: bool = False,
 ) -> Any:  # fmt: skip
-    if norm_type != 2:
-        raise BadValueError(f"norm_type={norm_type!r} must be 2")
+    """``norm_type`` is positive. As there, the powers keep their signs."""
+    _sides(input, rank)
+    if norm_type == math.inf:
+        return _max_pool(rank, input.abs(), kernel_size, stride, ceil_mode=ceil_mode)
     window = _window(rank, kernel_size, stride, 0)
-    y = _run(pooling.L2, (input,), (*window, 1, ceil_mode, True))
+    y = _run(pooling.LP, (input,), (*window, 1, ceil_mode, True, norm_type))
     # PyTorch scales a clipped window up to the whole one.
     for i, axis in enumerate(pooling.axes(input, window, 1, True) if ceil_mode else []):
         cells = (axis.size - axis.stride * torch.arange(axis.out, device=y.device)).clamp(max=axis.kernel)
@@ -117,7 +116,7 @@ def _lp_pool(
 
 
 def _adaptive(rank: int, x: Tensor, output_size: AdaptiveSize) -> Options:
-    if not isinstance(output_size, (tuple, list)) or not any([size is None for size in output_size]):  # noqa: C419
+    if not isinstance(output_size, (tuple, list)) or all(size is not None for size in output_size):
         return rank, output_size
     wanted = zip(_sides(x, rank), per_axis("output_size", output_size, rank), strict=True)
     return rank, tuple([side if size is None else size for side, size in wanted])
@@ -146,9 +145,27 @@ def _max_unpool(
     else:
         size = tuple(per_axis("output_size", as_list(output_size)[-rank:], rank))
     check, trains = check and not provenance.vouches_for(indices, size), needs_gradient(input)
-    if indices.dtype in (torch.int32, torch.uint32) and trains:
+    if trains and indices.dtype == torch.uint32:
         indices = indices.long()
     return _run(pooling.UNPOOL, (input, indices), (*window, size, trains), False, check)
+
+
+def gem(x: Tensor, p: float | Tensor = 3.0, eps: float = 1e-6) -> Any:
+    """The generalised mean of each plane, ``x.clamp(min=eps).pow(p).mean(sides, keepdim=True).pow(1 / p)``.
+
+    ``x`` is (N, C, *sides), with one to three sides. ``p`` is positive, and as a tensor may be learnt.
+    """
+    if not 3 <= checks.instance("x", x, Tensor).ndim <= 5:
+        raise BadValueError(f"x has shape {tuple(x.shape)}; it must be (N, C) and one to three sides")
+    real = torch.promote_types(x.dtype, torch.float32)
+    if not isinstance(p, Tensor):
+        if not isinstance(p, numbers.Real) or not 0 < float(p) < math.inf:
+            raise BadValueError(f"p={p!r} must be a positive, finite number, or a tensor that holds one")
+        p = x.new_full((), float(p), dtype=real)
+    elif p.numel() != 1:
+        raise BadValueError(f"p has shape {tuple(p.shape)}; it must hold one number")
+    dense = x if x.is_contiguous() or x.movedim(1, -1).is_contiguous() else x.contiguous()
+    return pooling.GEM((dense, p.reshape(()).to(x.device, real)), (eps,))
 
 
 max_pool1d, max_pool2d, max_pool3d = _in_ranks(_max_pool)

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
+from poolkit.core import checks
 from poolkit.integrations.torch import functions
 
 _WINDOW = "kernel_size", "stride", "padding"
@@ -104,3 +106,18 @@ class MaxUnpool2d(_Unpooling, nn.MaxUnpool2d):
 
 class MaxUnpool3d(_Unpooling, nn.MaxUnpool3d):
     _function = functions.max_unpool3d
+
+
+class GeM(nn.Module):
+    """As `gem`. Its power ``p`` is a parameter; ``requires_grad_(False)`` fixes it."""
+
+    def __init__(self, p: float = 3.0, eps: float = 1e-6) -> None:
+        super().__init__()
+        checks.positive_float32("p", p)
+        self.p, self.eps = nn.Parameter(torch.full((1,), float(p))), eps
+
+    def forward(self, x: Tensor) -> Any:
+        return functions.gem(x, self.p, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"eps={self.eps}"

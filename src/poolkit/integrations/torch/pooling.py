@@ -3,6 +3,7 @@
 ``same`` is one of the words for padding, which then takes the place of the numbers.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor
 
 from poolkit.api.ranks import Ranked
-from poolkit.api.requests.pooling import Adaptive, Sliding
+from poolkit.api.requests.pooling import Adaptive, Gem, Sliding
 from poolkit.api.requests.unpooling import Unpool
 from poolkit.integrations.torch.differentiable import Operator, Saved, as_list, per_axis
+from poolkit.ops.pooling.gem import NOTES
 from poolkit.ops.pooling.geometry import Axis, as_padding, axis_padding, sliding_axis
 
 _WINDOW = "int rank, SymInt[] kernel_size, SymInt[] stride, SymInt[] padding, str? same"
@@ -48,6 +50,32 @@ def _sliding(
 
 def _slid_shape(x: Tensor, *options: Any) -> Sequence[int]:
     return *x.shape[:2], *[axis.out for axis in axes(x, options[:5], *options[5:7])]
+
+
+def sums(x: Tensor, window: Sequence[Any], ceil_mode: bool, divisor: int = 1) -> Tensor:
+    """With the overhang as counted padding, every window's mean has the same divisor, which can be traded."""
+    found = axes(x, window, 1, ceil_mode)
+    padding = tuple([cells for axis in found for cells in (axis.before, axis.overhang)])
+    means: Tensor = AVERAGE((x,), (*window[:3], padding, None, 1, False, True))
+    return means * (math.prod([axis.kernel for axis in found]) / divisor)
+
+
+def _lp(indexed: bool, *options: Any) -> Sliding:
+    return _sliding("lp", indexed, *options[:-1])._replace(norm_type=options[-1], signed=True)
+
+
+def _lp_in_steps(x: Tensor, *options: Any) -> Tensor:
+    *window, _, ceil_mode, _, norm_type = options
+    total = sums(x**norm_type, window, ceil_mode)
+    return torch.where(total == 0, 0, torch.where(total == 0, 1, total) ** (1 / norm_type))
+
+
+def _gem_notes(y: Tensor) -> Tensor:
+    return y.new_empty((*y.shape, len(NOTES)), dtype=torch.promote_types(y.dtype, torch.float32))
+
+
+def _power_gradient(grad: Tensor, saved: Saved) -> tuple[Tensor]:
+    return ((grad * saved["indices"][..., NOTES.index("slope")]).sum(),)
 
 
 def _adaptive(op: str, indexed: bool, rank: int, output_size: Any) -> Adaptive:
@@ -87,13 +115,30 @@ def _gather(grad: Tensor, saved: Saved) -> Tensor:
 
 
 _X = ("x",)
-MAX = Operator("max_pool", _X, _SLIDING, partial(_sliding, "max"), _slid_shape, torch.int64, _gather)
+MAX = Operator(
+    "max_pool", _X, _SLIDING, partial(_sliding, "max"), _slid_shape, torch.int64, transpose=_gather
+)
 AVERAGE = Operator("avg_pool", _X, _SLIDING, partial(_sliding, "avg"), _slid_shape)
-L2 = Operator("l2_pool", _X, _SLIDING, partial(_sliding, "l2"), _slid_shape)
+LP = Operator("lp_pool", _X, f"{_SLIDING}, float norm_type", _lp, _slid_shape, formula=_lp_in_steps)
 ADAPTIVE_MAX = Operator(
-    "adaptive_max_pool", _X, _ADAPTIVE, partial(_adaptive, "max"), _adapted_shape, torch.int64, _gather
+    "adaptive_max_pool",
+    _X,
+    _ADAPTIVE,
+    partial(_adaptive, "max"),
+    _adapted_shape,
+    torch.int64,
+    transpose=_gather,
 )
 ADAPTIVE_AVERAGE = Operator("adaptive_avg_pool", _X, _ADAPTIVE, partial(_adaptive, "avg"), _adapted_shape)
 UNPOOL = Operator(
     "max_unpool", ("x", "indices"), f"{_WINDOW}, SymInt[] output_size, bool trains", _unpool, _unpooled_shape
+)
+GEM = Operator(
+    "gem",
+    ("x", "p"),
+    "float eps",
+    lambda trains, eps: Gem(eps, trains),
+    lambda x, *_: (*x.shape[:2], *[1] * (x.ndim - 2)),
+    _gem_notes,
+    others=_power_gradient,
 )

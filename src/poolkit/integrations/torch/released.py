@@ -28,7 +28,10 @@ def _window(w: Sequence[int]) -> Options:
 def _layer(op: str, w: Sequence[int], *flags: bool) -> tuple[Operator, Options]:
     if len(w) == 2:
         return {"max": pooling.ADAPTIVE_MAX, "avg": pooling.ADAPTIVE_AVERAGE}[op], (2, w)
-    return {"max": pooling.MAX, "avg": pooling.AVERAGE, "l2": pooling.L2}[op], (*_window(w), w[8:], *flags)
+    options = *_window(w), w[8:], *flags
+    if op == "l2":
+        return pooling.LP, (*options, 2.0)
+    return {"max": pooling.MAX, "avg": pooling.AVERAGE}[op], options
 
 
 def _pair(results: Any, index_type: torch.dtype) -> Any:

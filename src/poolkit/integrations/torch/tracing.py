@@ -39,6 +39,15 @@ def is_eager(x: Any) -> bool:
     )
 
 
+def is_only_compiling(x: Any) -> bool:
+    """For code that Dynamo traces: whether it does so for `torch.compile`, with no transform around."""
+    # In some releases the public function is true whenever Dynamo traces it.
+    exports = getattr(torch.compiler, "_is_exporting_flag", None)
+    if exports is None:
+        exports = not hasattr(torch.compiler, "is_exporting") or torch.compiler.is_exporting()
+    return not (exports or type(x) not in PLAIN_TYPES or _is_transforming() or may_have_tangent(x))
+
+
 def may_have_tangent(x: Tensor) -> bool:
     """Whether forward-mode differentiation is under way."""
     level = getattr(forward_ad, "_current_level", None)

@@ -1,0 +1,101 @@
+"""When an accelerated model leaves a call to PyTorch. Each rule gives its reason, and otherwise ``""``.
+
+`torch.compile` traces all this, with sizes that may be symbolic.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from poolkit.integrations.torch import tracing
+from poolkit.integrations.torch.differentiable import as_list, per_axis
+
+#: By whether a backward pass follows, the elements under which a GPU waits for the host. PyTorch's host code
+#: is C++ and ours is Python, so there a quicker kernel only loses time.
+SMALL = {False: 1 << 21, True: 1 << 23}
+#: PyTorch's kernels slow down in step with the windows that read each cell, from about this many.
+_CHEAP_READS = 9
+#: The most cells in a window that PyTorch's compiler unrolls, and fuses with the operators around it.
+_FUSED_TAPS = 25
+_FLOATS = torch.float32, torch.float16, torch.bfloat16
+
+
+class Windows(NamedTuple):
+    """What a call's speed, and the order of its gradient's sums, depend on."""
+
+    op: str
+    taps: int
+    """The cells of a window."""
+    step: int
+    """The cells of the input for each window."""
+    has_atomics: bool
+    """Whether PyTorch's kernels on CUDA write one cell from several threads."""
+    is_global: bool = False
+
+
+def sliding(
+    op: str, rank: int, input: Tensor, kernel_size: Any, stride: Any = None, *_: Any, **__: Any
+) -> Windows:
+    kernel, step = per_axis("kernel_size", kernel_size, rank), [] if stride is None else as_list(stride)
+    step = per_axis("stride", step, rank) if step else kernel
+    return Windows(op, math.prod(kernel), math.prod(step), rank == 3 or op == "unpool")
+
+
+def powered(op: str, rank: int, input: Tensor, norm_type: Any, *window: Any, **options: Any) -> Windows:
+    return sliding(op, rank, input, *window, **options)
+
+
+def unpooling(op: str, rank: int, input: Tensor, indices: Any, *window: Any, **options: Any) -> Windows:
+    return sliding(op, rank, input, *window, **options)
+
+
+def adaptive(op: str, rank: int, input: Tensor, output_size: Any, *_: Any, **__: Any) -> Windows:
+    taps, step, is_global = 1, 1, True
+    for side, size in zip(input.shape[-rank:], per_axis("output_size", output_size, rank), strict=False):
+        if size is not None:
+            cells = (side + size - 1) // max(size, 1)
+            taps, step = taps * (cells if size < 2 or side % size == 0 else cells + 1), step * cells
+        is_global = is_global and size == 1
+    return Windows(op, taps, step, op == "max" or not is_global, is_global)
+
+
+def against_input(x: Any) -> str:
+    if torch.compiler.is_dynamo_compiling():
+        if not tracing.is_only_compiling(x):
+            return "the model is being exported or transformed"
+    elif not tracing.is_eager(x):
+        return "the model is being traced or transformed, or the input is no plain tensor"
+    if not (x.is_cpu or (x.is_cuda and not torch.version.hip)):
+        return f"the input is on {x.device}, not on the CPU or NVIDIA's CUDA"
+    if x.dtype not in _FLOATS and not (x.is_cpu and x.dtype == torch.float64):
+        return f"the input is {x.dtype} on {x.device}"
+    return ""
+
+
+def may_object(x: Tensor, op: str) -> bool:
+    """Whether `against_windows` is worth its time."""
+    return torch.compiler.is_dynamo_compiling() or op == "unpool" or (x.is_cuda and x.numel() < SMALL[True])
+
+
+def against_windows(x: Tensor, windows: Windows) -> str:
+    trains = tracing.needs_gradient(x)
+    if windows.has_atomics and torch.are_deterministic_algorithms_enabled():
+        return ""
+    if windows.op == "unpool" and trains and windows.taps > windows.step:
+        return "indices may repeat, and PyTorch gives the gradient to each where poolkit gives it to the last"
+    if windows.has_atomics and trains and x.is_cuda and windows.taps > windows.step:
+        return ""  # PyTorch's gradient would not repeat.
+    if torch.compiler.is_dynamo_compiling() and _is_fused(windows):
+        return "the compiler fuses this window with its neighbours"
+    work, small = x.numel() * windows.taps, SMALL[trains]
+    if x.is_cuda and x.numel() < small and work < small * _CHEAP_READS * windows.step:
+        return "the input is so small that the GPU waits for the host, where PyTorch is as fast"
+    return ""
+
+
+def _is_fused(windows: Windows) -> bool:
+    if windows.is_global or windows.op == "unpool" or windows.taps <= _FUSED_TAPS:
+        return True
+    return windows.op != "max" and windows.taps <= windows.step  # It becomes a plain reduction.

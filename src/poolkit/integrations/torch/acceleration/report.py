@@ -1,0 +1,183 @@
+"""Who runs a model's pooling, and why."""
+
+import math
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple, overload
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from poolkit.core import checks
+from poolkit.integrations.torch.acceleration import twins
+from poolkit.integrations.torch.acceleration.stand_ins import OBSERVER, StandIn
+
+_POOLS = re.compile("[Pp]ool|RoIAlign|roi_align")
+_NOT_CALLED = "accelerate has not been called"
+_OFFERED = re.compile(r"(adaptive_)?(max|avg|lp)_(un)?pool\dd(_with_indices)?|(ps_)?roi_(pool|align)")
+_MISSING = "poolkit has no such function"
+_UNSEEN = "the methods of the module's class do not name this function"
+_ROUNDS = 5
+
+
+class Entry(NamedTuple):
+    """One module that pools."""
+
+    name: str
+    kind: str
+    swapped: bool
+    reason: str
+    """Why it is left as it is."""
+
+    def __str__(self) -> str:
+        outcome = "swapped" if self.swapped else f"left; {self.reason}"
+        return f"{self.name or 'model'} ({self.kind}): {outcome}"
+
+
+class Call(NamedTuple):
+    """One pooling call. Its times are in seconds, with the backward pass if its input needs a gradient."""
+
+    name: str
+    """Of the module that made it."""
+    kind: str
+    """The function."""
+    swapped: bool
+    """Whether poolkit ran it."""
+    reason: str
+    """Why PyTorch did."""
+    before: float
+    """PyTorch's time; NaN if it refuses the call."""
+    after: float
+
+    def __str__(self) -> str:
+        who = "poolkit" if self.swapped else f"PyTorch; {self.reason}"
+        times = f"{self.before * 1e6:,.0f} -> {self.after * 1e6:,.0f} us"
+        return f"{self.name or 'model'} ({self.kind}): {times}, {who}"
+
+
+@overload
+def report(model: nn.Module) -> list[Entry]: ...
+@overload
+def report(model: nn.Module, first: Any, /, *example_inputs: Any) -> list[Call]: ...
+def report(model: nn.Module, *example_inputs: Any) -> Any:
+    """Each module that pools, and whether it is accelerated; or for example inputs, each call and its times.
+
+    The model runs once, in its present mode. Its buffers and the random state are put back afterwards.
+    """
+    modules = dict(checks.instance("model", model, nn.Module).named_modules())
+    if not example_inputs:
+        return [entry for name, module in modules.items() if (entry := _entry(name, module))]
+    watch = _Watch(modules)
+    with _unchanged(model), watch.installed():
+        model(*example_inputs)
+    return watch.calls
+
+
+def _entry(name: str, module: nn.Module) -> Entry | None:
+    cls = type(module)
+    is_ours = any(twins.original_of(base) or base.__module__ == "poolkit.torch" for base in cls.__mro__)
+    is_named_so = not any(module.children()) and any(_POOLS.search(base.__name__) for base in cls.__mro__)
+    if not (is_ours or is_named_so or twins.twin_of(cls)):
+        return None
+    reason = _obstacle(module) or ("" if is_ours else "it makes no call that poolkit has and can reach")
+    return Entry(name, cls.__name__, not reason, reason)
+
+
+def _obstacle(module: nn.Module) -> str:
+    if "forward" in vars(module):
+        return "its forward was replaced"
+    return twins.obstacle(type(module)) or (_NOT_CALLED if twins.twin_of(type(module)) else "")
+
+
+@contextmanager
+def _unchanged(model: nn.Module) -> Iterator[None]:
+    buffers = [(buffer, buffer.clone()) for buffer in model.buffers() if not nn.parameter.is_lazy(buffer)]
+    devices = {t.get_device() for t in (*model.parameters(), *model.buffers()) if t.is_cuda}
+    try:
+        with torch.random.fork_rng([*devices]):
+            yield
+    finally:
+        for buffer, saved in buffers:
+            buffer.data = saved
+
+
+class _Watch(TorchFunctionMode):
+    """Takes the calls of the stand-ins, and as a mode sees those that went straight to PyTorch."""
+
+    def __init__(self, modules: dict[str, nn.Module]) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self._modules, self._running = modules, [""]
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for name, module in self._modules.items():
+                if not isinstance(module, torch.jit.ScriptModule):
+                    stack.enter_context(module.register_forward_pre_hook(self._entering(name)))
+                    stack.enter_context(module.register_forward_hook(self._leave, always_call=True))
+            stack.callback(OBSERVER.reset, OBSERVER.set(self._observe))
+            stack.enter_context(self)
+            yield
+
+    def _entering(self, name: str) -> Callable[..., None]:
+        return lambda *_: self._running.append(name)
+
+    def _leave(self, *_: Any) -> None:
+        self._running.pop()
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords, kind = keywords or {}, getattr(function, "__name__", "").partition(".")[0]
+        if _POOLS.search(kind):
+            [taken], reason = _times([function], arguments, keywords), _MISSING
+            if _OFFERED.fullmatch(kind):
+                reason = _obstacle(self._modules[self._running[-1]]) or _UNSEEN
+            self.calls.append(Call(self._running[-1], kind, False, reason, taken, taken))
+        return function(*arguments, **keywords)
+
+    def _observe(self, stand_in: StandIn, arguments: Any, keywords: Any) -> Any:
+        token = OBSERVER.set(None)
+        self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        try:
+            reason, result = stand_in.attempt(arguments, keywords)
+            times = _times([stand_in.theirs, stand_in], arguments, keywords)
+            self.calls.append(Call(self._running[-1], stand_in.name.lstrip("_"), not reason, reason, *times))
+            return stand_in.theirs(*arguments, **keywords) if reason else result
+        finally:
+            self.__enter__()  # type: ignore[no-untyped-call]
+            OBSERVER.reset(token)
+
+
+def _times(functions: list[Callable[..., Any]], arguments: Any, keywords: Any) -> list[float]:
+    """Medians, from turns taken after a first one that compiles."""
+    rounds = [[_time(function, arguments, keywords) for function in functions] for _ in range(1 + _ROUNDS)]
+    return [*map(statistics.median, zip(*rounds[1:], strict=True))]
+
+
+def _time(function: Callable[..., Any], arguments: Any, keywords: Any) -> float:
+    first = [*arguments, *keywords.values()][0]
+    inputs = [x for x in (first if isinstance(first, list) else [first]) if isinstance(x, Tensor)]
+    leaves = [
+        x.detach().requires_grad_(x.requires_grad) for x in inputs
+    ]  # The model's hooks must not see them.
+    if arguments and leaves:
+        arguments = leaves if isinstance(first, list) else leaves[0], *arguments[1:]
+    start = _clock(leaves)
+    try:
+        results = function(*arguments, **keywords)
+        y = results[0] if isinstance(results, tuple) else results
+        if y.requires_grad and arguments:
+            torch.autograd.grad(y, [x for x in leaves if x.requires_grad], y.detach(), allow_unused=True)
+    except RuntimeError:  # PyTorch has no deterministic kernel.
+        return math.nan
+    return _clock(leaves) - start
+
+
+def _clock(tensors: list[Tensor]) -> float:
+    if tensors and tensors[0].is_cuda:
+        torch.cuda.synchronize(tensors[0].device)
+    return time.perf_counter()

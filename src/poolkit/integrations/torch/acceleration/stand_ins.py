@@ -1,0 +1,162 @@
+"""What an accelerated model calls in place of each of PyTorch's and torchvision's functions."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from poolkit.core.errors import OutOfMemoryError, PoolkitError
+from poolkit.integrations.torch import functions, roi
+from poolkit.integrations.torch.acceleration import policy
+from poolkit.integrations.torch.differentiable import as_list
+from poolkit.integrations.torch.tracing import needs_gradient
+
+#: While `report` runs a model, what takes each (stand-in, arguments, keywords) instead.
+OBSERVER: ContextVar[Callable[..., Any] | None] = ContextVar("observer", default=None)
+
+_FAMILIES: dict[str, tuple[str, Callable[..., policy.Windows]]] = {
+    "max_pool": ("max", policy.sliding),
+    "avg_pool": ("avg", policy.sliding),
+    "lp_pool": ("lp", policy.powered),
+    "adaptive_max_pool": ("max", policy.adaptive),
+    "adaptive_avg_pool": ("avg", policy.adaptive),
+    "max_unpool": ("unpool", policy.unpooling),
+}
+_BOX_FUNCTIONS = "roi_pool", "roi_align", "ps_roi_pool", "ps_roi_align"
+
+
+class StandIn:
+    """Runs a call on our kernels and gives what PyTorch would have, or else hands it back."""
+
+    def __init__(self, home: ModuleType, name: str, ours: Callable[..., Any]) -> None:
+        self.home, self.name, self._ours = home, name, ours
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if not is_dynamo_compiling() and (observer := OBSERVER.get()):
+            return observer(self, arguments, keywords)
+        reason, result = self.attempt(arguments, keywords)
+        return self.theirs(*arguments, **keywords) if reason else result
+
+    def theirs(self, *arguments: Any, **keywords: Any) -> Any:
+        # `torch.fx` replaces some of them while it traces.
+        return getattr(self.home, self.name)(*arguments, **keywords)
+
+    def attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
+        """Why the call is handed back, or else its result."""
+        if not arguments and "input" in keywords:
+            arguments, keywords = (keywords["input"],), {k: v for k, v in keywords.items() if k != "input"}
+        if not arguments or (is_dynamo_compiling() and not _are_plain([*arguments, *keywords.values()])):
+            return "an argument is of an unusual type", None
+        try:
+            return self._attempt(arguments, keywords)
+        except OutOfMemoryError:
+            return "the device is out of memory", None
+        except (PoolkitError, TypeError) as error:  # PyTorch takes more, and has its own words for the rest.
+            return str(error), None
+
+    def _attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
+        """For boxes, which torchvision does not check and whose results it always makes contiguous."""
+        maps = arguments[0]
+        if reason := policy.against_input(maps[0] if isinstance(maps, list) and maps else maps):
+            return reason, None
+        return "", self._ours(*arguments, **keywords).contiguous()
+
+
+class _Windowed(StandIn):
+    def __init__(self, home: ModuleType, family: str, rank: int) -> None:
+        name = f"{family}{rank}d"
+        super().__init__(home, name, getattr(functions, name))
+        self._family, self._rank, (self._op, self._windows) = family, rank, _FAMILIES[family]
+
+    def _attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
+        x = arguments[0]
+        reason = policy.against_input(x)
+        if not reason and policy.may_object(x, self._op):
+            reason = policy.against_windows(x, self._windows(self._op, self._rank, *arguments, **keywords))
+        if reason:
+            return reason, None
+        if x.dtype.itemsize == 2 and torch.is_autocast_enabled(x.device.type):
+            arguments = x.to(self._habits(x, False, True)[0]), *arguments[1:]
+        if self._op == "unpool":  # On CUDA, PyTorch does not wait to report a bad index either.
+            keywords = {**keywords, "check": x.is_cpu}
+        results = self._ours(*arguments, **keywords)
+        indexed = isinstance(results, tuple)
+        if (results[0] if indexed else results).is_contiguous() or self._habits(x, indexed, False)[1]:
+            return "", results
+        return "", (results[0].contiguous(), results[1].contiguous()) if indexed else results.contiguous()
+
+    def _habits(self, x: Tensor, indexed: bool, autocast: bool) -> tuple[torch.dtype, bool]:
+        probe = _probe if is_dynamo_compiling() else _cached_probe
+        return probe(self, x.device, x.dtype, indexed or needs_gradient(x), autocast)
+
+
+def _probe(
+    stand_in: _Windowed, device: torch.device, dtype: torch.dtype, indexed: bool, autocast: bool
+) -> tuple[torch.dtype, bool]:
+    """The type of PyTorch's result, and whether it keeps the channels last.
+
+    Both differ by operator, device and release, so PyTorch is asked on a tiny tensor. Autocast is the
+    caller's, and is named for the cache's sake. A compiler drops the unused call.
+    """
+    rank, op, home = stand_in._rank, stand_in._op, torch.nn.functional
+    x = torch.zeros([2] * (rank + 2), dtype=dtype if autocast else torch.float32, device=device).movedim(
+        -1, 1
+    )
+    if op == "unpool" and torch.are_deterministic_algorithms_enabled():
+        return dtype, True  # PyTorch would refuse.
+    size = 2 if stand_in._family.startswith("adaptive") else 1
+    arguments = (x.long(), size) if op == "unpool" else (2, size) if op == "lp" else (size,)
+    function = getattr(home, stand_in.name)
+    y = (
+        function(x, *arguments, return_indices=True)[0]
+        if op == "max" and indexed
+        else function(x, *arguments)
+    )
+    return y.dtype, not y.is_contiguous()
+
+
+_cached_probe = cache(_probe)
+
+
+def _are_plain(values: list[Any]) -> bool:
+    """While compiling, a refusal would come too late to hand the call back."""
+    return all(_is_plain(item) for value in values for item in as_list(value))
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.ndim > 0
+    return not hasattr(value, "dtype")  # As NumPy's numbers have.
+
+
+def _torch() -> Iterator[StandIn]:
+    for rank in (1, 2, 3):
+        yield _Windowed(torch, "max_pool", rank)
+        for family in _FAMILIES:
+            yield _Windowed(torch.nn.functional, family, rank)
+
+
+def _torchvision() -> Iterator[StandIn]:
+    from poolkit.integrations.torch import pyramid
+
+    for name in _BOX_FUNCTIONS:
+        if ours := getattr(roi, name, None):
+            yield StandIn(sys.modules[f"torchvision.ops.{name}"], name, partial(ours, check=False))
+    # Without this private function, a pyramid's calls of `roi_align` are reached one by one.
+    yield StandIn(sys.modules["torchvision.ops.poolers"], "_multiscale_roi_align", pyramid.align_levels)
+
+
+@cache
+def _table(has_torchvision: bool) -> dict[int, StandIn]:
+    every = [*_table(False).values(), *_torchvision()] if has_torchvision else _torch()
+    return {id(getattr(s.home, s.name)): s for s in every if hasattr(s.home, s.name)}
+
+
+def stand_in_for(function: Any) -> StandIn | None:
+    return _table("torchvision.ops" in sys.modules).get(id(function))

@@ -1,0 +1,34 @@
+"""Accelerating a model, and undoing it."""
+
+from typing import TypeVar
+
+from torch import nn
+
+from poolkit.core import checks
+from poolkit.integrations.torch.acceleration import twins
+from poolkit.integrations.torch.acceleration.report import report
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def accelerate(model: Model, *, verbose: bool = False) -> Model:
+    """Send a model's pooling, unpooling and ROI calls to poolkit, in place. All else stays as it is.
+
+    A call that poolkit cannot run, or would run more slowly, is still PyTorch's. ``verbose`` prints the
+    `report`.
+    """
+    twins.forget()
+    for module in checks.instance("model", model, nn.Module).modules():
+        if twin := twins.twin_of(type(module)):
+            module.__class__ = twin
+    for entry in report(model) if verbose else ():
+        print(entry)
+    return model
+
+
+def restore(model: Model) -> Model:
+    """Undo `accelerate`, in place."""
+    for module in checks.instance("model", model, nn.Module).modules():
+        if original := twins.original_of(type(module)):
+            module.__class__ = original
+    return model

@@ -1,0 +1,38 @@
+import pytest
+
+from support import needs
+
+
+@pytest.fixture
+def torch():
+    torch = needs.module("torch")
+    torch.manual_seed(0)
+    return torch
+
+
+@pytest.fixture
+def ours(torch):
+    return needs.module("poolkit.torch")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def place(request):
+    return needs.backend(request.param)
+
+
+@pytest.fixture
+def at_any_size(ours, monkeypatch):
+    """Accelerated models use our kernels on a GPU too, however small the input."""
+    monkeypatch.setattr("poolkit.integrations.torch.acceleration.policy.SMALL", {False: 0, True: 0})
+
+
+@pytest.fixture
+def networks(ours):
+    return needs.module("integrations.torch.networks")
+
+
+@pytest.fixture
+def deterministic(torch):
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
