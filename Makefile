@@ -40,9 +40,9 @@ test-free-threaded: $(VENV)/free-threaded
 
 # Python under Wine can only write to a pipe, and NumPy needs more of the C library than Wine 8 has.
 test-windows: $(VENV)/windows $(VENV)/.uv
-	$(BIN)/uv pip install -q --target $</site --python-platform windows --python-version 3.12 -r pyproject.toml --group runner
+	$(BIN)/uv pip install -q --target $</site --python-platform windows --python-version 3.11 -r pyproject.toml --group runner
 	cd tests && WINEPREFIX=$(abspath $<)/wine WINEDEBUG=-all PYTHONPATH="../src;Z:$(abspath $<)/site" \
-		WINEDLLOVERRIDES=ucrtbase=n wine $(abspath $<)/python.exe -m support.fuzz --cases 800 </dev/null 2>&1 | cat
+		WINEDLLOVERRIDES=ucrtbase=n,b wine $(abspath $<)/python.exe -m support.fuzz --cases 800 --processes 1 </dev/null 2>&1 | cat
 
 # The OpenCL tests on Mesa's driver for the CPU.
 test-rusticl: $(VENV)/.test
@@ -82,7 +82,7 @@ $(VENV)/free-threaded:
 	$(CONDA) -p $(abspath $@) python-freethreading pip
 
 $(VENV)/windows:
-	$(CONDA) -p $(abspath $@) --platform win-64 python=3.12
+	$(CONDA) -p $(abspath $@) --platform win-64 python=3.11
 
 $(VENV)/.demo: $(VENV)/.pip pyproject.toml
 	$(BIN)/pip install -q -e ".[cli]"

@@ -119,7 +119,9 @@ def main():
     batches = [numbers[i : i + 32] for i in range(0, len(numbers), 32)]
     answered = failed = 0
     with ProcessPoolExecutor(given.processes, multiprocessing.get_context("spawn")) as pool:
-        for count, faults in pool.map(run, [given.device] * len(batches), batches):
+        for count, faults in (pool.map if given.processes > 1 else map)(
+            run, [given.device] * len(batches), batches
+        ):
             answered, failed = answered + count, failed + len(faults)
             print(*faults, sep="\n", end="\n" * bool(faults), flush=True)
     print(f"{given.device}: {given.cases} cases, {answered} with a result, {failed} faults")
