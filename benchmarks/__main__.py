@@ -24,7 +24,11 @@ _SUITES = {
     "deterministic": ("deterministic.run", "time and memory of training that repeats bit for bit"),
 }
 #: Modules of ``benchmarks`` that measure other processes, and print tables of their own.
-_PROGRAMS = {"streaming": "the command line on large rasters"}
+_PROGRAMS = {
+    "streaming": "the command line on large rasters",
+    "files": "poolkit pyramid against GDAL and ome-zarr: cog, volume, start, large",
+    "arm": "instructions and estimated cycles against the Arm Compute Library, under qemu",
+}
 
 
 def _words(text: str) -> list[str]:

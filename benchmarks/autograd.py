@@ -9,10 +9,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from benchmarks.checks import as_tuple, check
+from benchmarks.checks import check
 from benchmarks.layers import Case, Function, Layer, noise
 from benchmarks.options import Options
-from benchmarks.race import Call, race
+from benchmarks.race import Call, as_tuple, race
 from benchmarks.results import OURS, ROOF, Result
 from benchmarks.roof import roof
 

@@ -1,7 +1,6 @@
 """A quick check of a result, on its device, before its time counts. Exactness is the tests' job."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,10 +8,6 @@ from torch import Tensor
 
 class Disagrees(Exception):
     pass
-
-
-def as_tuple(result: Any) -> tuple[Any, ...]:
-    return tuple(result) if isinstance(result, tuple | list) else (result,)
 
 
 def check(results: Sequence[Tensor], wanted: Sequence[Tensor], tolerance: float = 1e-3) -> None:

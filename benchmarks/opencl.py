@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 import poolkit as pk
-from benchmarks.checks import as_tuple, check
+from benchmarks.checks import check
 from benchmarks.layers import Layer
-from benchmarks.race import Timing, in_cuda_kernels, in_opencl_kernels, race
+from benchmarks.race import Timing, as_tuple, in_cuda_kernels, in_opencl_kernels, race
 from benchmarks.results import OURS, Result
 
 

@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from benchmarks import race
 
 
+def matches(patterns: Sequence[str], *labels: str) -> bool:
+    """Whether the labels of a row hold every word of some pattern. Without patterns, all rows run."""
+    words = {word for label in labels for word in label.split()}
+    return not patterns or any(words.issuperset(pattern.split()) for pattern in patterns)
+
+
 @dataclass(frozen=True)
 class Options:
     device: str
@@ -21,9 +27,7 @@ class Options:
     rows: Sequence[int]
 
     def wants(self, *labels: str) -> bool:
-        """Whether the labels of a row hold every word of some pattern. Without patterns, all rows run."""
-        words = {word for label in labels for word in label.split()}
-        return not self.only or any(words.issuperset(pattern.split()) for pattern in self.only)
+        return matches(self.only, *labels)
 
     @property
     def clock(self) -> race.Clock:

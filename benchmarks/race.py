@@ -38,6 +38,10 @@ def race(
     return {name: Timing.of(taken) for name, taken in samples.items()}
 
 
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return tuple(result) if isinstance(result, tuple | list) else (result,)
+
+
 def warmed(call: Call) -> Call:
     call()
     return call

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import geometric_mean
@@ -14,6 +14,15 @@ OURS, ROOF = "poolkit", "roof"
 #: Training is a forward and a backward pass; backward is the second alone.
 MODES = ("forward", "training", "backward")
 LOST = 0.9
+
+
+@contextmanager
+def noting(name: str, notes: list[str]) -> Iterator[None]:
+    """A contender that fails is listed, and the run goes on. Each library has its own exceptions."""
+    try:
+        yield
+    except Exception as error:
+        notes.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split()):.120}")
 
 
 @dataclass
@@ -29,13 +38,8 @@ class Result:
     goal: float = LOST
     """The row is lost under this ratio."""
 
-    @contextmanager
-    def noting(self, name: str) -> Iterator[None]:
-        """A contender that fails is listed, and the run goes on. Each library has its own exceptions."""
-        try:
-            yield
-        except Exception as error:
-            self.notes.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split()):.120}")
+    def noting(self, name: str) -> AbstractContextManager[None]:
+        return noting(name, self.notes)
 
     @property
     def peers(self) -> list[str]:
@@ -50,11 +54,11 @@ class Result:
         return self.over_ours(self.peers[0])
 
 
-def _table(columns: Sequence[str]) -> str:
-    return f"{_cells(columns)}\n{'|---' * len(columns)}|"
+def table(columns: Sequence[str]) -> str:
+    return f"{cells(columns)}\n{'|---' * len(columns)}|"
 
 
-def _cells(values: Iterable[Any]) -> str:
+def cells(values: Iterable[Any]) -> str:
     return f"| {' | '.join(map(str, values))} |"
 
 
@@ -65,13 +69,13 @@ def _microseconds(timing: Timing) -> str:
 def _line(result: Result) -> str:
     notes = "; ".join(result.notes)
     if not result.times:
-        return _cells([result.row, result.mode, "FAILED", "", "", "", "", notes])
+        return cells([result.row, result.mode, "FAILED", "", "", "", "", notes])
     peer = ["none", "", ""]
     if result.peers:
         ratio = f"{result.ratio:.2f}x{' LOST' * (result.ratio < result.goal)}"
         peer = [result.peers[0], _microseconds(result.times[result.peers[0]]), ratio]
     share = f"{result.over_ours(ROOF):.0%}" if ROOF in result.times else ""
-    return _cells([result.row, result.mode, _microseconds(result.times[OURS]), *peer, share, notes])
+    return cells([result.row, result.mode, _microseconds(result.times[OURS]), *peer, share, notes])
 
 
 def _summary_line(label: str, mode: str, results: Sequence[Result]) -> str:
@@ -85,7 +89,7 @@ def _summary_line(label: str, mode: str, results: Sequence[Result]) -> str:
             f"{worst.ratio:.2f}x {worst.row.split()[0]}",
         ]
     roof = f"{geometric_mean(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})" if shares else ""
-    return _cells([label, mode, len(results), *against, roof, sum(not r.times for r in results) or ""])
+    return cells([label, mode, len(results), *against, roof, sum(not r.times for r in results) or ""])
 
 
 def summary(results: Sequence[Result]) -> str:
@@ -95,7 +99,7 @@ def summary(results: Sequence[Result]) -> str:
     totals = {"all": results} if len(parts) > 1 else {}
     if len({r.dtype for r in results}) > 1:
         totals = {"float32": [r for r in results if r.dtype == "float32"], "all": results}
-    lines = [_table(["Rows", "Mode", "Count", "Ratio", "Lost", "Worst", "Share of roof", "Failed"])]
+    lines = [table(["Rows", "Mode", "Count", "Ratio", "Lost", "Worst", "Share of roof", "Failed"])]
     for label, part in (parts | totals).items():
         by_mode = {mode: [r for r in part if r.mode == mode] for mode in modes}
         if label in totals and len(modes) > 1:
@@ -107,7 +111,7 @@ def summary(results: Sequence[Result]) -> str:
 def report(title: str, races: Iterable[Result], path: Path | None) -> bool:
     """Show and save each row as it comes, for a run may be cut short. True if none failed."""
     columns = ["Row", "Mode", "poolkit µs", "Fastest peer", "Peer µs", "Ratio", "Share of roof", "Notes"]
-    print(f"{title}\n\n{_table(columns)}")
+    print(f"{title}\n\n{table(columns)}")
     results = []
     for result in races:
         results.append(result)

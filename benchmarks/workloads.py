@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import poolkit as pk
-from benchmarks.checks import as_tuple
+from benchmarks.race import as_tuple
 
 QUANT = pk.Quantization(0.05, 128)
 TYPES = ("float32", "float16", "uint8")

@@ -3,17 +3,7 @@
 # It needs a Debian machine, and changes nothing outside that folder.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)/.cache/aarch64
-rm -rf "$root"
-mkdir -p "$root"/apt/{lists,archives}/partial
-touch "$root/apt/status"
-
-apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
-     -o Dir::State="$root/apt" -o Dir::State::status="$root/apt/status" -o Dir::Cache="$root/apt"
-     -o Debug::NoLocking=1)
-"${apt[@]}" update
-"${apt[@]}" install -y --download-only --no-install-recommends python3 libstdc++6
-for package in "$root"/apt/archives/*.deb; do dpkg-deb -x "$package" "$root"; done
-[ -e "$root/lib" ] || ln -s usr/lib "$root/lib"
+"$(dirname "$0")/unpack-arm64.sh" "$root" python3 libstdc++6
 
 version=$(readlink "$root/usr/bin/python3")
 python3 -m pip install -q --target "$root/site" --only-binary=:all: --python-version "${version#python}" \

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from benchmarks.checks import as_tuple, check
+from benchmarks.checks import check
 from benchmarks.layers import Boxes
 from benchmarks.options import Options
-from benchmarks.race import Call, race, warmed
+from benchmarks.race import Call, as_tuple, race, warmed
 from benchmarks.results import OURS, Result
 from poolkit.torch import accelerate
 

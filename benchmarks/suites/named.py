@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from benchmarks import workloads
-from benchmarks.checks import Disagrees, as_tuple
+from benchmarks.checks import Disagrees
 from benchmarks.options import Options
-from benchmarks.race import Call, race
+from benchmarks.race import Call, as_tuple, race
 from benchmarks.results import OURS, ROOF, Result
 from benchmarks.roof import roof
 from benchmarks.workloads import Row

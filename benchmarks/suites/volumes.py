@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 import poolkit as pk
-from benchmarks.checks import as_tuple
 from benchmarks.options import Options
-from benchmarks.race import Call, race, warmed
+from benchmarks.race import Call, as_tuple, race, warmed
 from benchmarks.results import OURS, ROOF, Result
 from benchmarks.roof import roof
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolkit.api.call import call
+from poolkit.api.call import call_as
 from poolkit.api.requests.edges import Filter, ToPolar
 from poolkit.core.convention import Convention
 
@@ -25,8 +25,8 @@ def gradient(
     >>> gradient(np.array([[0, 0, 9, 9]], np.uint8))
     (array([[ 0, 36, 36,  0]], dtype=int16), array([[0, 0, 0, 0]], dtype=uint8))
     """
-    request = Filter("polar", operator, size, border, layout, convention, norm, signed)
-    return call(request, (image,), device, out)
+    options = "polar", operator, size, border, layout, convention, norm, signed
+    return call_as(Filter, options, (image,), device, out)
 
 
 def sobel(
@@ -47,7 +47,8 @@ def sobel(
     >>> sobel(np.array([[0, 0, 9, 9]], np.uint8))[0]
     array([[ 0, 36, 36,  0]], dtype=int16)
     """
-    return call(Filter("components", operator, size, border, layout, convention), (image,), device, out)
+    options = "components", operator, size, border, layout, convention
+    return call_as(Filter, options, (image,), device, out)
 
 
 def magnitude(
@@ -65,7 +66,8 @@ def magnitude(
     >>> magnitude(np.array([3, -32768], np.int16), np.array([4, 1], np.int16))
     array([    5, 32767], dtype=int16)
     """
-    return call(ToPolar("magnitude", norm, True, layout, convention), (gx, gy), device, out)
+    options = "magnitude", norm, True, layout, convention
+    return call_as(ToPolar, options, (gx, gy), device, out)
 
 
 def phase(
@@ -86,7 +88,8 @@ def phase(
     >>> phase(np.array([7, 0], np.int16), np.array([7, -1], np.int16))
     array([ 32, 192], dtype=uint8)
     """
-    return call(ToPolar("phase", "l2", signed, layout, convention), (gx, gy), device, out)
+    options = "phase", "l2", signed, layout, convention
+    return call_as(ToPolar, options, (gx, gy), device, out)
 
 
 def magnitude_phase(
@@ -105,4 +108,5 @@ def magnitude_phase(
     >>> magnitude_phase(np.array([0], np.int16), np.array([9], np.int16))
     (array([9], dtype=int16), array([64], dtype=uint8))
     """
-    return call(ToPolar("both", norm, signed, layout, convention), (gx, gy), device, out)
+    options = "both", norm, signed, layout, convention
+    return call_as(ToPolar, options, (gx, gy), device, out)
