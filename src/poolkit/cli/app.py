@@ -9,10 +9,7 @@ import typer
 from poolkit.cli import signals
 from poolkit.core.errors import PoolkitError
 
-_COMMANDS = {
-    name: f"poolkit.cli.commands.{name}:{name}"
-    for name in ("demo", "devices", "pool", "pyramid", "gradient", "roi")
-} | {"tune": "poolkit.cli.tune:tune"}
+_COMMANDS = ("demo", "devices", "pool", "pyramid", "gradient", "roi", "tune", "export")
 
 
 def _with(names: Iterable[str]) -> typer.Typer:
@@ -24,7 +21,7 @@ def _with(names: Iterable[str]) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     for name in names:
-        app.command()(pkgutil.resolve_name(_COMMANDS[name]))
+        app.command()(pkgutil.resolve_name(f"poolkit.cli.commands.{name}:{name}"))
     return app
 
 

@@ -1,6 +1,5 @@
 """``poolkit tune``."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -12,8 +11,8 @@ from rich.progress import Progress
 
 import poolkit as pk
 from poolkit.api import backends
-from poolkit.cli import options
-from poolkit.core import checks, dtypes
+from poolkit.cli import layers, options
+from poolkit.core import dtypes
 from poolkit.core.arrays import HOST, NUMPY
 from poolkit.core.device import parse_device
 from poolkit.core.dtypes import NDArray
@@ -22,42 +21,21 @@ from poolkit.core.tensor import TensorInfo, sizes_of
 from poolkit.core.window import whole
 from poolkit.gpu import store, tuner
 from poolkit.gpu.runtime import open_device
-from poolkit.ops.edges import polar, sobel
 from poolkit.ops.pooling import problem as pooling
-from poolkit.ops.pooling.info import Size
 from poolkit.ops.problem import Problem
-from poolkit.ops.roi import problem as roi
-from poolkit.ops.unpooling import problem as unpooling
-
-OPERATORS = (
-    "max",
-    "min",
-    "avg",
-    "l2",
-    "argmax",
-    "unpool",
-    "roi_pool",
-    "roi_align",
-    "magnitude_phase",
-    "gradient",
-)
 
 
 def tune(
-    op: Annotated[str, typer.Option(help=", ".join(OPERATORS))] = "max",
-    shape: Annotated[
-        str, typer.Option(help="The input's shape, in the order of its layout.")
-    ] = "8,64,112,112",
+    op: layers.Op = "max",
+    shape: layers.Shape = "8,64,112,112",
     dtype: str = "float32",
-    layout: Annotated[str | None, typer.Option(help="NHWC for channels-last memory.")] = None,
+    layout: layers.Layout = None,
     kernel: options.Kernel = "3",
     stride: options.Stride = None,
     padding: options.Padding = "0",
     ceil_mode: bool = False,
-    output_size: Annotated[
-        str | None, typer.Option(help="Of adaptive pooling, or the bins of a box.")
-    ] = None,
-    boxes: Annotated[int, typer.Option(min=1, max=10**6, help="How many boxes to try.")] = 500,
+    output_size: layers.OutputSize = None,
+    boxes: layers.Boxes = 500,
     device: Annotated[str | None, typer.Option(help="The default is the first GPU.")] = None,
     file: Annotated[Path | None, typer.Option(help="The default is the file that later runs read.")] = None,
 ) -> None:
@@ -70,10 +48,10 @@ def tune(
     gpu, src = open_device(backend, number), TensorInfo(options.integers("shape", shape), dtype, layout)
     if not src.size:
         raise BadValueError(f"--shape {shape} has no elements to time")
-    size = None if output_size is None else options.integers("output-size", output_size)
-    window = {"output_size": size} if size else options.window(kernel, stride, padding)
-    layer = partial(pk.PoolingInfo, **window, ceil_mode=ceil_mode)
-    problem, inputs = _sample(checks.choice("--op", op, OPERATORS), src, layer, size or 7, boxes)
+    window = options.window(kernel, stride, padding) | {"ceil_mode": ceil_mode}
+    layer = layers.Layer(op, src, window, output_size, boxes, sampling={"sampling_ratio": 2})
+    problem = layer.problem()
+    inputs = _sample(layer, problem)
 
     console = Console(markup=False, highlight=False)
     with Progress(console=console, transient=True) as progress:
@@ -110,29 +88,16 @@ def _random(tensor: TensorInfo, rng: np.random.Generator) -> NDArray:
     return np.asarray(rng.integers(low, high + 1, tensor.shape, tensor.dtype))
 
 
-def _sample(
-    op: str, src: TensorInfo, layer: Callable[..., pk.PoolingInfo], bins: Size, boxes: int
-) -> tuple[Problem, list[NDArray]]:
-    """A problem, and typical data for it."""
-    rng = np.random.default_rng(0)
-    problem: Problem
-    if op == "magnitude_phase":
-        problem = polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo())
-        return problem, [_random(src, rng), _random(src, rng)]
-    if op == "gradient":
-        return sobel.resolve(src, None, None, pk.GradientInfo()), [_random(src, rng)]
-    if op.startswith("roi"):
-        rois = TensorInfo((boxes, 5), "float32")
-        problem = roi.resolve_pool(src, rois, None, pk.RoiPoolingInfo(bins))
-        if op == "roi_align":
-            problem = roi.resolve_align(src, rois, None, pk.RoiAlignInfo(bins, sampling_ratio=2))
-        size = sizes_of(src)
-        near = rng.random((boxes, 2)) * (size.w, size.h)
-        rows = [rng.integers(0, size.n, boxes), near, near + rng.uniform(2, 28, near.shape)]
-        return problem, [_random(src, rng), np.column_stack(rows).astype(np.float32)]
-    if op == "unpool":
-        info = layer("max", return_indices=True)
-        problem = unpooling.resolve(src, TensorInfo(src.shape, "int64", src.layout), None, info)
-        return problem, _on_cpu(pooling.resolve(problem.dst, None, info), [_random(problem.dst, rng)])
-    problem = pooling.resolve(src, None, layer(op.removeprefix("arg"), return_indices=op == "argmax"))
-    return problem, [_random(src, rng)]
+def _sample(layer: layers.Layer, problem: Problem) -> list[NDArray]:
+    """Typical data."""
+    rng, count = np.random.default_rng(0), layer.boxes
+    if layer.op.startswith("roi"):
+        size = sizes_of(layer.src)
+        near = rng.random((count, 2)) * (size.w, size.h)
+        rows = [rng.integers(0, size.n, count), near, near + rng.uniform(2, 28, near.shape)]
+        return [_random(layer.src, rng), np.column_stack(rows).astype(np.float32)]
+    if layer.op == "unpool":
+        return _on_cpu(
+            pooling.resolve(problem.dst, None, layer.pooling("argmax")), [_random(problem.dst, rng)]
+        )
+    return [_random(tensor, rng) for tensor in problem.inputs]

@@ -1,0 +1,86 @@
+"""One layer as flags describe it, for the commands that take no file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+import poolkit as pk
+from poolkit.cli import options
+from poolkit.core import checks
+from poolkit.core.tensor import TensorInfo
+from poolkit.ops.edges import polar, sobel
+from poolkit.ops.pooling import blocks
+from poolkit.ops.pooling import problem as pooling
+from poolkit.ops.pooling.indices import index_dtype
+from poolkit.ops.problem import Problem
+from poolkit.ops.roi import problem as roi
+from poolkit.ops.unpooling import problem as unpooling
+
+_POLAR = {"magnitude_phase": "both", "magnitude": "magnitude", "phase": "phase"}
+_FILTERS = {"gradient": "polar", "sobel": "components"}
+_BOXES = ("roi_pool", "roi_align")
+_BLOCKS = tuple(f"block_{op}" for op in blocks.OPS)
+_OPERATORS = ("max", "min", "avg", "l2", "argmax", "unpool", *_BOXES, *_POLAR, *_FILTERS, *_BLOCKS)
+_USUAL_BINS = 7
+
+Op: TypeAlias = Annotated[str, typer.Option(help=", ".join(_OPERATORS))]
+Shape: TypeAlias = Annotated[str, typer.Option(help="The input's shape, in the order of its layout.")]
+Layout: TypeAlias = Annotated[str | None, typer.Option(help="NHWC for channels-last memory.")]
+OutputSize: TypeAlias = Annotated[str | None, typer.Option(help="Of adaptive pooling, or the bins of a box.")]
+Boxes: TypeAlias = Annotated[int, typer.Option(min=1, max=10**6, help="How many boxes there are.")]
+
+
+@dataclass(frozen=True)
+class Layer:
+    op: str
+    src: TensorInfo
+    window: Mapping[str, Any]
+    """Keywords of `PoolingInfo`. The window is also a block."""
+    output_size: str | None
+    boxes: int
+    convention: str = "torch"
+    spatial_scale: float = 1.0
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """Keywords of `RoiAlignInfo`."""
+    filter_size: int = 3
+
+    def problem(self) -> Problem:
+        op, src, kernel = checks.choice("--op", self.op, _OPERATORS), self.src, self.window["kernel_size"]
+        if op in _POLAR:
+            return polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo(outputs=_POLAR[op]))
+        if op in _FILTERS:
+            info = pk.GradientInfo(size=self.filter_size, outputs=_FILTERS[op])
+            return sobel.resolve(src, None, None, info)
+        if op in _BLOCKS:
+            block = blocks.block_shape(kernel, len(src.shape), src.layout)
+            return blocks.resolve(
+                (src,), None, block, op.removeprefix("block_"), None, "keep", None, self.convention
+            )
+        if op in _BOXES:
+            return self._under_boxes()
+        if op == "unpool":
+            layer = self.pooling("argmax")
+            indices = TensorInfo(src.shape, index_dtype(layer.convention.indices), src.layout)
+            return unpooling.resolve(src, indices, None, layer)
+        return pooling.resolve(src, None, self.pooling(op))
+
+    def pooling(self, op: str) -> pk.PoolingInfo:
+        window = {"output_size": self._output_size} if self.output_size else self.window
+        return pk.PoolingInfo(
+            op.removeprefix("arg"), **window, return_indices=op == "argmax", convention=self.convention
+        )
+
+    @property
+    def _output_size(self) -> tuple[int, ...] | int:
+        return options.integers("output-size", self.output_size) if self.output_size else _USUAL_BINS
+
+    def _under_boxes(self) -> Problem:
+        rois, bins = TensorInfo((self.boxes, 5), "float32"), (self._output_size, self.spatial_scale)
+        if self.op == "roi_pool":
+            return roi.resolve_pool(
+                self.src, rois, None, pk.RoiPoolingInfo(*bins, convention=self.convention)
+            )
+        info = pk.RoiAlignInfo(*bins, **self.sampling, convention=self.convention)
+        return roi.resolve_align(self.src, rois, None, info)

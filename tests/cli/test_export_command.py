@@ -1,0 +1,56 @@
+"""``poolkit export``."""
+
+from pathlib import Path
+
+import pytest
+
+import poolkit as pk
+
+
+def test_it_writes_what_the_kernel_exports(run):
+    printed = run(
+        "export stem --op avg --shape 1,12,12,64 --dtype uint8 --layout NHWC --scale 0.05 "
+        "--zero-point 128 --kernel 3 --stride 2 --padding 1 --no-count-include-pad --convention acl "
+        "--target aarch64-linux-gnu --cpu cortex-a53"
+    )
+    src = pk.TensorInfo((1, 12, 12, 64), "uint8", "NHWC", pk.Quantization(0.05, 128))
+    info = pk.PoolingInfo("avg", 3, 2, 1, count_include_pad=False, convention="acl")
+    wanted = pk.Pool2dKernel.configure(src, None, info).export(
+        "py", "stem", target="aarch64-linux-gnu", cpu="cortex-a53"
+    )
+    assert [Path(line).read_bytes() for line in printed.splitlines()] == [
+        path.read_bytes() for path in wanted
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "line"),
+    [
+        ("--op unpool --kernel 2 --convention acl", "/* indices: uint32 [1, 2, 8, 8] as NCHW */"),
+        ("--op roi_align --boxes 3 --output-size 2x4", "#define F_OUT_SHAPE {3, 2, 2, 4}"),
+        ("--op block_median --kernel 1,2,2,2", "#define F_OUT_SHAPE {1, 1, 4, 4}"),
+        ("--op block_sum --kernel 4", "#define F_OUT_SHAPE {1, 2, 2, 2}"),
+        ("--op avg --output-size 1", "#define F_OUT_SHAPE {1, 2, 1, 1}"),
+        ("--op sobel --dtype uint8 --size 7", "/* out1: int32 [1, 2, 8, 8] as NCHW */"),
+    ],
+)
+def test_the_flags_reach_the_header(run, flags, line):
+    run(f"export f --shape 1,2,8,8 --folder out {flags}")
+    assert line in Path("out/f.h").read_text().splitlines()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("../f", "must be a C identifier"),
+        ("f --target mips", "target='mips' must be one of"),
+        ("f --op conv", "--op='conv' must be one of"),
+        ("f --zero-point 3", "needs --scale"),
+        ("mine", "mine.h exists; pass --force"),
+    ],
+)
+def test_errors(run, flags, message):
+    Path("mine.h").write_text("kept")
+    with pytest.raises(SystemExit, match=message):
+        run(f"export {flags} --shape 1,2,8,8")
+    assert [path.read_text() for path in Path().glob("*.[oh]")] == ["kept"]
