@@ -28,5 +28,5 @@ def format_of(path: Path, is_pyramid: bool = False) -> str:
 
 
 def module(name: str) -> Any:
-    """A reader has ``read(path)``. A writer has ``draft(path, levels)``, and for folders ``foreign(path)``."""
+    """A reader has ``read(path)``; a writer ``draft(path, levels)``, and for folders ``foreign(path)``."""
     return importlib.import_module(f"poolkit.cli.files.{name}")
