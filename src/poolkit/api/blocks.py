@@ -1,10 +1,11 @@
 """What block reduction adds to a call: masks, and a warning for sums that look like no data."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from poolkit.api.call import call
+from poolkit.api.call import call, call_as
 from poolkit.api.requests.blocks import Blocks
 from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
@@ -16,10 +17,14 @@ def is_masked(x: Any) -> bool:
     return isinstance(x, np.ndarray) and hasattr(x, "mask")
 
 
-def reduce_blocks(request: Blocks, x: Any, device: Any, out: Any = None) -> Any:
+def reduce_blocks(fields: Sequence[Any], x: Any, device: Any, out: Any = None) -> Any:
+    """``fields`` are those of `Blocks`."""
+    if fields[1] != "sum" and (type(x) is np.ndarray or not is_masked(x)):
+        return call_as(Blocks, fields, (x,), device, out)
+    request = Blocks(*fields)
     if not is_masked(x):
         result = call(request, (x,), device, out)
-        if request.nodata is not None and request.op == "sum" and isinstance(x, np.ndarray):
+        if request.nodata is not None and isinstance(x, np.ndarray):
             warn_of_hidden_sums(request, x, np.asarray(result))
         return result
     if not (request.quant is None and request.out_quant is None and out is None):

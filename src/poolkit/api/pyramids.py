@@ -30,8 +30,11 @@ from poolkit.ops.pooling.totals import Totals, stored, total_type
 def reduce_levels(request: Blocks, x: Any, device: Any) -> list[Any]:
     if wrapper := WRAPPERS.get(type(x).__module__.partition(".")[0]):
         return list(wrapper(request, (x,), device, None))
-    plain = x.data if is_masked(x) else x
-    request, problem = settled(request, describe("x", *adopt("x", plain)))
+    described = describe("x", *adopt("x", x.data if is_masked(x) else x))
+    try:
+        request, problem = _settled_before(described, *request)
+    except TypeError:  # Options that cannot be hashed; any real fault is raised again.
+        request, problem = settled(request, described)
     if not request.levels:
         return []
     if not adds_up(request):
@@ -39,6 +42,11 @@ def reduce_levels(request: Blocks, x: Any, device: Any) -> list[Any]:
     if isinstance(x, np.ndarray) and x.size and is_cpu(device):
         return from_cells(request, problem, x, False)[0]
     return _each_from_the_input(request, x, device)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _settled_before(x: Description, *fields: Any) -> tuple[Blocks, Pooling]:
+    return settled(Blocks(*fields), x)
 
 
 def settled(request: Blocks, x: Description) -> tuple[Blocks, Pooling]:

@@ -45,8 +45,9 @@ def block_reduce(
     Masked cells and ``nodata`` are skipped, and a block with nothing else is masked or gives ``nodata``.
     Sums widen, and the others keep the type unless ``dtype`` names another.
     """
-    request = Blocks(block_size, op, _canonical(nodata), edge, dtype, layout, quant, out_quant, convention)
-    return reduce_blocks(request, x, device, out)
+    nodata = None if nodata is None else _canonical(nodata)
+    fields = block_size, op, nodata, edge, dtype, layout, quant, out_quant, convention
+    return reduce_blocks(fields, x, device, out)
 
 
 def pyramid(

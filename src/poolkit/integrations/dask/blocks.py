@@ -43,20 +43,21 @@ def block_reduce(request: Blocks, problem: Pooling, x: Any, device: Any) -> Any:
         _aligned(sizes, axis.kernel, min(axis.size, axis.out * axis.kernel))
         for sizes, axis in zip(x.chunks, problem.axes, strict=True)
     ]
-    if dtypes.is_float(x.dtype) and sum(span > 1 for span in spans) > 2:
-        # A tile that is one cell thick would lose an axis, and so add its floats in another order.
-        pieces = [
-            _without_sliver(axis) if span > 1 else axis for axis, span in zip(pieces, spans, strict=True)
-        ]
-    run = partial(_blocks, request._replace(block_size=tuple(spans), edge="keep"), device)
+    if dtypes.is_float(x.dtype) and pyramids.adds_up(request) and max(spans) > 1:
+        first = next(axis for axis, span in enumerate(spans) if span > 1)
+        pieces[first:] = map(_without_slivers, pieces[first:])
+    run = partial(_blocks, request._replace(edge="keep"), device)
     return graph.build(
         "blocks", [x], pieces, run, [_output(pieces, spans, problem.dst.dtype, is_masked(x._meta))]
     )[0]
 
 
-def _without_sliver(pieces: list[Piece]) -> list[Piece]:
-    sizes = [len(piece.cells) for piece in pieces]
-    return unchanged([*sizes[:-2], sum(sizes[-2:])]) if sizes[-1] == 1 else pieces
+def _without_slivers(pieces: list[Piece]) -> list[Piece]:
+    """A tile that is one cell thick would lose an axis, and so add its floats in another order."""
+    sizes: list[int] = []
+    for piece in pieces:
+        sizes.append(len(piece.cells) + (sizes.pop() if sizes and 1 in (sizes[-1], len(piece.cells)) else 0))
+    return unchanged(sizes)
 
 
 def _blocks(request: Blocks, device: Any, _: Any, x: Any) -> list[Any]:

@@ -28,6 +28,7 @@ BLOCK_TYPES = (*POOLING_TYPES, "uint32", "int64", "uint64")
 
 #: Blocks up to this side are not cut down to a smaller array, so the last chunk of a raster shares a kernel.
 _UNCUT_SIDE = 4
+_MOST_NARROW_CELLS = 256
 
 
 def block_shape(block_size: Any, rank: int, layout: str | None) -> tuple[int, ...]:
@@ -174,12 +175,13 @@ def resolve(
     axes, skipped = _axes(src.shape, block, edge), as_nodata(nodata, src.dtype)
     output = result_type(src.dtype, op, dtype, math.prod(min(axis.kernel, axis.size) for axis in axes))
     as_nodata(skipped, output)
+    is_narrow = math.prod(block) <= _MOST_NARROW_CELLS and np.float64 not in (src.dtype, output)
     return Pooling(
         inputs,
         (match_output("out", dst, reduced(src, [axis.out for axis in axes], output)),),
         axes,
         Placement(False, False, any(axis.out * axis.kernel > axis.size for axis in axes), blocks=True),
-        Reduction("avg" if op == "mean" else op, nodata=skipped),
+        Reduction("avg" if op == "mean" else op, nodata=skipped, narrow_sums=is_narrow),
         Epilogue(Rescale.between(None, None), as_convention(convention).ties, "plane"),
     )
 

@@ -45,6 +45,8 @@ class Reduction:
     """Cells of this value are skipped, and a window with no other gives it."""
     power: Power | None = None
     """Of ``"lp"``."""
+    narrow_sums: bool = False
+    """Whether float32 is precise enough for the sums of blocks."""
 
     @property
     def is_extreme(self) -> bool:

@@ -1,4 +1,4 @@
-"""The division of a grid of blocks into boxes, and the walk over the rows of one."""
+"""A box of blocks in generated code, and the walk over its rows."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,22 +6,18 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from typing import NamedTuple
 
-from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.integers import floor_power_of_two
 from poolkit.core.tensor import TensorInfo
-from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import Type, Value, join
-from poolkit.ops.pooling.grid import Course, Grid, grid_of
-from poolkit.ops.pooling.problem import Pooling
+from poolkit.ops.pooling.grid import Grid
 
 COLUMN, CHANNEL = -2, -1
 
 #: Blocks of these widths are taken apart by shuffles. All others share a kernel.
 _WIDTHS = (2, 3, 4, 8)
 _MOST_CHANNELS = 4
-_MOST_UNROLLED_SIDE = 4
-_BOX_BYTES = 64 << 10
-_PREFETCH_BYTES = 2048
+_MOST_UNROLLED_CELLS = 27
 
 
 @dataclass(frozen=True)
@@ -38,8 +34,8 @@ class Shape:
     """Whether a vector of blocks that are compiled in can be cut short."""
 
     @classmethod
-    def of(cls, grid: Grid, tensors: Sequence[TensorInfo], most_taps: int) -> "Shape":
-        """Blocks of up to ``most_taps`` cells are unrolled."""
+    def of(cls, grid: Grid, tensors: Sequence[TensorInfo], most_side: int = 4) -> "Shape":
+        """Small blocks with sides up to ``most_side`` are unrolled."""
         column, channel, sizes = grid.column, grid.channel, [t.dtype.itemsize for t in tensors]
         in_row = [step == size * channel.size for step, size in zip(column.steps, sizes, strict=True)]
         in_row[-1] |= column.out == 1
@@ -48,7 +44,7 @@ class Shape:
             channel.size == 1 or (channel.size <= _MOST_CHANNELS and all(in_row + in_column))
         )
         sides = [course.kernel for course in (*grid.outer, column)]
-        unrolled = math.prod(sides) <= most_taps and max(sides) <= _MOST_UNROLLED_SIDE
+        unrolled = math.prod(sides) <= _MOST_UNROLLED_CELLS and max(sides) <= most_side
         clipped = grid.outer if along_row else grid.courses
         return cls(
             tuple(side if unrolled or side == 1 else None for side in sides[:-1]),
@@ -65,6 +61,17 @@ class Shape:
     @property
     def sides(self) -> tuple[int | None, ...]:
         return *self.outer, self.width, 1
+
+    @property
+    def row(self) -> tuple[int, int]:
+        """The width and channels of blocks that shuffles take apart."""
+        assert self.width and self.channels
+        return self.width, self.channels
+
+    @property
+    def along(self) -> int:
+        """The axis whose step leads from a cell of a row to the next."""
+        return COLUMN if self.channels == 1 else CHANNEL
 
     @property
     def is_unrolled(self) -> bool:
@@ -121,9 +128,10 @@ class View:
             stream.pointer.store(value, stream.gap(self.b, axis))
 
     def prefetch(self, lanes: int) -> None:
-        for stream in self.streams:
-            for at in range(0, lanes * stream.type.size, 64):
-                (stream.pointer + self.b["ahead"] + at).prefetch()
+        """Only the first array, whose strides decide the distance."""
+        pointer, type_, _ = self.streams[0]
+        for at in range(0, lanes * type_.size if lanes > 1 else 0, 64):
+            (pointer + self.b["ahead"] + at).prefetch()
 
     def cells(self, counts: Sequence[Index], axis: int = 0) -> Iterator["View"]:
         """At each cell of a box, in row-major order."""
@@ -230,10 +238,10 @@ class Box:
         with self.b.when(row.cells.ne(whole.cells)):
             yield row
 
-    def vectors(self, lanes: int) -> Iterator[tuple[Row, int]]:
-        """The first block of each vector, and how many columns it has if they run along the row.
+    def vectors(self, lanes: int) -> Iterator[tuple[Row, bool]]:
+        """The first block of each vector, with True.
 
-        Short last blocks, and rows that are narrower than a vector, come one cell at a time, with 0.
+        Short last blocks, and rows that are narrower than a vector, come one cell at a time, with False.
         """
         b, column = self.b, self.column
         covered = (column.whole >= lanes).select(column.whole, 0)
@@ -241,14 +249,14 @@ class Box:
             if not self.shape.channels:
                 for block in b.range(0, column.out):
                     for row in self.whole_or_short(any_row.entered(COLUMN, column, block)):
-                        yield from ((row.along_channels(at), 1) for at in b.sweep(self.channels, lanes))
+                        yield from ((row.along_channels(at), True) for at in b.sweep(self.channels, lanes))
                 continue
             with b.when(covered > 0):
                 for row in self.whole_or_short(any_row):
                     yield from (
-                        (row.entered(COLUMN, column, at, True), lanes) for at in b.sweep(covered, lanes)
+                        (row.entered(COLUMN, column, at, whole=True), True) for at in b.sweep(covered, lanes)
                     )
-            yield from ((row, 0) for row in self.singles(any_row, covered))
+            yield from ((row, False) for row in self.singles(any_row, covered))
 
     def singles(self, row: Row, first: Value) -> Iterator[Row]:
         for block in self.b.range(first, self.column.out):
@@ -256,109 +264,18 @@ class Box:
                 yield row.entered(COLUMN, self.column, block).along_channels(channel)
 
 
-def apart(parts: Sequence[Value], ways: int, channels: int) -> list[list[Value]]:
-    """Deal the columns of a row out in turn. A row is a list of vectors, so that none has an odd length."""
-    lanes, dealt = parts[0].lanes, [list[Value]() for _ in range(ways)]
-    for start in range(0, len(parts), ways * channels):
-        joined = join(parts[start : start + ways * channels])
+def apart(parts: Sequence[Sequence[Value]], ways: int, channels: int) -> list[list[Sequence[Value]]]:
+    """Deal the columns of a row out in turn, for several arrays or fields alike.
+
+    A row comes in parts, each with a vector for every field, so that no vector has an odd length.
+    """
+    lanes, together = parts[0][0].lanes, ways * channels
+    dealt: list[list[Sequence[Value]]] = [[] for _ in range(ways)]
+    for start in range(0, len(parts), together):
+        fields = [join(field) for field in zip(*parts[start : start + together], strict=True)]
         for way, row in enumerate(dealt):
-            own = [i for i in range(joined.lanes) if i // channels % ways == way]
-            row += [joined.pick(own[at : at + lanes]) for at in range(0, len(own), lanes)]
+            own = [i for i in range(together * lanes) if i // channels % ways == way]
+            row += [
+                [field.pick(own[at : at + lanes]) for field in fields] for at in range(0, len(own), lanes)
+            ]
     return dealt
-
-
-def corners(b: KernelBuilder, shape: Shape) -> Iterator[tuple[list[Value], list[Extent]]]:
-    """For each work item, the first block of its box and the box's extents."""
-    names = [f"axis{axis}" for axis in range(len(shape.sides))]
-    for parts in b.items(*(b[f"{name}_parts"] for name in names[1:])):
-        corner, extents = [], []
-        for name, part, side in zip(names, parts, shape.sides, strict=True):
-            (first, stop), kernel = tiles.share(b, name, part), side or b[f"{name}_kernel"]
-            cells = b[f"{name}_size"] - first * kernel
-            corner.append(first)
-            extents.append(Extent(stop - first, kernel, cells, kernel, cells))
-        yield corner, extents
-
-
-def arrays(b: KernelBuilder, shape: Shape, types: Sequence[Type], first: int, at: Sequence[Index]) -> View:
-    """Some of a kernel's arrays, at the given coordinates."""
-    streams = []
-    for number, type_ in enumerate(types, first):
-        steps = [b[f"axis{axis}_step{number}"] for axis in range(len(at))]
-        streams.append(Stream.of(b.arrays[number], type_, steps, shape, shape.packed[number]))
-    view = View(b, streams)
-    for axis, count in enumerate(at):
-        view = view.moved(axis, count)
-    return view
-
-
-def first_cells(corner: Sequence[Value], extents: Sequence[Extent]) -> list[Index]:
-    return [block * extent.kernel for block, extent in zip(corner, extents, strict=True)]
-
-
-def boxes(b: KernelBuilder, shape: Shape, inputs: Sequence[Type], output: Type) -> Iterator[Box]:
-    for corner, extents in corners(b, shape):
-        source = arrays(b, shape, inputs, 0, first_cells(corner, extents))
-        yield Box(b, shape, extents, source, arrays(b, shape, [output], len(inputs), corner))
-
-
-def problem_grid(problem: Pooling, outputs: Sequence[TensorInfo] = ()) -> Grid:
-    """Single planes and stacks of them share a kernel, since both get two outer axes."""
-    return grid_of(problem.axes, (*problem.inputs, *(outputs or problem.outputs)), least_outer=2)
-
-
-class Division(NamedTuple):
-    """A grid cut into boxes."""
-
-    grid: Grid
-    shares: list[int]
-    """The blocks along each axis of a box. The last box of an axis takes the rest too."""
-
-    @classmethod
-    def of(
-        cls, grid: Grid, shape: Shape, lanes: int, itemsize: int, most_row: int = 1 << 30, levels: int = 1
-    ) -> "Division":
-        """Boxes hold whole blocks of the last level, and at most about ``most_row`` cells of a row."""
-        units = [course.kernel ** (levels - 1) for course in grid.courses]
-        along = COLUMN if shape.channels else CHANNEL
-        units[along] = ceil_div(lanes, units[along]) * units[along]
-        units[CHANNEL] = shape.channels or units[CHANNEL]
-        shares = [min(unit, course.out) for unit, course in zip(units, grid.courses, strict=True)]
-        for axis, course in reversed(list(enumerate(grid.courses))):
-            cells = [min(share * c.kernel, c.size) for share, c in zip(shares, grid.courses, strict=True)]
-            room = _BOX_BYTES // (math.prod(cells) * itemsize)
-            if axis == len(shares) + along:  # Memory is read fastest in long runs.
-                room = min(
-                    max(room, 4 * _PREFETCH_BYTES // (cells[axis] * itemsize)),
-                    most_row // math.prod(cells[along:]),
-                )
-            shares[axis] = min(shares[axis] * max(room, 1), course.out)
-        return cls(grid, shares)
-
-    @property
-    def parts(self) -> list[int]:
-        return [course.out // share for course, share in zip(self.grid.courses, self.shares, strict=True)]
-
-    @property
-    def largest(self) -> list[int]:
-        return [
-            share + course.out % share for course, share in zip(self.grid.courses, self.shares, strict=True)
-        ]
-
-    def parameters(self, shape: Shape) -> dict[str, int]:
-        parameters = {"ahead": _ahead(self.grid, shape)}
-        for axis, (course, share) in enumerate(zip(self.grid.courses, self.shares, strict=True)):
-            values = {f"step{number}": step for number, step in enumerate(course.steps)}
-            values |= {"size": course.size, "kernel": course.kernel}
-            values |= {"start": 0, "stop": course.out, "share": share, "parts": course.out // share}
-            parameters |= {f"axis{axis}_{name}": value for name, value in values.items()}
-        return parameters
-
-
-def _ahead(grid: Grid, shape: Shape) -> int:
-    """How far past a load to prefetch: along the row if that is long, and otherwise whole blocks ahead."""
-    run: Course = grid.column if shape.channels else grid.channel
-    row_bytes, outer = abs(run.size * run.steps[0]), grid.outer[-1] if shape.channels else grid.column
-    if not 0 < row_bytes <= 2 * _PREFETCH_BYTES:
-        return _PREFETCH_BYTES // 2
-    return ceil_div(_PREFETCH_BYTES, row_bytes * outer.kernel) * outer.kernel * outer.steps[0]

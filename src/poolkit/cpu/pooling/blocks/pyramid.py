@@ -16,20 +16,10 @@ from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, Type, Value
 from poolkit.cpu.pooling.blocks import tallies
-from poolkit.cpu.pooling.blocks.boxes import (
-    Box,
-    Division,
-    Extent,
-    Shape,
-    Stream,
-    View,
-    arrays,
-    corners,
-    first_cells,
-    problem_grid,
-    times,
-)
-from poolkit.cpu.pooling.blocks.folds import MOST_UNROLLED_TAPS, Fold, cost_of
+from poolkit.cpu.pooling.blocks.boxes import Box, Extent, Shape, Stream, View, times
+from poolkit.cpu.pooling.blocks.division import Division, arrays, corners, cost_of, first_cells, problem_grid
+from poolkit.cpu.pooling.blocks.folds import Direct, schedule
+from poolkit.cpu.pooling.blocks.lines import Lines
 from poolkit.cpu.pooling.blocks.tallies import Fields, Total
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan
@@ -111,8 +101,8 @@ class _Entry:
 @dataclass(frozen=True)
 class Levels:
     shape: Shape
-    first: Fold
-    later: Fold
+    first: Direct | Lines
+    later: Direct | Lines
 
     @property
     def name(self) -> str:
@@ -124,7 +114,7 @@ class Levels:
         for corner, extents in corners(b, shape):
             source = arrays(b, shape, tally.cells.types, 0, first_cells(corner, extents))
             target = View(b, _Entry(b, shape, tally, 0).streams(corner))
-            self.first.run(Box(b, shape, extents, source, target), b.scratch)
+            self.first.run(Box(b, shape, extents, source, target))
             state = [
                 [b.variable(v) for v in (block, e.out, e.span)]
                 for block, e in zip(corner, extents, strict=True)
@@ -145,7 +135,7 @@ class Levels:
                 target = View(
                     b, _Entry(b, shape, tally, level).streams([block.get() for block, _, _ in state])
                 )
-                self.later.run(Box(b, shape, coarser, source, target), b.scratch)
+                self.later.run(Box(b, shape, coarser, source, target))
 
 
 class Pyramid:
@@ -173,9 +163,7 @@ class Pyramid:
         self._table, scratch = _table(problem, division, carried, line_cells, carries)
         parameters = division.parameters(variant.shape) | tallies.parameters(problem)
         parameters |= {"levels": levels, "line_cells": line_cells}
-        self._run = Job(
-            Plan(variant, parameters, math.prod(division.parts), 2 * cost_of(problem), scratch)
-        ).runner()
+        self._run = Job(Plan(variant, parameters, division.boxes, 2 * cost_of(problem), scratch)).runner()
 
     def __call__(self, x: NDArray, mask: NDArray | None = None) -> tuple[list[NDArray], Totals | None]:
         results, table = [allocate(x) for allocate in self._allocators], self._table.copy()
@@ -206,20 +194,16 @@ def _shrinks(grid: Grid, levels: int) -> int:
 
 
 def _variant(problem: Pooling, grid: Grid, levels: int) -> Levels:
-    shape = Shape.of(problem_grid(problem), problem.inputs + problem.outputs, MOST_UNROLLED_TAPS)
-    shape, total, target = (
-        replace(shape, ragged=shape.is_unrolled),
-        tallies.make_tally(problem),
-        host_target(),
-    )
-    carried = Total.fields(total.cells, problem.taps**levels)
+    shape = Shape.of(problem_grid(problem), problem.inputs + problem.outputs)
+    shape, total = replace(shape, ragged=shape.is_unrolled), tallies.make_tally(problem)
+    carried = Total.fields(total.cells, problem.taps**levels, total.types[0])
     first = Carrying(total.cells, total.results, total.op, total.types, carried)
     later = Continuing(total.cells, total.results, total.op, carried, carried)
     narrow = grid.column._replace(size=grid.column.size // _shrinks(grid, levels))
     return Levels(
         shape,
-        Fold.of(first, grid, shape, target),
-        Fold.of(later, grid._replace(column=narrow), shape, target),
+        schedule(first, grid, shape, host_target()),
+        schedule(later, grid._replace(column=narrow), shape, host_target()),
     )
 
 

@@ -2,39 +2,30 @@
 
 | Cells in a block | Way |
 |---|---|
-| Up to 16 | A vector of blocks is sorted in registers. |
+| Up to 27 | A vector of blocks is sorted in registers. |
 | Up to 255 | A vector of blocks is sorted in scratch. |
 | More | One block at a time: a median by bisection of its keys, and a mode by counting them in a table. |
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from poolkit.core.integers import ceil_div
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, I64, U64, Type, Value
 from poolkit.cpu.pooling.blocks import tallies
-from poolkit.cpu.pooling.blocks.boxes import (
-    CHANNEL,
-    COLUMN,
-    Box,
-    Division,
-    Row,
-    Shape,
-    View,
-    apart,
-    boxes,
-    problem_grid,
-)
+from poolkit.cpu.pooling.blocks.boxes import CHANNEL, COLUMN, Box, Row, Shape, View, apart
 from poolkit.cpu.pooling.blocks.choices import Choice, network
-from poolkit.cpu.pooling.blocks.folds import cost_of
+from poolkit.cpu.pooling.blocks.division import Division, boxes, cost_of, problem_grid
+from poolkit.cpu.pooling.blocks.tallies import unsigned
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import Pooling
 
-_MOST_IN_REGISTERS = 16
+_MOST_UNROLLED_SIDE = 5
 _MOST_SORTED = 255
+_COPIED_BYTES = 16
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 
 
@@ -68,30 +59,26 @@ class Selection:
 class Registers(Selection):
     def build(self, b: KernelBuilder) -> None:
         for box in self.boxes(b):
-            for row, columns in box.vectors(self.lanes):
-                if columns and self.shape.channels:
+            for row, is_vector in box.vectors(self.lanes):
+                if is_vector and self.shape.channels:
                     self._along_row(box, row)
                 else:
-                    lanes = self.lanes if columns else 1
+                    lanes = self.lanes if is_vector else 1
                     cells = _clamped(row.source, row.taps, [e.kernel for e in box.extents[:CHANNEL]])
                     row.target.store(
                         [self._chosen(b, [(cell.load(lanes), exists) for cell, exists in cells])]
                     )
 
     def _along_row(self, box: Box, row: Row) -> None:
-        width, channels, lanes = self.shape.width, self.shape.channels, self.lanes
-        assert width and channels
-        along = COLUMN if channels == 1 else CHANNEL
+        (width, channels), lanes, along = self.shape.row, self.lanes, self.shape.along
         blocks: list[list[tuple[Sequence[Value], Value | None]]] = [[] for _ in range(channels)]
         for line, exists in _clamped(row.source, row.taps[:-1], [e.kernel for e in box.extents[:COLUMN]]):
             line.prefetch(width * channels * lanes)
             parts = [
                 line.moved(along, number * lanes).load(lanes, along) for number in range(width * channels)
             ]
-            for column in zip(
-                *(apart(array, width, channels) for array in zip(*parts, strict=True)), strict=True
-            ):
-                for cells, *loaded in zip(blocks, *column, strict=True):
+            for column in apart(parts, width, channels):
+                for cells, loaded in zip(blocks, column, strict=True):
                     cells.append((loaded, exists))
         for number, cells in enumerate(blocks):
             row.target.moved(along, number * lanes).store([self._chosen(box.b, cells)], along)
@@ -218,7 +205,11 @@ class Searching(Selection):
         for box in self.boxes(b):
             for row in box.rows():
                 for block in box.singles(row, b.word(0)):
-                    count = self.gathered(b, block, b.scratch, size)
+                    count = (
+                        self._copied(b, block)
+                        if self.shape.channels
+                        else self.gathered(b, block, b.scratch, size)
+                    )
                     for at, stored in self._vectors(b, count):
                         is_cell = b.iota(self.lanes) < (count - at).min(self.lanes).to(I32)
                         (b.scratch + at * size).store(
@@ -226,6 +217,17 @@ class Searching(Selection):
                         )
                     result = self._median(b, count) if self.choice.op == "median" else self._mode(b, count)
                     block.target.store([self.or_empty(b, result, count)])
+
+    def _copied(self, b: KernelBuilder, block: Row) -> Value:
+        """`gathered` for rows whose cells are adjacent and all valid."""
+        count, width, size = b.variable(0), b.word(block.taps[-1]), self.choice.type.size
+        lanes = max(_COPIED_BYTES // size, 4)
+        for line in block.source.cells(block.taps[:-1]):
+            for at, each in b.cover(width, lanes):
+                stored, _ = self.choice.cells.read(b, line.moved(COLUMN, at).load(each, COLUMN))
+                (b.scratch + (count + at) * size).store(stored)
+            count.set(count + width)
+        return count.get()
 
     def _vectors(self, b: KernelBuilder, count: Value) -> Iterator[tuple[Value, Value]]:
         type_ = self.choice.type
@@ -242,20 +244,30 @@ class Searching(Selection):
         return total.get()
 
     def _median(self, b: KernelBuilder, count: Value) -> Value:
-        """The key of some rank is the highest bound that has no more than so many keys under it."""
+        """The key at some place is the first from any bound that has so many under it, or from the
+        highest that has fewer.
+        """
         type_ = self.choice.type
         low = b.variable(b.constant(type_, type_.lowest))
-        for bit in b.range(0, type_.bits):
-            bound = low ^ b.constant(type_, 1) << (type_.bits - 1 - bit).to(type_)
-            low.set((self._under(b, count, bound) <= (count - 1) >> 1).select(bound, low.get()))
-        above = b.variable(b.constant(type_, type_.highest, self.lanes))
-        for _, keys in self._vectors(b, count):
-            above.set((keys > low.get()).select(keys, type_.highest).min(above.get()))
-        name = f"vector.reduce.{'s' if type_.kind == 'i' else 'u'}min.{type_.mangle(self.lanes)}"
-        following = b.builtin(name, type_, 1, above.get())
-        high = (self._under(b, count, following) <= count >> 1).select(following, low.get())
+        bit, place = b.variable(b.constant(type_, 1 << type_.bits - 1)), (count - 1) >> 1
+        with b.loop() as end:
+            under = self._under(b, count, low ^ bit.get())
+            low.set((under <= place).select(low ^ bit.get(), low.get()))
+            bit.set((unsigned(bit.get()) >> 1).to(type_))
+            b.leave(end, under.eq(place) | bit.eq(0))
+        key = self._lowest(b, count, lambda keys: keys >= low.get())
+        following = self._lowest(b, count, lambda keys: keys > key)
+        high = (self._under(b, count, following) <= count >> 1).select(following, key)
         has_top = self._under(b, count, b.constant(type_, type_.highest)) < count
-        return self.choice.median(b, low.get(), high, has_top.select(type_.highest, high))
+        return self.choice.median(b, key, high, has_top.select(type_.highest, high))
+
+    def _lowest(self, b: KernelBuilder, count: Value, counts: Callable[[Value], Value]) -> Value:
+        type_ = self.choice.type
+        lowest = b.variable(b.constant(type_, type_.highest, self.lanes))
+        for _, keys in self._vectors(b, count):
+            lowest.set(counts(keys).select(keys, type_.highest).min(lowest.get()))
+        name = f"vector.reduce.{'s' if type_.kind == 'i' else 'u'}min.{type_.mangle(self.lanes)}"
+        return b.builtin(name, type_, 1, lowest.get())
 
     def _mode(self, b: KernelBuilder, count: Value) -> Value:
         """An entry of the table is a count and its key."""
@@ -264,12 +276,7 @@ class Searching(Selection):
         table.fill(b.constant(Type("u", 8), 0), b.word(16) << b["bits"])
         for at in b.range(0, count):
             key = (b.scratch + at * type_.size).load(type_)
-            slot = b.variable((key.to(U64) * _GOLDEN_RATIO >> (64 - b["bits"]).to(U64)).to(I64))
-            with b.loop() as end:
-                entry = table + slot * 16
-                b.leave(end, entry.load(I64).eq(0) | (entry + 8).load(type_).eq(key))
-                slot.set(slot + 1 & (b.word(1) << b["bits"]) - 1)
-            entry = table + slot * 16
+            entry = table + self._slot(b, table, key) * 16
             seen = entry.load(I64) + 1
             entry.store(seen)
             (entry + 8).store(key)
@@ -279,10 +286,23 @@ class Searching(Selection):
             most.set(seen.max(most.get()))
         return self.choice.mode(b, best.get())
 
+    def _slot(self, b: KernelBuilder, table: Pointer, key: Value) -> Value:
+        if key.type.size == 1:
+            return unsigned(key).to(I64)
+        slot = b.variable((key.to(U64) * _GOLDEN_RATIO >> (64 - b["bits"]).to(U64)).to(I64))
+        with b.loop() as end:
+            # As one test, since which of the two ends a search is hard to predict.
+            entry = table + slot * 16
+            b.leave(
+                end, entry.load(I64).to(U64).min(unsigned((entry + 8).load(key.type) ^ key).to(U64)).eq(0)
+            )
+            slot.set(slot + 1 & (b.word(1) << b["bits"]) - 1)
+        return slot.get()
+
 
 def plan(problem: Pooling, target: Target) -> Plan:
     grid, choice, size = problem_grid(problem), Choice.of(problem), problem.src.dtype.itemsize
-    shape = Shape.of(grid, problem.inputs + problem.outputs, _MOST_IN_REGISTERS)
+    shape = Shape.of(grid, problem.inputs + problem.outputs, _MOST_UNROLLED_SIDE)
     taps, lanes = (
         math.prod(min(course.kernel, course.size) for course in grid.courses),
         target.vector_bytes // size,
@@ -295,7 +315,11 @@ def plan(problem: Pooling, target: Target) -> Plan:
         variant = Sorting(shape := shape.at_run_time(), choice, lanes)
         scratch = variant.scratch_bytes(taps)
     else:
-        variant = Searching(shape := shape.at_run_time(), choice, lanes)
+        copies = shape.channels == 1 and not choice.cells.skips
+        shape = (
+            replace(shape, outer=(None,) * len(shape.outer), width=None) if copies else shape.at_run_time()
+        )
+        variant = Searching(shape, choice, lanes)
         # A table that is at most half full has short searches.
         parameters |= {
             "table": ceil_div(taps, lanes) * lanes * size,
@@ -304,4 +328,4 @@ def plan(problem: Pooling, target: Target) -> Plan:
         scratch = parameters["table"] + (16 << parameters["bits"]) * (choice.op == "mode")
     division = Division.of(grid, shape, variant.lanes if shape.is_unrolled else 1, size)
     cost = cost_of(problem) * (2 if shape.is_unrolled else 16)
-    return Plan(variant, parameters | division.parameters(shape), math.prod(division.parts), cost, scratch)
+    return Plan(variant, parameters | division.parameters(shape), division.boxes, cost, scratch)

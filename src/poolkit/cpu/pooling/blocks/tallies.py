@@ -6,13 +6,13 @@ do not fit one lane.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from poolkit.cpu.codegen import rounding
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
-from poolkit.cpu.codegen.values import F64, I32, U8, U64, Type, Value
+from poolkit.cpu.codegen.values import BOOL, F32, F64, I32, U8, U64, Type, Value
 from poolkit.cpu.pooling.reducers import Extreme
 from poolkit.ops.pooling import blocks
 from poolkit.ops.pooling.problem import Pooling
@@ -94,7 +94,7 @@ class Results:
         if not self.avoids_nodata:
             return result
         empty = output.widen(b, b["empty"].to(output.stored))
-        return self._moved(b, result, output.widen(b, result).eq(empty), real < empty.to(F64))
+        return self._moved(b, result, output.widen(b, result).eq(empty), real < empty.to(real.type))
 
     def _moved(self, b: KernelBuilder, result: Value, hits: Value, is_under: Value) -> Value:
         return hits.select(is_under.select(b["below"].to(result.type), b["above"].to(result.type)), result)
@@ -104,20 +104,32 @@ class Results:
 
     def of_mean(self, b: KernelBuilder, sums: Fields, count: Index) -> Value:
         if self.output.is_float:
-            divisor = count if isinstance(count, int) else signed(count).to(F64)
-            return self.of_real(b, _real(sums) / divisor)
+            real = _real(sums)
+            divisor = count if isinstance(count, int) else signed(count).to(real.type)
+            return self.of_real(b, real / divisor)
         total = sums[0]
         number = count.to(total.type) if isinstance(count, Value) else b.constant(total.type, count)
-        if len(sums) == 1:
-            biased = unsigned(total - number * self.element.stored.lowest)
-            mean = rounding.integer_mean(b, biased, count, self.element, self.ties)
-        else:
-            mean = _wide_mean(sums, number.to(U64), self.ties)
+        mean = _wide_mean(sums, number.to(U64), self.ties) if sums[1:] else self._mean(b, total, count)
         if not self.avoids_nodata:
             return mean.to(self.output.stored)
         # Where the mean is the no-data value this difference is small, even if the total has wrapped.
         excess = signed(total - mean.to(total.type) * number)
         return self._moved(b, mean.to(self.output.stored), mean.eq(b["nodata"].to(mean.type)), excess < 0)
+
+    def _mean(self, b: KernelBuilder, total: Value, count: Index) -> Value:
+        number = count.to(total.type) if isinstance(count, Value) else b.constant(total.type, count)
+        biased = unsigned(total - number * self.element.stored.lowest)
+        if isinstance(count, int) or count.lanes > 1 or total.lanes == 1:
+            return rounding.integer_mean(b, biased, count, self.element, self.ties)
+        # Later levels of a pyramid learn only at run time that a shift will do.
+        mean, shifts = b.variable(total.to(self.element.stored)), (count & count - 1).eq(0) & (count > 1)
+        with b.when(shifts):
+            shift = b.intrinsic("cttz", number, b.constant(BOOL, 1))
+            tie_goes_up = total >> shift & 1 if self.ties.startswith("even") else (total >= 0).to(total.type)
+            mean.set((total + ((number >> 1) - 1) + tie_goes_up >> shift).to(mean.type))
+        with b.when(~shifts):
+            mean.set(rounding.integer_mean(b, biased, count, self.element, self.ties))
+        return mean.get()
 
     def or_empty(self, b: KernelBuilder, result: Value, count: Value) -> Value:
         return count.eq(0).select(b["empty"].to(result.type), result)
@@ -131,6 +143,8 @@ def _halves(sums: Fields) -> tuple[Value, Value]:
 
 
 def _real(sums: Fields) -> Value:
+    if sums[0].type.kind == "f":
+        return sums[0]
     if len(sums) == 1:
         return (sums[0].to(I32) if sums[0].type.bits < 32 else sums[0]).to(F64)
     high, low = _halves(sums)
@@ -162,8 +176,12 @@ class Tally(ABC):
         return f"block_{self.op}_{self.cells.element.name}{'_nodata' * self.cells.skips}"
 
     @property
+    def size(self) -> int:
+        return sum(type_.size for type_ in self.types)
+
+    @property
     def order_matters(self) -> bool:
-        return F64 in self.types
+        return self.types[0].kind == "f"
 
     @property
     def lifts_pairs(self) -> bool:
@@ -182,6 +200,24 @@ class Tally(ABC):
     @abstractmethod
     def finish(self, b: KernelBuilder, total: Fields, cells: Index) -> Fields:
         """A vector for each output array. ``cells`` counts the skipped ones too."""
+
+
+class Running:
+    """An accumulator that lasts through loops."""
+
+    def __init__(self, b: KernelBuilder, tally: Tally, initial: Fields) -> None:
+        self._b, self._tally, self._fields = b, tally, [b.variable(field) for field in initial]
+
+    @classmethod
+    def empty(cls, b: KernelBuilder, tally: Tally, lanes: int) -> "Running":
+        return cls(b, tally, [field.splat(lanes) for field in tally.identity(b)])
+
+    def get(self) -> Fields:
+        return [field.get() for field in self._fields]
+
+    def add(self, term: Fields) -> None:
+        for field, value in zip(self._fields, self._tally.combine(self._b, self.get(), term), strict=True):
+            field.set(value)
 
 
 @dataclass(frozen=True)
@@ -210,19 +246,16 @@ class Best(Tally):
 
 @dataclass(frozen=True)
 class Total(Tally):
-    """A sum or a mean. Floats add as float64, and 64-bit integers wrap but sum their top halves too."""
+    """A sum or a mean. 64-bit integers wrap but sum their top halves too."""
 
     @staticmethod
-    def fields(cells: Cells, taps: int) -> tuple[Type, ...]:
+    def fields(cells: Cells, taps: int, real: Type = F64) -> tuple[Type, ...]:
         stored = cells.element.stored
         if cells.element.is_float:
-            return (F64, I32) if cells.skips else (F64,)
+            return (real, I32) if cells.skips else (real,)
         largest = taps << stored.bits
         bits = 16 if largest <= 1 << 16 and stored.bits == 8 else 32 if largest <= 1 << 31 else 64
         return (Type(stored.kind, bits),) * (1 + (stored.bits == 64) + cells.skips)
-
-    def over(self, taps: int) -> "Total":
-        return replace(self, types=self.fields(self.cells, taps))
 
     @property
     def lifts_pairs(self) -> bool:
@@ -268,7 +301,9 @@ def make_tally(problem: Pooling) -> Tally:
     cells, results, op = Cells.of(problem), Results.of(problem), problem.reduction.op
     if problem.reduction.is_extreme:
         return Best(cells, results, op, (cells.element.stored,) * (1 + cells.skips))
-    return Total(cells, results, op, Total.fields(cells, problem.taps))
+    return Total(
+        cells, results, op, Total.fields(cells, problem.taps, F32 if problem.reduction.narrow_sums else F64)
+    )
 
 
 def parameters(problem: Pooling) -> dict[str, int]:

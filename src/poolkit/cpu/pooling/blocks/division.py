@@ -1,0 +1,120 @@
+"""The division of a grid of blocks into boxes: the run-time parameters, and the code that reads them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from poolkit.core.integers import ceil_div
+from poolkit.core.tensor import TensorInfo
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.builder import Index, KernelBuilder
+from poolkit.cpu.codegen.values import Type, Value
+from poolkit.cpu.pooling.blocks.boxes import CHANNEL, COLUMN, Box, Extent, Shape, Stream, View
+from poolkit.ops.pooling.grid import Course, Grid, grid_of
+from poolkit.ops.pooling.problem import Pooling
+
+_BOX_BYTES = 64 << 10
+_PREFETCH_BYTES = 2048
+
+
+def corners(b: KernelBuilder, shape: Shape) -> Iterator[tuple[list[Value], list[Extent]]]:
+    """For each work item, the first block of its box and the box's extents."""
+    names = [f"axis{axis}" for axis in range(len(shape.sides))]
+    for parts in b.items(*(b[f"{name}_parts"] for name in names[1:])):
+        corner, extents = [], []
+        for name, part, side in zip(names, parts, shape.sides, strict=True):
+            (first, stop), kernel = tiles.share(b, name, part), side or b[f"{name}_kernel"]
+            cells = b[f"{name}_size"] - first * kernel
+            corner.append(first)
+            extents.append(Extent(stop - first, kernel, cells, kernel, cells))
+        yield corner, extents
+
+
+def arrays(b: KernelBuilder, shape: Shape, types: Sequence[Type], first: int, at: Sequence[Index]) -> View:
+    """Some of a kernel's arrays, at the given coordinates."""
+    streams = []
+    for number, type_ in enumerate(types, first):
+        steps = [b[f"axis{axis}_step{number}"] for axis in range(len(at))]
+        streams.append(Stream.of(b.arrays[number], type_, steps, shape, shape.packed[number]))
+    view = View(b, streams)
+    for axis, count in enumerate(at):
+        view = view.moved(axis, count)
+    return view
+
+
+def first_cells(corner: Sequence[Value], extents: Sequence[Extent]) -> list[Index]:
+    return [block * extent.kernel for block, extent in zip(corner, extents, strict=True)]
+
+
+def boxes(b: KernelBuilder, shape: Shape, inputs: Sequence[Type], output: Type) -> Iterator[Box]:
+    for corner, extents in corners(b, shape):
+        source = arrays(b, shape, inputs, 0, first_cells(corner, extents))
+        yield Box(b, shape, extents, source, arrays(b, shape, [output], len(inputs), corner))
+
+
+def problem_grid(problem: Pooling, outputs: Sequence[TensorInfo] = ()) -> Grid:
+    """Single planes and stacks of them share a kernel, since both get two outer axes."""
+    return grid_of(problem.axes, (*problem.inputs, *(outputs or problem.outputs)), least_outer=2)
+
+
+def cost_of(problem: Pooling) -> int:
+    return sum(tensor.nbytes for tensor in problem.inputs + problem.outputs)
+
+
+class Division(NamedTuple):
+    """A grid cut into boxes."""
+
+    grid: Grid
+    shares: list[int]
+    """The blocks along each axis of a box. The last box of an axis takes the rest too."""
+
+    @classmethod
+    def of(
+        cls, grid: Grid, shape: Shape, lanes: int, itemsize: int, most_row: int = 1 << 30, levels: int = 1
+    ) -> "Division":
+        """Boxes hold whole blocks of the last level, and at most about ``most_row`` cells of a row."""
+        units = [course.kernel ** (levels - 1) for course in grid.courses]
+        along = COLUMN if shape.channels else CHANNEL
+        units[along] = ceil_div(lanes, units[along]) * units[along]
+        units[CHANNEL] = shape.channels or units[CHANNEL]
+        shares = [min(unit, course.out) for unit, course in zip(units, grid.courses, strict=True)]
+        for axis, course in reversed(list(enumerate(grid.courses))):
+            cells = [min(share * c.kernel, c.size) for share, c in zip(shares, grid.courses, strict=True)]
+            room = _BOX_BYTES // (math.prod(cells) * itemsize)
+            if axis == len(shares) + along:  # Memory is read fastest in long runs.
+                room = min(
+                    max(room, 4 * _PREFETCH_BYTES // (cells[axis] * itemsize)),
+                    most_row // math.prod(cells[along:]),
+                )
+            shares[axis] = min(shares[axis] * max(room, 1), course.out)
+        return cls(grid, shares)
+
+    @property
+    def boxes(self) -> int:
+        return math.prod(
+            course.out // share for course, share in zip(self.grid.courses, self.shares, strict=True)
+        )
+
+    @property
+    def largest(self) -> list[int]:
+        return [
+            share + course.out % share for course, share in zip(self.grid.courses, self.shares, strict=True)
+        ]
+
+    def parameters(self, shape: Shape) -> dict[str, int]:
+        parameters = {"ahead": _ahead(self.grid, shape)}
+        for axis, (course, share) in enumerate(zip(self.grid.courses, self.shares, strict=True)):
+            values = {f"step{number}": step for number, step in enumerate(course.steps)}
+            values |= {"size": course.size, "kernel": course.kernel}
+            values |= {"start": 0, "stop": course.out, "share": share, "parts": course.out // share}
+            parameters |= {f"axis{axis}_{name}": value for name, value in values.items()}
+        return parameters
+
+
+def _ahead(grid: Grid, shape: Shape) -> int:
+    """How far past a load to prefetch: along the row if that is long, and otherwise whole blocks ahead."""
+    run: Course = grid.column if shape.channels else grid.channel
+    row_bytes, outer = abs(run.size * run.steps[0]), grid.outer[-1] if shape.channels else grid.column
+    if not 0 < row_bytes <= 2 * _PREFETCH_BYTES:
+        return _PREFETCH_BYTES // 2
+    return ceil_div(_PREFETCH_BYTES, row_bytes * outer.kernel) * outer.kernel * outer.steps[0]
