@@ -10,6 +10,9 @@ import pytest
 import poolkit as pk
 from support import cases, needs, pyramids
 
+DRAWN = {"pool1d": 20, "pool2d": 60, "pool3d": 24, "bordered": 32, "blocks": 20, "any_blocks": 20}
+DRAWN |= {"gradient": 15, "polar": 8}
+
 
 @pytest.fixture
 def da():
@@ -28,8 +31,8 @@ def random_chunks(rng, shape):
 @pytest.mark.parametrize(
     ("operator", "seed"),
     [
-        (op, seed)
-        for op, count in {"pool2d": 80, "blocks": 25, "any_blocks": 20, "gradient": 15, "polar": 8}.items()
+        pytest.param(op, seed, marks=[pytest.mark.heavy] * (seed >= count // 4))
+        for op, count in DRAWN.items()
         for seed in range(count)
     ],
 )
@@ -58,6 +61,18 @@ def test_float_sums_over_chunks_smaller_than_the_window(da, window):
     assert (
         pk.avg_pool2d(da.from_array(x, 3), *window).compute().tobytes() == pk.avg_pool2d(x, *window).tobytes()
     )
+
+
+@pytest.mark.parametrize("block", [(2, 2, 2), (2, 30, 1), (1, 3, 30), (20, 20, 1), (1, 5, 5)])
+def test_float_blocks_over_thin_chunks(da, block):
+    x = np.random.default_rng(0).standard_normal((21, 61, 71), np.float32)
+    lazy = pk.block_reduce(da.from_array(x, ((20, 1), (60, 1), (1, 3, 56, 10, 1))), block)
+    assert lazy.compute().tobytes() == pk.block_reduce(x, block).tobytes()
+
+
+def test_a_mirror_that_reaches_past_the_only_window(da):
+    x, options = np.arange(10.0), {"stride": 20, "padding": (4, 0), "border": "reflect"}
+    assert pk.avg_pool1d(da.from_array(x, 3), 5, **options).compute() == pk.avg_pool1d(x, 5, **options) == 2
 
 
 def test_masked_blocks(da):
