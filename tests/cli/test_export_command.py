@@ -39,6 +39,13 @@ def test_the_flags_reach_the_header(run, flags, line):
     assert line in Path("out/f.h").read_text().splitlines()
 
 
+def test_the_layout_gives_the_rank(run):
+    run("export line --shape 1,2,8 --layout NCL --kernel 3 --stride 1 --padding 0,2")
+    run("export volume --shape 1,4,6,8,2 --layout NDHWC --kernel 1,2,2")
+    assert "LINE_OUT_SHAPE {1, 2, 8}" in Path("line.h").read_text()
+    assert "VOLUME_OUT_SHAPE {1, 4, 3, 4, 2}" in Path("volume.h").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -9,7 +9,7 @@ import typer
 import poolkit as pk
 from poolkit.cli import options
 from poolkit.core import checks
-from poolkit.core.tensor import TensorInfo
+from poolkit.core.tensor import TensorInfo, require_image, sides_of
 from poolkit.ops.edges import polar, sobel
 from poolkit.ops.pooling import blocks
 from poolkit.ops.pooling import problem as pooling
@@ -27,7 +27,7 @@ _USUAL_BINS = 7
 
 Op: TypeAlias = Annotated[str, typer.Option(help=", ".join(_OPERATORS))]
 Shape: TypeAlias = Annotated[str, typer.Option(help="The input's shape, in the order of its layout.")]
-Layout: TypeAlias = Annotated[str | None, typer.Option(help="NHWC for channels-last memory.")]
+Layout: TypeAlias = Annotated[str | None, typer.Option(help="Such as NHWC, NCL or NCDHW.")]
 OutputSize: TypeAlias = Annotated[str | None, typer.Option(help="Of adaptive pooling, or the bins of a box.")]
 Boxes: TypeAlias = Annotated[int, typer.Option(min=1, max=10**6, help="How many boxes there are.")]
 
@@ -67,9 +67,11 @@ class Layer:
         return pooling.resolve(src, None, self.pooling(op))
 
     def pooling(self, op: str) -> pk.PoolingInfo:
+        require_image("x", self.src, None)
         window = {"output_size": self._output_size} if self.output_size else self.window
+        rank, indexed = len(sides_of(self.src)), op == "argmax"
         return pk.PoolingInfo(
-            op.removeprefix("arg"), **window, return_indices=op == "argmax", convention=self.convention
+            op.removeprefix("arg"), **window, return_indices=indexed, rank=rank, convention=self.convention
         )
 
     @property
