@@ -78,3 +78,20 @@ def test_the_summary_is_against_the_fastest_peer(bench):
     *_, float32, both = results.summary([won, lost]).splitlines()
     assert float32.startswith("| float32 | forward | 1 | 8.00x | 0 |")
     assert both.startswith("| all | forward | 2 | 2.00x | 1 | 0.50x b |")
+
+
+def test_the_emulator_counts_what_lies_between_the_marks(tmp_path):
+    emulator, _ = needs.module("benchmarks.arm.emulator"), needs.program("qemu-aarch64")
+    (tmp_path / "loop.c").write_text("""
+        #include <stdlib.h>
+        #include <unistd.h>
+        static void spin(long n) { __asm__ volatile("1: nop; subs %0, %0, 1; b.ne 1b" : "+r"(n) :: "cc"); }
+        int main(int argc, char **argv) {
+            long n = atol(argv[1]);
+            spin(n), getppid(), spin(n), getppid(), spin(n);
+        }
+    """)
+    program, counter = tmp_path / "loop", emulator.Emulator(tmp_path, tmp_path)
+    emulator.output_of(needs.program("aarch64-linux-gnu-gcc"), "-static", tmp_path / "loop.c", "-o", program)
+    few, many = (sum(b.instructions for b in counter.blocks("cortex-a53", program, n)) for n in (1, 1001))
+    assert few < 50 and many - few == 3000

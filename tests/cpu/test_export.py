@@ -70,6 +70,22 @@ def run_program(folder, names, body, arm=False):
     return subprocess.check_output([*emulator, "./a.out"], cwd=folder, text=True).split()
 
 
+def check_calls(folder, calls, target, cpu):
+    """Every other call runs in three parts."""
+    body = ""
+    for number, (name, case, problem) in enumerate(calls):
+        export(problem, folder, name, target, cpu)
+        body += call_in_c(folder, name, problem, case.arrays, 1 + 2 * (number % 2))
+    assert run_program(folder, [name for name, *_ in calls], body, arm=bool(cpu)) == ["0"] * len(calls)
+    for name, case, problem in calls:
+        for number, (tensor, wanted) in enumerate(
+            zip(problem.outputs, case("cpu"), strict=True), len(case.arrays)
+        ):
+            result = view(np.fromfile(folder / f"{name}.{number}", np.uint8), tensor)
+            # Another vector width adds floats in another order.
+            cases.assert_same(result, wanted, case.scale if target else None, str(case), case.roundings)
+
+
 def drawn(count):
     """Valid calls of every forward operator, with their problems."""
     for operator in FORWARD:
@@ -91,18 +107,38 @@ def drawn(count):
     ],
 )
 def test_a_c_program_gets_the_python_calls_results(tmp_path, target, cpu):
-    calls, body = [*drawn(2)], ""
-    for number, (name, case, problem) in enumerate(calls):
-        export(problem, tmp_path, name, target, cpu)
-        body += call_in_c(tmp_path, name, problem, case.arrays, 1 + 2 * (number % 2))
-    assert run_program(tmp_path, [name for name, *_ in calls], body, arm=bool(cpu)) == ["0"] * len(calls)
-    for name, case, problem in calls:
-        for number, (tensor, wanted) in enumerate(
-            zip(problem.outputs, case("cpu"), strict=True), len(case.arrays)
-        ):
-            result = view(np.fromfile(tmp_path / f"{name}.{number}", np.uint8), tensor)
-            # Another vector width adds floats in another order.
-            cases.assert_same(result, wanted, case.scale if target else None, str(case), case.roundings)
+    check_calls(tmp_path, [*drawn(2)], target, cpu)
+
+
+def neon_cases():
+    """Layers whose NEON code differs from x86's, on data with NaNs of both signs, infinities and zeros."""
+    rng = np.random.default_rng(0)
+    awkward = np.array([np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 0.0, -0.0, -1, 1e-7, -1e-40])
+    for number, (layout, shape, window) in enumerate(
+        [
+            ("NHWC", (1, 7, 9, 70), (3, 1, 1)),
+            ("NHWC", (1, 6, 9, 300), (3, 2, 1)),
+            ("NHWC", (1, 4, 5, 300), ((4, 5),)),
+            ("NCHW", (1, 2, 12, 37), (5, 1, 2)),
+            ("NCHW", (1, 2, 8, 70), (2,)),
+        ]
+    ):
+        for turn, dtype in enumerate(("float32", "float16", "float64"), number):
+            op, sign = (("max", -1), ("min", 1))[turn % 2]
+            x = np.where(rng.random(shape) < 0.1, rng.choice(awkward, shape), sign * rng.random(shape))
+            yield cases.Case(f"{op}_pool2d", [x.astype(dtype)], window, {"layout": layout})
+        x = rng.standard_normal(shape).astype(("float32", "float16")[number % 2])
+        yield cases.Case("avg_pool2d", [x], window, {"layout": layout}, 1.0)
+    for layout, shape in (("NHWC", (1, 4, 6, 21)), ("NCHW", (1, 2, 4, 42))):
+        values, indices = pk.max_pool2d(rng.random(shape, np.float32), 2, layout=layout, return_indices=True)
+        for given in (indices, indices, *[np.roll(indices, 1, 2)] * 2):  # Each in one part and in three.
+            yield cases.Case("max_unpool2d", [values, given], (2,), {"layout": layout})
+
+
+@pytest.mark.heavy
+def test_neon_gives_the_same_bytes(tmp_path):
+    calls = [(f"layer{number}", case, problem_of(case)) for number, case in enumerate(neon_cases())]
+    check_calls(tmp_path, calls, "aarch64-linux-gnu", "neoverse-n1")
 
 
 @pytest.mark.heavy

@@ -76,6 +76,6 @@ def _entry(name: str, plans: Sequence[Plan], count: int, target: Target) -> Buil
             with b.when(parts.eq(1)):
                 status.set(run(0))
         with b.when((status & IRREGULAR).ne(0)):
-            status.set(status | run(len(plans) - 1))
+            status.set(run(len(plans) - 1))  # A plan that hands over only suspects the input.
         b.result.set(status & INVALID)
     return b

@@ -78,6 +78,10 @@ class Tiled:
             step = b["index_channel"] if self.channels_last else across * width
             low = low - first.to(U32) - (b.iota(lanes) * step.to(I32)).to(U32)
         matches = [[low.eq((down * dy + across * dx).to(U32)) for dx in range(width)] for dy in range(height)]
+        if b.target.name == "neon":  # LLVM would narrow the masks to bytes in order to OR them.
+            return matches, high | reduce(
+                Value.__sub__, (m.to(U32) for m in chain(*matches)), b.constant(U32, 1)
+            )
         return matches, reduce(Value.__or__, chain(*matches)).select(high, 1)
 
     def _tap(self, b: KernelBuilder, at: dict[str, Value], dy: int, dx: int) -> Pointer:
@@ -152,9 +156,9 @@ def plan(problem: Unpooling, target: Target, backward: bool = False) -> Plan:
         sizes_of(problem.src),
         is_channels_last(problem.dst),
     )
-    lanes = min(
-        max(target.vector_bytes // 2, 8) // (1 + (cell.size > 2)), floor_power_of_two(_packed_run(problem))
-    )
+    # NEON loads and stores registers in pairs, and has enough of them for a cache line of indices.
+    most = 16 if target.name == "neon" else max(target.vector_bytes // 2, 8) // (1 + (cell.size > 2))
+    lanes = min(most, floor_power_of_two(_packed_run(problem)))
     kernel, planes = (problem.rows.kernel, problem.columns.kernel), 1 if channels_last else size.c
     variant = Tiled(cell, index, problem.space == "window", channels_last, kernel, lanes, backward)
     parameters = indices.parameters(problem) | {"planes": planes}
