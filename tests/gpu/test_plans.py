@@ -11,8 +11,10 @@ import pytest
 import poolkit as pk
 from poolkit.api.requests.unpooling import Unpool
 from poolkit.core.window import whole
+from poolkit.gpu import store
 from poolkit.gpu.common.families import FAMILIES
 from poolkit.gpu.common.planning import Setting
+from poolkit.gpu.executable import with_arrays
 from poolkit.gpu.operators import OPERATORS
 from poolkit.gpu.runtime import arm, open_device
 from poolkit.gpu.runtime.device import Traits
@@ -43,6 +45,9 @@ def test_any_knobs_give_the_right_answer(gpu, seed):
     rng = np.random.default_rng(seed)
     case = cases.draw("pool2d" if seed % 2 else [*cases.DRAWS][seed // 2 % len(cases.DRAWS)], 400 + seed)
     names = {
+        "passes",
+        "gathers",
+        "parts",
         "staged",
         "separable",
         "packet_bytes",
@@ -69,13 +74,16 @@ def test_large_windows_one_axis_at_a_time(gpu, seed):
     options |= {"return_indices": True} if op == "min" else {}
     window = kernel, cases.pick(rng, [1, 1, 2, (5, 1)]), cases.pick(rng, [0, "same"])
     case = cases.Case(f"{op}_pool2d", [x], window, options, 1.0 if op == "avg" else None)
-    check_with(gpu, case, {}, family="nvidia", local_bytes=48 << 10)
+    check_with(gpu, case, {"passes": seed // 4 % 2}, family="nvidia", local_bytes=48 << 10)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
     x, device = np.random.default_rng(0).standard_normal((2, 40, 45, 36), np.float32), open_device(gpu)
-    with mock.patch.object(device, "traits", replace(device.traits, family="nvidia")):
+    with (
+        mock.patch.object(device, "traits", replace(device.traits, family="nvidia")),
+        mock.patch.object(store, "tuned_knobs", return_value={"passes": 0, "separable": 1}),
+    ):
         src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", 21, 1, 10)
         kernel, (entire, pieced) = (
             pk.Pool2dKernel.configure(src, None, info, device=gpu),
@@ -122,7 +130,7 @@ def test_nvrtc_compiles_every_kernel(capability):
     def compile_all(problem):
         setting = Setting(traits, {}, (16,) * 4)
         planner = OPERATORS[type(problem)]
-        steps = planner.steps(problem, whole(problem.dst), setting)
+        steps = with_arrays(problem, planner.steps(problem, whole(problem.dst), setting))
         for step in filter(None, [*steps, planner.screen and planner.screen(problem, setting)]):
             assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
             files.update(["runtime/prelude.cl", *step.files])
@@ -135,11 +143,14 @@ def test_nvrtc_compiles_every_kernel(capability):
                 compile_all(problem)
     x = np.ones((8, 8), np.float16)
     compile_all(problem_of(cases.Case(Unpool(2, trains=True), [x, x.astype(np.int64)])))
-    compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((64, 64), np.int8)], (31, 1), {}, None)))
+    for side, kernel in ((400, 151), (32, 3)):
+        compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((side, side), np.int8)], (kernel, 1))))
     assert files == {f"{file.parent.name}/{file.name}" for file in (needs.ROOT / "src").rglob("*.cl")}
     assert schedules >= {
         "blocks",
         "staged",
+        "passes",
+        "scatter",
         "teams",
         "gather",
         "ordered",
@@ -160,7 +171,8 @@ assert "Oclgrind" in pk.devices()[1].description
 drawn = (cases.draw("{operator}", seed) for seed in range(200))
 small = [case for case in drawn if 20 < case.arrays[0].size < 1500][: 24 if "{operator}" == "pool2d" else 5]
 for number, case in enumerate(small):
-    knobs = {{"staged": number % 2, "separable": number % 3 // 2}}
+    knobs = {{"staged": number % 2, "separable": number % 3 // 2, "passes": 1 - number % 5 // 3}}
+    knobs |= {{"tile_kib": 2, "parts": 3}} if "pool" in "{operator}" and "roi" not in "{operator}" else {{}}
     plans.check_with("opencl", case, knobs, family="nvidia")
 print("checked")
 """

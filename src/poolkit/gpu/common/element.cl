@@ -23,7 +23,13 @@ INLINE float decode_float(uint bits, int mantissa) {
 INLINE float to_float(uint bits) { return FLOAT ? decode_float(bits, FLOAT) : (float)to_int(bits); }
 
 INLINE uint from_float(float x) {
+#if FLOAT == 7 && PTX >= 80
+    ushort rounded;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(x));
+    return rounded;
+#else
     const uint bits = as_uint(x);
     if (FLOAT == 7) return x != x ? 0x7FFFu : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
     return FLOAT == 10 ? float_to_half(x) : bits;
+#endif
 }

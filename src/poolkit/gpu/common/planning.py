@@ -132,6 +132,7 @@ class Defines:
             sized(**_of(name, SIZE=axis.size, OUT=axis.out))
             (sized if follow_size else self.fixed)(**_of(name, KERNEL=axis.kernel, STRIDE=axis.stride))
             self.fixed(**_of(name, DILATION=axis.dilation, BEFORE=axis.before, UNEVEN=axis.uneven))
+        self.fixed(RANK=len(problem.axes))
         is_long = any(axis.uneven and (axis.size + 1) * (axis.out + 1) >= 2**32 for axis in problem.axes)
         self.types["product"] = "u64" if is_long else "uint"
 
@@ -157,6 +158,7 @@ class Defines:
         self.fixed(
             IDEMPOTENT=op in ("max", "min"),
             MAXIMUM=op == "max",
+            SHORT_PLACES=0,
             SHORT_SUMS=largest <= 2**16 and self._problem.src.dtype.itemsize == 1,
             REQUANTISES=rescale.changes,
             TIES_EVEN=ties.startswith("even"),

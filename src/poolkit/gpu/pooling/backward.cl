@@ -1,47 +1,75 @@
-// The gradient of pooling. A work-item writes LANES adjacent elements, each the sum, in order, over the
-// windows that cover it. Every tensor is dense, and PIXEL elements lie between neighbouring pixels.
+// The gradient of pooling by gathering. A work-item writes LANES adjacent elements, each the sum, in order, over
+// the windows that cover it. All tensors are dense, and PIXEL elements lie between neighbouring pixels.
+// SHARING lanes at a time are channels of one pixel.
 
-#define SHARING (PIXEL > 1 ? LANES : 1)  // The lanes that are channels of one pixel.
+// Along an axis with one window over all of it, or one for each cell, there is nothing to work out.
+#define OVER(axis, i) (axis##_ALL ? span_of(0, 1) : axis##_EACH ? span_of(i, (i) + 1) : COVERING(axis, i))
 
-INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const uchar* saved, count plane, int c, Point cell, float* totals) {
-    const Span slices = COVERING(SLICE, cell.d), rows = COVERING(ROW, cell.h), columns = COVERING(COLUMN, cell.w);
+INLINE offset element_of(const Args args, count plane, int c, Point window) {
+    return ((((offset)plane * SLICE_OUT + window.d) * ROW_OUT + window.h) * COLUMN_OUT + window.w) * PIXEL + c;
+}
+
+#if INDICES  // A max, whose windows are few enough to unroll. One that does not cover the cell is read as the last that does.
+
+#define INDEX_LANES (SHARING * INDICES < 16 ? SHARING : 16 / INDICES)
+#define NTH(span, i) max(span.first + min(i, span.taps - 1), 0)
+
+INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const uchar* indices, count plane, int c, Point cell, float* totals) {
+    const Span slices = OVER(SLICE, cell.d), rows = OVER(ROW, cell.h), columns = OVER(COLUMN, cell.w);
     EACH(lane, SHARING) totals[lane] = 0.0f;
-    for (int k = 0; k < SLICE_REACH; k++) for (int i = 0; i < ROW_REACH; i++) for (int j = 0; j < COLUMN_REACH; j++) {
-        if (k >= slices.taps || i >= rows.taps || j >= columns.taps) continue;
-        const Point window = point_of(slices.first + k, rows.first + i, columns.first + j);
-        const offset at = ((((offset)plane * SLICE_OUT + window.d) * ROW_OUT + window.h) * COLUMN_OUT + window.w) * PIXEL + c;
+    EACH(k, SLICE_REACH) EACH(i, ROW_REACH) EACH(j, COLUMN_REACH) {
+        const Point window = point_of(NTH(slices, k), NTH(rows, i), NTH(columns, j)), corner = corner_of(args, window);
+        const int distance = place_at(args, point_of(cell.d - corner.d, cell.h - corner.h, cell.w - corner.w));
+        const uint own = k < slices.taps && i < rows.taps && j < columns.taps ? (uint)index_of(args, 0, 0, window, distance) : ~0u;
+        const offset at = element_of(args, plane, c, window);
         const Packet grad = load_global(grads + at * SIZE, SHARING * SIZE);
-        Packet other = packet_of(0);
-        const float share = 1.0f / divisor_of(args, window);
-        EACH(lane, SHARING) {
-            const float term = to_float(get(grad, lane, SIZE));
-            if (MAXIMUM) {
-                if (lane % 2 == 0) other = load_global(saved + (at + lane) * 8, SHARING > 1 ? 16 : 8);
-                const u64 index = (u64)other.w[lane % 2 * 2 + 1] << 32 | other.w[lane % 2 * 2];
-                totals[lane] += index == (u64)(((offset)cell.d * ROW_SIZE + cell.h) * COLUMN_SIZE + cell.w) ? term : 0.0f;
-            } else {
-                totals[lane] += term * share;
+        EACH(first, SHARING / INDEX_LANES) {
+            const Packet named = load_global(indices + (at + first * INDEX_LANES) * INDICES, INDEX_LANES * INDICES);
+            EACH(n, INDEX_LANES) {
+                const int lane = first * INDEX_LANES + n;
+                if ((INDICES == 8 ? named.w[2 * n] : get(named, n, INDICES)) == own) totals[lane] += to_float(get(grad, lane, SIZE));
             }
         }
     }
 }
 
+#else
+
+#define EACH_OVER(o, axis, span) ROLLED for (int o = 0; o < (axis##_ALL || axis##_EACH ? 1 : span.taps); o++)
+
+INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const uchar* indices, count plane, int c, Point cell, float* totals) {
+    const Span slices = OVER(SLICE, cell.d), rows = OVER(ROW, cell.h), columns = OVER(COLUMN, cell.w);
+    EACH(lane, SHARING) totals[lane] = 0.0f;
+    EACH_OVER(k, SLICE, slices) EACH_OVER(i, ROW, rows) EACH_OVER(j, COLUMN, columns) {
+        const Point window = point_of(slices.first + k, rows.first + i, columns.first + j);
+        const Packet grad = load_global(grads + element_of(args, plane, c, window) * SIZE, SHARING * SIZE);
+        const float share = 1.0f / divisor_of(args, window);
+        EACH(lane, SHARING) totals[lane] += to_float(get(grad, lane, SIZE)) * share;
+    }
+}
+
+#endif
+
 KERNEL(NAME) {
     if (GLOBAL_ID >= (count)ITEMS) return;
-    const offset at = (offset)GLOBAL_ID * LANES;
+    const offset at = (offset)GLOBAL_ID * LANES, left = ELEMENTS - at;
     count plane = at;
-    const int c = take(&plane, PIXEL);
-    int w = take(&plane, COLUMN_SIZE), h = take(&plane, ROW_SIZE), d = take(&plane, SLICE_SIZE);
-    float totals[LANES];
-    EACH(cell, LANES / SHARING) {
-        gather_cell(args, ARRAY(0), ARRAY(1), plane, c, point_of(d, h, w), totals + cell);
-        if (++w == COLUMN_SIZE) {
-            w = 0;
-            if (++h == ROW_SIZE) h = 0, d++;
-            if (d == SLICE_SIZE) d = 0, plane++;
-        }
-    }
+    int c = take(&plane, PIXEL);
+    Point cell;
+    cell.w = take(&plane, COLUMN_SIZE), cell.h = take(&plane, ROW_SIZE), cell.d = take(&plane, SLICE_SIZE);
     Packet result = packet_of(0);
-    EACH(lane, LANES) put(&result, lane, SIZE, from_float(totals[lane]));
-    store_global((MAXIMUM ? ARRAY(2) : ARRAY(1)) + at * SIZE, LANES * SIZE, result);
+    EACH(first, LANES / SHARING) {
+        float totals[SHARING];
+        gather_cell(args, ARRAY(0), ARRAY(1), plane, c, cell, totals);
+        EACH(lane, SHARING) put(&result, first * SHARING + lane, SIZE, from_float(totals[lane]));
+        // Past the last element, that one is repeated.
+        if ((first + 1) * SHARING < left) c += SHARING;
+        if (c == PIXEL) c = 0, cell.w++;
+        if (cell.w == COLUMN_SIZE) cell.w = 0, cell.h++;
+        if (cell.h == ROW_SIZE) cell.h = 0, cell.d++;
+        if (cell.d == SLICE_SIZE) cell.d = 0, plane++;
+    }
+    GLOBAL uchar* to = (INDICES ? ARRAY(2) : ARRAY(1)) + at * SIZE;
+    if (left >= LANES) store_global(to, LANES * SIZE, result);
+    else EACH(i, LANES) if (i < left) store_global(to + i * SIZE, SIZE, packet_of(get(result, i, SIZE)));
 }

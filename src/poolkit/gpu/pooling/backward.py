@@ -1,49 +1,71 @@
-"""Plans ``backward.cl``."""
+"""The gradient of pooling on a GPU: the choice of schedule, and the plan of ``backward.cl``."""
 
 import math
 
 from poolkit.core.dtypes import short_name
 from poolkit.core.integers import ceil_div
+from poolkit.core.tensor import ORIGIN, sizes_of
 from poolkit.core.window import Window
-from poolkit.gpu.common.planning import Defines, Planner, Setting, is_small, named_axes, packet_lanes
+from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting, named_axes
+from poolkit.gpu.pooling import layer, passes
+from poolkit.gpu.pooling.scatter import Action, Scatter
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.backward import Backward
-from poolkit.ops.pooling.geometry import Windowed
 from poolkit.ops.pooling.problem import PoolingBackward
+
+_MOST_GATHERED = 27  # Windows on a cell,
+_GATHERED_BYTES = 96  # and what a cell reads of them.
 
 
 def dense_lanes(problem: Backward, setting: Setting, elements: int) -> int:
-    """The widest packet that divides so many elements. It takes every array to be aligned for any packet."""
-    aligned = min(setting.alignments) == 16
-    return math.gcd(packet_lanes(setting, problem.src.dtype.itemsize), elements) if aligned else 1
-
-
-def covering_defines(problem: Backward, layer: Windowed, adaptive: bool = False) -> Defines:
-    defines = Defines(problem, is_small(*(axis.size for axis in layer.axes)))
-    defines.fixed(PIXEL=problem.pixel, INDICES=0)
-    defines.axes(layer, follow_size=adaptive)
-    for name, axis in named_axes(layer):
-        # The most windows that cover one cell.
-        reach = ceil_div(axis.out, axis.size) + 1 if axis.uneven else ceil_div(axis.extent, axis.stride)
-        defines.fixed(**{f"{name}_REACH": reach})
-    return defines
+    return setting.dense_lanes(problem.src.dtype.itemsize, elements)
 
 
 def steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[Step]:
-    forward, op = problem.forward, problem.forward.reduction.op
-    defines = covering_defines(problem, forward, not forward.has_fixed_window)
-    defines.divisors(forward)
-    lanes = dense_lanes(problem, setting, problem.pixel if problem.pixel > 1 else problem.dst.size)
-    defines.fixed(LANES=lanes, MAXIMUM=op == "max")
-    name = f"{op}_pool_{short_name(problem.src.dtype)}_backward"
-    return [
-        defines.step_over(
-            name,
-            ("pooling/windows.cl", "pooling/backward.cl"),
-            problem.dst.size // lanes,
-            setting.work_group(),
+    forward = problem.forward
+    name = f"{forward.reduction.op}_pool_{short_name(problem.src.dtype)}_backward"
+    if not forward.reduction.is_extreme:
+        in_passes = setting.knob("passes", setting.family.tile_kib > 0, 1, 0)
+        step = passes.Spread.step_of(problem, f"{name}_passes", setting) if in_passes else None
+    elif _gathers_max(problem, setting):
+        step = None
+    else:
+        step = Scatter(problem, forward, Action.SUM, ORIGIN, sizes_of(problem.dst), setting).step(
+            f"{name}_scatter"
         )
-    ]
+    return [step or _gather(problem, f"{name}_gather", setting)]
+
+
+def _gathers_max(problem: PoolingBackward, setting: Setting) -> bool:
+    """Wide pixels leave a tile few cells for its halo, while their channels share the search for windows."""
+    forward, itemsize = problem.forward, problem.src.dtype.itemsize
+    windows = math.prod(layer.covering(axis, 1) for axis in forward.axes)
+    if (
+        not forward.has_fixed_window
+        or forward.dilated
+        or windows > _MOST_GATHERED
+        or forward.numbering.count >= 2**32
+    ):
+        return False
+    is_wide = setting.dense_lanes(itemsize, problem.pixel) >= 4 and problem.pixel * itemsize >= 64
+    is_light = windows * (itemsize + problem.inputs[1].dtype.itemsize) <= _GATHERED_BYTES
+    return bool(setting.knob("gathers", is_wide and is_light, 1, 0))
+
+
+def _gather(problem: PoolingBackward, name: str, setting: Setting) -> Step:
+    forward, lanes = problem.forward, setting.dense_lanes(problem.src.dtype.itemsize, PACKET)
+    defines = Defines(problem, layer.has_fixed_sizes(forward))
+    defines.axes(forward, follow_size=not forward.has_fixed_window)
+    defines.divisors(forward)
+    defines.fixed(INDICES=0, PIXEL=problem.pixel, LANES=lanes, SHARING=math.gcd(lanes, problem.pixel))
+    defines.passed(ELEMENTS=problem.dst.size)
+    for label, axis in named_axes(forward):
+        defines.fixed(**{f"{label}_ALL": layer.takes_all(axis), f"{label}_EACH": layer.is_unit(axis)})
+    if forward.has_indices:
+        defines.numbering(forward.numbering, forward.epilogue.indices, problem.inputs[1])
+        defines.fixed(**{f"{label}_REACH": layer.covering(axis, 1) for label, axis in named_axes(forward)})
+    files = ("pooling/windows.cl", "pooling/backward.cl")
+    return defines.step_over(name, files, ceil_div(problem.dst.size, lanes), setting.work_group())
 
 
 PLANNER = Planner(steps)

@@ -5,16 +5,21 @@ from dataclasses import dataclass
 
 from poolkit.core import dtypes
 from poolkit.core.integers import ceil_div
-from poolkit.core.tensor import Dims, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.common.planning import PACKET, Defines, Setting, packet_lanes
-from poolkit.gpu.pooling import layer, staging
+from poolkit.core.tensor import ORIGIN, Dims, is_channels_last, sizes_of, strides_of
+from poolkit.gpu.common import tiles
+from poolkit.gpu.common.planning import PACKET, Defines, Setting, is_small, packet_lanes
+from poolkit.gpu.common.tiles import even_share
+from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling
 
-_FILES = ("pooling/staging.cl", "pooling/blocks.cl")
+_FILES = ("pooling/lines.cl", "pooling/blocks.cl")
 _UNROLLED_EXTENT = 15
 _UNROLLED_CELLS = 800
+_MANY_CHANNELS = 64  # A tile with more has too few pixels for its halo.
+_WAVE = 32
+_LARGE_BLOCK = 32
 _BYTES_EACH = 32  # With this much input for each work-item, more of them beat larger blocks.
 _BUSY_ITEMS = 512  # For each compute unit. With fewer work-items than this, smaller blocks are better.
 
@@ -40,14 +45,9 @@ def _is_unrolled(problem: Pooling) -> bool:
 def _total_words(problem: Pooling, lanes: int) -> int:
     """The registers in the running total of one cell."""
     if problem.has_indices:
-        return 3 * lanes
+        return 2 * lanes
     sums_floats = dtypes.is_float(problem.src.dtype) and problem.reduction.op in ("avg", "lp")
     return lanes if sums_floats or problem.src.dtype.itemsize == 4 else ceil_div(lanes, 2)
-
-
-def _even_share(total: int, most: int) -> int:
-    """The size of the fewest equal blocks, of at most ``most``, that cover ``total``."""
-    return ceil_div(total, ceil_div(total, max(most, 1)))
 
 
 def _block(
@@ -75,7 +75,7 @@ def _block(
     if not _is_unrolled(problem):
         tall = min(tall, setting.family.registers // (2 * columns * _total_words(problem, lanes)))
     spare = box.n * (box.c // lanes) * box.h * box.w // (columns * _BUSY_ITEMS * setting.traits.compute_units)
-    tall = _even_share(box.h, min(tall, spare, setting.family.registers // 4))
+    tall = even_share(box.h, min(tall, spare, setting.family.registers // 4))
     tall = setting.knob("rows", tall, min(box.h, 40))
     while _is_unrolled(problem) and tall > 1 and rows.span(tall) * across.span(columns) > _UNROLLED_CELLS:
         tall -= 1
@@ -129,56 +129,103 @@ def _rgb_packets(problem: Pooling, corner: Dims, box: Dims, setting: Setting) ->
     return Block(1, width, 3) if not problem.dilated and _is_unrolled(problem) else None
 
 
-def _staged_width(problem: Pooling, box: Dims) -> int:
-    columns = problem.columns
-    if problem.has_indices or is_channels_last(problem.src):
-        return 1 if problem.has_indices else min(4, box.w)
-    if columns.stride > 1 or not _overlaps(columns):
-        return _even_share(box.w, 3 if _overlaps(columns) else 1)
-    # Neighbouring work-items on neighbouring cells never clash in a bank; only wide windows repay more.
-    return _even_share(
-        box.w, 1 if columns.extent <= 3 else 3 if problem.src.dtype.itemsize < 4 or columns.extent < 7 else 7
-    )
+def _direct(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Block:
+    if is_channels_last(problem.src):
+        return _along_channels(problem, corner, box, setting)
+    return _in_packets(problem, corner, box, setting, False) or _block(problem, box, setting, 1)
+
+
+def _repays_staging(problem: Pooling) -> bool:
+    """Narrow elements under windows at stride 1 are bound by arithmetic, of which blocks have the least."""
+    itemsize, axes = problem.src.dtype.itemsize, (problem.rows, problem.columns)
+    most = {1: _UNROLLED_EXTENT, 2: 5}.get(itemsize, 0)
+    is_dense = all(axis.stride == 1 < axis.extent <= most for axis in axes)
+    return is_dense and problem.columns.out * itemsize < 128 and _may_stage(problem)
+
+
+def _may_stage(problem: Pooling) -> bool:
+    is_planar = all(strides_of(tensor).w == tensor.dtype.itemsize for tensor in (problem.src, problem.dst))
+    is_planar = is_planar and not is_channels_last(problem.src)
+    return is_planar and not problem.has_indices and is_small(problem.rows.size, problem.columns.size)
+
+
+def are_quickest(problem: Pooling, setting: Setting) -> bool:
+    """Whether blocks beat passes: if they load whole packets, or seldom load a cell twice."""
+    if not _is_unrolled(problem):
+        return False
+    size, itemsize, axes = sizes_of(problem.dst), problem.src.dtype.itemsize, (problem.rows, problem.columns)
+    if _rgb_packets(problem, ORIGIN, size, setting) or _repays_staging(problem):
+        return True
+    extent, is_line = max(axis.extent for axis in axes), problem.rows.extent == 1
+    if is_channels_last(problem.src):
+        is_wide = layer.channel_lanes(problem, setting, ORIGIN, size) * itemsize >= 8
+        if is_wide and (extent <= 5 or is_small(*(axis.size for axis in axes))) and size.c * itemsize >= 32:
+            return True
+        if size.c > _MANY_CHANNELS and extent <= 4 and not is_line:
+            return True
+    elif _direct(problem, ORIGIN, size, setting).row_lanes * itemsize >= 8 and extent <= 3:
+        return size.w * itemsize >= 32
+    # The places of a 32-bit argmax double what passes keep in local memory.
+    keeps_much = problem.has_indices and itemsize == 4 and extent <= 7
+    return not is_line and (keeps_much or (extent <= 5 and not any(map(_overlaps, axes))))
 
 
 def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
-    itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
     if rgb := _rgb_packets(problem, corner, box, setting):
-        defines = _defines(problem, corner, box, rgb, box.h, box.w, staged=False)
+        defines = _defines(problem, corner, box, rgb, staged=False)
         defines.fixed(ROW_BYTES=8, OUT_BYTES=8)
         items = box.n * box.h * box.w // rgb.columns
         return defines.step_over(layer.kernel_name(problem, "rgb"), _FILES, items, setting.work_group())
-    if channels_last:
-        block = _along_channels(problem, corner, box, setting)
-        narrow = block.lanes * itemsize < 4 and sizes_of(problem.src).c <= 32
-    else:
-        block = _in_packets(problem, corner, box, setting, False) or _block(problem, box, setting, 1)
-        narrow = block.row_lanes * itemsize < 8 or (
-            problem.columns.stride == 1 and _overlaps(problem.columns) and box.w * itemsize < 128
-        )
-    if setting.knob("staged", narrow and setting.family.tile_kib > 0, 1, 0):
-        packed = None if channels_last else _in_packets(problem, corner, box, setting, True)
-        inner = packed or _block(problem, box, setting, _staged_width(problem, box), staged=True)
-        tile = staging.choose_tile(problem, corner, box, setting, inner.rows, inner.columns)
-        if tile:
-            defines = _defines(problem, corner, box, inner, tile.height, tile.width, staged=True)
-            tile.add_to(defines)
-            return defines.step(layer.kernel_name(problem, "staged"), _FILES, tile.groups, tile.work_group)
-    defines = _defines(problem, corner, box, block, box.h, box.w, staged=False)
+    wanted = setting.knob("staged", _repays_staging(problem) and setting.family.tile_kib > 0, 1, 0)
+    if wanted and _may_stage(problem) and (staged := _staged_step(problem, corner, box, setting)):
+        return staged
+    block = _direct(problem, corner, box, setting)
+    defines = _defines(problem, corner, box, block, staged=False)
     items = box.n * (box.c // block.lanes) * ceil_div(box.h, block.rows) * ceil_div(box.w, block.columns)
     return defines.step_over(layer.kernel_name(problem, "blocks"), _FILES, items, setting.work_group())
 
 
-def _defines(
-    problem: Pooling, corner: Dims, box: Dims, block: Block, height: int, width: int, staged: bool
-) -> Defines:
+def _staged_step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step | None:
+    """A tile is some whole planes. None if not even one fits."""
+    # Neighbouring work-items on neighbouring cells never clash in a bank; only wide windows repay more.
+    width = even_share(box.w, 1 if problem.columns.extent <= 3 else 3)
+    block = _in_packets(problem, corner, box, setting, True) or _block(
+        problem, box, setting, width, staged=True
+    )
+    region = tiles.Region((problem.src, problem.dst), corner, box, setting.alignments)
+    source, target = region.operands
+
+    def staged(planes: int) -> tuple[tiles.Staged, tiles.Staged]:
+        whole = (planes, *sizes_of(problem.src).spatial, 1)
+        return source.staged(whole, True), target.staged((planes, *box.spatial, 1), False)
+
+    each, work_group = ceil_div(box.h, block.rows) * ceil_div(box.w, block.columns), setting.work_group()
+    budget = tiles.local_budget(setting, max(setting.family.tile_kib, 8))
+    fitting = region.fitting_planes(lambda planes: sum(box.nbytes for box in staged(planes)), budget)
+    if not fitting or any(box.piece_bytes < PACKET for box in staged(1)):
+        return None
+    if block.rows * block.columns >= _LARGE_BLOCK:  # An idle work-item would hold many registers.
+        work_group = setting.work_group(min(work_group, max(fitting * each // _WAVE, 1) * _WAVE))
+    # Whole rounds of the group's work-items, so that few of them idle.
+    planes = max(range(ceil_div(fitting, 2), fitting + 1), key=lambda n: n / ceil_div(n * each, work_group))
+
+    defines = _defines(problem, corner, box, block, staged=True)
+    groups, (read, written) = region.define(defines, (planes, *box.spatial, 1)), staged(planes)
+    source.define(defines, "SRC", read)
+    target.define(defines, "DST", written)
+    defines.fixed(SOURCE_CAPACITY=tiles.capacity(read.nbytes), TARGET_CAPACITY=tiles.capacity(written.nbytes))
+    return defines.step(layer.kernel_name(problem, "staged"), _FILES, groups, work_group)
+
+
+def _defines(problem: Pooling, corner: Dims, box: Dims, block: Block, staged: bool) -> Defines:
     cell_bytes = block.lanes * problem.src.dtype.itemsize
     defines = layer.layer_defines(
         problem, corner, box, block.lanes, block.lanes * block.out_lanes, teams=False
     )
-    defines.sized(BLOCK_ROWS=ceil_div(height, block.rows), BLOCK_COLUMNS=ceil_div(width, block.columns))
+    defines.sized(BLOCK_ROWS=ceil_div(box.h, block.rows), BLOCK_COLUMNS=ceil_div(box.w, block.columns))
     defines.fixed(
         STAGED=staged,
+        SHORT_PLACES=problem.rows.span(block.rows) * problem.columns.span(block.columns) < 2**15,
         UNROLLED=_is_unrolled(problem),
         ROWS=block.rows,
         COLUMNS=block.columns,

@@ -1,14 +1,20 @@
-"""Pooling on a GPU: the choice of schedule."""
+"""Pooling on a GPU: the choice of schedule.
 
-from poolkit.core.tensor import is_channels_last
+Schedules add floats in different orders, so the choice follows from the whole problem, never from a region.
+"""
+
+from dataclasses import replace
+
+from poolkit.core.tensor import Dims, TensorInfo, sizes_of, strides_of
 from poolkit.core.window import Window, image_box, whole
 from poolkit.gpu.common.planning import Planner, Setting, is_small
-from poolkit.gpu.pooling import blocks, separable, teams, tiled
+from poolkit.gpu.pooling import blocks, passes, separable, teams, tiled
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import UNIT
 from poolkit.ops.pooling.problem import Pooling
 
 _SEARCH = {
+    "passes": (0, 1),
     "staged": (0, 1),
     "separable": (0, 1),
     "cells_together": (1, 2, 4, 8),
@@ -16,55 +22,90 @@ _SEARCH = {
     "columns": (1, 2, 3, 4, 5, 7, 8),
     "rows": (1, 2, 4, 7, 10, 14, 20),
     "team": (1, 2, 4, 16, 64, 256),
-    "tile_kib": (8, 16, 24, 40),
+    "tile_kib": (8, 16, 24, 32, 48),
     "work_group": (32, 64, 128, 256, 512),
 }
 
-_STAGED_PLANE_BYTES = 512
+_MOST_HALO = 4  # Where passes would read the input more often, a separable image is quicker.
+_LONGEST_BLOCK_SIDE = 256
 
 
 def steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
     if problem.placement.blocks:
         image = tiled.as_image(problem)
         return steps(image, whole(image.dst), setting) if image else [tiled.step(problem, setting)]
-    arguments = (problem, *image_box(region, problem.dst), setting)
-    if problem.slices != UNIT or problem.placement.border:
-        return [teams.step(*arguments)]
-    if _is_separable(problem, setting) and (step := separable.step(*arguments)):
+    problem, corner, box = _in_memory_order(problem, *image_box(region, problem.dst))
+    has_memory, in_blocks = setting.family.tile_kib > 0, _may_use_blocks(problem)
+    is_direct = in_blocks and blocks.are_quickest(problem, setting)
+    is_separable = _may_separate(problem) and setting.knob(
+        "separable", _repays_separating(problem) and has_memory and not is_direct, 1, 0
+    )
+
+    if setting.knob("passes", has_memory and not is_direct, 1, 0) and (
+        plan := passes.Pool.of(problem, setting)
+    ):
+        is_quick = (not is_separable or plan.halo <= _MOST_HALO) and (
+            _overlaps(problem) or plan.has_busy_lanes
+        )
+        if setting.knob("passes", is_quick, 1, 0) and (step := plan.step(corner, box)):
+            return [step]
+    if is_separable and (step := separable.step(problem, corner, box, setting)):
         return [step]
-    return [(teams if _needs_teams(problem, setting) else blocks).step(*arguments)]
+    if in_blocks and (_overlaps(problem) or problem.taps <= 64):
+        return [blocks.step(problem, corner, box, setting)]
+    return teams.steps(problem, corner, box, setting)
 
 
-def _is_separable(problem: Pooling, setting: Setting) -> bool:
-    axes = (problem.rows, problem.columns)
-    if problem.uneven or problem.is_global or any(a.dilation > 1 for a in axes):
-        return False
+def _in_memory_order(problem: Pooling, corner: Dims, box: Dims) -> tuple[Pooling, Dims, Dims]:
+    """The same work with its axes in the input's order in memory, unless indices count along them."""
+    size, stride, first = sizes_of(problem.src), strides_of(problem.src), len(box) - len(problem.axes)
+
+    def outermost_first(axes: range) -> list[int]:
+        long = iter(sorted((axis for axis in axes if size[axis] > 1), key=lambda axis: -abs(stride[axis])))
+        return [next(long) if size[axis] > 1 else axis for axis in axes]
+
+    order = [*outermost_first(range(2)), *range(2, first), *outermost_first(range(first, len(box)))]
+    if problem.has_indices or order == sorted(order):
+        return problem, corner, box
+
+    def moved(values: Dims) -> Dims:
+        return Dims._make(values[axis] for axis in order)
+
+    src, dst = (
+        TensorInfo(moved(sizes_of(tensor)), tensor.dtype, "NCDHW", tensor.quant, moved(strides_of(tensor)))
+        for tensor in (problem.src, problem.dst)
+    )
+    axes = tuple(problem.axes[axis - first] for axis in order[first:])
+    return replace(problem, inputs=(src,), outputs=(dst,), axes=axes), moved(corner), moved(box)
+
+
+def _is_flat(problem: Pooling) -> bool:
+    """Whether it has even windows on single slices, and reads no padding."""
+    return problem.slices == UNIT and not problem.placement.border and not problem.uneven
+
+
+def _overlaps(problem: Pooling) -> bool:
+    return any(axis.extent > axis.stride and axis.out > 1 and not axis.uneven for axis in problem.axes)
+
+
+def _may_use_blocks(problem: Pooling) -> bool:
+    is_short = all(max(axis.extent, axis.stride) <= _LONGEST_BLOCK_SIDE for axis in problem.axes)
+    return _is_flat(problem) and is_short and problem.has_fixed_window and not problem.is_global
+
+
+def _may_separate(problem: Pooling) -> bool:
+    return _is_flat(problem) and not problem.is_global and not problem.dilated
+
+
+def _repays_separating(problem: Pooling) -> bool:
     # Up to these sides, blocks that keep their windows in registers are quicker.
-    if is_small(*(axis.size for axis in axes)):
+    if is_small(*(axis.size for axis in problem.axes)):
         most = 16
     elif problem.reduction.is_extreme:
         most = 11
     else:
         most = 6 if problem.src.dtype == "float32" else 9
-    repays = any(a.kernel > most and a.kernel >= 3 * a.stride and a.out >= 3 for a in axes)
-    return bool(setting.knob("separable", repays and setting.family.tile_kib > 0, 1, 0))
-
-
-def _needs_teams(problem: Pooling, setting: Setting) -> bool:
-    """Blocks pay off where windows are small or share their cells."""
-    axes = (problem.rows, problem.columns)
-    if problem.uneven or any(max(axis.extent, axis.stride) > 256 for axis in axes):
-        return True
-    if problem.is_global:
-        in_packets = (
-            teams.aligned_lanes(teams.in_long_rows(problem), setting) * problem.src.dtype.itemsize >= 8
-        )
-        return (
-            is_channels_last(problem.src)
-            or in_packets
-            or problem.taps * problem.src.dtype.itemsize > _STAGED_PLANE_BYTES
-        )
-    return problem.taps > 64 and all(axis.extent <= axis.stride for axis in axes)
+    return any(a.kernel > most and a.kernel >= 3 * a.stride and a.out >= 3 for a in problem.axes)
 
 
 PLANNER = Planner(steps, _SEARCH)

@@ -19,42 +19,60 @@ INLINE uint requantise_stored(const Args args, uint bits) {
 
 #if INDICES  // The first maximum or minimum, and its place.
 
-// Equal values have equal ranks, both zeros and all NaNs included.
-typedef struct { int rank[LANES]; uint bits[LANES]; int at[LANES]; } Total;
+// Equal values have equal ranks, both zeros and all NaNs included. A tag is the higher the earlier its place, and
+// ends in the sign, which a zero's rank has lost. Up to 2^15 SHORT_PLACES, a narrow rank and its tag share a word.
+#define ONE_WORD (SHORT_PLACES && SIZE < 4)
+#define LAST_PLACE (ONE_WORD ? 0x7FFF : 0x7FFFFFFF)
+#define NAN_RANK ((int)INFINITY_BITS + 1)
+#define UNSIGNED_OFFSET (SIZE == 2 && !SIGNED ? 0x8000 : 0)
+
+typedef struct { int w[ONE_WORD ? LANES : 2 * LANES]; } Total;
+
+#define RANK_OF(t, i) (ONE_WORD ? (t).w[i] >> 16 : (t).w[i])
+#define TAG_OF(t, i) (ONE_WORD ? (uint)(t).w[i] & 0xFFFF : (uint)(t).w[(ONE_WORD ? 0 : LANES) + (i)])
+
+INLINE void set_lane(Total* t, int i, int rank, uint tag) {
+    if (ONE_WORD) t->w[i] = (int)((uint)rank * 0x10000 + tag);
+    else t->w[i] = rank, t->w[(ONE_WORD ? 0 : LANES) + i] = (int)tag;
+}
 
 INLINE Total identity(void) {
     Total t;
-    EACH(i, LANES) t.rank[i] = -0x7FFFFFFF - 1, t.bits[i] = 0, t.at[i] = 0x7FFFFFFF;
+    EACH(i, LANES) set_lane(&t, i, ONE_WORD ? -0x8000 : -0x7FFFFFFF - 1, 0);
     return t;
 }
 
 INLINE Total lift(Packet cell, int at) {
     Total t;
     EACH(i, LANES) {
-        const uint bits = get(canonical(cell), i, SIZE);
-        const int magnitude = (int)(bits & ~SIGN), nan = FLOAT && magnitude > (int)INFINITY_BITS;
-        const int value = !FLOAT ? to_int(bits) : bits & SIGN ? -magnitude : magnitude;
-        t.rank[i] = nan ? 0x7FFFFFFF : MAXIMUM ? value : ~value;
-        t.bits[i] = bits;
-        t.at[i] = at;
+        const uint bits = get(canonical(cell), i, SIZE), negative = FLOAT ? bits >> (BITS - 1) : 0;
+        const int magnitude = (int)(bits & (SIGN - 1)), integer = to_int(bits) - UNSIGNED_OFFSET;
+        const int number = negative == MAXIMUM ? -magnitude : magnitude;
+        const int rank = !FLOAT ? (MAXIMUM ? integer : ~integer) : magnitude >= NAN_RANK ? NAN_RANK : number;
+        set_lane(&t, i, rank, 2u * (LAST_PLACE - at) + negative);
     }
     return t;
 }
 
 INLINE Total combine(Total a, Total b) {
     EACH(i, LANES) {
-        // Only an int32 can rank as low as the identity, and only a team combines out of order.
-        const bool ties = (ANY_ORDER || (SIZE == 4 && !FLOAT)) && b.rank[i] == a.rank[i] && b.at[i] < a.at[i];
-        if (b.rank[i] > a.rank[i] || ties) a.rank[i] = b.rank[i], a.bits[i] = b.bits[i], a.at[i] = b.at[i];
+        // Only an int32 can rank as low as the identity, and only some schedules combine out of order.
+        const bool wins_tie = (ANY_ORDER || (SIZE == 4 && !FLOAT)) && TAG_OF(b, i) > TAG_OF(a, i);
+        if (ONE_WORD) a.w[i] = max(a.w[i], b.w[i]);
+        else if (wins_tie ? RANK_OF(b, i) >= RANK_OF(a, i) : RANK_OF(b, i) > RANK_OF(a, i)) set_lane(&a, i, RANK_OF(b, i), TAG_OF(b, i));
     }
     return a;
 }
 
-INLINE int place_of(Total t, int lane) { return t.at[lane]; }
+INLINE int place_of(Total t, int lane) { return LAST_PLACE - (int)(TAG_OF(t, lane) >> 1); }
 
 INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
     Packet p = packet_of(0);
-    EACH(i, LANES) put(&p, i, SIZE, FLOAT && t.rank[i] == 0x7FFFFFFF ? NAN_BITS : requantise_stored(args, t.bits[i]));
+    EACH(i, LANES) {
+        const int rank = RANK_OF(t, i);
+        const uint bits = FLOAT ? absolute(rank) | (TAG_OF(t, i) & 1) * SIGN : (uint)((MAXIMUM ? rank : ~rank) + UNSIGNED_OFFSET) & MASK;
+        put(&p, i, SIZE, FLOAT && rank == NAN_RANK ? NAN_BITS : requantise_stored(args, bits));
+    }
     return p;
 }
 
@@ -130,15 +148,19 @@ INLINE Total combine(Total a, Total b) {
     return a;
 }
 
-INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
-    // The instruction is what makes every NaN the same NaN.
-    if (NATIVE && cells == 1) t = combine(t, identity());
+INLINE Packet best_cell(Total t) {
     Packet p = packet_of(0);
     EACH(i, WORDS) p.w[i] = SPREAD == 1 ? t.w[i] : (t.w[i] & 0xFF00FF00u) | (t.w[WORDS * (SPREAD - 1) + i] >> 8 & 0x00FF00FFu);
-    if (REQUANTISES || (FLOAT && !NATIVE)) {
-        const Packet best = p;
-        EACH(i, LANES) put(&p, i, SIZE, FLOAT ? bits_of(get(best, i, SIZE)) : requantise_stored(args, get(best, i, SIZE)));
-    }
+    const Packet keys = p;
+    if (FLOAT && !NATIVE) EACH(i, LANES) put(&p, i, SIZE, bits_of(get(keys, i, SIZE)));
+    return p;
+}
+
+INLINE Packet finish(const Args args, Total t, int cells, int divisor) {
+    // The instruction is what makes every NaN the same NaN.
+    const Packet best = best_cell(NATIVE && cells == 1 ? combine(t, identity()) : t);
+    Packet p = best;
+    if (REQUANTISES) EACH(i, LANES) put(&p, i, SIZE, requantise_stored(args, get(best, i, SIZE)));
     return p;
 }
 

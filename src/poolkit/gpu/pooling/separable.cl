@@ -24,22 +24,20 @@
     }
 
 // Cell `t` of a column, counted from input row `top`.
-INLINE Total column_tap(const Args args, GLOBAL const uchar* column, int top, int w, int t) {
+INLINE Total column_tap(const Args args, GLOBAL const uchar* column, int top, int x, int t) {
     if ((uint)(top + t) >= (uint)ROW_SIZE) return identity();
-    return lift(load_global(column + (offset)(top + t) * SRC_H, CELL_BYTES), INDICES ? t * COLUMN_SIZE + w : 0);
+    return lift(load_global(column + (offset)(top + t) * SRC_H, CELL_BYTES), INDICES ? t * EXTENT(COLUMN) + x : 0);
 }
 
-INLINE void write_output(const Args args, GLOBAL uchar* dst, GLOBAL uchar* indices, int n, int c, int oh, int ow, int top, Total total) {
+INLINE void write_output(const Args args, GLOBAL uchar* dst, GLOBAL uchar* indices, int n, int c, int oh, int ow, int top, int left, Total total) {
     if ((uint)(oh - FIRST_H) >= (uint)BOX_H || (uint)(ow - FIRST_W) >= (uint)BOX_W) return;
     const Point window = point_of(0, oh, ow);
     const int cells = FLOAT || IDEMPOTENT ? 1 : cells_of(args, window);
     store_global(dst + AT(DST, n, c, oh, ow), CELL_BYTES, finish(args, total, cells, divisor_of(args, window)));
 #if INDICES
     i64 numbers[LANES];
-    EACH(lane, LANES) {
-        const Point cell = cell_at(args, place_of(total, lane), point_of(0, top, 0), ROW_SIZE, COLUMN_SIZE);
-        numbers[lane] = index_of(args, n, c + lane, window, cell);
-    }
+    const int at = place_at(args, point_of(0, START(ROW, oh) - top, START(COLUMN, ow) - left));
+    EACH(lane, LANES) numbers[lane] = index_of(args, n, c + lane, window, place_of(total, lane) - at);
     store_indices(indices + AT(IDX, n, c, oh, ow), numbers, LANES);
 #endif
 }
@@ -59,7 +57,7 @@ KERNEL(NAME) {
     for (int x = member; width && x < (TILE_W - 1) * COLUMN_STRIDE + COLUMN_KERNEL; x += MEMBERS) {
         Total totals[ROWS];
         EACH(row, ROWS) totals[row] = identity();
-#define DOWN(t) column_tap(args, ARRAY(0) + AT(SRC, n, c, 0, left + x), top, left + x, t)
+#define DOWN(t) column_tap(args, ARRAY(0) + AT(SRC, n, c, 0, left + x), top, x, t)
         if ((uint)(left + x) < (uint)COLUMN_SIZE) SLIDE(totals, ROWS, ROW_KERNEL, ROW_STRIDE, DOWN)
         EACH(row, ROWS) lines[PLACE(row, x, LINE_PITCH)] = totals[row];
     }
@@ -79,9 +77,9 @@ KERNEL(NAME) {
     }
     BARRIER();
     for (int x = member; x < width; x += MEMBERS) {
-        EACH(row, ROWS) write_output(args, ARRAY(1), ARRAY(2), n, c, first_h + row, first_w + x, top, results[PLACE(row, x, RESULT_PITCH)]);
+        EACH(row, ROWS) write_output(args, ARRAY(1), ARRAY(2), n, c, first_h + row, first_w + x, top, left, results[PLACE(row, x, RESULT_PITCH)]);
 #else
-        EACH(i, COLUMNS) write_output(args, ARRAY(1), ARRAY(2), n, c, first_h + row, first_w + x + i, top, totals[i]);
+        EACH(i, COLUMNS) write_output(args, ARRAY(1), ARRAY(2), n, c, first_h + row, first_w + x + i, top, left, totals[i]);
 #endif
     }
 }

@@ -47,7 +47,7 @@ def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step | 
         if together * lanes == 1 or fitting * wide * columns.stride >= columns.kernel:
             break
         lanes, together = (lanes, together // 2) if together > 1 else (lanes // 2, 1)
-    if fitting < 1 or rows.span(tall) * columns.size >= 2**31:
+    if fitting < 1 or rows.span(tall) * columns.kernel >= 2**30:
         return None
 
     # Work-items go down the columns in whole rounds, of which the halo should be under a third.

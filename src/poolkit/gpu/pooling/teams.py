@@ -2,38 +2,43 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import Dims, is_channels_last, sizes_of, strides_of
+from poolkit.core.tensor import ORIGIN, Dims, is_channels_last, sizes_of, strides_of
 from poolkit.gpu.common.planning import Setting, packet_lanes
+from poolkit.gpu.common.tiles import even_share
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import UNIT, Axis
 from poolkit.ops.pooling.problem import Pooling
 
-_LOADS_EACH = 4
-_ROW_BYTES_EACH = 32
+_BATCH = 4  # The wide loads that a member keeps in flight. It keeps twice as many narrow ones.
+_LOADS_EACH = 8  # Fewer do not repay a member.
+_SEGMENT = 64  # The bytes that neighbouring work-items should read together.
+_BUSY_ITEMS = 4096  # The work-items that keep a compute unit busy.
+_MOST_PARTS = 1024
 _LONG_ROW_PACKETS = 8
 _LONGEST_RUN = 1 << 16  # Longer planes are still summed row by row, for accuracy.
 
 
-def in_long_rows(problem: Pooling) -> Pooling:
+def _in_long_rows(problem: Pooling) -> Pooling:
     """Windows that take all of a dense plane, or volume, are the same with that as a single row."""
     *outer, row = problem.axes
     stride, merged = strides_of(problem.src), 0
     for axis, step in zip(reversed(outer), (stride.h, stride.d), strict=False):
         cells = axis.size * row.size
-        if not (_is_whole(axis) and _is_whole(row)) or step != row.size * stride.w or cells > _LONGEST_RUN:
+        if (
+            not (layer.takes_all(axis) and layer.takes_all(row))
+            or step != row.size * stride.w
+            or cells > _LONGEST_RUN
+        ):
             break
         row, merged = Axis(cells, 1, cells, cells), merged + 1
     return replace(problem, axes=(*outer[: len(outer) - merged], *(UNIT,) * merged, row))
 
 
-def _is_whole(axis: Axis) -> bool:
-    return (axis.out, axis.kernel, axis.dilation, axis.before) == (1, axis.size, 1, 0)
-
-
-def aligned_lanes(problem: Pooling, setting: Setting) -> int:
+def _aligned_lanes(problem: Pooling, setting: Setting) -> int:
     """The elements in the widest packet that every row of every window starts and ends on."""
     columns, stride, itemsize = problem.columns, strides_of(problem.src), problem.src.dtype.itemsize
     if not _has_dense_rows(problem) or columns.uneven:
@@ -54,38 +59,65 @@ def _row_lanes(problem: Pooling, setting: Setting) -> int:
     widest = packet_lanes(setting, problem.src.dtype.itemsize)
     if _has_dense_rows(problem) and problem.columns.kernel >= _LONG_ROW_PACKETS * widest:
         return widest
-    return min(aligned_lanes(problem, setting), widest)
+    return min(_aligned_lanes(problem, setting), widest)
 
 
-def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
-    name, problem = layer.kernel_name(problem, "teams"), in_long_rows(problem)
-    itemsize, channels_last = problem.src.dtype.itemsize, is_channels_last(problem.src)
-    lanes = min(layer.channel_lanes(problem, setting, corner, box), packet_lanes(setting, itemsize))
-    each = _row_lanes(problem, setting)
+class _Team(NamedTuple):
+    lines: int
+    columns: int
+    line_parts: int
+    column_parts: int
+    together: int
+    """The teams in a group."""
 
-    # A team's size follows from the whole problem, so every window adds its floats in the same order.
-    loads, outputs = problem.taps // each, problem.dst.nbytes // 16 if channels_last else problem.dst.size
-    wanted = loads // (_LOADS_EACH if channels_last else 3 * _LOADS_EACH)
-    lacking = setting.traits.compute_units * 1024 // max(outputs, 1)
-    if channels_last:
-        wanted = min(wanted, lacking)
-    elif not problem.is_global:
-        # Neighbouring windows are neighbours in memory, so only long rows need many readers.
-        wanted = min(wanted, max(2 * lacking, problem.columns.kernel * itemsize // _ROW_BYTES_EACH))
-    largest = floor_power_of_two(min(setting.traits.max_work_group, 256))
-    team = floor_power_of_two(setting.knob("team", min(wanted, setting.family.team), largest))
-    # A group's totals go through local memory: up to 12 bytes a lane.
-    room = floor_power_of_two(setting.traits.local_bytes // 2 // (12 * 4 if problem.has_indices else 8 * 16))
-    team = min(team, room)
-    work_group = setting.work_group(largest if channels_last and team > 1 else None)
-    work_group = max(min(work_group, room) // team, 1) * team if team > 1 else work_group
-    team_columns = min(team, floor_power_of_two(problem.columns.kernel // each))
+
+def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Team:
+    """It follows from the whole problem, so that every region adds its floats in the same order."""
+    traits, cell_bytes = setting.traits, lanes * row_lanes * problem.src.dtype.itemsize
+    lines, loads = problem.taps // problem.columns.kernel, problem.columns.kernel // row_lanes
+    channels = sizes_of(problem.src).c // lanes if is_channels_last(problem.src) else 1
+    items = problem.dst.size // lanes
+    # Some members are needed to read whole sectors of a row, and more to fill the device.
+    neighbours = min(_SEGMENT // (cell_bytes * channels), loads)
+    lacking = _BUSY_ITEMS * traits.compute_units // items
+    wanted = max(min(lacking, lines * loads // _LOADS_EACH), neighbours, 1)
+
+    # A group's totals go through local memory.
+    largest = min(traits.max_work_group, traits.local_bytes // 2 // layer.total_bytes(problem, lanes), 512)
+    across = min(even_share(channels, 2 * _SEGMENT // cell_bytes), largest)
+    size = floor_power_of_two(setting.knob("team", min(wanted, setting.family.team), largest // across))
+    together = max(min(setting.work_group(), largest) // (size * across), 1) * across
+    columns = min(size, floor_power_of_two(max(neighbours, loads // _BATCH, size // lines)))
+
+    is_idle = ceil_div(items, together) * size * together < _BUSY_ITEMS * traits.compute_units // 4
+    parts = setting.knob(
+        "parts", wanted // size if is_idle and lines * loads >= 64 * size else 1, _MOST_PARTS
+    )
+    line_parts = min(parts, ceil_div(lines, size // columns))
+    return _Team(size // columns, columns, line_parts, parts // line_parts, together)
+
+
+def steps(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> list[Step]:
+    name, problem = layer.kernel_name(problem, "teams"), _in_long_rows(problem)
+    itemsize, row_lanes = problem.src.dtype.itemsize, _row_lanes(problem, setting)
+    lanes, usual_lanes = (
+        min(layer.channel_lanes(problem, setting, *region), packet_lanes(setting, itemsize))
+        for region in ((corner, box), (ORIGIN, sizes_of(problem.dst)))
+    )
+    team = _team(problem, usual_lanes, row_lanes, setting)
+    parts, items = team.line_parts * team.column_parts, math.prod(box) // lanes
 
     defines = layer.layer_defines(problem, corner, box, lanes, lanes, teams=True)
-    items = box.n * (box.c // lanes) * math.prod(box.spatial)
-    defines.fixed(
-        TEAM_LINES=team // team_columns, TEAM_COLUMNS=team_columns, ROW_BYTES=each * lanes * itemsize
-    )
+    defines.fixed(TEAM_LINES=team.lines, TEAM_COLUMNS=team.columns, SHARED_OUT=parts > 1, JOINS=0)
+    define_parts = defines.passed if parts > 1 else defines.fixed
+    define_parts(LINE_PARTS=team.line_parts, COLUMN_PARTS=team.column_parts)
+    row_bytes = row_lanes * lanes * itemsize
+    defines.fixed(ROW_BYTES=row_bytes, BATCH=_BATCH if row_bytes >= 8 else 2 * _BATCH)
+    defines.fixed(ALIGNED=row_lanes <= _aligned_lanes(problem, setting))
     defines.passed(ITEMS=items)
-    defines.fixed(ALIGNED=each <= aligned_lanes(problem, setting))
-    return defines.step(name, ("pooling/teams.cl",), ceil_div(items, work_group // team), work_group)
+    groups, work_group = ceil_div(items, team.together), team.lines * team.columns * team.together
+    first = defines.step(name, ("pooling/teams.cl",), groups * parts, work_group)
+    if parts == 1:
+        return [first]
+    joins = replace(first, name=f"{name}_join", constants={**first.constants, "JOINS": 1}, groups=groups)
+    return [replace(first, workspace=items * parts * layer.total_bytes(problem, lanes)), joins]

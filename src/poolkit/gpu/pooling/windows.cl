@@ -39,6 +39,14 @@ INLINE Point corner_of(const Args args, Point window) {
     return point_of(START(SLICE, window.d), START(ROW, window.h), START(COLUMN, window.w));
 }
 
+// A cell's place counts along rows and slices that are as long as a window's. Whatever the origin, the cells of one
+// window then have rising places, and the distance from its corner tells which of them a place is.
+INLINE int place_at(const Args args, Point p) { return (p.d * EXTENT(ROW) + p.h) * EXTENT(COLUMN) + p.w; }
+
+INLINE Point first_covering(const Args args, Point cell) {
+    return point_of(FIRST_COVERING(SLICE, cell.d), FIRST_COVERING(ROW, cell.h), FIRST_COVERING(COLUMN, cell.w));
+}
+
 #ifdef BORDER
 
 #define ZEROS 1
@@ -68,21 +76,18 @@ INLINE int divisor_of(const Args args, Point window) {
 
 #if INDICES
 
-// The index by which a window names one of its cells.
-INLINE i64 index_of(const Args args, int n, int c, Point window, Point cell) {
-    if (WINDOW_INDICES) {
-        const Point corner = corner_of(args, window);
-        const uint dz = (uint)(cell.d - corner.d) / SLICE_DILATION, dy = (uint)(cell.h - corner.h) / ROW_DILATION;
-        return (dz * ROW_KERNEL + dy) * COLUMN_KERNEL + (uint)(cell.w - corner.w) / COLUMN_DILATION;
-    }
-    const count in_plane = ((count)cell.d * ROW_SIZE + cell.h) * COLUMN_SIZE + cell.w;
-    return (i64)((count)n * INDEX_ITEM + (count)c * INDEX_CHANNEL + in_plane * INDEX_PIXEL);
+INLINE Point point_numbered(uint number, uint rows, uint columns) {
+    const uint line = RANK > 1 ? number / columns : 0, slice = RANK > 2 ? line / rows : 0;
+    return point_of(slice, line - slice * rows, number - line * columns);
 }
 
-// Cell number `at` of a box of rows x columns slices, which starts at `origin`.
-INLINE Point cell_at(const Args args, uint at, Point origin, uint rows, uint columns) {
-    const uint line = at / columns, slice = SLICE_SIZE > 1 ? line / rows : 0;
-    return point_of(origin.d + slice, origin.h + (line - slice * rows), origin.w + (at - line * columns));
+// The index of the cell whose place is so far from its window's corner.
+INLINE i64 index_of(const Args args, int n, int c, Point window, int distance) {
+    const Point p = point_numbered(distance, EXTENT(ROW), EXTENT(COLUMN)), corner = corner_of(args, window);
+    if (WINDOW_INDICES && SLICE_DILATION == 1 && ROW_DILATION == 1 && COLUMN_DILATION == 1) return distance;
+    if (WINDOW_INDICES) return (p.d / SLICE_DILATION * ROW_KERNEL + p.h / ROW_DILATION) * COLUMN_KERNEL + p.w / COLUMN_DILATION;
+    const count in_plane = ((count)(corner.d + p.d) * ROW_SIZE + (corner.h + p.h)) * COLUMN_SIZE + (corner.w + p.w);
+    return (i64)((count)n * INDEX_ITEM + (count)c * INDEX_CHANNEL + in_plane * INDEX_PIXEL);
 }
 
 INLINE Packet packet_of_indices(const i64* indices, int number) {

@@ -24,7 +24,10 @@ typedef unsigned long long u64;
 #define atomic_max atomicMax
 #define atomic_add atomicAdd
 #define atomic_or atomicOr
+#define ARRAY(i) array##i
+#define nearest_int __float2int_rn
 #define clz __clz
+#define mul_hi __umulhi
 #define absolute(x) ((x) < 0 ? 0u - (uint)(x) : (uint)(x))
 
 #else
@@ -43,6 +46,8 @@ typedef ulong u64;
 #define GROUP_ID ((int)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
+#define ARRAY(i) (array##i + args.offsets[i])
+#define nearest_int(x) (isnan(x) ? 0 : convert_int_sat_rte(x))
 #define absolute abs
 
 #endif
@@ -55,7 +60,6 @@ typedef ulong u64;
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
 #define KERNEL(name) ENTRY name(ARRAY_PARAMETERS, GLOBAL uint* __restrict__ status, const Args args)
-#define ARRAY(i) (array##i + args.offsets[i])
 #define AT(tensor, n, c, h, w) \
     ((offset)(n) * tensor##_N + (offset)(c) * tensor##_C + (offset)(h) * tensor##_H + (offset)(w) * tensor##_W)
 #define AT_3D(tensor, n, c, p) (AT(tensor, n, c, (p).h, (p).w) + (offset)(p).d * tensor##_D)
@@ -143,6 +147,21 @@ INLINE float rough_root(float x) { return sqrt(x); }
 INLINE float rough_quotient(float a, float b) { return a / b; }
 
 #endif
+
+// These keep a value in a register. NVIDIA's compiler would work it out again in each branch that uses it.
+INLINE int pinned(int x) {
+#if PTX
+    asm volatile("" : "+r"(x));
+#endif
+    return x;
+}
+
+INLINE LOCAL uchar* pinned_local(LOCAL uchar* p) {
+#ifdef __CUDACC__
+    p = (uchar*)__cvta_shared_to_generic((uint)pinned(LOCAL_ADDRESS(p)));
+#endif
+    return p;
+}
 
 // The correctly rounded quotient by a positive b. OpenCL's own may be 2.5 units off.
 INLINE float divide_rn(float a, float b) {

@@ -1,0 +1,129 @@
+"""The kernels that work on tiles in local memory, as they are planned for an NVIDIA device."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import poolkit as pk
+from poolkit.api.ranks import Ranked
+from poolkit.api.requests.pooling import Sliding
+from poolkit.core.window import whole
+from poolkit.gpu.common.planning import Setting
+from poolkit.gpu.operators import OPERATORS
+from poolkit.gpu.runtime import open_device
+from poolkit.gpu.runtime.device import Traits
+from support import cases, draws
+from support.plans import check_with, problem_of
+
+NVIDIA = {"family": "nvidia", "local_bytes": 48 << 10, "compute_units": 1}
+OPERATIONS = [name for name in cases.DRAWS if name.startswith(("pool", "unpool", "bordered"))]
+
+
+def steps_of(case):
+    problem = problem_of(case)
+    setting = Setting(Traits("H100", "nvidia", 1024, 48 << 10, 132, {}), {}, (16,) * 4)
+    return OPERATORS[type(problem)].steps(problem, whole(problem.dst), setting)
+
+
+def max_backward(x, window, grad=None, narrow=False):
+    request = Sliding("max", *window, return_indices=True, layout=Ranked(x.ndim - 2), narrow_indices=narrow)
+    case = draws.backward(np.random.default_rng(0), request, x, scale=float(np.prod(window[0])))
+    case.arrays[0][...] = case.arrays[0] if grad is None else grad
+    return case
+
+
+def run_as_nvidia(gpu, case):
+    device = open_device(gpu)
+    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+        return case(gpu)[0]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("operator", OPERATIONS)
+def test_many_small_tiles(gpu, operator):
+    check_with(gpu, cases.draw(operator, 500), {"passes": 1, "tile_kib": 3}, **NVIDIA)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "channels_last", "window", "schedule"),
+    [
+        ("float16", (2, 3, 61, 75), False, (3, 2, 1), "scatter"),
+        ("float32", (1, 2, 45, 50), False, ((17, 17), 1, 8), "scatter"),
+        ("bfloat16", (1, 5, 9, 14, 11), True, (3, 1, 1), "scatter"),
+        ("float16", (2, 32, 13, 10), True, (3, 2, 1), "gather"),
+        ("float32", (1, 16, 5, 8, 7), True, ((2, 3, 2), (3, 1, 1), 0), "gather"),
+    ],
+)
+def test_the_gradient_of_a_max_from_narrow_indices(gpu, dtype, shape, channels_last, window, schedule):
+    x = draws.dense(cases.values(np.random.default_rng(1), shape, dtype, special=False), channels_last)
+    case = max_backward(x, window, narrow=True)
+    assert steps_of(case)[0].name.endswith(schedule)
+    check_with(gpu, case, {}, **NVIDIA)
+
+
+@pytest.mark.parametrize("side", [3, 13])
+def test_each_cell_adds_in_a_unit_of_its_own(gpu, side):
+    """On a slope every window has its own cell. Its gradient arrives whole, beside any others."""
+    rng, x = np.random.default_rng(0), np.arange(1600, dtype=np.float32).reshape(1, 1, 40, 40)
+    grad = np.ldexp(rng.uniform(-2, 2, (41 - side,) * 2), rng.integers(-100, 128, (41 - side,) * 2))
+    result = run_as_nvidia(gpu, max_backward(x, (side, 1), grad))
+    assert np.array_equal(result[0, 0, side - 1 :, side - 1 :], grad.astype(np.float32))
+
+
+def test_gradients_that_are_not_finite(gpu):
+    """Nine windows in each plane name its middle cell."""
+    x = np.zeros((1, 6, 5, 5), np.float32)
+    x[..., 2, 2] = 1
+    grad = np.ones((1, 6, 3, 3), np.float32)
+    grad[0, :, 0, 0] = np.inf, -np.inf, np.inf, np.nan, -np.inf, 3e38
+    grad[0, :, 2, 2] = np.inf, -np.inf, -np.inf, 1, 3e38, 3e38
+    wanted = np.zeros_like(x)
+    wanted[0, :, 2, 2] = np.inf, -np.inf, np.nan, np.nan, -np.inf, np.inf
+    np.testing.assert_array_equal(run_as_nvidia(gpu, max_backward(x, (3, 1), grad)), wanted)
+
+
+@pytest.mark.parametrize(("op", "layout"), [("avg", "NCDHW"), ("max", "NDHWC")])
+def test_few_large_windows_are_shared_out(gpu, op, layout):
+    sizes = {"N": 1, "C": 3, "D": 39, "H": 85, "W": 47}
+    x = cases.values(np.random.default_rng(2), [sizes[axis] for axis in layout], "float16", special=False)
+    options = {"layout": layout} | ({"return_indices": True} if op == "max" else {})
+    case = cases.Case(f"adaptive_{op}_pool3d", [x], (1,), options, 1.0 if op == "avg" else None)
+    assert [step.name.rpartition("_")[2] for step in steps_of(case)] == ["teams", "join"]
+    check_with(gpu, case, {}, **NVIDIA | {"compute_units": 132})
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("layout", ["NCDHW", "NDHWC"])
+def test_parts_of_a_volume_add_floats_in_the_same_order(gpu, layout):
+    x, device = np.random.default_rng(0).standard_normal((2, 6, 14, 15, 12), np.float32), open_device(gpu)
+    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+        src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", (3, 9, 3), 1, "same")
+        kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu)
+        entire, pieced = np.zeros((2, *x.shape), x.dtype)
+        kernel.run(x, entire)
+        for half in kernel.window.split(2, 1):
+            for part in half.split(2, 4):
+                kernel.run(x, pieced, window=part)
+    assert kernel.name.endswith("passes") and np.array_equal(pieced, entire)
+
+
+def test_fortran_order_is_planned_as_its_transpose():
+    x = np.zeros((300, 500), np.float32)
+    plain, transposed = (
+        steps_of(cases.Case("avg_pool2d", [array], (kernel, 1)))[0]
+        for array, kernel in ((x, (3, 5)), (x.T, (5, 3)))
+    )
+    assert (plain.constants, plain.groups) == (transposed.constants, transposed.groups)
+
+
+@pytest.mark.heavy
+def test_staged_planes_of_a_region(gpu):
+    x, device = cases.values(np.random.default_rng(0), (3, 7, 19, 21), "uint8"), open_device(gpu)
+    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+        src, result = pk.TensorInfo(x.shape, x.dtype), np.zeros_like(x)
+        kernel = pk.Pool2dKernel.configure(src, None, pk.PoolingInfo("max", 5, 1, 2), device=gpu)
+        for part in kernel.window.split(2, 2):
+            kernel.run(x, result, window=part)
+    assert kernel.name.endswith("staged") and np.array_equal(result, pk.max_pool2d(x, 5, 1, 2))
