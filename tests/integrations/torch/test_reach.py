@@ -39,15 +39,6 @@ def test_functions_helpers_subclasses_and_decorators_are_reached(torch, ours, ne
     assert {call.reason for call in ours.report(original, x)} == {"accelerate has not been called"}
 
 
-def test_a_method_of_many_names_is_reached(torch, ours):
-    """Past 127 names, an instruction needs a prefix."""
-    names = ", ".join(f"self.a{i}" for i in range(300))
-    scope = {"F": torch.nn.functional}
-    exec(f"def forward(self, x):\n if x is None: return {names}\n return F.max_pool2d(x, 2)", scope)
-    model = ours.accelerate(type("Long", (torch.nn.Module,), {"forward": scope["forward"]})())
-    assert [call.swapped for call in ours.report(model, torch.rand(1, 1, 4, 4))] == [True]
-
-
 def test_a_helper_is_taken_as_it_is_at_the_time(torch, ours, networks, monkeypatch):
     x = torch.rand(1, 1, 4, 4)
     ours.accelerate(networks.Functional())

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from poolkit.api.requests.backward import RESULTS, Differentiable
-from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.integrations.torch import eager, strides
 from poolkit.integrations.torch.eager import describe
@@ -273,5 +273,5 @@ def _has_data(grad: Tensor) -> bool:
 
 
 def _hashable(option: Any) -> Any:
-    items = checks.sequence(option)
-    return items if items is not None else option.item() if getattr(option, "ndim", None) == 0 else option
+    option = option.tolist() if isinstance(option, np.ndarray) else option
+    return tuple(option) if isinstance(option, list) else option

@@ -103,6 +103,8 @@ def _lp_pool(
 ) -> Any:  # fmt: skip
     """``norm_type`` is positive. As there, the powers keep their signs."""
     _sides(input, rank)
+    if not isinstance(norm_type, numbers.Real) or not float(norm_type) > 0:
+        raise BadValueError(f"norm_type={norm_type!r} must be a positive number")
     if norm_type == math.inf:
         return _max_pool(rank, input.abs(), kernel_size, stride, ceil_mode=ceil_mode)
     window = _window(rank, kernel_size, stride, 0)

@@ -67,6 +67,14 @@ def _sites(code: CodeType) -> list[_Site]:
     return sites
 
 
+@lru_cache(maxsize=4096)
+def _only_called(code: CodeType) -> set[str]:
+    """The enclosing variables that are used at sites alone. Their instructions are too short to replace."""
+    starts = {site.start for site in _sites(code) if len(site.names) == 1}
+    others = {step.argval for step in _steps(code) if "DEREF" in step.opname and step.offset not in starts}
+    return {*code.co_freevars} - others
+
+
 def _load(index: int, site: _Site) -> bytes | None:
     """Instructions as long as the site's that load a global, if they fit."""
     high, low = divmod(2 * index + site.pushes_null, 256)
@@ -114,7 +122,7 @@ class Redirector:
         code, scope, cells = function.__code__, function.__globals__, dict(_cells(function))
         if _may_pool(scope.get("__name__", "")):
             code = self._rewritten(code, scope, cells)
-        inner = {name: self(value) for name, value in cells.items() if type(value) is FunctionType}
+        inner = {name: self(cells[name]) for name in _only_called(function.__code__) & {*cells}}
         changed = {name: CellType(value) for name, value in inner.items() if value is not cells[name]}
         if code is function.__code__ and not changed:
             return function
@@ -133,6 +141,7 @@ class Redirector:
             for name in site.names[1:]:
                 is_namespace = issubclass(type(value), (ModuleType, type))
                 value = inspect.getattr_static(value, name, None) if is_namespace else None
+            value = value.__func__ if type(value) is staticmethod else value
             if (replacement := self(value)) is not value and (load := _load(len(names), site)):
                 names.append(f"_poolkit_{site.names[-1]}_{id(value):x}")
                 scope[names[-1]], text[site.start : site.stop] = replacement, load
