@@ -75,3 +75,15 @@ def test_a_bad_power_is_refused(torch, ours):
             ours.gem(x, power)
     with pytest.raises(pk.PoolkitError, match="norm_type"):
         ours.lp_pool2d(x, 0, 2)
+
+
+def test_a_maximum_has_a_second_derivative(torch, ours, place):
+    """On CUDA its indices count within the window, in one byte or two."""
+    for rank, window in [(1, (300, 7, 20)), (2, ((2, 3), (1, 2), 1, 2, True)), (3, (3, 2, 1))]:
+        x = torch.randn(2, 3, *[[400], [9, 12], [5, 6, 7]][rank - 1], device=place, requires_grad=True)
+        curvatures = []
+        for library in (ours, torch.nn.functional):
+            y = getattr(library, f"max_pool{rank}d")(x, *window)
+            (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+            curvatures.append(torch.autograd.grad(slope.square().sum(), x))
+        torch.testing.assert_close(*curvatures, rtol=1e-4, atol=1e-4)

@@ -46,17 +46,17 @@ class Operator:
         request: From whether indices are wanted, and the options.
         shape: Of the result, from the tensors and the options. Sizes may be symbolic.
         second: For an operator whose backward pass reads a second result: the type of its indices, or a
-            function from the first result to an empty tensor like the second.
-        transpose: The gradient of the backward pass, from the gradient of its result and the saved tensors.
-            An operator that is linear in its first input is its own.
+            function from the first result and the options to an empty tensor like the second.
+        transpose: The gradient of the backward pass, from the gradient of its result, the saved tensors
+            and the options. An operator that is linear in its first input is its own.
         formula: The same in differentiable steps, for second derivatives that the first input bears on.
         others: The gradients of the other inputs, from that of the result and the saved tensors.
     """
 
     def __init__(
         self, name: str, inputs: tuple[str, ...], options: str, request: Callable[..., Differentiable],
-        shape: Callable[..., Sequence[int]], second: torch.dtype | Callable[[Tensor], Tensor] | None = None,
-        *, transpose: Callable[[Tensor, Saved], Tensor] | None = None,
+        shape: Callable[..., Sequence[int]], second: torch.dtype | Callable[..., Tensor] | None = None,
+        *, transpose: Callable[..., Tensor] | None = None,
         formula: Callable[..., Tensor] | None = None,
         others: Callable[[Tensor, Saved], Tensors] | None = None,
     ) -> None:  # fmt: skip
@@ -159,7 +159,7 @@ class Operator:
         if not indexed:
             return y, _nothing(y)
         if callable(self._second):
-            return y, self._second(y)
+            return y, self._second(y, *options)
         return y, y.new_empty_strided(y.shape, y.stride(), dtype=self._second)
 
     def _read(self, options: Options) -> tuple[str, ...]:
@@ -204,7 +204,7 @@ class Operator:
     def _differentiate_again(self, ctx: Any, grad: Tensor) -> Any:
         saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
         if self._transpose:
-            return _padded(ctx, self._transpose(grad, saved))
+            return _padded(ctx, self._transpose(grad, saved, *ctx.options))
         if ctx.names != self._inputs[1:]:
             raise PoolkitError(f"poolkit's {self._name} has no second derivative")
         return _padded(ctx, self((grad, *saved.values()), ctx.options))

@@ -75,8 +75,10 @@ def _max_pool(
     dilation: Size = 1, ceil_mode: bool = False, return_indices: bool = False,
 ) -> Any:  # fmt: skip
     options = *_window(rank, kernel_size, stride, padding), dilation, ceil_mode, True
-    results = _run(pooling.MAX, (input,), options, return_indices)
-    return provenance.noted(input, results, rank) if return_indices else results
+    if return_indices:
+        return provenance.noted(input, _run(pooling.MAX, (input,), options, True), rank)
+    by_taps = isinstance(input, Tensor) and input.is_cuda and input.requires_grad
+    return _run(pooling.MAX_BY_TAPS if by_taps else pooling.MAX, (input,), options)
 
 
 def _avg_pool(

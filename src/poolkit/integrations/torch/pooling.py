@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -70,7 +71,7 @@ def _lp_in_steps(x: Tensor, *options: Any) -> Tensor:
     return torch.where(total == 0, 0, torch.where(total == 0, 1, total) ** (1 / norm_type))
 
 
-def _gem_notes(y: Tensor) -> Tensor:
+def _gem_notes(y: Tensor, _: float) -> Tensor:
     return y.new_empty((*y.shape, len(NOTES)), dtype=torch.promote_types(y.dtype, torch.float32))
 
 
@@ -109,14 +110,37 @@ def _unpooled_shape(x: Tensor, _: Tensor, *options: Any) -> Sequence[int]:
     return *x.shape[:2], *options[-2]
 
 
-def _gather(grad: Tensor, saved: Saved) -> Tensor:
+def _gather(grad: Tensor, saved: Saved, *_: Any) -> Tensor:
     indices = saved["indices"]
     return grad.flatten(2).gather(2, indices.flatten(2)).view(indices.shape)
+
+
+def _max_by_taps(indexed: bool, *options: Any) -> Sliding:
+    return _sliding("max", indexed, *options)._replace(narrow_indices=indexed)
+
+
+def _empty_taps(y: Tensor, rank: int, kernel_size: Sequence[int], *_: Any) -> Tensor:
+    narrowest = np.min_scalar_type(int(math.prod(per_axis("kernel_size", kernel_size, rank))) - 1)
+    return y.new_empty_strided(y.shape, y.stride(), dtype=getattr(torch, narrowest.name))
+
+
+def _gather_taps(grad: Tensor, saved: Saved, *options: Any) -> Tensor:
+    taps, step = saved["indices"].long(), 1
+    cells = torch.zeros_like(taps)
+    for inner, axis in enumerate(reversed(axes(grad, options[:5], *options[5:7]))):
+        starts = torch.arange(axis.out, device=grad.device).view(-1, *[1] * inner) * axis.stride - axis.before
+        cells += (starts + taps % axis.kernel * axis.dilation) * step
+        taps, step = taps // axis.kernel, step * axis.size
+    return _gather(grad, {"indices": cells})
 
 
 _X = ("x",)
 MAX = Operator(
     "max_pool", _X, _SLIDING, partial(_sliding, "max"), _slid_shape, torch.int64, transpose=_gather
+)
+#: For CUDA, where indices that nobody sees count within the window: a byte each, not eight, as a rule.
+MAX_BY_TAPS = Operator(
+    "max_pool_by_taps", _X, _SLIDING, _max_by_taps, _slid_shape, _empty_taps, transpose=_gather_taps
 )
 AVERAGE = Operator("avg_pool", _X, _SLIDING, partial(_sliding, "avg"), _slid_shape)
 LP = Operator("lp_pool", _X, f"{_SLIDING}, float norm_type", _lp, _slid_shape, formula=_lp_in_steps)
