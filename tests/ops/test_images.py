@@ -48,7 +48,7 @@ def test_parts_along_a_short_last_block(op, indexed):
     for rows in ((0, 100), (100, 101)):
         for columns in ((0, 137), (137, 140), (140, 141)):
             kernel.run(x, *pieced, window=pk.Window((rows, columns)))
-    assert kernel.name.count("tiled") and all(map(np.array_equal, entire, pieced))
+    assert all(map(np.array_equal, entire, pieced))
     wanted = getattr(pk, f"{op}_pool2d")(x, 3, ceil_mode=True, device="reference")
     assert_allclose(entire[0], wanted, atol=1e-6)
 

@@ -76,6 +76,13 @@ class Pointer:
             pointer += offset
         return pointer
 
+    def pinned(self) -> "Pointer":
+        """The same address, kept in one register for the offsets that are added to it.
+
+        In a loop LLVM would otherwise keep a pointer for each sum, and soon spill them.
+        """
+        return Pointer(self.code, self.code.compute(f"freeze ptr {self.name}"))
+
     def accumulate(self, value: Value) -> None:
         self.store(self.load(value.type, value.lanes) + value)
 

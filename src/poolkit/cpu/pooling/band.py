@@ -9,18 +9,16 @@ slices into the slab, which the vertical pass then reads in place of the input.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.runs import Run
 from poolkit.cpu.codegen.values import F32, I32, Type, Value
-from poolkit.cpu.pooling.along import Along
 from poolkit.cpu.pooling.layer import Frame, Layer
+from poolkit.cpu.pooling.pieces import Pieces
 
 #: `Tile.cells_of` is exact for lines of fewer elements.
 MAX_FLAT_LINE = 2**20
-#: The level and the first tap of each.
-Taps: TypeAlias = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -61,11 +59,7 @@ class Horizontal:
     """A vector of outputs is a flat run at stride 1, neighbouring pixels whose cells are picked out by
     shuffles, neighbouring pixels whose windows were each loaded as vectors, or channels of one pixel."""
     run: Run
-    radix: int = 1
-    levels: tuple[Type, ...] = ()
-    """Level ``i`` holds, at every cell, the total of ``radix ** i`` taps. Level 0 is the band."""
-    taps: tuple[tuple[Type, Taps], ...] = ()
-    """The pieces of a window, in groups that are each added in one type; or none to loop over its taps."""
+    pieces: Pieces
     cells: int = 0
     """In one vector of a folded window."""
     in_registers: bool = False
@@ -154,13 +148,3 @@ class Tile:
                 for c, mask in run.sweep(b, self.channels):
                     source = pixel * b["src_w"] + c * size
                     yield Spot(source, pixel * self.channels + c, mask, lambda: first + pixel)  # noqa: B023
-
-    def or_outside(self, along: Along, cell: Value, lifted: Value, weight: Index) -> Value:
-        """What a cell of ``weight`` input cells holds, given the nearest one that could be loaded."""
-        b, reducer = self.b, self.frame.reducer
-        if along.border == "constant":
-            lifted = cell.within(along.size).select(lifted, self.frame.zero(lifted.type, lifted.lanes))
-        # Undilated, the edge cell is already in the window, so repeating it keeps a max.
-        if not along.padded or (reducer.idempotent and along.dilation == 1 and not along.border):
-            return lifted
-        return along.holds(cell).select(lifted, reducer.padding(b, lifted.type, weight))

@@ -47,7 +47,7 @@ def _window(tile: Tile, spec: Depth, out: Value, row: Value, column: Value, spot
         lifted = reducer.lift(
             b, stored, spec.type, lambda: frame.position(row, spot.columns(), tile.top, source - front)
         )
-        return tile.or_outside(slices, cell, lifted, 1)
+        return tile.frame.or_outside(slices, cell, lifted, 1)
 
     kernel, stride = tile.layer.slices.kernel, tile.layer.slices.stride
     if kernel and stride and kernel <= _UNROLLED_TAPS:

@@ -7,7 +7,7 @@ from typing import Any
 from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling import pixels, planes, retrying, separable_plan, tiled
+from poolkit.cpu.pooling import descending_plan, pixels, planes, retrying, separable_plan, tiled
 from poolkit.cpu.pooling.arrangement import Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
 from poolkit.cpu.pooling.reducers import QuickMaximum, QuickOrderedMaximum
@@ -30,18 +30,23 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
 def _plan(problem: Arranged, target: Target) -> Plan:
     """The schedule follows from the whole problem, so every region adds its floats in the same order."""
     size, strides = problem.src.dtype.itemsize, math.prod(axis.stride for axis in problem.axes)
+    cost = _cost(problem)
     if planes.applies(problem):
-        return planes.plan(problem, target, _cost(problem))
+        return planes.plan(problem, target, cost)
     fills_vectors = strides_of(problem.src).c == size and sizes_of(problem.src).c * size >= 16
     overlaps = any(axis.kernel > axis.stride + problem.uneven for axis in problem.axes)
     # A position makes the separable schedule's totals dear, so it needs more overlap to repay.
     most_taps = max(9, 4 * strides * problem.has_indices)
     if fills_vectors and (problem.taps <= most_taps or not overlaps or problem.is_global):
-        return pixels.plan(problem, target, problem.taps <= 16 and not problem.uneven, _cost(problem))
-    if tiled.applies(problem):
-        return tiled.plan(problem, target, _cost(problem))
+        return pixels.plan(problem, target, problem.taps <= 16 and not problem.uneven, cost)
+    descends = descending_plan.plan(problem, target, cost)
+    # Side-by-side windows are best read row after row, unless their positions are wanted.
+    if tiled.applies(problem) and not (descends and (problem.has_indices or problem.rows.size == 1)):
+        return tiled.plan(problem, target, cost)
+    if descends:
+        return descends
     if separable_plan.applies(problem):
-        return separable_plan.plan(problem, target, _cost(problem))
+        return separable_plan.plan(problem, target, cost)
     return pixels.plan(problem, target, False, _cost(problem, every_tap=True))
 
 

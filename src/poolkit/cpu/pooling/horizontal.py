@@ -6,22 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeAlias
 
+from poolkit.core.integers import ceil_div
 from poolkit.cpu.codegen.builder import Index, Pointer
 from poolkit.cpu.codegen.runs import ceil_power_of_two
 from poolkit.cpu.codegen.values import I32, I64, Type, Value
-from poolkit.cpu.pooling import registers
 from poolkit.cpu.pooling.band import Horizontal, Tile
 from poolkit.cpu.pooling.layer import Lanes, every, product
+from poolkit.cpu.pooling.registers import Row
 
 #: From a first cell and a number of cells to a vector of them.
 Stream: TypeAlias = Callable[[int, int], Value]
 #: Where each level starts, and its type.
 Levels: TypeAlias = list[tuple[Pointer, Type]]
-
-
-def folds_in_pairs(kernel: int, stride: int, dilation: int) -> bool:
-    """Whether windows are better reduced as a tree, each step of which halves the row."""
-    return stride in (4, 8, 16) and kernel in (stride, 2 * stride) and dilation == 1
 
 
 def write_tables(tile: Tile) -> None:
@@ -44,21 +40,23 @@ def write_tables(tile: Tile) -> None:
 
 def reduce_columns(tile: Tile, spec: Horizontal, band: Type) -> None:
     b, layer = tile.b, tile.layer
-    if spec.in_registers or not spec.levels:
+    if spec.in_registers or not spec.pieces.levels:
         _Pass(tile, spec, [(b.scratch + b["band"], band)]).run()
         return
-    types = [band, *spec.levels]
+    types = [band, *spec.pieces.levels]
     # Narrow rows go several at a time, or a load would wait on the store just before it.
     for first in b.range(tile.first_row, tile.last_row, b["batch"]):
         last = (first + b["batch"]).min(tile.last_row)
         buffers = [tile.band(first, b.word(0), 0, band)]
-        for level in range(len(spec.levels)):
+        for level in range(len(spec.pieces.levels)):
             buffers.append(b.scratch + b["levels"] + b["level_bytes"] * level)
             narrow, wide = types[level : level + 2]
-            spacing = tile.channels * (spec.radix**level * layer.columns.dilation * narrow.size)
+            spacing = tile.channels * (spec.pieces.radix**level * layer.columns.dilation * narrow.size)
             lanes = max(2 * b.target.vector_bytes // wide.size, 1)
             for at in b.range(0, (last - first) * b["row_pitch"], lanes):
-                sources = [buffers[level].plus(spacing * i, at * narrow.size) for i in range(spec.radix)]
+                sources = [
+                    buffers[level].plus(spacing * i, at * narrow.size) for i in range(spec.pieces.radix)
+                ]
                 taps = [source.load(narrow, lanes).to(wide) for source in sources]
                 (buffers[level + 1] + at * wide.size).store(layer.reducer.fold(b, taps))
         _Pass(replace(tile, first_row=first, last_row=last), spec, [*zip(buffers, types, strict=True)]).run()
@@ -88,16 +86,17 @@ class _Pass:
     def run(self) -> None:
         tile, b = self.tile, self.tile.b
         vectors = {"flat": self._flat, "across": self._across}.get(self.spec.way, self._pixels)
+        rows = partial(b.range, tile.first_row, tile.last_row)
         if tile.form.narrow:
-            for vector in vectors():
-                for row in b.range(tile.first_row, tile.last_row):
-                    for plane in tile.planes():
-                        self._write(vector, row, plane)
+            places = (
+                (vector, row, plane) for vector in vectors() for row in rows() for plane in tile.planes()
+            )
         else:
-            for plane in tile.planes():
-                for row in b.range(tile.first_row, tile.last_row):
-                    for vector in vectors():
-                        self._write(vector, row, plane)
+            places = (
+                (vector, row, plane) for plane in tile.planes() for row in rows() for vector in vectors()
+            )
+        for place in places:
+            self._write(*place)
 
     @property
     def _outputs(self) -> Value:
@@ -150,7 +149,7 @@ class _Pass:
                 def total(lines: Levels, at: Value = start + c, length: Index = length) -> Value:
                     return (
                         self._tapped(lines, at, 1, run.lanes)
-                        if self.spec.taps
+                        if self.spec.pieces.groups
                         else self._looped(lines[0], at, length)
                     )
 
@@ -219,14 +218,31 @@ class _Pass:
         folded = reducer.fold_lanes(b, [total.get().pick(spread) for total in totals], width)
         return folded.pick([lane for lane in range(folded.lanes) if lane % width < channels])
 
+    def _in_registers(self, line: tuple[Pointer, Type], at: Value, outputs: int) -> Value:
+        tile, (start, type_), steps, channels = (
+            self.tile,
+            line,
+            self.tile.layer.columns,
+            self.tile.form.channels,
+        )
+        assert channels and steps.kernel and steps.stride
+        size, first = tile.b.target.vector_bytes // type_.size, start + at * type_.size
+        span = (outputs - channels) * steps.stride + ((steps.kernel - 1) * steps.dilation + 1) * channels
+
+        def load(number: int) -> Value:
+            return (first + number * size * type_.size).load(type_, size)
+
+        return Row(tile.frame, self.spec.pieces, channels, size, load, ceil_div(span, size)).windows(
+            range(outputs)
+        )
+
     def _tapped(self, lines: Levels, at: Value, windows: int, width: int) -> Value:
         """So many neighbouring windows, ``width`` lanes of each, the first from element ``at``."""
         tile, spec = self.tile, self.spec
         b, reducer, steps = tile.b, tile.frame.reducer, tile.layer.columns
         assert steps.kernel and steps.stride
         if spec.in_registers:
-            line, type_ = lines[0]
-            return registers.windows(tile, spec, line + at * type_.size, type_)
+            return self._in_registers(lines[0], at, windows * width)
 
         def stream(level: int, wanted: Type) -> Stream:
             line, type_ = lines[level]
@@ -242,7 +258,7 @@ class _Pass:
 
             return read
 
-        if folds_in_pairs(steps.kernel, steps.stride, steps.dilation):
+        if spec.pieces.in_pairs:
             halved = stream(0, tile.layer.total)
             for _ in range(steps.stride.bit_length() - 1):
                 halved = pairs(halved)
@@ -251,7 +267,7 @@ class _Pass:
         count = 1 if windows == 1 else windows * steps.stride
         parts = [
             reducer.fold(b, [stream(level, type_)(tap * steps.dilation, count) for level, tap in taps])
-            for type_, taps in spec.taps
+            for type_, taps in spec.pieces.groups
         ]
         total = reducer.fold(b, [part.to(tile.layer.total) for part in parts])
         return total if count == windows else every(total, steps.stride, 0, width)

@@ -1,7 +1,7 @@
 """What every pooling schedule needs: the layer, its divisors, and writing values and indices."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from poolkit.cpu.codegen import rounding, tiles
@@ -11,7 +11,7 @@ from poolkit.cpu.codegen.values import F64, I32, I64, U32, Type, Value
 from poolkit.cpu.pooling import power
 from poolkit.cpu.pooling.along import AXES, Along, Steps, axis_parameters
 from poolkit.cpu.pooling.arrangement import Arranged
-from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
+from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, OrderedExtreme, Reducer
 from poolkit.ops.pooling.problem import Pooling
 
 
@@ -46,6 +46,13 @@ class Layer:
         slices, rows, columns = (Steps.of(problem, axis, fixed) for axis in problem.axes)
         total = reducer.accumulator(problem.taps)
         return cls(reducer, slices, rows, columns, total, problem.divisor_varies, indices)
+
+    def ordered(self) -> "Layer":
+        """For a schedule that takes cells in the order of their positions. Float indices then cost less."""
+        if not (self.indices and self.indices.in_order and self.element.is_float):
+            return self
+        reducer = OrderedExtreme(self.element, self.reducer.op, "", False)
+        return replace(self, reducer=reducer, total=reducer.accumulator(1))
 
     @property
     def element(self) -> Element:
@@ -151,6 +158,15 @@ class Frame:
         """The accumulator of a cell of a constant border."""
         stored = self.b["zero_in"].to(self.layer.element.stored).splat(lanes)
         return self.reducer.lift(self.b, stored, type_, lambda: self.b.word(0))
+
+    def or_outside(self, along: Along, cell: Value, lifted: Value, weight: Index) -> Value:
+        """What a cell of ``weight`` input cells holds, given the nearest one that could be loaded."""
+        if along.border == "constant":
+            lifted = cell.within(along.size).select(lifted, self.zero(lifted.type, lifted.lanes))
+        # Undilated, the edge cell is already in the window, so repeating it keeps a max.
+        if not along.padded or (self.reducer.idempotent and along.dilation == 1 and not along.border):
+            return lifted
+        return along.holds(cell).select(lifted, self.reducer.padding(self.b, lifted.type, weight))
 
     def position(self, row: Value, column: Value, top: Value, deep: Index = 0) -> Value:
         """The rank of a cell that lies ``deep`` slices into its window, counted from row ``top``."""

@@ -5,7 +5,7 @@ neighbouring pixels share their columns.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -25,6 +25,7 @@ from poolkit.cpu.runtime.job import SHARED_COST, Plan
 _TILE_BYTES = 96 << 10
 _PREFETCH_BYTES = 768
 _STREAMS = 8
+_NARROW_VECTORS = 2
 _ENOUGH_ITEMS = 64
 _WIDE_PIXEL_BYTES = 512
 
@@ -37,6 +38,8 @@ class Interior:
     run: Run
     carries: bool
     """Whether the totals of shared columns wait in scratch, and not in registers."""
+    narrow: bool
+    """Whether the inner loop goes along the row, since a pixel is too short for one."""
 
 
 class _Window(NamedTuple):
@@ -53,12 +56,15 @@ class _Window(NamedTuple):
     def axes(self) -> dict[str, Along]:
         return {"d": self.frame.slices, "h": self.frame.rows, "w": self.frame.columns}
 
+    def moved(self, pixels: Value) -> "_Window":
+        first = self.first | {"w": self.first["w"] + pixels * self.frame.columns.stride}
+        return self._replace(at=self.at | {"w": self.at["w"] + pixels}, first=first)
+
     def address(self, cell: Place) -> Pointer:
         b, size = self.frame.b, self.frame.layer.element.size
         channel = self.at["c"] * (size if self.lanes > 1 else b["src_c"])
-        offsets = [cell[name] * b[f"src_{name}"] for name in "dh"]
-        line = b.arrays[0].plus(b["src_offset"], self.at["n"] * b["src_n"], channel, *offsets)
-        return line + cell["w"] * b["src_w"]
+        offsets = [cell[name] * b[f"src_{name}"] for name in "dhw"]
+        return b.arrays[0].plus(b["src_offset"], self.at["n"] * b["src_n"], channel, *offsets)
 
     def lift(self, address: Pointer, cell: Place) -> Value:
         frame, first = self.frame, self.first
@@ -112,8 +118,8 @@ class Pixels:
     layer: Layer
     run: Run
     packed: bool
-    interior: Interior | None = None
-    streams: bool = False
+    interior: Interior | None
+    streams: bool
 
     @property
     def name(self) -> str:
@@ -131,7 +137,7 @@ class Pixels:
             at = {"n": n, "c": c0, "d": b["first_slice"] + d, "h": b["first_row"] + row}
             done = self._do_interior(frame, at, first, last, c1 - c0) if self.interior else (last, last)
             for column in b.range_around(first, last, *done):
-                (self._streamed if self.streams else self.looped)(frame, at | {"w": column}, c1 - c0)
+                (self._streamed if self.streams else self._looped)(frame, at | {"w": column}, c1 - c0)
         frame.reducer.conclude(b)
 
     def _do_interior(
@@ -148,6 +154,10 @@ class Pixels:
         with b.when(fits):
             if interior.carries:
                 self._carried(frame, at | {"w": low}, high - low, channels)
+            elif interior.narrow:
+                for window in self._whole_windows(frame, at | {"w": low}, channels):
+                    for offset in b.sweep(high - low, interior.pixels):
+                        self._unrolled(window.moved(offset))
             else:
                 for offset in b.sweep(high - low, interior.pixels):
                     for window in self._whole_windows(frame, at | {"w": low + offset}, channels):
@@ -178,13 +188,13 @@ class Pixels:
         frame, interior, steps = window.frame, self.interior, self.layer.columns
         assert interior and steps.kernel and steps.stride
         b, lines = frame.b, self._lines(window.first)
-        self._prefetch(b, [window.address(line) for line in lines])
+        starts = [window.address(line).pinned() for line in lines]
+        self._prefetch(b, starts)
 
         @cache
         def column(dx: int) -> list[Value]:
-            return [
-                window.lift(window.address(at) + b["src_w"] * dx, at | {"w": at["w"] + dx}) for at in lines
-            ]
+            cells = zip(starts, lines, strict=True)
+            return [window.lift(start + b["src_w"] * dx, at | {"w": at["w"] + dx}) for start, at in cells]
 
         for pixel in range(interior.pixels):
             taps = [pixel * steps.stride + dx * steps.dilation for dx in range(steps.kernel)]
@@ -201,7 +211,7 @@ class Pixels:
         for line in lines[-(self.layer.rows.stride or 1) :]:
             for dx in range(interior.pixels * columns.stride):
                 if dx % columns.stride < columns.kernel:
-                    (line + b["ahead"] + b["src_w"] * dx).prefetch()
+                    ((line + b["ahead"]).pinned() + b["src_w"] * dx).prefetch()
 
     def _carried(self, frame: Frame, at: Place, pixels: Value, channels: Value) -> None:
         """Wide pixels crowd into a few sets of the cache. So at stride 1 each is read once for a row."""
@@ -262,7 +272,7 @@ class Pixels:
         for window, _, total in slots():
             window.write(total.load(type_, lanes), product(*counts.values()), divisor)
 
-    def looped(self, frame: Frame, at: Place, channels: Index) -> None:
+    def _looped(self, frame: Frame, at: Place, channels: Index) -> None:
         b, reducer = frame.b, frame.reducer
         first, counts, divisor = _clipped(frame, at)
         # Float sums must take their terms in the order of the unrolled body, which is by columns.
@@ -300,12 +310,14 @@ def _interior(problem: Arranged, register: int, target: Target, masks: bool) -> 
     # With vectors a whole cache line wide, registers win at any width.
     is_wide = channels * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) and target.vector_bytes < 64
     carries = is_wide and columns.stride == columns.dilation == 1 < columns.kernel and not indexed
-    return Interior(1 if carries else pixels, Run.of(channels, lanes, masks), carries)
+    return Interior(
+        1 if carries else pixels, Run.of(channels, lanes, masks), carries, channels <= _NARROW_VECTORS * lanes
+    )
 
 
 def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
     rows, columns, corner, box = problem.rows, problem.columns, problem.corner, problem.box
-    layer = Layer.of(problem, unrolled or not problem.placement.adaptive, rows.extent)
+    layer = Layer.of(problem, unrolled or not problem.placement.adaptive, rows.extent).ordered()
     size, stride = layer.element.size, strides_of(problem.src)
     adjacent, lines = box.c if stride.c == size else 1, box.n * box.d * box.h
 
@@ -318,10 +330,8 @@ def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
 
     streams = not unrolled and adjacent * size // channel_parts >= _WIDE_PIXEL_BYTES
-    if layer.indices and layer.indices.in_order and layer.element.is_float:
+    if isinstance(layer.reducer, OrderedExtreme):
         streams &= problem.taps > _STREAMS**2  # Its totals are dear to move through scratch.
-        reducer = OrderedExtreme(layer.element, problem.reduction.op, "", False)
-        layer = replace(layer, reducer=reducer, total=reducer.accumulator(problem.taps))
     register, masks = max(target.vector_bytes // layer.total.size, 1), packed and has_masks(target)
     run = Run.of(adjacent, (2 if unrolled else 4) * register, masks)
     interior = _interior(problem, register, target, masks) if unrolled else None

@@ -273,6 +273,17 @@ class OrderedExtreme(Extreme):
     def accumulator(self, cells: int) -> Type:
         return Type("i", 2 * self._half.bits)
 
+    @property
+    def worst(self) -> int:
+        """The stored value that beats no other."""
+        sign = self.element.stored.lowest if self.op == "max" else 0
+        return sign + dtypes.infinity_bits(self.element.dtype)
+
+    def moved(self, total: Value, offset: Value) -> Value:
+        """With more added to its positions."""
+        value, position = self._unpack(total)
+        return self._pack(value, position + offset.to(self._half))
+
     def _pack(self, value: Value, position: Value) -> Value:
         return join([value.view(self._half), position.splat(value.lanes)]).view(self.accumulator(1))
 

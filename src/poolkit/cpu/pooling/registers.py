@@ -1,56 +1,83 @@
-"""A vector of neighbouring windows, from cells that are each loaded once.
+"""Neighbouring windows along a row whose cells are in registers.
 
 With vectors as wide as a cache line, a load at any tap straddles two lines, and a shuffle is cheaper.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from poolkit.core.integers import ceil_div
-from poolkit.cpu.codegen.builder import Pointer
-from poolkit.cpu.codegen.values import Type, Value, join
-from poolkit.cpu.pooling.band import Horizontal, Tile
+from poolkit.cpu.codegen.values import Value, join
+from poolkit.cpu.pooling.layer import Frame
+from poolkit.cpu.pooling.pieces import Pieces
 
 
-def gather(register: Callable[[int], Value], size: int, lanes: list[int]) -> Value:
-    """The given lanes of a row of registers, which have ``size`` each, by shuffles of two at a time."""
-    parts = []
-    for start in range(0, len(lanes), size):
-        wanted = (lanes[start : start + size] + lanes[-1:] * size)[:size]
-        first, *others = sorted({lane // size for lane in wanted})
-        part, places = register(first), [lane % size for lane in wanted]
-        for other in others:
-            picks = [
-                size + lane % size if lane // size == other else at
-                for lane, at in zip(wanted, places, strict=True)
-            ]
-            part, places = part.pick(picks, register(other)), list(range(size))
-        parts.append(part.pick(places))
-    return join(parts).pick(range(len(lanes)))
+class Row:
+    """Elements count from the first window's first cell. All levels have the type of the cells."""
 
+    def __init__(
+        self,
+        frame: Frame,
+        pieces: Pieces,
+        channels: int,
+        size: int,
+        load: Callable[[int], Value],
+        registers: int,
+    ) -> None:
+        """``load`` gives one of the ``registers`` by its number. Each has ``size`` elements.
 
-def windows(tile: Tile, spec: Horizontal, start: Pointer, type_: Type) -> Value:
-    """The totals of the windows from the cell at ``start``. All levels have the type of the band."""
-    b, reducer, steps, width = tile.b, tile.frame.reducer, tile.layer.columns, tile.form.channels
-    assert steps.kernel and steps.stride and width
-    stride = 1 if spec.way == "flat" else steps.stride
-    count = spec.run.lanes * (1 if spec.way == "flat" else width)
-    firsts = [lane // width * stride * width + lane % width for lane in range(count)]
-    size = b.target.vector_bytes // type_.size
-    last = ceil_div(firsts[-1] + (steps.kernel - 1) * steps.dilation * width + 1, size) - 1
+        A window that reaches past them gets anything.
+        """
+        steps = frame.layer.columns
+        assert steps.kernel and steps.stride
+        self.frame, self.pieces, self.channels = frame, pieces, channels
+        self.size, self.load, self.registers = size, load, registers
+        self.kernel, self.stride, self.spacing = steps.kernel, steps.stride, steps.dilation * channels
+        self._register = cache(self._make_register)
 
-    def shifted(level: int, lanes: list[int], taps: int) -> Value:
-        # No window needs the lanes that would come from past the last register.
-        moved = [min(lane + taps * steps.dilation * width, (last + 1) * size - 1) for lane in lanes]
-        return gather(lambda number: register(level, number), size, moved)
+    def taps(self, outputs: Sequence[int]) -> list[Value]:
+        """Each cell of the windows of these elements of the output."""
+        return [self._gather(0, tap, self._scaled(outputs, self.stride)) for tap in range(self.kernel)]
 
-    @cache
-    def register(level: int, number: int) -> Value:
+    def windows(self, outputs: Sequence[int]) -> Value:
+        """Their totals."""
+        if self.pieces.in_pairs:
+            level = self.stride.bit_length() - 1
+            return self._fold([(level, tap) for tap in range(self.kernel // self.stride)], outputs)
+        taps = [piece for _, group in self.pieces.groups for piece in group]
+        return self._fold(taps, self._scaled(outputs, self.stride))
+
+    def _scaled(self, elements: Sequence[int], factor: int) -> list[int]:
+        """The same channels of the cells whose numbers are so many times as large."""
+        return [e // self.channels * factor * self.channels + e % self.channels for e in elements]
+
+    def _make_register(self, level: int, number: int) -> Value:
         if not level:
-            return (start + number * size * type_.size).load(type_, size)
-        lanes = list(range(number * size, (number + 1) * size))
-        return reducer.fold(
-            b, [shifted(level - 1, lanes, i * spec.radix ** (level - 1)) for i in range(spec.radix)]
+            return self.load(number)
+        elements, radix = range(number * self.size, (number + 1) * self.size), self.pieces.radix
+        if self.pieces.in_pairs:
+            return self._fold([(level - 1, 0), (level - 1, 1)], self._scaled(elements, 2))
+        return self._fold([(level - 1, i * radix ** (level - 1)) for i in range(radix)], elements)
+
+    def _fold(self, taps: Sequence[tuple[int, int]], firsts: Sequence[int]) -> Value:
+        return self.frame.reducer.fold(
+            self.frame.b, [self._gather(level, tap, firsts) for level, tap in taps]
         )
 
-    return reducer.fold(b, [shifted(level, firsts, tap) for _, taps in spec.taps for level, tap in taps])
+    def _gather(self, level: int, tap: int, firsts: Sequence[int]) -> Value:
+        """By shuffles of two registers at a time, which the processor has an instruction for."""
+        size, parts, elements = self.size, [], [first + tap * self.spacing for first in firsts]
+        last = ceil_div(self.registers, 2**level if self.pieces.in_pairs else 1) - 1
+        for start in range(0, len(elements), size):
+            wanted = (elements[start : start + size] + elements[-1:] * size)[:size]
+            homes, places = [min(e // size, last) for e in wanted], [e % size for e in wanted]
+            first, *others = sorted(set(homes))
+            part, picks = self._register(level, first), places
+            for other in others:
+                picks = [
+                    size + at if home == other else pick
+                    for home, at, pick in zip(homes, places, picks, strict=True)
+                ]
+                part, picks = part.pick(picks, self._register(level, other)), list(range(size))
+            parts.append(part.pick(picks))
+        return join(parts).pick(range(len(elements)))

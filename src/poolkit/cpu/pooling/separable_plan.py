@@ -7,10 +7,10 @@ from poolkit.cpu.codegen.runs import Run, ceil_power_of_two, has_masks
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import Type
 from poolkit.cpu.pooling.arrangement import Arranged
-from poolkit.cpu.pooling.band import MAX_FLAT_LINE, Depth, Form, Horizontal, Taps, Vertical
-from poolkit.cpu.pooling.horizontal import folds_in_pairs
+from poolkit.cpu.pooling.band import MAX_FLAT_LINE, Depth, Form, Horizontal, Vertical
 from poolkit.cpu.pooling.layer import Layer, layer_parameters
-from poolkit.cpu.pooling.reducers import IntegerMean, Reducer
+from poolkit.cpu.pooling.pieces import UNROLLED_TAPS, Pieces
+from poolkit.cpu.pooling.reducers import IntegerMean
 from poolkit.cpu.pooling.separable import Separable
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.geometry import Axis
@@ -20,11 +20,11 @@ _SLAB_BYTES = 16 << 10
 _ROW_BYTES = 4 << 10
 _BLOCK_BYTES = 256
 _NARROW_BYTES = 192
+_NARROW_VECTORS = 3
 _LEAST_STACK = 8
 _FEW_CHANNELS = 4
 _FOLDED_WINDOWS = 8
 _PREFETCH_BYTES = 2048
-_UNROLLED_TAPS = 7
 _INDEXED_BAND_ROWS = 16
 _SLIDES = 2  # A sliding tile is at least this many windows tall.
 _SLACK = 2 << 10  # The horizontal pass reads whole vectors past the last cell it needs.
@@ -50,46 +50,6 @@ def _aligned(size: int) -> int:
     return ceil_div(size, 64) * 64
 
 
-def _pieces(columns: Axis, reducer: Reducer, height: int) -> tuple[int, int, Taps]:
-    """The radix, levels and taps of a `Horizontal`. Levels make the cost logarithmic in the width."""
-    kernel = columns.kernel
-    if kernel <= _UNROLLED_TAPS or kernel < 3 * columns.stride:
-        unrolled = kernel <= 16 or folds_in_pairs(kernel, columns.stride, columns.dilation)
-        return 1, 0, tuple((0, tap) for tap in range(kernel)) if unrolled else ()
-
-    def taps(radix: int, levels: int) -> Taps:
-        top = radix**levels
-        if reducer.idempotent:
-            return tuple((levels, min(tap, kernel - top)) for tap in range(0, kernel, top))
-        pieces, done = [], 0
-        for level in range(levels, -1, -1):
-            while done + radix**level <= kernel:
-                pieces.append((level, done))
-                done += radix**level
-        return tuple(pieces)
-
-    def work(option: tuple[int, int]) -> int:
-        """The bytes loaded and stored for each cell. Low levels of a sum may fit a narrower type."""
-        sizes = [reducer.accumulator(height * option[0] ** level).size for level in range(1, option[1] + 1)]
-        return sum(sizes) * (option[0] + 2) + len(taps(*option)) * reducer.accumulator(height * kernel).size
-
-    options = [(r, n) for r in range(2, 8) for n in range(1, 13) if r**n <= kernel <= 8 * r**n]
-    radix, levels = min(options, key=work)
-    return radix, levels, taps(radix, levels)
-
-
-def _grouped(taps: Taps, radix: int, height: int, reducer: Reducer) -> list[tuple[Type, Taps]]:
-    """Widening costs more than adding, so pieces are first added in the band's type while they fit."""
-    narrow, groups = reducer.accumulator(height), list[tuple[Type, Taps]]()
-    for piece in taps:
-        joined = (*groups[-1][1], piece) if groups else ()
-        if joined and reducer.accumulator(height * sum(radix**level for level, _ in joined)) == narrow:
-            groups[-1] = narrow, joined
-        else:
-            groups.append((reducer.accumulator(height * radix ** piece[0]), (piece,)))
-    return groups
-
-
 def _real_cells(columns: Axis, first: int, outputs: int) -> int:
     """At least so many input columns lie under a strip of outputs."""
     if columns.uneven:
@@ -98,7 +58,7 @@ def _real_cells(columns: Axis, first: int, outputs: int) -> int:
     return min(left + columns.span(outputs), columns.size) - max(left, 0)
 
 
-def _form(problem: Arranged, size: int) -> tuple[int, Form]:
+def _form(problem: Arranged, size: int, target: Target) -> tuple[int, Form]:
     """The channels of a cell, each of ``size`` bytes in the band, and the form."""
     tensors, channels = problem.inputs + problem.outputs, problem.box.c
     packed = [strides_of(t).c == t.dtype.itemsize for t in tensors]
@@ -110,7 +70,11 @@ def _form(problem: Arranged, size: int) -> tuple[int, Form]:
         numbered = not problem.has_indices or 16 * problem.columns.extent * channels < MAX_FLAT_LINE
         flat = dense and numbered and all(packed) and channels * size <= _BLOCK_BYTES
         channels = min(ceil_div(channels, ceil_div(channels * size, _BLOCK_BYTES) * 16) * 16, channels)
-    narrow = flat and problem.columns.size * channels * size <= _NARROW_BYTES and problem.box.d > 1
+    # A scan goes down a column in registers, which suits somewhat wider lines too.
+    widest = (
+        _NARROW_BYTES if problem.rows.kernel > UNROLLED_TAPS + 1 else _NARROW_VECTORS * target.vector_bytes
+    )
+    narrow = flat and problem.columns.size * channels * size <= widest and problem.box.d > 1
     known = channels if channels <= _FEW_CHANNELS else None
     return channels, Form(known, flat, packed[0], all(packed[1:]), narrow)
 
@@ -123,7 +87,7 @@ class _Planner:
         self.layer = Layer.of(problem, problem.has_fixed_window, _rows_spanned(problem.rows))
         self.height = problem.slices.kernel * problem.rows.kernel  # The input cells in a cell of the band.
         self.band_type = self.layer.reducer.accumulator(self.height)
-        self.channels, self.form = _form(problem, self.band_type.size)
+        self.channels, self.form = _form(problem, self.band_type.size, target)
         row = _ROW_BYTES // (self.channels * self.band_type.size)
         self.strips = max(width // max(max(row, 4 * columns.extent) // columns.stride, 1), 1)
         self.widest = width // self.strips + width % self.strips
@@ -163,7 +127,7 @@ class _Planner:
 
     def _vertical(self) -> Vertical:
         rows, type_, group = self.problem.rows, self.band_type, _group(self.problem.rows)
-        if self.layer.rows.kernel and rows.kernel <= _UNROLLED_TAPS + 1:
+        if self.layer.rows.kernel and rows.kernel <= UNROLLED_TAPS + 1:
             step = 1 if group == 1 else 2 if rows.stride > 1 else 4
             return Vertical(type_, self._source_run(self._lanes(type_)), step, False)
         slides = group > 3 and type(self.layer.reducer) is IntegerMean and not self.depth
@@ -173,37 +137,22 @@ class _Planner:
     def _horizontal(self) -> Horizontal:
         columns, layer, form = self.problem.columns, self.layer, self.form
         outputs, masks = self.problem.box.w // self.strips, self._masks(form.dst_packed)
-        lanes, reducer = self._lanes(layer.total), layer.reducer
-        radix, levels, taps = _pieces(columns, reducer, self.height) if layer.columns.kernel else (1, 0, ())
-        types = tuple(reducer.accumulator(self.height * radix ** (level + 1)) for level in range(levels))
-        pieces = radix, types, tuple(_grouped(taps, radix, self.height, reducer))
-        shuffles = bool(taps) and (
-            folds_in_pairs(columns.kernel, columns.stride, columns.dilation)
-            or (columns.stride <= 4 and columns.stride * len(taps) <= 32)
-            or columns.stride == 1
-        )
-        if shuffles and form.flat and columns.stride == 1 and form.channels != 1:
-            return Horizontal(
-                "flat",
-                Run.of(outputs * self.channels, lanes, masks),
-                *pieces,
-                in_registers=self._fits_registers(),
-            )
-        if shuffles and form.flat and form.channels:
+        lanes = self._lanes(layer.total)
+        pieces = Pieces.of(columns, layer.reducer, self.height) if layer.columns.kernel else Pieces()
+        if pieces.shuffles and form.flat and columns.stride == 1 and form.channels != 1:
+            run = Run.of(outputs * self.channels, lanes, masks)
+            return Horizontal("flat", run, pieces, in_registers=self._fits_registers())
+        if pieces.shuffles and form.flat and form.channels:
             # Shuffles across more registers than this are slow to compile, and no quicker to run.
-            load_bytes = (16 if columns.stride < 4 else 4) * self.target.vector_bytes
+            load_bytes = (16 if columns.stride < 4 else 5) * self.target.vector_bytes
             most = floor_power_of_two(load_bytes // (columns.stride * self.channels * layer.total.size))
+            run = Run.of(outputs, min(lanes, most), masks)
+            return Horizontal("shuffled", run, pieces, in_registers=self._fits_registers())
+        if not pieces.shuffles and (cells := self._folded_cells()):
             return Horizontal(
-                "shuffled",
-                Run.of(outputs, min(lanes, most), masks),
-                *pieces,
-                in_registers=self._fits_registers(),
+                "folded", Run.of(outputs, _FOLDED_WINDOWS if form.flat else 1, masks), Pieces(), cells
             )
-        if not shuffles and (cells := self._folded_cells()):
-            return Horizontal(
-                "folded", Run.of(outputs, _FOLDED_WINDOWS if form.flat else 1, masks), cells=cells
-            )
-        return Horizontal("across", Run.of(self.channels, lanes, masks), *pieces)
+        return Horizontal("across", Run.of(self.channels, lanes, masks), pieces)
 
     def _fits_registers(self) -> bool:
         columns, total = self.problem.columns, self.layer.total
@@ -214,7 +163,6 @@ class _Planner:
             and total.size in (4, 8)
             and self.form.channels is not None
             and overlap <= 2 * self.target.vector_bytes
-            and not folds_in_pairs(columns.kernel, columns.stride, columns.dilation)
         )
 
     def _folded_cells(self) -> int:
@@ -290,7 +238,7 @@ class _Planner:
         batch = max(min(_ROW_BYTES // (row_pitch * down.type.size), band_rows), 1)
         level_bytes = _aligned((batch * row_pitch + self.pitch) * layer.total.size + _SLACK)
         levels = _aligned(((band_rows + 3 * down.scans) * row_pitch + self.pitch) * down.type.size + _SLACK)
-        counts = levels + len(across.levels) * level_bytes * (not across.in_registers)
+        counts = levels + len(across.pieces.levels) * level_bytes * (not across.in_registers)
         starts = counts + _aligned(self.widest * self.channels * 4 + _SLACK)
         slab = starts + _aligned(self.widest * 8)
         parameters = {

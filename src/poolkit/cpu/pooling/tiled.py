@@ -1,7 +1,6 @@
 """Pooling of windows that lie side by side in a plane, straight from the input, with vectors along the row.
 
-The rows of a window are combined first, and then shuffles bring its columns together. Windows that
-the far edges of a large plane cut short are done one at a time.
+The rows of a window are combined first, and then shuffles bring its columns together.
 """
 
 from dataclasses import dataclass
@@ -10,45 +9,33 @@ from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
-from poolkit.cpu.codegen.runs import Run
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, Value
 from poolkit.cpu.pooling.arrangement import Arranged, is_still
 from poolkit.cpu.pooling.layer import Frame, Layer, every, layer_parameters
-from poolkit.cpu.pooling.pixels import Pixels
 from poolkit.cpu.pooling.reducers import IntegerMean
 from poolkit.cpu.runtime.job import Plan
 
 _TILE_BYTES = 32 << 10
 _PREFETCH_BYTES = 2048
-_RAGGED_SIDE = 100  # With fewer windows along a side, those at its edge would take most of the time.
+_LEAST_WINDOWS = 16  # Shorter rows do better in stacks.
 
 
 @dataclass(frozen=True)
 class Tiled:
     layer: Layer
     windows: int
-    ragged: bool
 
     @property
     def name(self) -> str:
         return self.layer.name("tiled")
 
     def build(self, b: KernelBuilder) -> None:
-        frame, single = Frame(b, self.layer, True), Pixels(self.layer, Run(1), False)
+        frame = Frame(b, self.layer, True)
         for n, c, d, band, strip in b.items(b["channels"], b["planes"], b["band_parts"], b["strip_parts"]):
-            first, last = tiles.share(b, "strip", strip)
             for row in b.range(*tiles.share(b, "band", band)):
                 at = {"n": n, "c": c, "d": b["first_plane"] + d, "h": row}
-                if not self.ragged:
-                    self._row(frame, at, first, last)
-                    continue
-                is_whole = row < frame.rows["interior_stop"]
-                with b.when(is_whole & (first < last)):
-                    self._row(frame, at, first, last)
-                end = last.eq(b["strip_stop"]).select(b["last_column"], last)
-                for column in b.range(is_whole.select(last, first), end):
-                    single.looped(Frame(b, self.layer, False), at | {"w": column}, 1)
+                self._row(frame, at, *tiles.share(b, "strip", strip))
         frame.reducer.conclude(b)
 
     def _row(self, frame: Frame, row: dict[str, Value], first: Value, last: Value) -> None:
@@ -67,8 +54,9 @@ class Tiled:
 
         def lifted(dy: Value) -> Value:
             cells = line + dy * b["src_h"] + left * element.size
+            coming = line + b["ahead"] + left * b["ahead_column"] + dy * b["ahead_row"]
             for at in range(0, lanes * element.size, 64):
-                (cells + b["ahead"] + at).prefetch()
+                (coming + at).prefetch()
             stored = element.load(cells, lanes)
             if width % 2 == 0 and isinstance(reducer, IntegerMean):
                 return reducer.lift_pairs(stored, self.layer.total)
@@ -90,9 +78,8 @@ def applies(problem: Arranged) -> bool:
     return (
         problem.has_fixed_window
         and is_still(problem.slices)
-        and not problem.placement.border
-        and not (rows.before or columns.before)
-        and all(axis.out >= _RAGGED_SIDE for axis in (rows, columns) if axis.overhang)
+        and not any(problem.border)
+        and columns.out >= _LEAST_WINDOWS
         and columns.kernel == columns.stride in (2, 3, 4, 8, 16)
         and rows.kernel <= min(rows.stride, 16)
         and not problem.dilated
@@ -104,26 +91,23 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan:
     rows, columns, corner, box = problem.rows, problem.columns, problem.corner, problem.box
     layer = Layer.of(problem, True, rows.extent)
     row_bytes = box.w * columns.kernel * layer.element.size
-    whole = max(min(columns.interior.stop - corner.w, box.w), 0)
-    strips = max(whole * columns.kernel * layer.element.size * rows.kernel // (4 * _TILE_BYTES), 1)
+    strips = max(row_bytes * rows.kernel // (4 * _TILE_BYTES), 1)
     bands = min(ceil_div(box.h * row_bytes * rows.kernel, strips * _TILE_BYTES), box.h)
     registers = 8 * target.vector_bytes // (columns.kernel * layer.total.size)
-    windows = floor_power_of_two(
-        min(target.vector_bytes // layer.element.size, registers, whole // strips or 1)
-    )
-    rows_ahead = ceil_div(_PREFETCH_BYTES, row_bytes * rows.kernel) * rows.stride
+    windows = floor_power_of_two(min(target.vector_bytes // layer.element.size, registers, box.w // strips))
+    size, pitch = layer.element.size, strides_of(problem.src).h
+    # Memory is quickest as one stream, so rows that follow each other are prefetched as one run.
+    if strips == 1 and rows.kernel == rows.stride and pitch == columns.size * size:
+        ahead = rows.kernel * pitch + _PREFETCH_BYTES, rows.kernel * size, windows * columns.kernel * size
+    else:
+        ahead = ceil_div(_PREFETCH_BYTES, row_bytes * rows.kernel) * rows.stride * pitch, size, pitch
     parameters = {
         **layer_parameters(problem),
         **tiles.share_parameters("band", corner.h, box.h, bands),
-        **tiles.share_parameters("strip", corner.w, whole, strips),
-        "last_column": corner.w + box.w,
+        **tiles.share_parameters("strip", corner.w, box.w, strips),
         "channels": box.c,
         "first_plane": corner.d,
         "planes": box.d,
-        "ahead": _PREFETCH_BYTES // 2
-        if row_bytes > 2 * _PREFETCH_BYTES
-        else rows_ahead * strides_of(problem.src).h,
+        **dict(zip(("ahead", "ahead_column", "ahead_row"), ahead, strict=True)),
     }
-    return Plan(
-        Tiled(layer, windows, any(problem.border)), parameters, box.n * box.c * box.d * bands * strips, cost
-    )
+    return Plan(Tiled(layer, windows), parameters, box.n * box.c * box.d * bands * strips, cost)

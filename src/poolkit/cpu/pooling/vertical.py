@@ -31,16 +31,16 @@ class _Column:
             lifted = line.load(self.slab_type, self.spec.run.lanes, mask=spot.mask).to(self.spec.type)
         else:
             lifted = self._lift(inside, prefetch)
-        return tile.or_outside(rows, row, lifted, tile.frame.slices.kernel)
+        return tile.frame.or_outside(rows, row, lifted, tile.frame.slices.kernel)
 
     def _lift(self, row: Value, prefetch: bool) -> Value:
         tile, frame, b, spot = self.tile, self.tile.frame, self.tile.b, self.spot
         corner = tiles.address(b, "src", 0, n=tile.n, c=tile.c, d=tile.first_slice, w=tile.left)
-        line = corner.plus(spot.source, self.plane * b["src_d"], row * b["src_h"])
+        column, offset = corner.plus(spot.source, self.plane * b["src_d"]).pinned(), row * b["src_h"]
         if prefetch:  # The horizontal pass loads nothing from memory, so the next rows are asked for early.
-            (line + b["ahead"]).prefetch()
+            ((column + b["ahead"]).pinned() + offset).prefetch()
         step = None if tile.form.src_packed else b["src_w"]
-        stored = tile.layer.element.load(line, self.spec.run.lanes, step, spot.mask)
+        stored = tile.layer.element.load(column + offset, self.spec.run.lanes, step, spot.mask)
         return frame.reducer.lift(
             b, stored, self.spec.type, lambda: frame.position(row, spot.columns(), tile.top)
         )
