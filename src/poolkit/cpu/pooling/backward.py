@@ -1,12 +1,33 @@
 """The backward pass of pooling: the choice of schedule."""
 
+from dataclasses import replace
+
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling import routing, spreading_plan
+from poolkit.cpu.pooling import forward, routing, spreading_plan
 from poolkit.cpu.runtime.job import Plan
-from poolkit.ops.pooling.problem import PoolingBackward
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.problem import Placement, Pooling, PoolingBackward
 
 
 def plans(problem: PoolingBackward, region: Window, target: Target) -> list[Plan]:
-    schedule = routing if problem.forward.reduction.is_extreme else spreading_plan
-    return [schedule.plan(problem, target)]
+    layer = problem.forward
+    if layer.reduction.is_extreme:
+        return [routing.plan(problem, target)]
+    # With few windows, much of what the transposed layer reads would be padding.
+    if not layer.divisor_varies and all(
+        axis.stride == 1 and 4 * axis.out > 3 * axis.size for axis in layer.axes
+    ):
+        return forward.plans(_transposed(problem), region, target)
+    return [spreading_plan.plan(problem, target)]
+
+
+def _transposed(problem: PoolingBackward) -> Pooling:
+    """At stride 1 the windows that cover a cell are a window of the gradient, whose mean is the result."""
+    layer = problem.forward
+    axes = tuple(
+        Axis(a.out, a.size, a.kernel, 1, 1, a.kernel - 1 - a.before, a.kernel - 1 - a.after)
+        for a in layer.axes
+    )
+    placement, reduction = Placement(False, True, False), replace(layer.reduction, counts_padding=True)
+    return Pooling(problem.inputs, problem.outputs, axes, placement, reduction, layer.epilogue)

@@ -6,7 +6,7 @@ axis outwards, so the last has the longest runs and writes the result. All scrat
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
@@ -25,8 +25,8 @@ class Pass:
     run: Run
     narrow: bool
     """Whether the inner loop goes over lines, since each is too short for one."""
-    permutes: bool = False
-    """Whether a vector holds several cells."""
+    way: Literal["across", "permuted", "repeated"] = "across"
+    """A vector holds part of one cell, several cells, or several cells of the only window."""
 
 
 class _Extent(NamedTuple):
@@ -95,8 +95,8 @@ class Spreading:
                     sink = _Sink(b.scratch + b[f"{extent.name}_buffer"], extent.cells * run, run, None)
                 else:
                     sink = _Sink(result, b["plane_cells"], b[f"{extent.name}_cells"], self.element)
-                spread = self._permuted if self.passes[axis].permutes else self._across
-                spread(b, self.passes[axis], extent, source, lines, run, sink)
+                ways = {"across": self._across, "permuted": self._permuted, "repeated": self._repeated}
+                ways[self.passes[axis].way](b, self.passes[axis], extent, source, lines, run, sink)
                 source, run = sink.start, run * extent.cells
 
     def _write_weights(self, b: KernelBuilder, extent: _Extent, steps: Steps) -> None:
@@ -208,20 +208,16 @@ class Spreading:
     ) -> None:
         """Each lane picks its own window's term out of a vector of them, for each window in turn."""
         real, lanes, name = self.element.real, spec.run.lanes, extent.name
-        pixels, channels = b["pixels"], run.to(I32)
-        ahead = _quotient(b.iota(lanes).to(F64), run)  # The cell of each lane.
-        channel, scaled = b.iota(lanes) - ahead * channels, ahead.to(F64) * b[f"{name}_scale"].to(F64)
-        for step in b.range(0, extent.cells, pixels):
-            cell, mask = step.min(extent.cells - pixels), None
-            if spec.run.masked:
-                cell, mask = step, ahead < (extent.cells - step).min(pixels).to(I32)
+        ahead, channel = _cells(b, lanes, run)
+        scaled = ahead.to(F64) * b[f"{name}_scale"].to(F64)
+        for cell, mask in _steps(b, spec.run, extent.cells, ahead):
             first, _ = covering(b, name, extent.first_cell + cell)
             rest = (extent.first_cell + cell) * b[f"{name}_scale"] - first * b[f"{name}_period"]
             low, high = (
                 _quotient(scaled + (rest + b[f"{name}_{end}"]).to(F64), b[f"{name}_period"])
                 for end in ("low", "high")
             )
-            picks = low.max(0) * channels + channel
+            picks = low.max(0) * run.to(I32) + channel
             counts = high.min((b[f"{name}_out"] - first).to(I32)) - low.max(0)
             for line in b.range(0, lines):
                 offsets = (first - extent.first_window) * run, line * (extent.windows * run)
@@ -231,6 +227,38 @@ class Spreading:
                     terms = permute(b, (start + tap * (run * real.size)).load(real, lanes), picks)
                     total.set(total + _kept(terms, counts, tap))
                 sink.store(b, line, cell, 0, total.get(), mask)
+
+    def _repeated(
+        self,
+        b: KernelBuilder,
+        spec: Pass,
+        extent: _Extent,
+        source: Pointer,
+        lines: Value,
+        run: Value,
+        sink: _Sink,
+    ) -> None:
+        real, lanes = self.element.real, spec.run.lanes
+        ahead, channel = _cells(b, lanes, run)
+        for line in b.range(0, lines):
+            terms = permute(b, (source + line * (run * real.size)).load(real, lanes), channel)
+            for cell, mask in _steps(b, spec.run, extent.cells, ahead):
+                sink.store(b, line, cell, 0, terms, mask)
+
+
+def _cells(b: KernelBuilder, lanes: int, channels: Value) -> tuple[Value, Value]:
+    """The cell and the channel of each lane of a vector of several cells."""
+    ahead = _quotient(b.iota(lanes).to(F64), channels)
+    return ahead, b.iota(lanes) - ahead * channels.to(I32)
+
+
+def _steps(b: KernelBuilder, run: Run, cells: Value, ahead: Value) -> Iterator[tuple[Value, Value | None]]:
+    """The first cell and the mask of each such vector in a line."""
+    for cell in b.range(0, cells, b["pixels"]):
+        if run.masked:
+            yield cell, ahead < (cells - cell).min(b["pixels"]).to(I32)
+        else:
+            yield cell.min(cells - b["pixels"]), None
 
 
 def _kept(terms: Value, counts: Value, tap: Value) -> Value:

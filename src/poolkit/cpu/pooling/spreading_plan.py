@@ -47,6 +47,11 @@ def _windows(axis: Axis, cells: int) -> int:
     return min(spanned + _taps(axis), axis.out)
 
 
+def _repeats(axis: Axis, channels: int, lanes: int) -> bool:
+    """Whether a line is one window, and long enough for a loop of its own."""
+    return is_whole(axis) and axis.size * channels > _NARROW_VECTORS * lanes
+
+
 def _tile(axes: list[Axis], planes: int, channels: int, room: int, lanes: int) -> tuple[int, list[int]]:
     """The planes of a tile, and the number of tiles along each axis, for about ``room`` elements in one.
 
@@ -54,7 +59,9 @@ def _tile(axes: list[Axis], planes: int, channels: int, room: int, lanes: int) -
     """
     lengths = [axis.size for axis in axes]
     # What a pass works out for a short run must serve several.
-    short = channels * math.prod(lengths[1:]) <= _NARROW_VECTORS * lanes
+    short = channels * math.prod(lengths[1:]) <= _NARROW_VECTORS * lanes and not _repeats(
+        axes[0], channels, lanes
+    )
     group = min(max(room // (channels * math.prod(lengths)), _LEAST_LINES if short else 1), planes)
     for i, axis in enumerate(axes[:2]):
         others = group * channels * math.prod(lengths) // lengths[i]
@@ -71,11 +78,16 @@ def _pass(axis: Axis, run: int, lanes: int, target: Target) -> Pass:
     )
 
 
-def _permuting(across: Pass, channels: int, cells: int, lanes: int, target: Target) -> Pass:
+def _permuting(axis: Axis, taps: int | None, channels: int, cells: int, lanes: int, target: Target) -> Pass:
     """A vector holds whole cells. Without masks it must fill its lanes, and fit the line."""
     masked = has_masks(target) or channels != floor_power_of_two(channels)
     width = (ceil_power_of_two if masked else floor_power_of_two)(cells * channels)
-    return Pass(across.taps, Run(min(width, lanes), masked), True, permutes=True)
+    return Pass(
+        taps,
+        Run(min(width, lanes), masked),
+        True,
+        "repeated" if _repeats(axis, channels, lanes) else "permuted",
+    )
 
 
 def plan(problem: PoolingBackward, target: Target) -> Plan:
@@ -92,7 +104,7 @@ def plan(problem: PoolingBackward, target: Target) -> Plan:
         _pass(axis, channels * math.prod(shortest[i + 1 :]), lanes, target) for i, axis in enumerate(axes)
     ]
     if 2 * channels <= lanes and shortest[-1] > 1 and not (inner.uneven and inner.out > inner.size):
-        passes[-1] = _permuting(passes[-1], channels, shortest[-1], lanes, target)
+        passes[-1] = _permuting(inner, passes[-1].taps, channels, shortest[-1], lanes, target)
     line = windows[-1] * channels
     run = (
         Run(min(ceil_power_of_two(line), lanes), True)
