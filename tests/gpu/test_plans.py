@@ -48,6 +48,7 @@ def test_any_knobs_give_the_right_answer(gpu, seed):
         "passes",
         "gathers",
         "parts",
+        "split",
         "staged",
         "separable",
         "packet_bytes",
@@ -74,7 +75,7 @@ def test_large_windows_one_axis_at_a_time(gpu, seed):
     options |= {"return_indices": True} if op == "min" else {}
     window = kernel, cases.pick(rng, [1, 1, 2, (5, 1)]), cases.pick(rng, [0, "same"])
     case = cases.Case(f"{op}_pool2d", [x], window, options, 1.0 if op == "avg" else None)
-    check_with(gpu, case, {"passes": seed // 4 % 2}, family="nvidia", local_bytes=48 << 10)
+    check_with(gpu, case, {"separable": 1 - seed // 4 % 2}, family="nvidia", local_bytes=48 << 10)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
@@ -82,7 +83,7 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
     x, device = np.random.default_rng(0).standard_normal((2, 40, 45, 36), np.float32), open_device(gpu)
     with (
         mock.patch.object(device, "traits", replace(device.traits, family="nvidia")),
-        mock.patch.object(store, "tuned_knobs", return_value={"passes": 0, "separable": 1}),
+        mock.patch.object(store, "tuned_knobs", return_value={"separable": 1}),
     ):
         src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", 21, 1, 10)
         kernel, (entire, pieced) = (
@@ -172,7 +173,8 @@ drawn = (cases.draw("{operator}", seed) for seed in range(200))
 small = [case for case in drawn if 20 < case.arrays[0].size < 1500][: 24 if "{operator}" == "pool2d" else 5]
 for number, case in enumerate(small):
     knobs = {{"staged": number % 2, "separable": number % 3 // 2, "passes": 1 - number % 5 // 3}}
-    knobs |= {{"tile_kib": 2, "parts": 3}} if "pool" in "{operator}" and "roi" not in "{operator}" else {{}}
+    if "roi" not in "{operator}":
+        knobs |= {{"tile_kib": 2, "parts": 3, "split": number % 3}}
     plans.check_with("opencl", case, knobs, family="nvidia")
 print("checked")
 """

@@ -127,3 +127,22 @@ def test_staged_planes_of_a_region(gpu):
         for part in kernel.window.split(2, 2):
             kernel.run(x, result, window=part)
     assert kernel.name.endswith("staged") and np.array_equal(result, pk.max_pool2d(x, 5, 1, 2))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("op", "dtype", "layout", "options"),
+    [
+        ("max", "float16", "NDHWC", {"return_indices": True}),
+        ("avg", "uint8", "NDHWC", {"border": "reflect"}),
+        ("avg", "float32", "NCDHW", {"count_include_pad": False}),
+    ],
+)
+def test_large_windows_of_a_volume_take_two_launches(gpu, op, dtype, layout, options):
+    sizes = {"N": 1, "C": 4, "D": 24, "H": 25, "W": 26}
+    x = cases.values(np.random.default_rng(3), [sizes[axis] for axis in layout], dtype)
+    case = cases.Case(
+        f"{op}_pool3d", [x], (21, 2, 9), {"layout": layout, **options}, 1.0 if op == "avg" else None
+    )
+    assert [step.name.rpartition("_")[2] for step in steps_of(case)] == ["passes", "passes"]
+    check_with(gpu, case, {}, **NVIDIA)

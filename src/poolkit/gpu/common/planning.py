@@ -84,12 +84,15 @@ class Defines:
         self.files = ["common/packet.cl", "common/element.cl"]
         """The texts that go before the kernel's own."""
         tensors = problem.inputs + problem.outputs
-        reach = max(max(high - low, t.size) for t in tensors for low, high in [byte_span(t)])
-        self.types = (
-            {"offset": "int", "count": "uint"} if reach < 2**31 - 2**16 else {"offset": "i64", "count": "u64"}
-        )
+        self.types = {"offset": "int", "count": "uint"}
+        self.reaches(max(max(high - low, t.size) for t in tensors for low, high in [byte_span(t)]))
         self.element(problem.src.dtype)
         self.fixed(BOOLEAN=problem.src.dtype.kind == "b")
+
+    def reaches(self, nbytes: int) -> None:
+        """Make offsets wide enough for an array that spans so many bytes."""
+        if nbytes >= 2**31 - 2**16:
+            self.types |= {"offset": "i64", "count": "u64"}
 
     def fixed(self, **values: Define) -> None:
         self.constants |= values

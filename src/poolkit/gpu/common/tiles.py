@@ -73,7 +73,7 @@ class Operand:
     def __init__(self, tensor: TensorInfo, strides: PerAxis, image_stride: int, grain: int) -> None:
         """Every run that a tile takes starts and ends on a multiple of ``grain`` bytes."""
         self.strides, self._image_stride, self._grain = strides, image_stride, grain
-        self._tensor, self._itemsize = tensor, tensor.dtype.itemsize
+        self.tensor, self._itemsize = tensor, tensor.dtype.itemsize
         self._inside_out = sorted(range(len(strides)), key=lambda axis: abs(strides[axis]))
 
     def staged(self, extents: PerAxis, is_read: bool) -> Staged:
@@ -102,7 +102,7 @@ class Operand:
         self._define_steps(defines, f"{name}_STRIDE", self.strides)
         (defines.passed if self._image_stride else defines.fixed)(**{f"{name}_IMAGE": self._image_stride})
         if staged:
-            low, high = byte_span(self._tensor)
+            low, high = byte_span(self.tensor)
             self._define_steps(defines, f"{name}_PITCH", staged.pitches)
             define_shape(defines, f"{name}_PIECES", staged.pieces, defines.passed)
             defines.fixed(**{f"{name}_RUN_AXIS": staged.run_axis, f"{name}_PIECE": staged.piece_bytes})
@@ -157,8 +157,8 @@ class Region:
 
         @cache
         def priced(tile: PerAxis) -> Price:
-            local_bytes, cost = price(tile)
-            return Price(local_bytes, math.prod(self._grid(tile)) * (cost + _GROUP_COST))
+            one = price(tile)
+            return Price(one.local_bytes, self.cost(tile, one))
 
         fitting = [(tile, budget) for budget in budgets if (tile := self._cut_down(priced, budget))]
         if not fitting:
@@ -170,6 +170,10 @@ class Region:
         groups = len(self._images) * math.prod(self._grid(tile))
         planes = min(planes, ceil_div(groups, 2 * setting.traits.compute_units))
         return with_entry(tile, PLANE, even_share(self.box[PLANE], planes))
+
+    def cost(self, tile: PerAxis, price: Price) -> float:
+        """Of all the tiles."""
+        return math.prod(self._grid(tile)) * (price.cost + _GROUP_COST)
 
     def fitting_planes(self, local_bytes: Callable[[int], int], budget: int) -> int:
         return bisect_right(range(1, min(self.box[PLANE], budget) + 1), budget, key=local_bytes)

@@ -24,16 +24,12 @@ def dense_lanes(problem: Backward, setting: Setting, elements: int) -> int:
 def steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[Step]:
     forward = problem.forward
     name = f"{forward.reduction.op}_pool_{short_name(problem.src.dtype)}_backward"
-    if not forward.reduction.is_extreme:
-        in_passes = setting.knob("passes", setting.family.tile_kib > 0, 1, 0)
-        step = passes.Spread.step_of(problem, f"{name}_passes", setting) if in_passes else None
-    elif _gathers_max(problem, setting):
-        step = None
-    else:
-        step = Scatter(problem, forward, Action.SUM, ORIGIN, sizes_of(problem.dst), setting).step(
-            f"{name}_scatter"
-        )
-    return [step or _gather(problem, f"{name}_gather", setting)]
+    if forward.reduction.is_extreme and not _gathers_max(problem, setting):
+        scatter = Scatter(problem, forward, Action.SUM, ORIGIN, sizes_of(problem.dst), setting)
+        return [scatter.step(f"{name}_scatter")]
+    in_passes = not forward.reduction.is_extreme and setting.knob("passes", setting.family.tile_kib > 0, 1, 0)
+    found = passes.spreading_steps(problem, f"{name}_passes", setting) if in_passes else []
+    return found or [_gather(problem, f"{name}_gather", setting)]
 
 
 def _gathers_max(problem: PoolingBackward, setting: Setting) -> bool:

@@ -225,7 +225,7 @@ def _defines(problem: Pooling, corner: Dims, box: Dims, block: Block, staged: bo
     defines.sized(BLOCK_ROWS=ceil_div(box.h, block.rows), BLOCK_COLUMNS=ceil_div(box.w, block.columns))
     defines.fixed(
         STAGED=staged,
-        SHORT_PLACES=problem.rows.span(block.rows) * problem.columns.span(block.columns) < 2**15,
+        SHORT_PLACES=problem.rows.span(block.rows) * problem.columns.span(block.columns) < layer.SHORT_PLACES,
         UNROLLED=_is_unrolled(problem),
         ROWS=block.rows,
         COLUMNS=block.columns,

@@ -7,14 +7,16 @@ from dataclasses import replace
 
 from poolkit.core.tensor import Dims, TensorInfo, sizes_of, strides_of
 from poolkit.core.window import Window, image_box, whole
-from poolkit.gpu.common.planning import Planner, Setting, is_small
-from poolkit.gpu.pooling import blocks, passes, separable, teams, tiled
+from poolkit.gpu.common.planning import Planner, Setting
+from poolkit.gpu.pooling import blocks, layer, passes, separable, teams, tiled
+from poolkit.gpu.pooling.stages import is_unrolled
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import UNIT
 from poolkit.ops.pooling.problem import Pooling
 
 _SEARCH = {
     "passes": (0, 1),
+    "split": (0, 1, 2),
     "staged": (0, 1),
     "separable": (0, 1),
     "cells_together": (1, 2, 4, 8),
@@ -26,7 +28,7 @@ _SEARCH = {
     "work_group": (32, 64, 128, 256, 512),
 }
 
-_MOST_HALO = 4  # Where passes would read the input more often, a separable image is quicker.
+_MOST_BLOCK_TAPS = 64  # Larger windows that lie side by side go to teams.
 _LONGEST_BLOCK_SIDE = 256
 
 
@@ -35,25 +37,25 @@ def steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
         image = tiled.as_image(problem)
         return steps(image, whole(image.dst), setting) if image else [tiled.step(problem, setting)]
     problem, corner, box = _in_memory_order(problem, *image_box(region, problem.dst))
-    has_memory, in_blocks = setting.family.tile_kib > 0, _may_use_blocks(problem)
-    is_direct = in_blocks and blocks.are_quickest(problem, setting)
-    is_separable = _may_separate(problem) and setting.knob(
-        "separable", _repays_separating(problem) and has_memory and not is_direct, 1, 0
-    )
+    is_direct = _may_use_blocks(problem) and blocks.are_quickest(problem, setting)
+    prefers_tiles = setting.family.tile_kib > 0 and not is_direct
 
-    if setting.knob("passes", has_memory and not is_direct, 1, 0) and (
-        plan := passes.Pool.of(problem, setting)
-    ):
-        is_quick = (not is_separable or plan.halo <= _MOST_HALO) and (
-            _overlaps(problem) or plan.has_busy_lanes
-        )
-        if setting.knob("passes", is_quick, 1, 0) and (step := plan.step(corner, box)):
-            return [step]
-    if is_separable and (step := separable.step(problem, corner, box, setting)):
+    separates = _may_separate(problem) and setting.knob(
+        "separable", prefers_tiles and _is_huge(problem), 1, 0
+    )
+    if separates and (step := separable.step(problem, corner, box, setting)):
         return [step]
-    if in_blocks and (_overlaps(problem) or problem.taps <= 64):
+    if setting.knob("passes", prefers_tiles, 1, 0) and (found := _in_passes(problem, corner, box, setting)):
+        return found
+    if _may_use_blocks(problem) and (_overlaps(problem) or problem.taps <= _MOST_BLOCK_TAPS):
         return [blocks.step(problem, corner, box, setting)]
     return teams.steps(problem, corner, box, setting)
+
+
+def _in_passes(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> list[Step]:
+    plan = passes.pooling(problem, setting)
+    is_quick = plan.fits and setting.knob("passes", _overlaps(problem) or plan.has_busy_lanes, 1, 0)
+    return plan.steps(corner, box, layer.kernel_name(problem, "passes")) if is_quick else []
 
 
 def _in_memory_order(problem: Pooling, corner: Dims, box: Dims) -> tuple[Pooling, Dims, Dims]:
@@ -97,15 +99,9 @@ def _may_separate(problem: Pooling) -> bool:
     return _is_flat(problem) and not problem.is_global and not problem.dilated
 
 
-def _repays_separating(problem: Pooling) -> bool:
-    # Up to these sides, blocks that keep their windows in registers are quicker.
-    if is_small(*(axis.size for axis in problem.axes)):
-        most = 16
-    elif problem.reduction.is_extreme:
-        most = 11
-    else:
-        most = 6 if problem.src.dtype == "float32" else 9
-    return any(a.kernel > most and a.kernel >= 3 * a.stride and a.out >= 3 for a in problem.axes)
+def _is_huge(problem: Pooling) -> bool:
+    """Whether windows overlap much, and are too long for passes to share their cells."""
+    return any(not is_unrolled(a) and a.kernel >= 3 * a.stride and a.out >= 3 for a in problem.axes)
 
 
 PLANNER = Planner(steps, _SEARCH)

@@ -4,10 +4,13 @@ from poolkit.core.dtypes import is_float, short_name
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import Dims, is_channels_last
 from poolkit.gpu.common.planning import PACKET, Defines, Setting, is_small
+from poolkit.gpu.common.tiles import SLICE
 from poolkit.gpu.pooling import power
 from poolkit.ops.pooling.geometry import Axis, Windowed
 from poolkit.ops.pooling.problem import Pooling
 
+#: Under so many places, an argmax of narrow elements takes one word.
+SHORT_PLACES = 2**15 - 1
 _BORDERS = (None, "constant", "replicate", "reflect")
 
 
@@ -62,6 +65,11 @@ def total_bytes(problem: Pooling, lanes: int, short_places: bool = False) -> int
         return max(lanes * max(dtype.itemsize, 2), 8 if dtype.itemsize == 1 and lanes > 1 else 4)
     is_wide = not is_float(dtype) and problem.taps << 8 * dtype.itemsize > 2**31
     return lanes * (8 if is_wide else 4)
+
+
+def tile_axes(problem: Windowed) -> dict[int, Axis]:
+    """By their numbers in a tile."""
+    return dict(enumerate((problem.slices, problem.rows, problem.columns), SLICE))
 
 
 def is_unit(axis: Axis) -> bool:

@@ -1,10 +1,15 @@
 // A tile, one axis at a time. A group copies the source of its tile to local memory, takes it through a pass
 // for each axis that has windows, and copies the result out. Pass i reads stage i and writes stage i + 1.
 // The stages take turns in two halves of the memory, and all but the first and the last hold totals.
+// If a launch has only some of the passes, it READS_TOTALS from the workspace or WRITES_TOTALS there.
 //
 // In a pass, a work-item takes a run of neighbouring windows. The text that follows this one says what it does.
 
 #define CELL_BYTES (LANES * SIZE)
+#define WORKSPACE (INDICES ? ARRAY(3) : ARRAY(2))
+#define WRITES_INDICES (INDICES && !WRITES_TOTALS)
+#define IS_FINAL(pass) ((pass) == PASSES - 1 && !WRITES_TOTALS)
+#define HAS_PASS(axis) (AXIS_0 == axis || AXIS_1 == axis || AXIS_2 == axis)
 #define OF_PASS(name) (pass == 0 ? name##_0 : pass == 1 ? name##_1 : name##_2)
 // The geometry along the axis of `pass`, for the macros of windows.cl.
 #define ALONG(what) (OF_PASS(AXIS) == SLICE_AXIS ? SLICE_##what : OF_PASS(AXIS) == ROW_AXIS ? ROW_##what : COLUMN_##what)
@@ -33,7 +38,7 @@ typedef union { Total total; Packet packet; } Kept;
 #define KEPT_BYTES (KEEPS_CELLS ? CELL_BYTES : (int)sizeof(Total))
 
 INLINE Total read_total(int pass, Line line, int i, int at) {
-    if (pass == 0 || KEEPS_CELLS) return lift(load_local(line.start + i * line.step, CELL_BYTES), at);
+    if ((pass == 0 && !READS_TOTALS) || KEEPS_CELLS) return lift(load_local(line.start + i * line.step, CELL_BYTES), at);
     Kept kept;
     kept.packet = load_local(line.start + i * line.step, KEPT_BYTES);
     return kept.total;
@@ -76,12 +81,15 @@ KERNEL(NAME) {
     const Tile tile = own_tile(args);
     const Place extent = PER_AXIS(SOURCE);
     const Point wanted = source_of(args, point_in(tile.first));
-    const Place first = {{tile.first.x[PLANE_AXIS], clamp_int(wanted.d, 0, SLICE_ROOM), clamp_int(wanted.h, 0, ROW_ROOM),
-                          clamp_int(wanted.w, 0, COLUMN_ROOM), tile.first.x[CHANNEL_AXIS]}};
-    STAGE(src, SRC, ARRAY(0), tile, first);
-    stage_in(memory, ARRAY(0), SRC_LOW, SRC_HIGH, src);
-    STAGE(dst, DST, ARRAY(1), tile, tile.first);
-#if INDICES
+    Place first = tile.first;
+    if (HAS_PASS(SLICE_AXIS)) first.x[SLICE_AXIS] = clamp_int(wanted.d, 0, SLICE_ROOM);
+    if (HAS_PASS(ROW_AXIS)) first.x[ROW_AXIS] = clamp_int(wanted.h, 0, ROW_ROOM);
+    if (HAS_PASS(COLUMN_AXIS)) first.x[COLUMN_AXIS] = clamp_int(wanted.w, 0, COLUMN_ROOM);
+    GLOBAL uchar *from = READS_TOTALS ? WORKSPACE : ARRAY(0), *to = WRITES_TOTALS ? WORKSPACE : ARRAY(1);
+    STAGE(src, SRC, from, tile, first);
+    stage_in(memory, from, SRC_LOW, SRC_HIGH, src);
+    STAGE(dst, DST, to, tile, tile.first);
+#if WRITES_INDICES
     STAGE(indices, IDX, ARRAY(2), tile, tile.first);
 #else
     const Staged indices = dst;
@@ -99,8 +107,8 @@ KERNEL(NAME) {
         }
     }
     BARRIER();
-    stage_out(ARRAY(1), stage_at(args, memory, PASSES), SIZE, dst, tile.repeated);
-#if INDICES
+    stage_out(to, stage_at(args, memory, PASSES), DST_SIZE, dst, tile.repeated);
+#if WRITES_INDICES
     stage_out(ARRAY(2), stage_at(args, memory, PASSES) + INDICES_AT, INDICES, indices, tile.repeated);
 #endif
 }

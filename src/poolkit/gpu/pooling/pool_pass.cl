@@ -1,5 +1,6 @@
 // The passes of pooling. A RUN of windows is reduced in registers; with a RUN of 0, a loop reduces one window.
-// The places of cells, for indices, count from the corner of the tile's source.
+// The places of cells, for indices, count from the corner of the tile's source if they are SHORT_PLACES, and else
+// from that of the input.
 
 INLINE Point source_of(const Args args, Point first) { return corner_of(args, first); }
 
@@ -15,26 +16,25 @@ INLINE Total tap(const Args args, int pass, Cells cells, int i, bool at_edge) {
     return read_total(pass, cells.line, number, cells.at + number * cells.at_step);
 }
 
-// Output `o` of the tile, along the line through `place`.
-INLINE void write_total(const Args args, LOCAL uchar* memory, Work work, int pass, Place place, int o, Total total) {
-    const int axis = OF_PASS(AXIS);
-    const Line line = line_of(args, memory, work, pass + 1, place, axis);
-    if (pass + 1 < PASSES) {
-        keep_total(line, o, total);
+// Output `o` of the tile, along the line through `place`. Only the stores wait for `is_own`, which keeps branches out.
+INLINE void write_total(const Args args, LOCAL uchar* memory, Work work, int pass, Place place, Line line, int o, Total total, bool is_own) {
+    if (!IS_FINAL(pass)) {
+        if (is_own) keep_total(line, o, total);
         return;
     }
-    place.x[axis] = o;
+    place.x[OF_PASS(AXIS)] = o;
     const Place output = plus(work.tile.first, place);
     const Point window = point_in(output);
     const int cells = FLOAT || IDEMPOTENT ? SLICE_KERNEL * ROW_KERNEL * COLUMN_KERNEL : cells_of(args, window);
-    store_local(line.start + o * line.step, CELL_BYTES, finish(args, total, cells, divisor_of(args, window)));
-#if INDICES
+    const Packet result = finish(args, total, cells, divisor_of(args, window));
+    if (is_own) store_local(line.start + o * line.step, CELL_BYTES, result);
+#if WRITES_INDICES
     LOCAL uchar* to = stage_at(args, memory, PASSES) + INDICES_AT + work.indices.phase + local_offset(place, work.indices.pitch);
-    const Point corner = corner_of(args, window), origin = point_in(work.source_first);
+    const Point corner = corner_of(args, window), origin = SHORT_PLACES ? point_in(work.source_first) : point_of(0, 0, 0);
     const int at = place_at(args, point_of(corner.d - origin.d, corner.h - origin.h, corner.w - origin.w));
     EACH(lane, LANES) {
         const i64 index = index_of(args, image_of(args, work.tile, output), channel_of(args, output) + lane, window, place_of(total, lane) - at);
-        store_local(to + lane * INDICES, INDICES, packet_of_indices(&index, 1));
+        if (is_own) store_local(to + lane * INDICES, INDICES, packet_of_indices(&index, 1));
     }
 #endif
 }
@@ -42,20 +42,21 @@ INLINE void write_total(const Args args, LOCAL uchar* memory, Work work, int pas
 INLINE void do_run(const Args args, LOCAL uchar* memory, Work work, int pass, Place place, int run) {
     const int axis = OF_PASS(AXIS), windows = OF_PASS(RUN), first = work.tile.first.x[axis];
     const Place at_steps = {{0, INDICES ? EXTENT(ROW) * EXTENT(COLUMN) : 0, EXTENT(COLUMN), 1, 0}};
-    const Cells cells = {line_of(args, memory, work, pass, place, axis), work.source_first.x[axis], local_offset(place, at_steps), at_steps.x[axis]};
+    const int at = INDICES ? local_offset(SHORT_PLACES ? place : plus(place, work.source_first), at_steps) : 0;
+    const Cells cells = {line_of(args, memory, work, pass, place, axis), work.source_first.x[axis], at, at_steps.x[axis]};
+    const Line to = line_of(args, memory, work, pass + 1, place, axis);
     if (!windows) {
         const Span span = CELLS(ALONG, first + run);
         Total total = identity();
         UNROLL_8 for (int t = 0; t < span.taps; t++) total = combine(total, tap(args, pass, cells, span.first + t * ALONG_DILATION, BORDER));
-        write_total(args, memory, work, pass, place, run, total);
+        write_total(args, memory, work, pass, place, to, run, total, true);
         return;
     }
-    // The last run steps back, and writes some of its neighbour's totals again. So a run lies within the output, and
-    // only its first and last few cells can be outside the input.
-    const int o = min(run * windows, work.tile.extent.x[axis] - windows);
+    // The last run steps back. So a run lies within the output, and only its first and last few cells can be outside.
+    const int o = min(run * windows, work.tile.extent.x[axis] - windows), repeated = OF_PASS(IS_RAGGED) ? run * windows - o : 0;
     const int span = (windows - 1) * ALONG_STRIDE + EXTENT(ALONG), start = START(ALONG, first + o);
     Total line[LONGEST_LINE], totals[LONGEST_LINE];
     EACH(j, span) line[j] = tap(args, pass, cells, start + j, j < ALONG_BEFORE || j >= span - ALONG(OVERHANG));
     reduce_line(line, totals, windows, ALONG_KERNEL, ALONG_STRIDE, ALONG_DILATION);
-    EACH(r, windows) write_total(args, memory, work, pass, place, o + r, totals[r]);
+    EACH(r, windows) write_total(args, memory, work, pass, place, to, o + r, totals[r], r == windows - 1 || r >= repeated);
 }

@@ -30,6 +30,7 @@ typedef struct { int w[ONE_WORD ? LANES : 2 * LANES]; } Total;
 
 #define RANK_OF(t, i) (ONE_WORD ? (t).w[i] >> 16 : (t).w[i])
 #define TAG_OF(t, i) (ONE_WORD ? (uint)(t).w[i] & 0xFFFF : (uint)(t).w[(ONE_WORD ? 0 : LANES) + (i)])
+#define KEY_OF(t, i) ((i64)((u64)(uint)RANK_OF(t, i) << 32 | TAG_OF(t, i)))
 
 INLINE void set_lane(Total* t, int i, int rank, uint tag) {
     if (ONE_WORD) t->w[i] = (int)((uint)rank * 0x10000 + tag);
@@ -57,9 +58,9 @@ INLINE Total lift(Packet cell, int at) {
 INLINE Total combine(Total a, Total b) {
     EACH(i, LANES) {
         // Only an int32 can rank as low as the identity, and only some schedules combine out of order.
-        const bool wins_tie = (ANY_ORDER || (SIZE == 4 && !FLOAT)) && TAG_OF(b, i) > TAG_OF(a, i);
+        const bool is_better = ANY_ORDER || (SIZE == 4 && !FLOAT) ? KEY_OF(b, i) > KEY_OF(a, i) : RANK_OF(b, i) > RANK_OF(a, i);
         if (ONE_WORD) a.w[i] = max(a.w[i], b.w[i]);
-        else if (wins_tie ? RANK_OF(b, i) >= RANK_OF(a, i) : RANK_OF(b, i) > RANK_OF(a, i)) set_lane(&a, i, RANK_OF(b, i), TAG_OF(b, i));
+        else if (is_better) set_lane(&a, i, RANK_OF(b, i), TAG_OF(b, i));
     }
     return a;
 }

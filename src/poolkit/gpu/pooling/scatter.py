@@ -8,7 +8,7 @@ from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import Dims
 from poolkit.gpu.common import tiles
 from poolkit.gpu.common.planning import Defines, Setting
-from poolkit.gpu.common.tiles import CHANNEL, COLUMN, PLANE, SLICE, PerAxis, Price, Region, with_entry
+from poolkit.gpu.common.tiles import CHANNEL, COLUMN, PLANE, PerAxis, Price, Region, with_entry
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import Axis
@@ -63,7 +63,7 @@ class Scatter:
         self._region = Region(problem.inputs + problem.outputs, corner, box, setting.alignments)
         first, self._indices, last = self._region.operands
         self._values, self._cells = (last, first) if action is Action.FETCH else (first, last)
-        self._axes = dict(enumerate((windows.slices, windows.rows, windows.columns), SLICE))
+        self._axes = layer.tile_axes(windows)
         self._itemsize, terms = problem.src.dtype.itemsize, math.prod(map(_reach, windows.axes))
         self._index_size, self._in_registers = problem.inputs[1].dtype.itemsize, terms <= _MOST_KEPT
         self._sums = action is Action.SUM and terms > 1

@@ -33,7 +33,7 @@ INLINE void do_run(const Args args, LOCAL uchar* memory, Work work, int pass, Pl
         const int cell = first + step * ALONG_STRIDE + i;
         const Packet result = finish(args, scaled(total, share), 1, 1);
         if ((uint)cell >= (uint)work.tile.extent.x[axis]) continue;
-        if (pass + 1 < PASSES) keep_total(to, cell, total);
+        if (!IS_FINAL(pass)) keep_total(to, cell, total);
         else store_local(to.start + cell * to.step, CELL_BYTES, result);
     }
 }

@@ -114,6 +114,7 @@ def steps(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> list[S
     row_bytes = row_lanes * lanes * itemsize
     defines.fixed(ROW_BYTES=row_bytes, BATCH=_BATCH if row_bytes >= 8 else 2 * _BATCH)
     defines.fixed(ALIGNED=row_lanes <= _aligned_lanes(problem, setting))
+    defines.fixed(SHORT_PLACES=math.prod(axis.extent for axis in problem.axes) < layer.SHORT_PLACES)
     defines.passed(ITEMS=items)
     groups, work_group = ceil_div(items, team.together), team.lines * team.columns * team.together
     first = defines.step(name, ("pooling/teams.cl",), groups * parts, work_group)
