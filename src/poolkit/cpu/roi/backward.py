@@ -17,9 +17,10 @@ from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import U8, Value
 from poolkit.cpu.roi import forward, work
 from poolkit.cpu.roi.boxes import Parameters, Reader
+from poolkit.cpu.roi.channels import best_lanes
 from poolkit.cpu.roi.footprints import Footprint
 from poolkit.cpu.roi.gradients import STREAMS, Chosen, Spread, Sums
-from poolkit.cpu.roi.transposes import LEAST_SQUARE, SQUARE, Matrix, copy_transposed
+from poolkit.cpu.roi.transposes import LEAST_SQUARE, Matrix, copy_transposed, widest_square
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.roi.problem import RoiAlign, RoiBackward
 
@@ -28,6 +29,7 @@ _BAND_BYTES = 1 << 20
 #: Boxes seldom lie across more than two bands of so many rows.
 _TALL = 32
 _PREFETCHED = 256
+_GATHERED = 16
 #: With so many cells to a result, most of the work is to clear the gradient.
 _SPARSE = 64
 #: Pixels are cut into blocks of at least so many channels, until there are enough items.
@@ -128,6 +130,7 @@ class _Planner:
         )
         self.reader = Reader(Element(layer.rois.dtype), layer.columns, self.footprint.real)
         self.vector, self.last = target.vector_bytes // self.element.real.size, problem.channels_last
+        self.square = widest_square(target)
         self.boxes, self.channels = sizes_of(problem.src)[:2]
         self.images, self.cells, self.bins = (
             size.n,
@@ -189,13 +192,13 @@ class _Planner:
         return self._plan(variant, block, band_rows, dst | {"c": dst["c"] * each}, dst["c"])
 
     def on_canvas(self) -> Plan:
-        size, widest = self.element.real.size, 4 * self.vector if self.packed_results else 2 * SQUARE
+        size, widest = self.element.real.size, 4 * self.vector if self.packed_results else _GATHERED
         in_one_row = _BAND_BYTES // self.row_bytes
         fitting = max(in_one_row // min(self.rows, _TALL), min(in_one_row, self.vector))
-        lanes = floor_power_of_two(min(self.channels, widest, fitting))
+        lanes = best_lanes(self.channels, min(widest, fitting))
         band_rows, square = (
             max(in_one_row // lanes, 1),
-            min(floor_power_of_two(self.row_cells), lanes, SQUARE),
+            min(floor_power_of_two(self.row_cells), lanes, self.square),
         )
         sums = self._strides(self.layer.planes_each * lanes * size, size)
         self.parameters.reserve("canvas", min(band_rows, self.rows) * sums["row"])

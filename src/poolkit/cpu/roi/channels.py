@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import dense_strides
+from poolkit.core.tensor import Dims, dense_strides
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.target import Target
@@ -17,13 +17,18 @@ from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.roi import work as shared
 from poolkit.cpu.roi.boxes import Box, Point, Ranges, Reader, flatten, nest
 from poolkit.cpu.roi.methods import Method
-from poolkit.cpu.roi.transposes import LEAST_SQUARE, SQUARE, Matrix, copy_transposed
+from poolkit.cpu.roi.transposes import LEAST_SQUARE, Matrix, copy_transposed, widest_square
 from poolkit.cpu.roi.work import ENOUGH_ITEMS, Work
 from poolkit.cpu.runtime.job import Plan
 
 _STAGED_BYTES = 8 << 20
 _BAND_BYTES = 2 << 20
 _BOXES_PER_ITEM = 4
+#: The cells that are staged for all channels before the next are.
+_STRETCH = 128
+_GATHERED = 8
+#: Going through a bin's taps takes as long as so many lanes do.
+_LOOP_LANES = 24
 _OUTPUTS = ("dst", "idx")
 
 
@@ -69,20 +74,21 @@ class Channels:
                 yield box
 
     def _stage(self, b: KernelBuilder, image: Value, c: Value) -> None:
-        element, outer = self.method.element, self.method.footprint.axes[:-1]
-        for row in nest(b, {axis: (0, b[f"size_{axis}"]) for axis in outer}):
-            copy_transposed(
-                b,
-                Matrix(tiles.address(b, "src", 0, n=image, c=c, **row), b["src_c"]),
-                Matrix(
-                    b.scratch + b["map"] + flatten(b, row, "size") * b["map_h"], self.lanes * element.size
-                ),
-                (self.lanes, b["size_w"]),
-                self.squares[0],
-                element.stored,
-                partial(self.method.prepare, b),
-                ahead=b["src_h"],
-            )
+        """A plane is one run of cells if it is dense, and else a run for each row."""
+        stored, length = self.method.element.stored, b["run_cells"].min(_STRETCH)
+        for run in b.range(0, b["runs"]):
+            for done in b.range(0, b["run_cells"], _STRETCH):
+                first, cell_bytes = done.min(b["run_cells"] - length), self.lanes * stored.size
+                source = Matrix(
+                    tiles.address(b, "src", 0, n=image, c=c, h=run) + first * stored.size, b["src_c"]
+                )
+                target = Matrix(
+                    b.scratch + b["map"] + (run * b["run_cells"] + first) * cell_bytes, cell_bytes
+                )
+                convert, shape = partial(self.method.prepare, b), (self.lanes, length)
+                copy_transposed(
+                    b, source, target, shape, self.squares[0], stored, convert, _STRETCH * stored.size
+                )
 
     def _bin(self, b: KernelBuilder, box: Box, c: Value, at: Point) -> list[Value]:
         method, stored = self.method, self.method.element.stored
@@ -130,22 +136,32 @@ class Channels:
             )
 
 
+def _is_dense(sides: tuple[int, ...], strides: Dims, size: int) -> bool:
+    wanted = dense_strides(sides, size, range(len(sides)))
+    return all(side == 1 or x == y for side, x, y in zip(sides, strides[-len(sides) :], wanted, strict=True))
+
+
+def _run_cells(work: Work) -> int:
+    """How many cells of a plane can be staged as one run."""
+    size = work.problem.src.dtype.itemsize
+    if _is_dense(work.size.spatial, work.src, size):
+        return work.cells
+    return work.size.w if work.src.w == size and work.size.d == 1 else 1
+
+
 def can_stage(work: Work) -> bool:
     """Whether a map of planes can be transposed, into scratch of a bounded size."""
-    size = work.problem.src.dtype.itemsize
     return (
-        work.src.w == size
-        and work.problem.planes_each == 1
-        and min(work.extent.c, work.size.w) >= LEAST_SQUARE
-        and work.cells * size * LEAST_SQUARE <= _STAGED_BYTES
+        work.problem.planes_each == 1
+        and min(work.extent.c, _run_cells(work)) >= LEAST_SQUARE
+        and work.cells * work.problem.src.dtype.itemsize * LEAST_SQUARE <= _STAGED_BYTES
     )
 
 
 def _can_stage_results(work: Work, lanes: int) -> bool:
-    bins, size = work.problem.info.output_size, work.problem.dst.dtype.itemsize
-    dense = zip(bins, work.dst[-len(bins) :], dense_strides(bins, size, range(len(bins))), strict=True)
+    bins = work.problem.info.output_size
     return (
-        all(count == 1 or stride == wanted for count, stride, wanted in dense)
+        _is_dense(bins, work.dst, work.problem.dst.dtype.itemsize)
         and work.extent[-len(bins) :] == bins
         and min(lanes, work.bins) >= LEAST_SQUARE
         and work.bins <= 4096
@@ -153,24 +169,32 @@ def _can_stage_results(work: Work, lanes: int) -> bool:
     )
 
 
+def best_lanes(channels: int, most: int) -> int:
+    """The last vector repeats some channels of the one before, so the widest is not always the quickest."""
+    widest = floor_power_of_two(min(channels, most))
+    return min(
+        (widest, max(widest // 2, 1)), key=lambda lanes: ceil_div(channels, lanes) * (lanes + _LOOP_LANES)
+    )
+
+
 def plan(work: Work, method: Method, target: Target, staged: bool) -> Plan:
     parameters, extent, size, images = work.parameters, work.extent, method.element.size, work.size.n
     registers = min(target.registers // (2 + 2 * method.by_lines), 8)
     lane_bytes = sum(type_.size for type_ in method.types)
-    lanes = floor_power_of_two(min(extent.c, registers * target.vector_bytes // lane_bytes))
+    lanes = best_lanes(extent.c, registers * target.vector_bytes // lane_bytes)
     source = "packed" if parameters["src_c"] == size else "staged" if staged else "strided"
     most = {
         "packed": lanes,
         "staged": floor_power_of_two(_STAGED_BYTES // (work.cells * size)),
-        "strided": SQUARE,
+        "strided": _GATHERED,
     }
     lanes = min(lanes, most[source])
     output = "packed" if work.dst.c == size else "staged" if _can_stage_results(work, lanes) else "strided"
     if output == "strided":
-        lanes = min(lanes, 2 * SQUARE)
+        lanes = min(lanes, 2 * _GATHERED)
     source_square, output_square = (
-        min(floor_power_of_two(length), lanes, SQUARE) * (way == "staged")
-        for way, length in ((source, work.size.w), (output, work.bins))
+        min(floor_power_of_two(length), lanes, widest_square(target)) * (way == "staged")
+        for way, length in ((source, _run_cells(work)), (output, work.bins))
     )
     variant = Channels(method, work.reader, lanes, source, output, (source_square, output_square))
 
@@ -186,6 +210,7 @@ def plan(work: Work, method: Method, target: Target, staged: bool) -> Plan:
         runs = min(
             runs, ceil_div(ENOUGH_ITEMS, groups * blocks), extent.n * work.bins // (images * work.cells)
         )
+        parameters.update(run_cells=_run_cells(work), runs=work.cells // _run_cells(work))
         parameters.reserve("map", work.cells * lanes * size)
         parameters.update(map_h=work.size.w * lanes * size, map_d=work.size.h * work.size.w * lanes * size)
     for name, tensor in zip(_OUTPUTS, work.problem.outputs if output == "staged" else (), strict=False):

@@ -14,8 +14,8 @@ from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import F32, F64, I32, I64, Type, Value
 from poolkit.cpu.roi.boxes import Box, Parameters, Point, Ranges, scaled
 
-#: The bins whose edges are found together.
-_LANES = 8
+#: The bins whose entries are found together.
+BIN_LANES = 8
 
 
 class Tap(NamedTuple):
@@ -61,7 +61,7 @@ class Footprint(ABC):
         for axis in self.axes:
             parameters[f"capacity_{axis}"] = capacity = self.capacity(parameters, axis)
             for name in ("starts", "stops"):
-                parameters.reserve(f"{name}_{axis}", (int(parameters[f"bins_{axis}"]) + _LANES) * I32.size)
+                parameters.reserve(f"{name}_{axis}", (int(parameters[f"bins_{axis}"]) + BIN_LANES) * I32.size)
             parameters.reserve(f"table_{axis}", (capacity + 4) * self.entry_bytes)
 
     def most_taps(self, parameters: Parameters) -> int:
@@ -99,8 +99,10 @@ class Footprint(ABC):
         for inner in self.along(b, box, "w", index):
             yield from (tap.by(other) for tap in group for other in inner)
 
-    def columns(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> Iterator[tuple[Value, Value]]:
-        """Ranges of columns that hold the taps of a range of bins."""
+    def columns(
+        self, b: KernelBuilder, box: Box, first: Value, last: Value, gap: Value
+    ) -> Iterator[tuple[Value, Value]]:
+        """Ranges of columns that hold the taps of a range of bins. One may span gaps of up to ``gap``."""
         for index in b.range(first, last):
             for group in self.along(b, box, "w", index):
                 yield group[0].cell["w"], group[-1].cell["w"] + 1
@@ -138,8 +140,8 @@ class Cells(Footprint):
         (near, far), bins = box.ends(axis), b[f"bins_{axis}"].to(F32)
         anchor, limit = rounded(near), (b[f"size_{axis}"] - self.margin).to(F32)
         extent = rounded(far - near) if self.rule == "disjoint" else rounded(far) - anchor + self.inclusive
-        for index in b.range(first, last, _LANES):
-            steps = [(b.iota(_LANES) + index.to(I32) + end).to(F32) for end in (0, 1)]
+        for index in b.range(first, last, BIN_LANES):
+            steps = [(b.iota(BIN_LANES) + index.to(I32) + end).to(F32) for end in (0, 1)]
             if self.rule == "disjoint":
                 edges = [_whole(step / bins * extent.max(1)) for step in steps]
             else:
@@ -164,5 +166,7 @@ class Cells(Footprint):
             total *= stop - start
         return total
 
-    def columns(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> Iterator[tuple[Value, Value]]:
+    def columns(
+        self, b: KernelBuilder, box: Box, first: Value, last: Value, gap: Value
+    ) -> Iterator[tuple[Value, Value]]:
         yield self.entries(b, "w", first)[0], self.entries(b, "w", last - 1)[1]

@@ -2,6 +2,7 @@
 
 import math
 
+from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import sides_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.elements import Element
@@ -15,11 +16,6 @@ from poolkit.cpu.roi.samples import Merged, Samples, Turned
 from poolkit.cpu.roi.work import Work
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.roi.problem import RoiAlign, RoiProblem
-
-# In the time to transpose one cell, the schedule of lines takes so many taps of the largest possible box.
-_USUAL_BOX = 64
-#: The time for a line, in the same unit.
-_LINE = 32
 
 
 def cells(problem: RoiProblem, backward: bool = False) -> Cells:
@@ -61,22 +57,35 @@ def _methods(problem: RoiProblem, target: Target) -> list[Method]:
     return [methods.Maximum(element, cells(problem), reducer) for reducer in reducers]
 
 
-def _repays_staging(work: Work, by_lines: bool) -> bool:
-    """Whether transposing a planar map saves more than it costs, against lines or else against gathers."""
-    boxes = work.extent.n / work.size.n
-    if not by_lines:
-        return boxes * work.bins * 8 >= work.cells
-    taps = work.footprint.most_taps(work.parameters) // _USUAL_BOX
-    return boxes * (work.bins // work.extent.w * _LINE + taps) >= work.cells
+def _planar_times(work: Work, method: Method) -> dict[str, float]:
+    """Rough nanoseconds for one channel under one box, by each schedule that can take a planar map."""
+    extent, (*down, across) = work.extent, work.usual_taps()
+    taps = math.prod(down) * across
+    times = {"strided": work.bins * 2 + taps * 0.5}
+    if lines.pixel(work, method):
+        vectors = min(across / 2, work.size.w / 48) + 1
+        times["lines"] = work.bins * (0.3 + 6 / extent.w) + math.prod(down) * vectors * 0.8
+    if channels.can_stage(work):
+        lanes = channels.best_lanes(extent.c, 64)
+        staging = work.cells * work.size.n / extent.n * 0.2
+        each = staging + work.bins * (0.3 + 6 / lanes) + taps * max(0.5 / lanes, 0.02)
+        times["staged"] = each * ceil_div(extent.c, lanes) * lanes / extent.c
+    return times
 
 
 def _plan(work: Work, method: Method, target: Target) -> Plan:
-    pixel, vector = lines.pixel(work, method), target.vector_bytes // 4
-    staged = channels.can_stage(work) and _repays_staging(work, pixel > 0)
-    # Lines move short rows of results in narrow vectors.
-    enough = 8 if staged and work.extent.w < 8 else max(vector, 8)
-    by_lines = pixel and (work.extent.c < enough or (pixel == 1 and not staged))
-    return lines.plan(work, method, target) if by_lines else channels.plan(work, method, target, staged)
+    pixel = lines.pixel(work, method)
+    if pixel > 1:
+        vectors = 1 if work.extent.w < 4 else 2
+        choice = "lines" if pixel < max(vectors * target.vector_bytes // 4, 8) else "packed"
+    else:
+        times = _planar_times(work, method)
+        choice = min(times, key=times.__getitem__)
+    return (
+        lines.plan(work, method, target)
+        if choice == "lines"
+        else channels.plan(work, method, target, choice == "staged")
+    )
 
 
 def plans(problem: RoiProblem, region: Window, target: Target) -> list[Plan]:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.runs import ceil_power_of_two
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, U8, Type, Value
 from poolkit.cpu.roi import work as shared
@@ -96,7 +97,7 @@ class Lines:
     def _list_vectors(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> Value:
         """List where vectors must start to cover the columns that bins read. Samples may lie far apart."""
         pixel, count, begin, end = self._pixel(b), b.variable(0), b.variable(0), b.variable(0)
-        for left, right in self.method.footprint.columns(b, box, first, last):
+        for left, right in self.method.footprint.columns(b, box, first, last, b["gap"]):
             has_left = (left * pixel >= begin) & (left * pixel <= end)
             begin.set(has_left.select(begin, left * pixel))
             end.set(has_left.select(end, left * pixel))
@@ -209,12 +210,19 @@ def plan(work: Work, method: Method, target: Target) -> Plan:
 
     widest = max(type_.size for type_ in method.types)
     most = min(max(target.vector_bytes // widest, 8), _MOST_LANES)
-    together = min(floor_power_of_two(2 * (planes // blocks) * lines_each - 1), most)
-    down, across, out = (
-        min(floor_power_of_two(n), most) for n in (row, channels * together, extent.w * channels)
+    # Many channels fill the vectors of step 3 with few lines, which take few shuffles.
+    together = min(
+        ceil_power_of_two(planes // blocks * lines_each),
+        most,
+        max(2 * most // floor_power_of_two(channels), 1),
     )
+    down, out = (min(floor_power_of_two(length), most) for length in (row, extent.w * channels))
+    across = min(floor_power_of_two(channels * together), 2 * most)
+    parameters["gap"] = down // channels
     parameters.reserve("notes", together * _NOTE_BYTES)
-    parameters.reserve("vectors", 8 * int(parameters["capacity_w"]) * ceil_div(channels, down))
+    parameters.reserve(
+        "vectors", 8 * (int(parameters["capacity_w"]) * ceil_div(channels, down) + ceil_div(row, down))
+    )
     results = work.problem.info.output_size[-1] * channels
     for name, length in (("rows", 2 * down), ("columns", row), ("results", results)):
         for i in range(len(method.types)):

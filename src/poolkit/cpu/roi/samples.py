@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer, Variable
-from poolkit.cpu.codegen.values import I32, I64, U64, Value
+from poolkit.cpu.codegen.values import I32, I64, U32, U64, Value, join
 from poolkit.cpu.roi.boxes import Box, Parameters, Point, scaled
-from poolkit.cpu.roi.footprints import Footprint, Tap
+from poolkit.cpu.roi.footprints import BIN_LANES, Footprint, Tap
 from poolkit.ops.roi import angles
 from poolkit.ops.roi.problem import MAX_SAMPLES
 
@@ -37,9 +37,9 @@ def _is_on_map(b: KernelBuilder, axis: str, position: Value) -> Value:
 
 def _neighbours(b: KernelBuilder, axis: str, position: Value) -> list[tuple[Value, Value]]:
     """The two cells around a position, with their weights."""
-    last = b[f"size_{axis}"] - 1
+    last = (b[f"size_{axis}"] - 1).to(I64 if position.lanes == 1 else I32)
     position = position.clamp(0, last.to(position.type))
-    low = position.to(I64)
+    low = position.to(last.type)
     fraction = position - low.to(position.type)
     return [(low, 1 - fraction), ((low + 1).min(last), fraction)]
 
@@ -169,13 +169,62 @@ class Merged(Samples):
     So a bin reads a cell once, where adaptive sampling would read it four times.
     """
 
-    entry_bytes = 16
+    entry_bytes = 0
     taps_in_entry = 1
 
     def capacity(self, parameters: Parameters, axis: str) -> int:
         """A sample adds at most two entries, and only if it has left the cell of the one before."""
         moves = 2 * parameters[f"bins_{axis}"] + parameters[f"size_{axis}"] + 8
         return 2 * min(super().capacity(parameters, axis), int(moves)) + 1
+
+    def reserve(self, parameters: Parameters) -> None:
+        super().reserve(parameters)
+        for axis in self.axes:
+            entries = (
+                max(self.capacity(parameters, axis), 4 * int(parameters[f"bins_{axis}"])) + 4 * BIN_LANES
+            )
+            parameters.reserve(f"cells_{axis}", entries * I32.size)
+            parameters.reserve(f"weights_{axis}", entries * self.real.size)
+
+    def _cell(self, b: KernelBuilder, axis: str, number: Value) -> Pointer:
+        return b.scratch + b[f"cells_{axis}"] + number * I32.size
+
+    def _weight(self, b: KernelBuilder, axis: str, number: Value) -> Pointer:
+        return b.scratch + b[f"weights_{axis}"] + number * self.real.size
+
+    def write_table(self, b: KernelBuilder, box: Box, axis: str, first: Value, last: Value) -> None:
+        """With few channels the tables take as long as the rest, unless vectors do the commonest bins."""
+        samples = self.grid(b, box, axis).samples
+        if self.ratio <= 2:
+            with b.when(samples <= 2):
+                for index in b.range(first, last, BIN_LANES):
+                    self._write_pairs(b, box, axis, index)
+        if self.ratio not in (1, 2):
+            with b.when(samples > 2):
+                super().write_table(b, box, axis, first, last)
+
+    def _write_pairs(self, b: KernelBuilder, box: Box, axis: str, first: Value) -> None:
+        """A vector of bins with up to two samples. Each has room for four entries."""
+        grid, bins = self.grid(b, box, axis), b.iota(BIN_LANES) + first.to(I32)
+        one, other = (grid.position(bins, b.word(sample)) for sample in (0, 1))
+        has_one, has_other = (_is_on_map(b, axis, p) & (grid.samples > i) for i, p in enumerate((one, other)))
+        (low, low_weight), (high, high_weight) = _neighbours(b, axis, has_one.select(one, other))
+        (next_low, next_low_weight), (next_high, next_high_weight) = _neighbours(b, axis, other)
+        moved = (next_low - low).to(U32).min(2).to(I32)
+        stays, touches = (has_one & has_other & moved.eq(cells) for cells in (0, 1))
+        weights = [
+            low_weight + stays.select(next_low_weight, 0),
+            high_weight + stays.select(next_high_weight, touches.select(next_low_weight, 0)),
+            touches.select(next_high_weight, next_low_weight),
+            next_high_weight,
+        ]
+        cells = [low, high, touches.select(next_high, next_low), next_high]
+        by_bin = [entry * BIN_LANES + lane for lane in range(BIN_LANES) for entry in range(4)]
+        self._weight(b, axis, first * 4).store(join(weights).pick(by_bin))
+        self._cell(b, axis, first * 4).store(join(cells).pick(by_bin))
+        count = (has_one | has_other).to(I32) * 2 + (has_one & has_other).select(moved, 0)
+        for end, entry in zip(self._ends(b, axis, first), (bins * 4, bins * 4 + count), strict=True):
+            end.store(entry)
 
     def _enter(
         self,
@@ -188,18 +237,31 @@ class Merged(Samples):
     ) -> None:
         neighbours = _neighbours(b, axis, position)
         for i in (0, 1):
-            self._entry(b, axis, written + i).store(b.constant(self.real, 0))
+            self._weight(b, axis, written + i).store(b.constant(self.real, 0))
         written.set(written + (neighbours[0][0] - previous).to(U64).min(2).to(I64))
         previous.set(neighbours[0][0])
         for i, (cell, weight) in enumerate(neighbours):
-            entry = self._entry(b, axis, written + (i - 2))
-            entry.accumulate(weight)
-            (entry + 8).store(cell)
+            self._weight(b, axis, written + (i - 2)).accumulate(weight)
+            self._cell(b, axis, written + (i - 2)).store(cell.to(I32))
 
     def along(self, b: KernelBuilder, box: Box, axis: str, index: Value) -> Iterator[list[Tap]]:
         for number in b.range(*self.entries(b, axis, index)):
-            entry = self._entry(b, axis, number)
-            yield [Tap({axis: (entry + 8).load(I64)}, entry.load(self.real), number)]
+            cell = self._cell(b, axis, number).load(I32).to(I64)
+            yield [Tap({axis: cell}, self._weight(b, axis, number).load(self.real), number)]
+
+    def columns(
+        self, b: KernelBuilder, box: Box, first: Value, last: Value, gap: Value
+    ) -> Iterator[tuple[Value, Value]]:
+        grid = self.grid(b, box, "w")
+        is_close = abs(grid.step) <= (grid.samples * gap).to(self.real)
+        with b.when(is_close):
+            ends = [grid.position(first, b.word(0)), grid.position(last - 1, grid.samples - 1)]
+            yield (
+                _neighbours(b, "w", ends[0].min(ends[1]))[0][0],
+                _neighbours(b, "w", ends[0].max(ends[1]))[1][0] + 1,
+            )
+        with b.when(~is_close):
+            yield from super().columns(b, box, first, last, gap)
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import Type, Value, transpose
 
-#: The sides of the squares that a copy can use.
-LEAST_SQUARE, SQUARE = 4, 8
+#: A copy in squares of a shorter side gains nothing.
+LEAST_SQUARE = 4
+
+
+def widest_square(target: Target) -> int:
+    return max(target.vector_bytes // 4, 8)
 
 
 class Matrix(NamedTuple):

@@ -20,7 +20,7 @@ ENOUGH_ITEMS = 32
 #: The most that an item may cost with the worst of boxes: about a tenth of a second. Ctrl-C waits for one.
 _LONGEST_ITEM = 1 << 32
 _TAP_COST, _SAMPLE_COST, _BOX_COST = 48, 64, 1024
-#: A plan knows no box, so it counts on this part of the worst.
+#: A job's cost counts on this part of the worst, so that a job of the worst boxes is still cut into slices.
 _USUAL_PART = 32
 
 
@@ -64,6 +64,18 @@ class Work:
     @property
     def cells(self) -> int:
         return math.prod(self.size.spatial)
+
+    def usual_taps(self) -> list[float]:
+        """Along each axis, of a box that spans a third of the map. A plan knows no box."""
+        parameters, each = self.parameters, self.footprint.taps_in_entry
+        return [
+            each
+            * min(
+                parameters[f"capacity_{axis}"],
+                2 * parameters[f"bins_{axis}"] + parameters[f"size_{axis}"] / 3,
+            )
+            for axis in self.axes
+        ]
 
     def bin_parts(self, channels: int) -> int:
         """Into how many items a box must be cut, if each has so many channels."""
