@@ -46,6 +46,19 @@ def test_a_helper_is_taken_as_it_is_at_the_time(torch, ours, networks, monkeypat
     assert torch.equal(ours.accelerate(networks.Functional())(x), networks.Functional()(x))
 
 
+def test_a_patch_of_pytorch_is_honoured(torch, ours, monkeypatch):
+    model = ours.accelerate(torch.nn.AvgPool2d(2))
+    monkeypatch.setattr(torch.nn.functional, "avg_pool2d", lambda *_: "patched")
+    assert model(torch.ones(1, 2, 2)) == "patched"
+
+
+def test_an_unknown_python_is_left_alone(torch, ours, monkeypatch):
+    monkeypatch.setattr("poolkit.integrations.torch.acceleration.redirect.NEWEST_PYTHON", (3, 10))
+    with pytest.warns(UserWarning, match="up to 3.10"):
+        model = ours.accelerate(torch.nn.AvgPool2d(2))
+    assert type(model) is torch.nn.AvgPool2d and "up to 3.10" in ours.report(model)[0].reason
+
+
 def test_what_is_left_says_why(torch, ours, networks, capsys):
     nn, x = torch.nn, torch.rand(1, 2, 32, 32)
     kinds = [

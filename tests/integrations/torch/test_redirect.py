@@ -1,13 +1,17 @@
 """Redirecting calls, which rests on each Python version's instructions. It needs no PyTorch."""
 
 import functools
+import inspect
 import math
 import os
+import sys
 from math import floor
 
 import pytest
 
-from poolkit.integrations.torch.acceleration.redirect import Redirector
+from poolkit.integrations.torch.acceleration.redirect import Redirector, obstacle
+
+pytestmark = pytest.mark.skipif(bool(obstacle()), reason=obstacle())
 
 STAND_INS = {id(math.floor): math.ceil, id(os.path.isabs): math.ceil}
 
@@ -32,7 +36,7 @@ def enclosed(module=math, function=floor):
     return [lambda x: module.floor(x), lambda x: function(x), lambda x: sum(module.floor(v) for v in [x])]
 
 
-def tested(function=floor):
+def comparing(function=floor):
     return lambda x: function(x) if function is floor else 0
 
 
@@ -90,8 +94,26 @@ def test_a_long_name_is_followed():
         lambda x: x is math.floor,
         lambda x: math.floor is x,
         lambda x: max((x if x else math).floor(1.5), -x, 0),
-        tested(),
+        comparing(),
     ],
 )
 def test_other_uses_are_left_alone(function):
     assert redirected(function) is function
+
+
+def test_the_copy_has_the_same_source_and_lines():
+    def lines_run(function):
+        lines, previous = [], sys.gettrace()
+
+        def trace(frame, event, _):
+            lines.append((event, frame.f_lineno))
+            return trace
+
+        sys.settrace(trace)
+        function(1.5)
+        sys.settrace(previous)
+        return lines
+
+    copy = redirected(through_a_local)
+    assert inspect.getsource(copy) == inspect.getsource(through_a_local)
+    assert lines_run(copy) == lines_run(through_a_local)

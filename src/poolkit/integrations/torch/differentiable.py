@@ -228,14 +228,17 @@ class _Recorded(torch.autograd.Function):
         operator, layer = ctx.call
         if grad is None:
             return _padded(ctx)
-        is_direct = not torch.is_grad_enabled() and is_eager(grad) and _has_data(grad)
-        if is_direct and not operator._others:
-            return None, layer.gradient((grad, *ctx.saved_tensors)), *layer.no_gradients
-        request, tensors = layer.gradient.request, ctx.saved_tensors
+        first, tensors = None, ctx.saved_tensors
+        if not torch.is_grad_enabled() and is_eager(grad):
+            try:  # noqa: SIM105
+                first = layer.gradient((grad, *tensors))
+            except BadTypeError:  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
+                pass
+        if first is not None and not operator._others:
+            return None, first, *layer.no_gradients
+        request = layer.gradient.request
         saved = dict(zip(request.names[1:], tensors, strict=True))
-        if is_direct:
-            first = layer.gradient((grad, *tensors))
-        else:
+        if first is None:
             first = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
         return None, first, *operator._rest(grad, saved)
 
@@ -262,14 +265,6 @@ def _nothing(y: Tensor) -> Tensor:
 
 def _padded(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
     return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
-
-
-def _has_data(grad: Tensor) -> bool:
-    """A batch of gradients, as a vectorised Jacobian passes, looks like a plain tensor until asked."""
-    try:
-        return bool(grad.data_ptr())
-    except RuntimeError:
-        return False
 
 
 def _hashable(option: Any) -> Any:

@@ -16,6 +16,9 @@ from itertools import pairwise
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+#: Instructions change between versions, and a wrong one could crash. Raise it once the tests pass there.
+NEWEST_PYTHON = 3, 15
+
 _LOAD_GLOBAL, _EXTENDED_ARG, _NOP = (dis.opmap[name] for name in ("LOAD_GLOBAL", "EXTENDED_ARG", "NOP"))
 #: The bytes of that instruction, with the room that the interpreter keeps after it.
 _LOAD_GLOBAL_SIZE = next(
@@ -90,6 +93,13 @@ def _cells(function: FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, cell.cell_contents
 
 
+def obstacle() -> str:
+    is_known = sys.implementation.name == "cpython" and sys.version_info[:2] <= NEWEST_PYTHON
+    return (
+        "" if is_known else "this poolkit knows the code of CPython up to {}.{} only".format(*NEWEST_PYTHON)
+    )
+
+
 def _may_pool(module: str) -> bool:
     package = module.partition(".")[0]
     is_library = package in ("torch", "numpy", "poolkit") or package in sys.stdlib_module_names
@@ -108,7 +118,7 @@ class Redirector:
         """The value itself if it leads to nothing that has a stand-in."""
         if (found := self._stand_in(value)) is not None:
             return found
-        if type(value) is not FunctionType:
+        if type(value) is not FunctionType or obstacle():
             return value
         if value not in self._copies:
             self._copies[value] = value  # For a function that calls itself.

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from poolkit.core import checks
-from poolkit.integrations.torch.acceleration import twins
+from poolkit.integrations.torch.acceleration import redirect, twins
 from poolkit.integrations.torch.acceleration.stand_ins import OBSERVER, StandIn
 
 _POOLS = re.compile("[Pp]ool|RoIAlign|roi_align")
@@ -90,7 +90,11 @@ def _entry(name: str, module: nn.Module) -> Entry | None:
 def _obstacle(module: nn.Module) -> str:
     if "forward" in vars(module):
         return "its forward was replaced"
-    return twins.obstacle(type(module)) or (_NOT_CALLED if twins.twin_of(type(module)) else "")
+    return (
+        redirect.obstacle()
+        or twins.obstacle(type(module))
+        or (_NOT_CALLED if twins.twin_of(type(module)) else "")
+    )
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from poolkit.core.errors import OutOfMemoryError, PoolkitError
+from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import functions, roi
 from poolkit.integrations.torch.acceleration import policy
 from poolkit.integrations.torch.differentiable import as_list
@@ -36,6 +37,7 @@ class StandIn:
 
     def __init__(self, home: ModuleType, name: str, ours: Callable[..., Any]) -> None:
         self.home, self.name, self._ours = home, name, ours
+        self.original = getattr(home, name, None)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if not is_dynamo_compiling() and (observer := OBSERVER.get()):
@@ -44,11 +46,12 @@ class StandIn:
         return self.theirs(*arguments, **keywords) if reason else result
 
     def theirs(self, *arguments: Any, **keywords: Any) -> Any:
-        # `torch.fx` replaces some of them while it traces.
         return getattr(self.home, self.name)(*arguments, **keywords)
 
     def attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
         """Why the call is handed back, or else its result."""
+        if getattr(self.home, self.name) is not self.original:  # As tracers and profilers do for a while.
+            return "something has replaced the function", None
         if not arguments and "input" in keywords:
             arguments, keywords = (keywords["input"],), {k: v for k, v in keywords.items() if k != "input"}
         if not arguments or (is_dynamo_compiling() and not _are_plain([*arguments, *keywords.values()])):
@@ -135,11 +138,12 @@ def _is_plain(value: Any) -> bool:
     return not hasattr(value, "dtype")  # As NumPy's numbers have.
 
 
-def _torch() -> Iterator[StandIn]:
-    for rank in (1, 2, 3):
-        yield _Windowed(torch, "max_pool", rank)
-        for family in _FAMILIES:
-            yield _Windowed(torch.nn.functional, family, rank)
+_TORCH = [
+    _Windowed(home, family, rank)
+    for home, families in ((torch, ["max_pool"]), (torch.nn.functional, [*_FAMILIES]))
+    for family in families
+    for rank in SPATIAL
+]
 
 
 def _torchvision() -> Iterator[StandIn]:
@@ -154,8 +158,8 @@ def _torchvision() -> Iterator[StandIn]:
 
 @cache
 def _table(has_torchvision: bool) -> dict[int, StandIn]:
-    every = [*_table(False).values(), *_torchvision()] if has_torchvision else _torch()
-    return {id(getattr(s.home, s.name)): s for s in every if hasattr(s.home, s.name)}
+    every = [*_TORCH, *(_torchvision() if has_torchvision else ())]
+    return {id(stand_in.original): stand_in for stand_in in every if stand_in.original}
 
 
 def stand_in_for(function: Any) -> StandIn | None:

@@ -5,7 +5,8 @@ from typing import TypeVar
 from torch import nn
 
 from poolkit.core import checks
-from poolkit.integrations.torch.acceleration import twins
+from poolkit.core.errors import warn
+from poolkit.integrations.torch.acceleration import redirect, twins
 from poolkit.integrations.torch.acceleration.report import report
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -17,6 +18,8 @@ def accelerate(model: Model, *, verbose: bool = False) -> Model:
     A call that poolkit cannot run, or would run more slowly, is still PyTorch's. ``verbose`` prints the
     `report`.
     """
+    if reason := redirect.obstacle():
+        warn(f"accelerate leaves the model as it is: {reason}")
     twins.forget()
     for module in checks.instance("model", model, nn.Module).modules():
         if twin := twins.twin_of(type(module)):
