@@ -17,6 +17,7 @@ COLUMN, CHANNEL = -2, -1
 #: Blocks of these widths are taken apart by shuffles. All others share a kernel.
 _WIDTHS = (2, 3, 4, 8)
 _MOST_CHANNELS = 4
+_AHEAD_BYTES = 2048
 _MOST_UNROLLED_CELLS = 27
 
 
@@ -127,11 +128,11 @@ class View:
         for stream, value in zip(self.streams, values, strict=True):
             stream.pointer.store(value, stream.gap(self.b, axis))
 
-    def prefetch(self, lanes: int) -> None:
-        """Only the first array, whose strides decide the distance."""
+    def prefetch(self, offset: Index, cells: int) -> None:
+        """Cells of the first array, from so many bytes on."""
         pointer, type_, _ = self.streams[0]
-        for at in range(0, lanes * type_.size if lanes > 1 else 0, 64):
-            (pointer + self.b["ahead"] + at).prefetch()
+        for at in range(0, cells * type_.size, 64):
+            (pointer + offset + at).prefetch()
 
     def cells(self, counts: Sequence[Index], axis: int = 0) -> Iterator["View"]:
         """At each cell of a box, in row-major order."""
@@ -204,6 +205,7 @@ class Box:
     extents: Sequence[Extent]
     source: View
     target: View
+    is_cached: bool = False
 
     @property
     def column(self) -> Extent:
@@ -253,10 +255,30 @@ class Box:
                 continue
             with b.when(covered > 0):
                 for row in self.whole_or_short(any_row):
-                    yield from (
-                        (row.entered(COLUMN, column, at, whole=True), True) for at in b.sweep(covered, lanes)
-                    )
+                    yield from ((first, True) for first in self._whole_vectors(row, covered, lanes))
             yield from ((row, False) for row in self.singles(any_row, covered))
+
+    def prefetch(self, plane: View, rows: Index, row: Index, first: Value, cells: int) -> None:
+        """While some cells of one of a group of rows are read, fetch a like share of the next group.
+
+        If its rows are one run of memory, the group is fetched from start to end, since memory serves one
+        stream up to twice as fast as several short ones. Otherwise each row is fetched along itself.
+        """
+        if self.is_cached:
+            return
+        b, (_, type_, steps) = self.b, plane.streams[0]
+        is_one_run, pitch, size = b["is_one_run"].ne(0), b.word(steps[COLUMN - 1]), type_.size
+        start = is_one_run.select(pitch * rows, 0) + _AHEAD_BYTES
+        along, down = is_one_run.select(b.word(rows) * size, size), is_one_run.select(cells * size, pitch)
+        plane.prefetch(start + down * row + along * first, cells)
+
+    def _whole_vectors(self, row: Row, count: Value, lanes: int) -> Iterator[Row]:
+        cells, rows = math.prod(self.shape.row), row.taps[-1]
+        for at in self.b.sweep(count, lanes):
+            for plane in row.source.cells(row.taps[:-1]):
+                for number in range(rows) if isinstance(rows, int) else self.b.range(0, rows):
+                    self.prefetch(plane, rows, number, at * cells, lanes * cells)
+            yield row.entered(COLUMN, self.column, at, whole=True)
 
     def singles(self, row: Row, first: Value) -> Iterator[Row]:
         for block in self.b.range(first, self.column.out):

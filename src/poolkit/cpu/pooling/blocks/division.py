@@ -10,11 +10,12 @@ from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.values import Type, Value
 from poolkit.cpu.pooling.blocks.boxes import CHANNEL, COLUMN, Box, Extent, Shape, Stream, View
-from poolkit.ops.pooling.grid import Course, Grid, grid_of
+from poolkit.ops.pooling.grid import Grid, grid_of
 from poolkit.ops.pooling.problem import Pooling
 
 _BOX_BYTES = 64 << 10
-_PREFETCH_BYTES = 2048
+#: Memory is read fastest in long runs, so a row is cut only into parts of at least this length.
+_RUN_BYTES = 32 << 10
 
 
 def corners(b: KernelBuilder, shape: Shape) -> Iterator[tuple[list[Value], list[Extent]]]:
@@ -81,9 +82,9 @@ class Division(NamedTuple):
         for axis, course in reversed(list(enumerate(grid.courses))):
             cells = [min(share * c.kernel, c.size) for share, c in zip(shares, grid.courses, strict=True)]
             room = _BOX_BYTES // (math.prod(cells) * itemsize)
-            if axis == len(shares) + along:  # Memory is read fastest in long runs.
+            if axis == len(shares) + along:
                 room = min(
-                    max(room, 4 * _PREFETCH_BYTES // (cells[axis] * itemsize)),
+                    max(room, _RUN_BYTES // (cells[axis] * itemsize)),
                     most_row // math.prod(cells[along:]),
                 )
             shares[axis] = min(shares[axis] * max(room, 1), course.out)
@@ -101,20 +102,13 @@ class Division(NamedTuple):
             share + course.out % share for course, share in zip(self.grid.courses, self.shares, strict=True)
         ]
 
-    def parameters(self, shape: Shape) -> dict[str, int]:
-        parameters = {"ahead": _ahead(self.grid, shape)}
+    def parameters(self) -> dict[str, int]:
+        rows, column = self.grid.outer[-1], self.grid.column
+        is_one_run = self.largest[COLUMN] == column.out and rows.steps[0] == column.size * column.steps[0] > 0
+        parameters = {"is_one_run": int(is_one_run)}
         for axis, (course, share) in enumerate(zip(self.grid.courses, self.shares, strict=True)):
             values = {f"step{number}": step for number, step in enumerate(course.steps)}
             values |= {"size": course.size, "kernel": course.kernel}
             values |= {"start": 0, "stop": course.out, "share": share, "parts": course.out // share}
             parameters |= {f"axis{axis}_{name}": value for name, value in values.items()}
         return parameters
-
-
-def _ahead(grid: Grid, shape: Shape) -> int:
-    """How far past a load to prefetch: along the row if that is long, and otherwise whole blocks ahead."""
-    run: Course = grid.column if shape.channels else grid.channel
-    row_bytes, outer = abs(run.size * run.steps[0]), grid.outer[-1] if shape.channels else grid.column
-    if not 0 < row_bytes <= 2 * _PREFETCH_BYTES:
-        return _PREFETCH_BYTES // 2
-    return ceil_div(_PREFETCH_BYTES, row_bytes * outer.kernel) * outer.kernel * outer.steps[0]

@@ -22,6 +22,7 @@ from poolkit.ops.pooling.problem import Pooling
 
 #: With more rows to a block, the processor cannot follow them all at once, and they go through a line.
 _MOST_ROWS = 16
+_AHEAD_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Direct:
         for at in b.repeat(row.taps[-1]):
             column = Running.empty(b, self.tally, lanes)
             for cell in row.source.moved(COLUMN, at).cells(row.taps[:-1]):
-                cell.prefetch(lanes)
+                cell.prefetch(_AHEAD_BYTES, lanes * (lanes > 1))
                 column.add(self.tally.lift(b, cell.load(lanes)))
             total.add(column.get())
         row.target.store(self.tally.finish(b, total.get(), row.cells))
@@ -70,7 +71,6 @@ class Direct:
         unit = 2 if tally.lifts_pairs and channels == 1 and width % 2 == 0 else 1
         parts = [Running.empty(b, tally, lanes) for _ in range(width * channels // unit)]
         for line in row.source.cells(row.taps[:-1]):
-            line.prefetch(width * channels * lanes)
             for number, part in enumerate(parts):
                 loaded = line.moved(along, number * lanes * unit).load(lanes * unit, along)
                 part.add(tally.lift(b, loaded, pairs=unit == 2))
@@ -116,7 +116,7 @@ def plan(problem: Pooling, target: Target) -> Plan:
     fold = schedule(tallies.make_tally(problem), grid, shape, target)
     division = Division.of(grid, shape, fold.least_blocks, problem.src.dtype.itemsize, fold.most_row)
     line_cells = fold.line_cells(division)
-    parameters = division.parameters(shape) | tallies.parameters(problem) | {"line_cells": line_cells}
+    parameters = division.parameters() | tallies.parameters(problem) | {"line_cells": line_cells}
     return Plan(
         Folding(shape, fold), parameters, division.boxes, cost_of(problem), line_cells * fold.tally.size
     )

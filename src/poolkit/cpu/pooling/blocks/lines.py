@@ -14,7 +14,7 @@ WIDE = 24
 
 _BLOCKS_TOGETHER = 8
 _ROWS_TOGETHER = 8
-_LINE_BYTES = 8 << 10
+_LINE_BYTES = 64 << 10
 _MOST_LANES = 128
 
 
@@ -86,7 +86,7 @@ class Lines:
                             total = Running(b, tally, [is_first.select(*pair) for pair in held])
                             for number in b.range(first, first + rows):
                                 cells = plane.moved(inner, number).moved(box.shape.along, at)
-                                cells.prefetch(lanes)
+                                box.prefetch(plane.moved(inner, first), rows, number - first, at, lanes)
                                 total.add(tally.lift(b, cells.load(lanes, box.shape.along)))
                             after.moved(CHANNEL, at).store(total.get())
                 passes.set(passes + 1)

@@ -135,7 +135,7 @@ class Levels:
                 target = View(
                     b, _Entry(b, shape, tally, level).streams([block.get() for block, _, _ in state])
                 )
-                self.later.run(Box(b, shape, coarser, source, target))
+                self.later.run(Box(b, shape, coarser, source, target, is_cached=True))
 
 
 class Pyramid:
@@ -161,7 +161,7 @@ class Pyramid:
         )
         line_cells = max(fold.line_cells(division) for fold in (variant.first, variant.later))
         self._table, scratch = _table(problem, division, carried, line_cells, carries)
-        parameters = division.parameters(variant.shape) | tallies.parameters(problem)
+        parameters = division.parameters() | tallies.parameters(problem)
         parameters |= {"levels": levels, "line_cells": line_cells}
         self._run = Job(Plan(variant, parameters, division.boxes, 2 * cost_of(problem), scratch)).runner()
 

@@ -73,7 +73,6 @@ class Registers(Selection):
         (width, channels), lanes, along = self.shape.row, self.lanes, self.shape.along
         blocks: list[list[tuple[Sequence[Value], Value | None]]] = [[] for _ in range(channels)]
         for line, exists in _clamped(row.source, row.taps[:-1], [e.kernel for e in box.extents[:COLUMN]]):
-            line.prefetch(width * channels * lanes)
             parts = [
                 line.moved(along, number * lanes).load(lanes, along) for number in range(width * channels)
             ]
@@ -328,4 +327,4 @@ def plan(problem: Pooling, target: Target) -> Plan:
         scratch = parameters["table"] + (16 << parameters["bits"]) * (choice.op == "mode")
     division = Division.of(grid, shape, variant.lanes if shape.is_unrolled else 1, size)
     cost = cost_of(problem) * (2 if shape.is_unrolled else 16)
-    return Plan(variant, parameters | division.parameters(shape), division.boxes, cost, scratch)
+    return Plan(variant, parameters | division.parameters(), division.boxes, cost, scratch)
