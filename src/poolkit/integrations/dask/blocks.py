@@ -33,8 +33,8 @@ def _aligned(sizes: Sequence[int], span: int, stop: int) -> list[Piece]:
 def _output(
     pieces: list[list[Piece]], spans: Sequence[int], dtype: Any, masked: bool = False
 ) -> graph.Output:
-    chunks = [[ceil_div(len(p.cells), span) for p in axis] for axis, span in zip(pieces, spans, strict=True)]
-    return graph.Output(chunks, dtype, masked)
+    chunks = (tuple(ceil_div(len(p.cells), n) for p in axis) for axis, n in zip(pieces, spans, strict=True))
+    return graph.Output(tuple(chunks), dtype, masked)
 
 
 def block_reduce(request: Blocks, problem: Pooling, x: Any, device: Any) -> Any:
@@ -47,9 +47,8 @@ def block_reduce(request: Blocks, problem: Pooling, x: Any, device: Any) -> Any:
         first = next(axis for axis, span in enumerate(spans) if span > 1)
         pieces[first:] = map(_without_slivers, pieces[first:])
     run = partial(_blocks, request._replace(edge="keep"), device)
-    return graph.build(
-        "blocks", [x], pieces, run, [_output(pieces, spans, problem.dst.dtype, is_masked(x._meta))]
-    )[0]
+    output = _output(pieces, spans, problem.dst.dtype, is_masked(x._meta))
+    return graph.build("blocks", [x], pieces, run, [output])[0]
 
 
 def _without_slivers(pieces: list[Piece]) -> list[Piece]:
@@ -60,7 +59,7 @@ def _without_slivers(pieces: list[Piece]) -> list[Piece]:
     return unchanged(sizes)
 
 
-def _blocks(request: Blocks, device: Any, _: Any, x: Any) -> list[Any]:
+def _blocks(request: Blocks, device: Any, x: Any) -> list[Any]:
     return [reduce_blocks(request, x, device)]
 
 
@@ -75,10 +74,8 @@ def pyramid(request: Blocks, problem: Pooling, x: Any, device: Any) -> list[Any]
         outputs = [_output(pieces, span, request.dtype, is_masked(x._meta)) for span in spans]
         carries = adds_up and depth < left
         if carries:
-            outputs += [
-                _output(pieces, spans[-1], t)
-                for t in (total_type(problem.src.dtype, x.size), np.dtype(np.int64))
-            ]
+            types = total_type(problem.src.dtype, x.size), np.dtype(np.int64)
+            outputs += [_output(pieces, spans[-1], dtype) for dtype in types]
         if adds_up and levels:
             run = partial(_from_totals, stage, problem, x._meta, carries)
         else:
@@ -105,7 +102,7 @@ def _depth(chunks: Sequence[Sequence[int]], block: Sequence[int], most: int) -> 
     return max(sum(cells <= max(2 * largest[0], _SMALL_TILE) for cells in largest[1:]), 1)
 
 
-def _from_cells(request: Blocks, problem: Pooling, device: Any, carries: bool, _: Any, x: Any) -> list[Any]:
+def _from_cells(request: Blocks, problem: Pooling, device: Any, carries: bool, x: Any) -> list[Any]:
     if not carries:
         return pyramids.reduce_levels(request, x, device)
     levels, totals = pyramids.from_cells(request, problem, x, True)
@@ -113,8 +110,6 @@ def _from_cells(request: Blocks, problem: Pooling, device: Any, carries: bool, _
     return [*(levels if pyramids.is_cpu(device) else pyramids.reduce_levels(request, x, device)), *totals]
 
 
-def _from_totals(
-    request: Blocks, problem: Pooling, model: Any, carries: bool, _: Any, *carried: Any
-) -> list[Any]:
+def _from_totals(request: Blocks, problem: Pooling, model: Any, carries: bool, *carried: Any) -> list[Any]:
     levels, totals = pyramids.from_totals(request, problem, Totals(*carried), model)
     return [*levels, *totals] if carries else levels

@@ -48,11 +48,10 @@ def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> An
     else:
         assert isinstance(problem, Pooling | Sobel)
         pieces = tiles.plan(problem, arrays[0].chunks)
-    chunks = [[len(piece.kept) for piece in axis] for axis in pieces]
+    chunks = tuple(tuple(len(piece.kept) for piece in axis) for axis in pieces)
     outputs = [graph.Output(chunks, tensor.dtype) for tensor in problem.outputs]
-    results = graph.build(
-        problem.operator, arrays, pieces, partial(tiles.compute, request, problem, device), outputs
-    )
+    run = partial(tiles.compute, request, problem, device)
+    results = graph.build(problem.operator, arrays, pieces, run, outputs, placed=True)
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -84,7 +84,9 @@ class Shape:
     def lanes(self, grid: Grid, most: int) -> int:
         """The most outputs in a vector that the grid is long enough for. Scattered lanes are dear to load."""
         length = grid.column.whole if self.channels else grid.channel.out
-        return floor_power_of_two(min(most if all(self.packed) else min(most, 8), length))
+        most = floor_power_of_two(most if all(self.packed) else min(most, 8))
+        # A row that is a little longer than a full vector would do most of its work twice.
+        return most // 2 if most < length < 1.5 * most else floor_power_of_two(min(most, length))
 
 
 class Stream(NamedTuple):

@@ -277,10 +277,25 @@ class Total(Tally):
         return [p + q for p, q in zip(x, y, strict=True)]
 
     def finish(self, b: KernelBuilder, total: Fields, cells: Index) -> Fields:
-        results, skips = self.results, self.cells.skips
-        sums, count = (total[:-1], unsigned(total[-1]).max(1)) if skips else (total, cells)
-        result = results.of_sum(b, sums) if self.op == "sum" else results.of_mean(b, sums, count)
-        return [results.or_empty(b, result, total[-1]) if skips else result]
+        results, output = self.results, self.results.output
+        if not self.cells.skips:
+            return [results.of_sum(b, total) if self.op == "sum" else results.of_mean(b, total, cells)]
+        *sums, count = total
+        if self.op == "sum":
+            return [results.or_empty(b, results.of_sum(b, sums), count)]
+
+        def mean_of_the_valid() -> Value:
+            return results.or_empty(b, results.of_mean(b, sums, unsigned(count).max(1)), count)
+
+        if output.is_float or count.lanes == 1:
+            return [mean_of_the_valid()]
+        # Dividing integers lane by lane is slow, and the holes of real rasters lie together.
+        mean, has_holes = b.variable(count.to(output.stored)), count.ne(b.word(cells).to(count.type)).any()
+        with b.when(has_holes):
+            mean.set(mean_of_the_valid())
+        with b.when(~has_holes):
+            mean.set(results.of_mean(b, sums, cells))
+        return [mean.get()]
 
 
 def summands(b: KernelBuilder, element: Element, stored: Value) -> list[Value]:
