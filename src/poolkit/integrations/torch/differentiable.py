@@ -37,8 +37,8 @@ _CONVERSIONS: dict[str, Callable[[Any], Any]] = {"SymInt[]": as_list, "bool": bo
 class Operator:
     """Registers ``torch.ops.poolkit.NAME`` and ``NAME_backward``, and calls them only where something traces.
 
-    The first input has a batch and channels, and is the one with a gradient. The results take its memory
-    format. Exported programs hold the name and the schema, so neither may change once released.
+    The first input has a batch and channels, and the backward pass finds its gradient. The results take its
+    memory format. Exported programs hold the name and the schema, so neither may change once released.
 
     Args:
         inputs: The request's names of its tensors.
@@ -49,7 +49,7 @@ class Operator:
             function from the first result and the options to an empty tensor like the second.
         transpose: The gradient of the backward pass, from the gradient of its result, the saved tensors
             and the options. An operator that is linear in its first input is its own.
-        formula: The same in differentiable steps, for second derivatives that the first input bears on.
+        formula: The forward pass in differentiable steps, for second derivatives that depend on the input.
         others: The gradients of the other inputs, from that of the result and the saved tensors.
     """
 
@@ -116,11 +116,9 @@ class Operator:
         except TypeError:
             return eager.layer(context, *map(_hashable, options))
 
-    def _rest(self, grad: Tensor | None, saved: Saved) -> Sequence[Tensor | None]:
+    def _rest(self, grad: Tensor, saved: Saved) -> Sequence[Tensor | None]:
         """The gradients of the inputs after the first."""
-        if self._others and grad is not None:
-            return self._others(grad, saved)
-        return [None] * (len(self._inputs) - 1)
+        return self._others(grad, saved) if self._others else [None] * (len(self._inputs) - 1)
 
     def _converted(self, options: Options) -> list[Any]:
         return [

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from poolkit.core.errors import OutOfMemoryError, PoolkitError
+from poolkit.core.errors import PoolkitError
 from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import functions, roi
 from poolkit.integrations.torch.acceleration import policy
@@ -58,8 +58,6 @@ class StandIn:
             return "an argument is of an unusual type", None
         try:
             return self._attempt(arguments, keywords)
-        except OutOfMemoryError:
-            return "the device is out of memory", None
         except (PoolkitError, TypeError) as error:  # PyTorch takes more, and has its own words for the rest.
             return str(error), None
 
@@ -75,7 +73,7 @@ class _Windowed(StandIn):
     def __init__(self, home: ModuleType, family: str, rank: int) -> None:
         name = f"{family}{rank}d"
         super().__init__(home, name, getattr(functions, name))
-        self._family, self._rank, (self._op, self._windows) = family, rank, _FAMILIES[family]
+        self._rank, (self._op, self._windows) = rank, _FAMILIES[family]
 
     def _attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
         x = arguments[0]
@@ -107,20 +105,16 @@ def _probe(
     Both differ by operator, device and release, so PyTorch is asked on a tiny tensor. Autocast is the
     caller's, and is named for the cache's sake. A compiler drops the unused call.
     """
-    rank, op, home = stand_in._rank, stand_in._op, torch.nn.functional
-    x = torch.zeros([2] * (rank + 2), dtype=dtype if autocast else torch.float32, device=device).movedim(
-        -1, 1
-    )
+    op, function = stand_in._op, getattr(torch.nn.functional, stand_in.name)
     if op == "unpool" and torch.are_deterministic_algorithms_enabled():
         return dtype, True  # PyTorch would refuse.
-    size = 2 if stand_in._family.startswith("adaptive") else 1
-    arguments = (x.long(), size) if op == "unpool" else (2, size) if op == "lp" else (size,)
-    function = getattr(home, stand_in.name)
-    y = (
-        function(x, *arguments, return_indices=True)[0]
-        if op == "max" and indexed
-        else function(x, *arguments)
-    )
+    shape = [2] * (stand_in._rank + 2)
+    x = torch.zeros(shape, dtype=dtype if autocast else torch.float32, device=device).movedim(-1, 1)
+    size = 2 if stand_in.name.startswith("adaptive") else 1
+    if op == "max" and indexed:
+        y = function(x, size, return_indices=True)[0]
+    else:
+        y = function(x, *{"unpool": [x.long()], "lp": [2]}.get(op, []), size)
     return y.dtype, not y.is_contiguous()
 
 
