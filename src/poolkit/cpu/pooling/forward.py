@@ -10,6 +10,7 @@ from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import descending_plan, pixels, planes, retrying, separable_plan, tiled
 from poolkit.cpu.pooling.arrangement import Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
+from poolkit.cpu.pooling.neon import NativeExtreme
 from poolkit.cpu.pooling.reducers import QuickMaximum, QuickOrderedMaximum
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import Pooling
@@ -21,6 +22,8 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     exact = _plan(arrange(problem, region), target)
     variant: Any = exact.variant
     reducer = variant.layer.reducer
+    if native := NativeExtreme.replaces(reducer, target):
+        return [replace(exact, variant=replace(variant, layer=replace(variant.layer, reducer=native)))]
     quick = QuickMaximum.replaces(reducer, target) or QuickOrderedMaximum.replaces(reducer, target)
     if quick is None or problem.taps == 1:
         return [exact]

@@ -28,6 +28,8 @@ _STREAMS = 8
 _NARROW_VECTORS = 2
 _ENOUGH_ITEMS = 64
 _WIDE_PIXEL_BYTES = 512
+#: Of totals. They are so short that with fewer, addresses and branches take half the instructions.
+_NEON_REGISTERS = 8
 
 Place: TypeAlias = dict[str, Value]
 
@@ -306,6 +308,8 @@ def _interior(problem: Arranged, register: int, target: Target, masks: bool) -> 
     lanes = min(target.vector_bytes // size, 2 * register)
     if size == 4 and target.vector_bytes == 32 and not indexed:
         pixels, lanes = min(pixels, 3), 2 * lanes  # A whole cache line is used while it is there.
+    if target.name == "neon" and not indexed:
+        lanes = min(64 // size, _NEON_REGISTERS * register)  # A cache line, which loads in pairs.
     # Lifting a 16-bit cell costs more than fetching its total, so those repay it sooner.
     # With vectors a whole cache line wide, registers win at any width.
     is_wide = channels * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) and target.vector_bytes < 64
@@ -333,7 +337,8 @@ def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
     if isinstance(layer.reducer, OrderedExtreme):
         streams &= problem.taps > _STREAMS**2  # Its totals are dear to move through scratch.
     register, masks = max(target.vector_bytes // layer.total.size, 1), packed and has_masks(target)
-    run = Run.of(adjacent, (2 if unrolled else 4) * register, masks)
+    registers = _NEON_REGISTERS if target.name == "neon" else 2 if unrolled else 4
+    run = Run.of(adjacent, registers * register, masks)
     interior = _interior(problem, register, target, masks) if unrolled else None
 
     slot_bytes = (ceil_div(box.c * layer.total.size, 64) | 1) * 64

@@ -353,8 +353,9 @@ class FloatSum(Reducer):
     def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
         if self.divides:
             count = b.word(divisor).to(total.type)
-            # A 16-bit result hides the rounding of the reciprocal.
-            total = total * (b.constant(total.type, 1) / count) if self.element.size == 2 else total / count
+            # A 16-bit result hides the rounding of the reciprocal, and that of a power of two has none.
+            multiplies = self.element.size == 2 or (isinstance(divisor, int) and divisor.bit_count() == 1)
+            total = total * (b.constant(total.type, 1) / count) if multiplies else total / count
         return Finished(self.element.narrow(b, total))
 
 
