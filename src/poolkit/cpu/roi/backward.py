@@ -1,26 +1,22 @@
-"""The gradient of the ROI operators.
-
-An item owns a band of rows in a block of an image's channels, and the image's boxes add to it in order. So
-the bits do not depend on the threads. The sums lie in the gradient itself, or on a canvas in scratch.
-"""
+"""The gradient of the ROI operators: the choice of kernel, and its division into items."""
 
 import math
-from dataclasses import dataclass
-from functools import partial
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import sides_of, sizes_of
 from poolkit.core.window import Window
-from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import U8, Value
-from poolkit.cpu.roi import forward, work
+from poolkit.cpu.roi import bundles, forward, work
 from poolkit.cpu.roi.boxes import Parameters, Reader
 from poolkit.cpu.roi.channels import best_lanes
-from poolkit.cpu.roi.footprints import Footprint
-from poolkit.cpu.roi.gradients import STREAMS, Chosen, Spread, Sums
-from poolkit.cpu.roi.transposes import LEAST_SQUARE, Matrix, copy_transposed, widest_square
+from poolkit.cpu.roi.footprints import Cells, Footprint
+from poolkit.cpu.roi.gradients import Gradient
+from poolkit.cpu.roi.max_gradients import STREAMS, Chosen, Matched
+from poolkit.cpu.roi.mean_gradients import Spread, SpreadLines
+from poolkit.cpu.roi.samples import Merged
+from poolkit.cpu.roi.summing import InPlace, OnCanvas
+from poolkit.cpu.roi.transposes import LEAST_SQUARE, widest_square
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.roi.problem import RoiAlign, RoiBackward
 
@@ -28,97 +24,14 @@ from poolkit.ops.roi.problem import RoiAlign, RoiBackward
 _BAND_BYTES = 1 << 20
 #: Boxes seldom lie across more than two bands of so many rows.
 _TALL = 32
+#: Wide pieces of a pixel are worth bands as short as this.
+_SHORT = 8
 _PREFETCHED = 256
 _GATHERED = 16
 #: With so many cells to a result, most of the work is to clear the gradient.
 _SPARSE = 64
 #: Pixels are cut into blocks of at least so many channels, until there are enough items.
 _PIXEL_BLOCK, _ENOUGH_ITEMS = 128, 8
-
-
-@dataclass(frozen=True)
-class InPlace:
-    """For float32 and float64."""
-
-    gradient: Spread | Chosen
-    reader: Reader
-    banded: bool
-    channels_last: bool
-
-    @property
-    def name(self) -> str:
-        return f"roi_{type(self.gradient).__name__.lower()}_{self.gradient.element.name}_backward"
-
-    def build(self, b: KernelBuilder) -> None:
-        for image, block, band in b.items(b["blocks"], b["bands"]):
-            rows = band * b["band_rows"], ((band + 1) * b["band_rows"]).min(b["rows"])
-            sums = self._clear(b, image, block, rows)
-            for box in self.reader.each(b, 0, b["boxes"], image):
-                top, bottom = self.gradient.footprint.reach(b, box)
-                with b.when((top < rows[1].to(top.type)) & (bottom >= rows[0].to(top.type))):
-                    self.gradient.add(b, box, sums)
-            self._finish(b, image, sums)
-
-    def _image(self, b: KernelBuilder, image: Value) -> Pointer:
-        return b.arrays[3 if isinstance(self.gradient, Chosen) else 2] + image * b["dst_n"]
-
-    def _clear(self, b: KernelBuilder, image: Value, block: Value, rows: tuple[Value, Value]) -> Sums:
-        first, last = block * b["block"], ((block + 1) * b["block"]).min(b["channels"])
-        channels, count = (last - first) * b["planes_each"], rows[1] - rows[0]
-        start = self._image(b, image) + first * b["sum_c"] + rows[0] * b["dst_row"]
-        # The block is a piece of each of its planes or of each of its pixels, or it is one piece.
-        pieces, step, size = channels, b["dst_c"], count * b["dst_row"]
-        if self.channels_last:
-            is_whole = b["blocks"].eq(1)
-            pieces, step = is_whole.select(1, count * b["row_cells"]), b["dst_w"]
-            size = is_whole.select(size, channels * b["dst_c"])
-        for piece in b.range(0, pieces):
-            (start + piece * step).fill(b.constant(U8, 0), size)
-        return Sums(self._image(b, image), (first, last), rows, self.banded)
-
-    def _finish(self, b: KernelBuilder, image: Value, sums: Sums) -> None:
-        """Bring the sums to the gradient."""
-
-
-@dataclass(frozen=True)
-class OnCanvas(InPlace):
-    """A cell of the canvas has a vector of channels; if position-sensitive, one for each bin."""
-
-    lanes: int
-    packed: bool
-    """Whether those channels lie side by side in the gradient."""
-    square: int
-    """The side of the transposes that make planes, or 0."""
-
-    @property
-    def name(self) -> str:
-        return f"{super().name}_canvas"
-
-    def _clear(self, b: KernelBuilder, image: Value, block: Value, rows: tuple[Value, Value]) -> Sums:
-        first, canvas = (block * self.lanes).min(b["channels"] - self.lanes), b.scratch + b["canvas"]
-        canvas.fill(b.constant(U8, 0), (rows[1] - rows[0]) * b["sum_row"])
-        origin = canvas + -(rows[0] * b["sum_row"] + first * b["sum_c"])
-        return Sums(origin, (first, first + self.lanes), rows, self.banded)
-
-    def _finish(self, b: KernelBuilder, image: Value, sums: Sums) -> None:
-        element, step = self.gradient.element, b["dst_c"] * b["planes_each"]
-        start = self._image(b, image) + sums.channels[0] * step + sums.rows[0] * b["dst_row"]
-        for row in b.range(0, sums.rows[1] - sums.rows[0]):
-            for number in b.range(0, b["planes_each"]):
-                source = b.scratch + b["canvas"] + row * b["sum_row"] + number * b["sum_bin"]
-                target = start + row * b["dst_row"] + number * b["dst_c"]
-                if self.square:
-                    matrices = Matrix(source, b["sum_w"]), Matrix(target, step)
-                    shape = b["row_cells"], self.lanes
-                    copy_transposed(
-                        b, *matrices, shape, self.square, element.real, partial(element.narrow, b)
-                    )
-                    continue
-                for cell in b.range(0, b["row_cells"]):
-                    total = (source + cell * b["sum_w"]).load(element.real, self.lanes)
-                    (target + cell * b["dst_w"]).store(
-                        element.narrow(b, total), None if self.packed else step
-                    )
 
 
 class _Planner:
@@ -130,7 +43,7 @@ class _Planner:
         )
         self.reader = Reader(Element(layer.rois.dtype), layer.columns, self.footprint.real)
         self.vector, self.last = target.vector_bytes // self.element.real.size, problem.channels_last
-        self.square = widest_square(target)
+        self.target, self.square = target, widest_square(target)
         self.boxes, self.channels = sizes_of(problem.src)[:2]
         self.images, self.cells, self.bins = (
             size.n,
@@ -156,45 +69,70 @@ class _Planner:
         strides = self._strides(self.problem.pixel * size, size if self.last else self.cells * size)
         return strides | {"n": self.problem.dst.nbytes // self.images}
 
-    def _gradient(self, widths: list[int]) -> Spread | Chosen:
-        if self.layer.has_indices:
-            by_pixels = self.bins < STREAMS or (self.last and self.channels >= 2 * STREAMS)
-            return Chosen(self.element, self.footprint, by_pixels)
-        return Spread(self.element, self.footprint, tuple(widths), self.packed_results)
+    def _gradient(self, widths: list[int]) -> Gradient:
+        """``widths`` are the vectors that the sums can take along their channels, widest first."""
+        element, footprint = self.element, self.footprint
+        if not self.layer.has_indices:
+            return Spread(element, footprint, tuple(widths), self.packed_results)
+        by_pixels = self.last and self.channels >= 2 * STREAMS
+        if by_pixels and isinstance(footprint, Cells) and widths[0] >= 4:
+            return Matched(element, footprint, by_pixels, min(widths[0], self.vector))
+        return Chosen(element, footprint, by_pixels or self.bins < STREAMS)
+
+    def _lines(self, block: int) -> Gradient:
+        *outer, width = self.layer.info.output_size
+        shape = bundles.Shape(math.prod(outer) * (1 if self.last else block), self.problem.pixel, width)
+        walk = bundles.plan(
+            self.footprint, self.parameters, shape, [self.element.real], self.target, exact=True
+        )
+        return SpreadLines(self.element, self.footprint, walk)
+
+    @property
+    def _is_sparse(self) -> bool:
+        return self.boxes * self.bins * _SPARSE < self.images * self.cells * self.layer.planes_each
+
+    @property
+    def _by_lines(self) -> bool:
+        """They suit few channels, and rows of bins that are long enough to repay a line."""
+        pixel, width = self.problem.pixel, self.layer.info.output_size[-1]
+        return (
+            isinstance(self.footprint, Merged)
+            and self.layer.planes_each == 1
+            and pixel < 2 * self.vector
+            and pixel * self.parameters["size_w"] <= bundles.LONGEST_ROW
+            and (self.channels < 8 or width >= (4 if self.last else 16) or self._is_sparse)
+        )
 
     def needs_canvas(self) -> bool:
         """To sum 16-bit floats, or for vectors along channels that the gradient has too few of or apart."""
-        if self.element.size == 2:
-            return True
-        if (
-            self.layer.has_indices
-            or self.channels == 1
-            or (self.packed_sums and self.channels >= 4 * self.vector)
-        ):
-            return False
-        return self.boxes * self.bins * _SPARSE >= self.images * self.cells * self.layer.planes_each
+        has_vectors = self.packed_sums and self.channels >= 4 * self.vector
+        gains_nothing = self.layer.has_indices or self.channels == 1 or self._by_lines or self._is_sparse
+        return self.element.size == 2 or not (has_vectors or gains_nothing)
 
     def in_place(self) -> Plan:
         channels, each, dst = self.channels, self.layer.planes_each, self._dst_strides
-        block = (
-            channels if self.last else min(max(_BAND_BYTES // (4 * self.row_bytes * self.rows), 1), channels)
-        )
-        # Each band would read all the indices.
-        band_rows = (
-            self.rows if self.layer.has_indices else max(_BAND_BYTES // (self.row_bytes * block), _TALL)
-        )
-        if self.last and self.boxes * self.bins >= self.images * self.cells:
+        planes = max(_BAND_BYTES // (4 * self.row_bytes * self.rows), 1)
+        block = channels if self.last else min(planes, channels)
+        band_rows = max(_BAND_BYTES // (self.row_bytes * block), _TALL)
+        if self.layer.has_indices:  # Each band would read all the indices.
+            band_rows = self.rows
+        if self.last and not self._by_lines and self.boxes * self.bins >= self.images * self.cells:
             blocks = ceil_div(_ENOUGH_ITEMS, self.images * ceil_div(self.rows, band_rows))
             block = ceil_div(channels, blocks * _PIXEL_BLOCK) * _PIXEL_BLOCK
-        widths = {n for n in (4 * self.vector, self.vector, 4) if n <= channels and self.packed_sums}
-        gradient = self._gradient(sorted({*widths, 1}, reverse=True))
+        widest = floor_power_of_two(channels) if self.packed_sums else 1
+        widths = {min(lanes, widest) for lanes in (4 * self.vector, self.vector, 4, 1)}
+        gradient = self._lines(block) if self._by_lines else self._gradient(sorted(widths, reverse=True))
         variant = InPlace(gradient, self.reader, band_rows < self.rows, self.last)
         return self._plan(variant, block, band_rows, dst | {"c": dst["c"] * each}, dst["c"])
 
     def on_canvas(self) -> Plan:
         size, widest = self.element.real.size, 4 * self.vector if self.packed_results else _GATHERED
         in_one_row = _BAND_BYTES // self.row_bytes
-        fitting = max(in_one_row // min(self.rows, _TALL), min(in_one_row, self.vector))
+        fitting = max(
+            in_one_row // min(self.rows, _TALL),
+            in_one_row // _SHORT * self.last,
+            min(in_one_row, self.vector),
+        )
         lanes = best_lanes(self.channels, min(widest, fitting))
         band_rows, square = (
             max(in_one_row // lanes, 1),

@@ -12,6 +12,7 @@ from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Dims, dense_strides
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder
+from poolkit.cpu.codegen.runs import ceil_power_of_two
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.roi import work as shared
@@ -37,6 +38,7 @@ class Channels:
     method: Method
     reader: Reader
     lanes: int
+    """The channels that go together. If that is no power of two, vectors repeat the last."""
     source: str
     """``packed`` along the channels, ``staged`` through a transpose, or ``strided``."""
     target: str
@@ -91,7 +93,7 @@ class Channels:
                 )
 
     def _bin(self, b: KernelBuilder, box: Box, c: Value, at: Point) -> list[Value]:
-        method, stored = self.method, self.method.element.stored
+        method, stored, lanes = self.method, self.method.element.stored, ceil_power_of_two(self.lanes)
         origin = tiles.address(b, "src", 0, n=box.image, c=c, bin=flatten(b, at, "bins"))
         steps = {axis: b[f"src_{axis}"] for axis in at}
         if self.source == "staged":
@@ -105,9 +107,12 @@ class Channels:
             for axis, index in cell.items():
                 place += index * steps[axis]
             value = place.load(stored, self.lanes, b["src_c"] if self.source == "strided" else None)
+            if lanes > self.lanes:
+                value = value.pick([min(lane, self.lanes - 1) for lane in range(lanes)])
             return value if self.source == "staged" else method.prepare(b, value)
 
-        return method.finish(b, method.reduce(b, box, at, self.lanes, read), box, at)
+        outputs = method.finish(b, method.reduce(b, box, at, lanes, read), box, at)
+        return outputs if lanes == self.lanes else [output.pick(range(self.lanes)) for output in outputs]
 
     def _directly(self, b: KernelBuilder, box: Box, c: Value, bins: Ranges) -> None:
         for at in nest(b, bins):
@@ -164,6 +169,7 @@ def _can_stage_results(work: Work, lanes: int) -> bool:
         _is_dense(bins, work.dst, work.problem.dst.dtype.itemsize)
         and work.extent[-len(bins) :] == bins
         and min(lanes, work.bins) >= LEAST_SQUARE
+        and lanes == floor_power_of_two(lanes)
         and work.bins <= 4096
         and work.bin_parts(lanes) == 1
     )
@@ -189,6 +195,8 @@ def plan(work: Work, method: Method, target: Target, staged: bool) -> Plan:
         "strided": _GATHERED,
     }
     lanes = min(lanes, most[source])
+    if extent.c < _GATHERED and source != "staged":
+        lanes = extent.c
     output = "packed" if work.dst.c == size else "staged" if _can_stage_results(work, lanes) else "strided"
     if output == "strided":
         lanes = min(lanes, 2 * _GATHERED)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import Type, Value, transpose
+from poolkit.cpu.codegen.values import Type, Value, join, transpose
 
 #: A copy in squares of a shorter side gains nothing.
 LEAST_SQUARE = 4
@@ -44,9 +44,22 @@ def copy_transposed(
 
 
 def load_transposed(source: Pointer, type_: Type, rows: int, columns: int) -> list[Value]:
-    """A dense matrix, column by column, in vectors as long as its longer side. Sides are powers of two."""
-    lanes, count = max(rows, columns), min(rows, columns)
-    vectors = [(source + i * lanes * type_.size).load(type_, lanes) for i in range(count)]
+    """`transposed` of a dense matrix in memory."""
+    lanes = max(rows, columns)
+    vectors = [(source + i * lanes * type_.size).load(type_, lanes) for i in range(min(rows, columns))]
+    return _transposed(vectors, rows, columns)
+
+
+def transposed(rows: list[Value]) -> list[Value]:
+    """A matrix column by column, in vectors as long as its longer side. Its sides are powers of two."""
+    each = max(len(rows) // rows[0].lanes, 1)
+    return _transposed(
+        [join(rows[i : i + each]) for i in range(0, len(rows), each)], len(rows), rows[0].lanes
+    )
+
+
+def _transposed(vectors: list[Value], rows: int, columns: int) -> list[Value]:
+    lanes, count = vectors[0].lanes, len(vectors)
     if rows == columns:
         return transpose(vectors)
     # Each round rotates the bits of an element's number by one.
@@ -62,3 +75,9 @@ def load_transposed(source: Pointer, type_: Type, rows: int, columns: int) -> li
                 vectors[i].pick(range(odd, 2 * lanes, 2), vectors[i + 1]) for odd in (0, 1) for i in pairs
             ]
     return vectors
+
+
+def store_all(target: Pointer, vectors: list[Value]) -> None:
+    """One after the other."""
+    for i, vector in enumerate(vectors):
+        (target + i * vector.lanes * vector.type.size).store(vector)

@@ -1,0 +1,142 @@
+"""Lines of bins that go together, so that vectors are full however few the channels are.
+
+A line is a row of bins: of one channel if the map is planar, and else of all. A forward pass takes a bundle
+of lines through four steps, none of which gathers, and a backward pass goes the other way.
+
+1. Each line reduces its rows of cells into ``rows``, in vectors along the row.
+2. Those are transposed into ``columns``, where each cell of the row has a lane for each line.
+3. Each bin reduces its columns into ``results``, in vectors across the lines.
+4. Those are transposed back.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.runs import ceil_power_of_two
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.codegen.values import I64, U8, Type, Value
+from poolkit.cpu.roi.boxes import Box, Parameters, Point, Ranges, nest
+from poolkit.cpu.roi.footprints import Footprint
+
+#: The longest row, in elements. Scratch holds one for each line of a bundle.
+LONGEST_ROW = 1 << 16
+#: A line is noted as its offset in the results, its channel, and its bin along each outer axis.
+_NOTE_BYTES = 32
+
+
+class Shape(NamedTuple):
+    """Of a box's work."""
+
+    lines: int
+    pixel: int
+    """The channels in a line."""
+    bins: int
+    """In a line."""
+
+
+@dataclass(frozen=True)
+class Bundles:
+    footprint: Footprint
+    interleaved: bool
+    size: int
+    """The lines in one."""
+    down: int
+    across: int
+    out: int
+    """The lanes in steps 1, 3 and 4."""
+
+    def pixel(self, b: KernelBuilder) -> Value:
+        return b["channels"] if self.interleaved else b.word(1)
+
+    def strips(self, b: KernelBuilder, name: str, types: list[Type], element: Index) -> list[Pointer]:
+        """Where all lines have an element of their rows, in scratch for each of some types."""
+        return [
+            b.scratch + b[f"{name}{i}"] + b.word(element) * (self.size * t.size) for i, t in enumerate(types)
+        ]
+
+    def clear(self, b: KernelBuilder, first: str, end: str) -> None:
+        """Zero the scratch from one parameter up to another."""
+        (b.scratch + b[first]).fill(b.constant(U8, 0), b[end] - b[first])
+
+    def each(
+        self,
+        b: KernelBuilder,
+        ranges: Ranges,
+        offset: Callable[[Point], Value],
+        wanted: Callable[[Point], AbstractContextManager[None]] = lambda _: nullcontext(),
+    ) -> Iterator[Value]:
+        """Note the wanted lines of some channels and outer bins, and give the count of each bundle's."""
+        pending, left = b.variable(0), b.variable(1)
+        for first, last in ranges.values():
+            left.set(left * (b.word(last) - first))
+        for at in nest(b, ranges):
+            with wanted(at):
+                for i, word in enumerate((offset(at), *at.values())):
+                    self._note(b, pending.get(), i).store(word)
+                pending.set(pending + 1)
+            left.set(left - 1)
+            with b.when(pending.eq(self.size) | left.eq(0) & (pending > 0)):
+                yield pending.get()
+                pending.set(0)
+
+    def _note(self, b: KernelBuilder, line: Index, word: int) -> Pointer:
+        return b.scratch + b["notes"] + line * _NOTE_BYTES + 8 * word
+
+    def offset(self, b: KernelBuilder, line: Index) -> Value:
+        return self._note(b, line, 0).load(I64)
+
+    def line(self, b: KernelBuilder, line: Value) -> tuple[Value, Point]:
+        """Its first channel, and its bin along the outer axes."""
+        outer = self.footprint.axes[:-1]
+        c, *indices = (self._note(b, line, 1 + i).load(I64) for i in range(1 + len(outer)))
+        return c, dict(zip(outer, indices, strict=True))
+
+    def list_vectors(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> Value:
+        """List where vectors must start to cover the columns that some bins read, which may lie far apart."""
+        pixel, count, begin, end = self.pixel(b), b.variable(0), b.variable(0), b.variable(0)
+        for left, right in self.footprint.columns(b, box, first, last, b["gap"]):
+            has_left = (left * pixel >= begin) & (left * pixel <= end)
+            begin.set(has_left.select(begin, left * pixel))
+            end.set(has_left.select(end, left * pixel))
+            for start in b.range(end.get(), right * pixel, self.down):
+                (b.scratch + b["vectors"] + count * 8).store(start.min(b["size_w"] * pixel - self.down))
+                count.set(count + 1)
+                end.set(start + self.down)
+        return count.get()
+
+    def vector(self, b: KernelBuilder, number: Value) -> Value:
+        """Where a listed one starts."""
+        return (b.scratch + b["vectors"] + number * 8).load(I64)
+
+
+def plan(
+    footprint: Footprint,
+    parameters: Parameters,
+    shape: Shape,
+    types: list[Type],
+    target: Target,
+    exact: bool = False,
+) -> Bundles:
+    """``types`` are those of a state. If ``exact``, no vector of step 3 overlaps another."""
+    widest, pixel = max(type_.size for type_ in types), shape.pixel
+    most, row = min(max(target.vector_bytes // widest, 8), 16), int(parameters["size_w"]) * pixel
+    # Many channels fill the vectors of step 3 with few lines, which take few shuffles.
+    channels = pixel & -pixel if exact else floor_power_of_two(pixel)
+    size = min(ceil_power_of_two(shape.lines), most, max(2 * most // channels, 1))
+    down, out = (min(floor_power_of_two(length), most) for length in (row, shape.bins * pixel))
+    parameters["gap"] = down // pixel
+    vectors = int(parameters["capacity_w"]) * ceil_div(pixel, down) + ceil_div(row, down)
+    for name, length in (
+        ("rows", 2 * down),
+        ("columns", row),
+        ("results", int(parameters["bins_w"]) * pixel),
+    ):
+        for i in range(len(types)):
+            parameters.reserve(f"{name}{i}", length * size * widest)
+    parameters.reserve("notes", size * _NOTE_BYTES)
+    parameters.reserve("vectors", vectors * 8)
+    return Bundles(footprint, pixel > 1, size, down, min(channels * size, 2 * most), out)
