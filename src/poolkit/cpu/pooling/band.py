@@ -55,9 +55,10 @@ class Vertical:
 
 @dataclass(frozen=True)
 class Horizontal:
-    way: Literal["flat", "shuffled", "folded", "across"]
+    way: Literal["flat", "shuffled", "folded", "across", "sliding"]
     """A vector of outputs is a flat run at stride 1, neighbouring pixels whose cells are picked out by
-    shuffles, neighbouring pixels whose windows were each loaded as vectors, or channels of one pixel."""
+    shuffles, neighbouring pixels whose windows were each loaded as vectors, or channels of one pixel, whose
+    window is loaded afresh or slides on from the last one."""
     run: Run
     pieces: Pieces
     cells: int = 0

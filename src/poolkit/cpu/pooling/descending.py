@@ -11,7 +11,7 @@ from functools import partial
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.values import I32, Value
-from poolkit.cpu.pooling.history import descend
+from poolkit.cpu.pooling.history import slide
 from poolkit.cpu.pooling.layer import Frame, Lanes, Layer, product
 from poolkit.cpu.pooling.pieces import Pieces
 from poolkit.cpu.pooling.reducers import OrderedExtreme
@@ -99,7 +99,9 @@ class _Block:
 
     def run(self, ahead: _Lookahead) -> None:
         frame, type_ = self.frame, self.spec.layer.total
-        for row, totals in descend(frame, self.first, self.last, type_, self._held(), self._reduce_row):
+        for row, totals in slide(
+            frame.rows, frame.reducer, (self.first, self.last), type_, self._held(), self._reduce_row
+        ):
             ahead.step()
             for vector, total in enumerate(self._reduce_rest(totals)):
                 self._write(vector, total, row)

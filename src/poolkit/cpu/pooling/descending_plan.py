@@ -61,6 +61,10 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan | None:
         lanes //= 2
     store_lanes = min(lanes, max(ceil_power_of_two(spans[1]), lanes // 4))
     loads, stores = ceil_div(spans[0], lanes), ceil_div(spans[1], store_lanes)
+    # As many windows as those vectors hold, which keeps more of the stores aligned.
+    block = min(
+        stores * store_lanes // channels, (loads * lanes // channels - columns.kernel) // columns.stride + 1
+    )
     variant = Descending(layer, pieces, channels, lanes, loads, store_lanes, stores)
     parameters, items = _tiles(problem, channels, block)
     return Plan(variant, layer_parameters(problem) | parameters, items, cost)

@@ -11,6 +11,7 @@ from poolkit.cpu.codegen.builder import Index, Pointer
 from poolkit.cpu.codegen.runs import ceil_power_of_two
 from poolkit.cpu.codegen.values import I32, I64, Type, Value
 from poolkit.cpu.pooling.band import Horizontal, Tile
+from poolkit.cpu.pooling.history import slide
 from poolkit.cpu.pooling.layer import Lanes, every, product
 from poolkit.cpu.pooling.registers import Row
 
@@ -87,7 +88,14 @@ class _Pass:
         tile, b = self.tile, self.tile.b
         vectors = {"flat": self._flat, "across": self._across}.get(self.spec.way, self._pixels)
         rows = partial(b.range, tile.first_row, tile.last_row)
-        if tile.form.narrow:
+        if self.spec.way == "sliding":
+            places = (
+                (vector, row, plane)
+                for plane in tile.planes()
+                for row in rows()
+                for vector in self._sliding(row, plane)
+            )
+        elif tile.form.narrow:
             places = (
                 (vector, row, plane) for vector in vectors() for row in rows() for plane in tile.planes()
             )
@@ -157,6 +165,24 @@ class _Pass:
                 yield _Vector(
                     column, c, lanes, column * tile.channels if tile.form.flat else column, 1, total
                 )
+
+    def _sliding(self, row: Value, plane: Value) -> Iterator[_Vector]:
+        tile, run, (_, type_), total = self.tile, self.spec.run, self.levels[0], self.tile.layer.total
+        outputs = tile.first_column, tile.last_column
+        for c, mask in run.sweep(tile.b, tile.channels):
+
+            def take(cell: Value, c: Value = c) -> list[Value]:
+                element = (cell - tile.origin).max(0) * tile.channels
+                return [
+                    (tile.band(row, plane, c, type_) + element * type_.size).load(type_, run.lanes).to(total)
+                ]
+
+            for out, totals in slide(
+                tile.frame.columns, tile.frame.reducer, outputs, total, [run.lanes], take
+            ):
+                column, lanes = out - tile.first_column, tile.frame.plane_lanes(run.lanes, "c", mask)
+                entry = column * tile.channels if tile.form.flat else column
+                yield _Vector(column, c, lanes, entry, 1, lambda _: totals[0])  # noqa: B023
 
     def _write(self, vector: _Vector, row: Value, plane: Value) -> None:
         tile, b, frame = self.tile, self.tile.b, self.tile.frame

@@ -152,7 +152,21 @@ class _Planner:
             return Horizontal(
                 "folded", Run.of(outputs, _FOLDED_WINDOWS if form.flat else 1, masks), Pieces(), cells
             )
+        if sliding := self._sliding_lanes(pieces):
+            return Horizontal("sliding", Run.of(self.channels, sliding, masks), Pieces())
         return Horizontal("across", Run.of(self.channels, lanes, masks), pieces)
+
+    def _sliding_lanes(self, pieces: Pieces) -> int:
+        """The channels whose windows can slide along a row in registers, or 0."""
+        columns, reducer = self.problem.columns, self.layer.reducer
+        kept = columns.kernel - columns.stride
+        if self.form.channels or self.form.narrow or kept < 1 or columns.dilation > 1 or not pieces.groups:
+            return 0
+        # Sliding takes the taps one by one, unless it doubles. Pieces take fewer steps, in another order.
+        if (pieces.levels or pieces.in_pairs) and not (reducer.idempotent and columns.stride == 1):
+            return 0
+        registers = min((self.target.registers - 4) // kept, 4)
+        return registers and floor_power_of_two(registers * self.target.vector_bytes // self.layer.total.size)
 
     def _fits_registers(self) -> bool:
         columns, total = self.problem.columns, self.layer.total

@@ -25,6 +25,8 @@ _LEAST_WINDOWS = 16  # Shorter rows do better in stacks.
 class Tiled:
     layer: Layer
     windows: int
+    dense: bool
+    """Whether rows follow each other. Memory is quickest as one stream, so they are prefetched as one."""
 
     @property
     def name(self) -> str:
@@ -54,7 +56,8 @@ class Tiled:
 
         def lifted(dy: Value) -> Value:
             cells = line + dy * b["src_h"] + left * element.size
-            coming = line + b["ahead"] + left * b["ahead_column"] + dy * b["ahead_row"]
+            place = line + (left * height + dy * lanes) * element.size if self.dense else cells
+            coming = place + b["ahead"]
             for at in range(0, lanes * element.size, 64):
                 (coming + at).prefetch()
             stored = element.load(cells, lanes)
@@ -96,11 +99,8 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan:
     registers = 8 * target.vector_bytes // (columns.kernel * layer.total.size)
     windows = floor_power_of_two(min(target.vector_bytes // layer.element.size, registers, box.w // strips))
     size, pitch = layer.element.size, strides_of(problem.src).h
-    # Memory is quickest as one stream, so rows that follow each other are prefetched as one run.
-    if strips == 1 and rows.kernel == rows.stride and pitch == columns.size * size:
-        ahead = rows.kernel * pitch + _PREFETCH_BYTES, rows.kernel * size, windows * columns.kernel * size
-    else:
-        ahead = ceil_div(_PREFETCH_BYTES, row_bytes * rows.kernel) * rows.stride * pitch, size, pitch
+    dense = strips == 1 and rows.kernel == rows.stride and pitch == columns.size * size
+    rows_ahead = ceil_div(_PREFETCH_BYTES, row_bytes * rows.kernel) * rows.stride
     parameters = {
         **layer_parameters(problem),
         **tiles.share_parameters("band", corner.h, box.h, bands),
@@ -108,6 +108,6 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan:
         "channels": box.c,
         "first_plane": corner.d,
         "planes": box.d,
-        **dict(zip(("ahead", "ahead_column", "ahead_row"), ahead, strict=True)),
+        "ahead": rows.kernel * pitch + _PREFETCH_BYTES if dense else rows_ahead * pitch,
     }
-    return Plan(Tiled(layer, windows), parameters, box.n * box.c * box.d * bands * strips, cost)
+    return Plan(Tiled(layer, windows, dense), parameters, box.n * box.c * box.d * bands * strips, cost)
