@@ -1,14 +1,16 @@
 """The processor's floating-point mode and flags, and the instructions that depend on them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from poolkit.core.integers import floor_power_of_two
 from poolkit.cpu.codegen.builder import Builder
-from poolkit.cpu.codegen.values import F32, I32, I64, Value, join
+from poolkit.cpu.codegen.values import F32, I32, I64, Type, Value, join
 
 _DEFAULT_MXCSR = 0x1F80
 _INVALID_FLAG = 1
+_AS_SET = 4  # The rounding of a 512-bit instruction.
+_OWN_SIGN = 4  # A range instruction's result keeps the sign of the operand that it is.
 
 
 def _read(b: Builder) -> Value:
@@ -38,15 +40,42 @@ def standard(b: Builder) -> Iterator[None]:
     _write(b, found)
 
 
-def x86_maximum(b: Builder, x: Value, y: Value) -> Value:
-    """One instruction for float32. It may lose a NaN, which `saw_nan` reports, or pick -0 over +0."""
-    width = min(max(floor_power_of_two(x.lanes), 4), b.target.vector_bytes // 4)
-    name = {4: "sse.max.ps", 8: "avx.max.ps.256", 16: "avx512.max.ps.512"}[width]
-    rounding, parts = [b.constant(I32, 4)] * (width == 16), []
-    for first in range(0, x.lanes, width):
-        operands = [v.pick([(first + i) % v.lanes for i in range(width)]) for v in (x, y)]
-        parts.append(b.builtin(f"x86.{name}", F32, width, *operands, *rounding))
+def _in_registers(b: Builder, x: Value, y: Value, operation: Callable[[Value, Value], Value]) -> Value:
+    """Apply an operation on whole x86 registers to vectors of any length."""
+    width = min(max(floor_power_of_two(x.lanes), 16 // x.type.size), b.target.vector_bytes // x.type.size)
+    parts = [
+        operation(*(v.pick([(first + i) % v.lanes for i in range(width)]) for v in (x, y)))
+        for first in range(0, x.lanes, width)
+    ]
     return join(parts).pick(range(x.lanes))
+
+
+def x86_maximum(b: Builder, x: Value, y: Value) -> Value:
+    """One instruction for float32. It gives ``y`` for two zeros, and for a NaN, which `saw_nan` reports."""
+
+    def maximum(x: Value, y: Value) -> Value:
+        name = {4: "sse.max.ps", 8: "avx.max.ps.256", 16: "avx512.max.ps.512"}[x.lanes]
+        return b.builtin(f"x86.{name}", F32, x.lanes, x, y, *[b.constant(I32, _AS_SET)] * (x.lanes == 16))
+
+    return _in_registers(b, x, y, maximum)
+
+
+def x86_extreme(b: Builder, x: Value, y: Value, highest: bool) -> Value:
+    """Two instructions of AVX-512, in which -0 is under +0, and any NaN gives the one with all bits set."""
+
+    def extreme(x: Value, y: Value) -> Value:
+        bits, integer = x.lanes * x.type.bits, Type("i", x.type.bits)
+        name = f"x86.avx512.mask.range.p{'s' if x.type == F32 else 'd'}.{bits}"
+        mode, nan = (
+            b.constant(I32, _OWN_SIGN | highest),
+            b.constant(integer, integer.highest, x.lanes).view(x.type),
+        )
+        numbers = x.ordered(y).view(Type("u", x.lanes)).to(Type("u", max(x.lanes, 8)))
+        return b.builtin(
+            name, x.type, x.lanes, x, y, mode, nan, numbers, *[b.constant(I32, _AS_SET)] * (bits == 512)
+        )
+
+    return _in_registers(b, x, y, extreme)
 
 
 def saw_nan(b: Builder) -> Value:

@@ -178,6 +178,10 @@ class Value:
     def ne(self, other: Operand) -> "Value":
         return self._binary(other, "icmp ne", floating="fcmp une")
 
+    def ordered(self, other: "Value") -> "Value":
+        """Whether neither is NaN."""
+        return self._binary(other, "", floating="fcmp ord")
+
     def __invert__(self) -> "Value":
         return self ^ -1
 

@@ -13,8 +13,8 @@ from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.values import I32, Value
 from poolkit.cpu.pooling.history import slide
 from poolkit.cpu.pooling.layer import Frame, Lanes, Layer, product
+from poolkit.cpu.pooling.ordered import OrderedExtreme
 from poolkit.cpu.pooling.pieces import Pieces
-from poolkit.cpu.pooling.reducers import OrderedExtreme
 from poolkit.cpu.pooling.registers import Row
 
 

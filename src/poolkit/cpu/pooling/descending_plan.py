@@ -8,8 +8,9 @@ from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling.arrangement import Arranged
 from poolkit.cpu.pooling.descending import Descending
 from poolkit.cpu.pooling.layer import Layer, layer_parameters
+from poolkit.cpu.pooling.ordered import OrderedExtreme
 from poolkit.cpu.pooling.pieces import UNROLLED_TAPS, Pieces
-from poolkit.cpu.pooling.reducers import FirstExtreme, OrderedExtreme
+from poolkit.cpu.pooling.reducers import FirstExtreme
 from poolkit.cpu.runtime.job import Plan
 
 _TILE_BYTES = 12 << 10

@@ -11,7 +11,8 @@ from poolkit.cpu.pooling import descending_plan, pixels, planes, retrying, separ
 from poolkit.cpu.pooling.arrangement import Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
 from poolkit.cpu.pooling.neon import NativeExtreme
-from poolkit.cpu.pooling.reducers import QuickMaximum, QuickOrderedMaximum
+from poolkit.cpu.pooling.ordered import QuickOrderedMaximum
+from poolkit.cpu.pooling.reducers import QuickMaximum, RangedExtreme, Reducer
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import Pooling
 
@@ -19,15 +20,22 @@ from poolkit.ops.pooling.problem import Pooling
 def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     if problem.placement.blocks:
         return blocks.plans(problem, target)
-    exact = _plan(arrange(problem, region), target)
-    variant: Any = exact.variant
+    plan = _plan(arrange(problem, region), target)
+    variant: Any = plan.variant
     reducer = variant.layer.reducer
-    if native := NativeExtreme.replaces(reducer, target):
-        return [replace(exact, variant=replace(variant, layer=replace(variant.layer, reducer=native)))]
+    if problem.taps == 1:  # The reducers below do their work in combining.
+        return [plan]
+
+    def using(other: Reducer) -> Any:
+        return replace(variant, layer=replace(variant.layer, reducer=other))
+
+    native: Reducer | None = NativeExtreme.replaces(reducer, target)
+    # Keys cost at each load and not at each comparison, so they win where windows overlap much.
+    if not native and problem.taps <= 9 * math.prod(axis.stride for axis in problem.axes):
+        native = RangedExtreme.replaces(reducer, target)
+    exact = replace(plan, variant=using(native)) if native else plan
     quick = QuickMaximum.replaces(reducer, target) or QuickOrderedMaximum.replaces(reducer, target)
-    if quick is None or problem.taps == 1:
-        return [exact]
-    return retrying.plans(replace(variant, layer=replace(variant.layer, reducer=quick)), exact)
+    return retrying.plans(using(quick), exact) if quick else [exact]
 
 
 def _plan(problem: Arranged, target: Target) -> Plan:

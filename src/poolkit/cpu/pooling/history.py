@@ -39,11 +39,16 @@ def slide(
             total = reducer.combine(b, _shift(line, [total])[0], total)
         return total
 
-    for out in b.range(first - (kernel - 1) // stride, last):
+    def step(out: Value) -> list[Value]:
         entering = [take(along.stop(out) - back) for back in range(min(kernel, stride), 0, -1)]
-        totals = list(map(advance, histories, zip(*entering, strict=True)))
-        with b.when(out >= first):
-            yield out, totals
+        return list(map(advance, histories, zip(*entering, strict=True)))
+
+    # A loop of their own leaves the main one without a branch, past which LLVM would hoist no constant.
+    if kernel > stride:
+        for out in b.range(first - (kernel - 1) // stride, first):
+            step(out)
+    for out in b.range(first, last):
+        yield out, step(out)
 
 
 def _shift(line: list[Variable], entering: Sequence[Value]) -> list[Value]:

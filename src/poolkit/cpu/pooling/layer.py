@@ -11,7 +11,8 @@ from poolkit.cpu.codegen.values import F64, I32, I64, U32, Type, Value
 from poolkit.cpu.pooling import power
 from poolkit.cpu.pooling.along import AXES, Along, Steps, axis_parameters
 from poolkit.cpu.pooling.arrangement import Arranged
-from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, OrderedExtreme, Reducer
+from poolkit.cpu.pooling.ordered import OrderedExtreme
+from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
 from poolkit.ops.pooling.problem import Pooling
 
 

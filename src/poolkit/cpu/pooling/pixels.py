@@ -19,7 +19,7 @@ from poolkit.cpu.codegen.values import Value
 from poolkit.cpu.pooling.along import Along
 from poolkit.cpu.pooling.arrangement import Arranged
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters, product
-from poolkit.cpu.pooling.reducers import OrderedExtreme
+from poolkit.cpu.pooling.ordered import OrderedExtreme
 from poolkit.cpu.runtime.job import SHARED_COST, Plan
 
 _TILE_BYTES = 96 << 10

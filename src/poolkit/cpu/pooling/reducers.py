@@ -179,6 +179,34 @@ class QuickMaximum(Extreme):
 
 
 @dataclass(frozen=True)
+class RangedExtreme(Extreme):
+    """Max or min of floats by AVX-512's range instruction, which orders zeros, and a mask for NaN.
+
+    That is two instructions to a comparison, and none to a load. Every cell must be combined at least once.
+    """
+
+    @staticmethod
+    def replaces(reducer: Reducer, target: Target) -> "RangedExtreme | None":
+        element = reducer.element
+        if type(reducer) is Extreme and element.is_float and element.size > 2 and target.name == "avx512":
+            return RangedExtreme(**vars(reducer))
+        return None
+
+    def identity(self, b: KernelBuilder, type_: Type) -> Value:
+        return b.constant(self.element.real, -math.inf if self.op == "max" else math.inf).view(type_)
+
+    def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
+        return stored
+
+    def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
+        real = self.element.real
+        return float_mode.x86_extreme(b, x.view(real), y.view(real), self.op == "max").view(x.type)
+
+    def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
+        return Finished(total)
+
+
+@dataclass(frozen=True)
 class FirstExtreme(Extreme):
     """Max or min with its position, packed as ``rank, ~position, ~sign`` into one integer to maximise.
 
@@ -253,85 +281,6 @@ class FirstExtreme(Extreme):
             return Finished(self._requantise(b, rank ^ self._flip), position)
         bits = abs(rank) | low.to(rank.type) << rank.type.bits - 1
         return Finished(rank.eq(self._top).select(self._top, bits), position)
-
-
-@dataclass(frozen=True)
-class OrderedExtreme(Extreme):
-    """`FirstExtreme` of floats at half the work, for a schedule that takes cells in row-major order.
-
-    A vector of accumulators holds all its values, and then all their positions. It has no identity.
-    """
-
-    @property
-    def name(self) -> str:
-        return f"ordered_arg{super().name}"
-
-    @property
-    def _half(self) -> Type:
-        return Type("i", self.element.real.bits)
-
-    def accumulator(self, cells: int) -> Type:
-        return Type("i", 2 * self._half.bits)
-
-    @property
-    def worst(self) -> int:
-        """The stored value that beats no other."""
-        sign = self.element.stored.lowest if self.op == "max" else 0
-        return sign + dtypes.infinity_bits(self.element.dtype)
-
-    def moved(self, total: Value, offset: Value) -> Value:
-        """With more added to its positions."""
-        value, position = self._unpack(total)
-        return self._pack(value, position + offset.to(self._half))
-
-    def _pack(self, value: Value, position: Value) -> Value:
-        return join([value.view(self._half), position.splat(value.lanes)]).view(self.accumulator(1))
-
-    def _unpack(self, total: Value) -> tuple[Value, Value]:
-        value, position = (total.view(self._half).pick(range(i, i + total.lanes)) for i in (0, total.lanes))
-        return value.view(self.element.real), position
-
-    def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
-        return self._pack(self.element.widen(b, stored), position().to(self._half))
-
-    def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
-        (best, first), (value, position) = self._unpack(x), self._unpack(y)
-        stays = (best >= value if self.op == "max" else best <= value) | best.ne(best)
-        return self._pack(stays.select(best, value), stays.select(first, position))
-
-    def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
-        best, position = self._unpack(total)
-        return Finished(best.ne(best).select(self._top, self.element.narrow(b, best)), position.to(I32))
-
-
-@dataclass(frozen=True)
-class QuickOrderedMaximum(OrderedExtreme):
-    """As `QuickMaximum`, for positions too. The instruction keeps the first of two zeros, as it should."""
-
-    @staticmethod
-    def replaces(reducer: Reducer, target: Target) -> "QuickOrderedMaximum | None":
-        if (
-            type(reducer) is OrderedExtreme
-            and reducer.name.endswith("max_pool_f32")
-            and target.name != "neon"
-        ):
-            return QuickOrderedMaximum(**vars(reducer))
-        return None
-
-    @property
-    def name(self) -> str:
-        return f"quick_{super().name}"
-
-    def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
-        (best, first), (value, position) = self._unpack(x), self._unpack(y)
-        return self._pack(float_mode.x86_maximum(b, value, best), (value > best).select(position, first))
-
-    def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
-        best, position = self._unpack(total)
-        return Finished(best.view(I32), position)
-
-    def conclude(self, b: KernelBuilder) -> None:
-        b.result.set(b.result | float_mode.saw_nan(b).select(b.word(IRREGULAR), 0))
 
 
 @dataclass(frozen=True)
