@@ -30,6 +30,7 @@ _ENOUGH_ITEMS = 64
 _WIDE_PIXEL_BYTES = 512
 #: Of totals. They are so short that with fewer, addresses and branches take half the instructions.
 _NEON_REGISTERS = 8
+_CROWDING_PIXEL_BYTES = 1024
 
 Place: TypeAlias = dict[str, Value]
 
@@ -311,9 +312,13 @@ def _interior(problem: Arranged, register: int, target: Target, masks: bool) -> 
     if target.name == "neon" and not indexed:
         lanes = min(64 // size, _NEON_REGISTERS * register)  # A cache line, which loads in pairs.
     # Lifting a 16-bit cell costs more than fetching its total, so those repay it sooner.
-    # With vectors a whole cache line wide, registers win at any width.
-    is_wide = channels * size >= _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) and target.vector_bytes < 64
-    carries = is_wide and columns.stride == columns.dilation == 1 < columns.kernel and not indexed
+    # With vectors a whole cache line wide, registers win for longer.
+    wide = _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) if target.vector_bytes < 64 else _CROWDING_PIXEL_BYTES
+    slides = columns.stride == columns.dilation == 1 < columns.kernel
+    carries = channels * size >= wide and slides and not indexed
+    # Each wide pixel is a stream of its own, and many would crowd into one set of the cache.
+    if channels * size >= _CROWDING_PIXEL_BYTES and not slides:
+        pixels = 1
     return Interior(
         1 if carries else pixels, Run.of(channels, lanes, masks), carries, channels <= _NARROW_VECTORS * lanes
     )
