@@ -7,12 +7,13 @@ from typing import Any
 from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling import descending_plan, pixels, planes, retrying, separable_plan, tiled
+from poolkit.cpu.pooling import descending_plan, pixels_plan, planes, retrying, separable_plan, tiled
 from poolkit.cpu.pooling.arrangement import Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
 from poolkit.cpu.pooling.neon import NativeExtreme
 from poolkit.cpu.pooling.ordered import QuickOrderedMaximum
-from poolkit.cpu.pooling.reducers import QuickMaximum, RangedExtreme, Reducer
+from poolkit.cpu.pooling.ranged import RangedExtreme
+from poolkit.cpu.pooling.reducers import QuickMaximum, Reducer
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import Pooling
 
@@ -29,7 +30,7 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     def using(other: Reducer) -> Any:
         return replace(variant, layer=replace(variant.layer, reducer=other))
 
-    native: Reducer | None = NativeExtreme.replaces(reducer, target)
+    native = NativeExtreme.replaces(reducer, target)
     # Keys cost at each load and not at each comparison, so they win where windows overlap much.
     if not native and problem.taps <= 9 * math.prod(axis.stride for axis in problem.axes):
         native = RangedExtreme.replaces(reducer, target)
@@ -49,7 +50,7 @@ def _plan(problem: Arranged, target: Target) -> Plan:
     # A position makes the separable schedule's totals dear, so it needs more overlap to repay.
     most_taps = max(9, 4 * strides * problem.has_indices)
     if fills_vectors and (problem.taps <= most_taps or not overlaps or problem.is_global):
-        return pixels.plan(problem, target, problem.taps <= 16 and not problem.uneven, cost)
+        return pixels_plan.plan(problem, target, problem.taps <= 16 and not problem.uneven, cost)
     descends = descending_plan.plan(problem, target, cost)
     # Side-by-side windows are best read row after row, unless their positions are wanted.
     if tiled.applies(problem) and not (descends and (problem.has_indices or problem.rows.size == 1)):
@@ -58,7 +59,7 @@ def _plan(problem: Arranged, target: Target) -> Plan:
         return descends
     if separable_plan.applies(problem):
         return separable_plan.plan(problem, target, cost)
-    return pixels.plan(problem, target, False, _cost(problem, every_tap=True))
+    return pixels_plan.plan(problem, target, False, _cost(problem, every_tap=True))
 
 
 def _cost(problem: Arranged, every_tap: bool = False) -> int:

@@ -179,34 +179,6 @@ class QuickMaximum(Extreme):
 
 
 @dataclass(frozen=True)
-class RangedExtreme(Extreme):
-    """Max or min of floats by AVX-512's range instruction, which orders zeros, and a mask for NaN.
-
-    That is two instructions to a comparison, and none to a load. Every cell must be combined at least once.
-    """
-
-    @staticmethod
-    def replaces(reducer: Reducer, target: Target) -> "RangedExtreme | None":
-        element = reducer.element
-        if type(reducer) is Extreme and element.is_float and element.size > 2 and target.name == "avx512":
-            return RangedExtreme(**vars(reducer))
-        return None
-
-    def identity(self, b: KernelBuilder, type_: Type) -> Value:
-        return b.constant(self.element.real, -math.inf if self.op == "max" else math.inf).view(type_)
-
-    def lift(self, b: KernelBuilder, stored: Value, type_: Type, position: Callable[[], Value]) -> Value:
-        return stored
-
-    def combine(self, b: KernelBuilder, x: Value, y: Value) -> Value:
-        real = self.element.real
-        return float_mode.x86_extreme(b, x.view(real), y.view(real), self.op == "max").view(x.type)
-
-    def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
-        return Finished(total)
-
-
-@dataclass(frozen=True)
 class FirstExtreme(Extreme):
     """Max or min with its position, packed as ``rank, ~position, ~sign`` into one integer to maximise.
 
