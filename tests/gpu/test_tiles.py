@@ -8,7 +8,7 @@ import pytest
 
 import poolkit as pk
 from poolkit.api.ranks import Ranked
-from poolkit.api.requests.pooling import Sliding
+from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core.window import whole
 from poolkit.gpu.common.planning import Setting
 from poolkit.gpu.operators import OPERATORS
@@ -61,6 +61,17 @@ def test_the_gradient_of_a_max_from_narrow_indices(gpu, dtype, shape, channels_l
     case = max_backward(x, window, narrow=True)
     assert steps_of(case)[0].name.endswith(schedule)
     check_with(gpu, case, {}, **NVIDIA)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "request_", [Adaptive("avg", (7, 90)), Sliding("avg", (40, 2), (3, 35), (20, 0), 1, True, False)]
+)
+def test_the_gradient_of_uneven_or_long_means(gpu, request_):
+    rng = np.random.default_rng(0)
+    case = draws.backward(rng, request_, rng.standard_normal((2, 3, 75, 83), np.float32), scale=10.0)
+    assert steps_of(case)[0].name.endswith("passes")
+    check_with(gpu, case, {"tile_kib": 8}, **NVIDIA)
 
 
 @pytest.mark.parametrize("side", [3, 13])
@@ -146,3 +157,12 @@ def test_large_windows_of_a_volume_take_two_launches(gpu, op, dtype, layout, opt
     )
     assert [step.name.rpartition("_")[2] for step in steps_of(case)] == ["passes", "passes"]
     check_with(gpu, case, {}, **NVIDIA)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(("op", "options"), [("avg", {}), ("max", {"return_indices": True})])
+def test_rows_that_would_share_banks_lie_apart(gpu, op, options):
+    x = cases.values(np.random.default_rng(4), (50, 19, 32), "float16")
+    case = cases.Case(f"{op}_pool1d", [x], (5, 2, 2), options, 1.0 if op == "avg" else None)
+    assert steps_of(case)[0].constants["SRC_PITCH_0"] % 32 == 16
+    check_with(gpu, case, {"passes": 1}, **NVIDIA)

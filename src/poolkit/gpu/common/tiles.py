@@ -16,9 +16,13 @@ PLANE, SLICE, ROW, COLUMN, CHANNEL = range(5)
 
 # What a piece, a run and a group cost, as bytes that could be moved in that time.
 _PIECE_COST = 3
-_RUN_COST = 16
+_RUN_COST = 32
+_RAGGED_COST = 96  # Of a run that writes parts of sectors.
 _GROUP_COST = 2048
 _SECTOR = 32
+#: Rows a multiple of so many bytes long start in an eighth of the banks.
+BANK_CLASH = 32
+_LONG_ROW = 1024  # The bytes of a row that keeps a wave busy by itself.
 _CLEAR_LOSS = 1.12
 
 
@@ -76,22 +80,37 @@ class Operand:
         self.tensor, self._itemsize = tensor, tensor.dtype.itemsize
         self._inside_out = sorted(range(len(strides)), key=lambda axis: abs(strides[axis]))
 
-    def staged(self, extents: PerAxis, is_read: bool) -> Staged:
-        """A run that ``is_read`` has room for the rest of its first and last pieces."""
+    def staged(self, extents: PerAxis, is_read: bool, by_rows: bool = False) -> Staged:
+        """A run that ``is_read`` has room for the rest of its first and last pieces.
+
+        If neighbouring work-items go ``by_rows``, rows that would start in the same banks are set apart.
+        """
+        row_bytes = extents[COLUMN] * self._itemsize
+        is_apart = (
+            by_rows and extents[CHANNEL] == 1 and row_bytes % BANK_CLASH == 0 and row_bytes <= _LONG_ROW
+        )
         run, run_axis, outer = self._itemsize, -1, list[int]()
         pieces, pitches = [1] * len(extents), [0] * len(extents)
         for axis in self._inside_out:
-            if extents[axis] > 1 and not outer and self.strides[axis] == run:
+            if (
+                extents[axis] > 1
+                and not outer
+                and self.strides[axis] == run
+                and not (is_apart and run_axis >= 0)
+            ):
                 pitches[axis], run, run_axis = run, run * extents[axis], axis
             elif extents[axis] > 1:
                 outer.append(axis)
         piece = PACKET if run >= PACKET else self._itemsize
         slack = max(piece - self._grain, 0)
-        reach = run + slack * is_read
+        reach = run + max(slack * is_read, is_apart * piece)
         for axis in outer:
             pitches[axis] = reach + (self.strides[axis] - reach) % piece
             pieces[axis], reach = extents[axis], pitches[axis] * extents[axis]
-        cost = math.prod(pieces) * (ceil_div(run + 2 * slack, _SECTOR) * _SECTOR + _RUN_COST)
+        is_ragged = not is_read and self._grain < PACKET
+        cost = math.prod(pieces) * (
+            ceil_div(run + 2 * slack, _SECTOR) * _SECTOR + _RUN_COST + is_ragged * _RAGGED_COST
+        )
         if run_axis >= 0:
             pieces[run_axis] = ceil_div(run + slack, piece)
         cost += _PIECE_COST * math.prod(pieces)

@@ -9,9 +9,9 @@ INLINE offset element_of(const Args args, count plane, int c, Point window) {
     return ((((offset)plane * SLICE_OUT + window.d) * ROW_OUT + window.h) * COLUMN_OUT + window.w) * PIXEL + c;
 }
 
-#if INDICES  // A max, whose windows are few enough to unroll. One that does not cover the cell is read as the last that does.
+#if INDICES  // A max, whose indices are taps no wider than an element, and whose windows are few enough to unroll.
 
-#define INDEX_LANES (SHARING * INDICES < 16 ? SHARING : 16 / INDICES)
+// The nth window of a span, or its last.
 #define NTH(span, i) max(span.first + min(i, span.taps - 1), 0)
 
 INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const uchar* indices, count plane, int c, Point cell, float* totals) {
@@ -19,17 +19,12 @@ INLINE void gather_cell(const Args args, GLOBAL const uchar* grads, GLOBAL const
     EACH(lane, SHARING) totals[lane] = 0.0f;
     EACH(k, SLICE_REACH) EACH(i, ROW_REACH) EACH(j, COLUMN_REACH) {
         const Point window = point_of(NTH(slices, k), NTH(rows, i), NTH(columns, j)), corner = corner_of(args, window);
-        const int distance = place_at(args, point_of(cell.d - corner.d, cell.h - corner.h, cell.w - corner.w));
-        const uint own = k < slices.taps && i < rows.taps && j < columns.taps ? (uint)index_of(args, 0, 0, window, distance) : ~0u;
+        const int tap = place_at(args, point_of(cell.d - corner.d, cell.h - corner.h, cell.w - corner.w));
+        const uint own = k < slices.taps && i < rows.taps && j < columns.taps ? tap : ~0u;
         const offset at = element_of(args, plane, c, window);
         const Packet grad = load_global(grads + at * SIZE, SHARING * SIZE);
-        EACH(first, SHARING / INDEX_LANES) {
-            const Packet named = load_global(indices + (at + first * INDEX_LANES) * INDICES, INDEX_LANES * INDICES);
-            EACH(n, INDEX_LANES) {
-                const int lane = first * INDEX_LANES + n;
-                if ((INDICES == 8 ? named.w[2 * n] : get(named, n, INDICES)) == own) totals[lane] += to_float(get(grad, lane, SIZE));
-            }
-        }
+        const Packet named = load_global(indices + at * INDICES, SHARING * INDICES);
+        EACH(lane, SHARING) if (get(named, lane, INDICES) == own) totals[lane] += to_float(get(grad, lane, SIZE));
     }
 }
 

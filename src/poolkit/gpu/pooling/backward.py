@@ -13,8 +13,7 @@ from poolkit.gpu.runtime.step import Step
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.problem import PoolingBackward
 
-_MOST_GATHERED = 27  # Windows on a cell,
-_GATHERED_BYTES = 96  # and what a cell reads of them.
+_MOST_GATHERED = 9  # Windows on a cell.
 
 
 def dense_lanes(problem: Backward, setting: Setting, elements: int) -> int:
@@ -36,16 +35,14 @@ def _gathers_max(problem: PoolingBackward, setting: Setting) -> bool:
     """Wide pixels leave a tile few cells for its halo, while their channels share the search for windows."""
     forward, itemsize = problem.forward, problem.src.dtype.itemsize
     windows = math.prod(layer.covering(axis, 1) for axis in forward.axes)
-    if (
-        not forward.has_fixed_window
-        or forward.dilated
-        or windows > _MOST_GATHERED
-        or forward.numbering.count >= 2**32
-    ):
+    has_taps = forward.epilogue.indices == "window" and problem.inputs[1].dtype.itemsize <= itemsize
+    if not has_taps or forward.dilated or windows > _MOST_GATHERED:
         return False
-    is_wide = setting.dense_lanes(itemsize, problem.pixel) >= 4 and problem.pixel * itemsize >= 64
-    is_light = windows * (itemsize + problem.inputs[1].dtype.itemsize) <= _GATHERED_BYTES
-    return bool(setting.knob("gathers", is_wide and is_light, 1, 0))
+    is_wide = (
+        setting.dense_lanes(itemsize, problem.pixel) >= (4 if windows > 1 else 2)
+        and problem.pixel * itemsize >= 32
+    )
+    return bool(setting.knob("gathers", is_wide, 1, 0))
 
 
 def _gather(problem: PoolingBackward, name: str, setting: Setting) -> Step:

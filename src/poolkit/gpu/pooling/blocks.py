@@ -157,16 +157,22 @@ def are_quickest(problem: Pooling, setting: Setting) -> bool:
     if _rgb_packets(problem, ORIGIN, size, setting) or _repays_staging(problem):
         return True
     extent, is_line = max(axis.extent for axis in axes), problem.rows.extent == 1
+    # Blocks store wide indices piecemeal, and rank a narrow cell again in each block that holds it.
+    has_many = is_channels_last(problem.src) and size.c > _MANY_CHANNELS and not is_line
+    is_awkward = (problem.outputs[-1].dtype.itemsize > 2 and not has_many) or (itemsize < 4 and extent > 3)
+    if problem.has_indices and problem.columns.stride == 1 and is_awkward:
+        return False
     if is_channels_last(problem.src):
-        is_wide = layer.channel_lanes(problem, setting, ORIGIN, size) * itemsize >= 8
-        if is_wide and (extent <= 5 or is_small(*(axis.size for axis in axes))) and size.c * itemsize >= 32:
+        cell_bytes = layer.channel_lanes(problem, setting, ORIGIN, size) * itemsize
+        is_short = extent <= 5 or is_small(*(axis.size for axis in axes))
+        if cell_bytes >= 8 and is_short and size.c * itemsize >= 32:
             return True
-        if size.c > _MANY_CHANNELS and extent <= 4 and not is_line:
+        if has_many and extent <= (5 if cell_bytes >= 4 else 4):
             return True
     elif _direct(problem, ORIGIN, size, setting).row_lanes * itemsize >= 8 and extent <= 3:
         return size.w * itemsize >= 32
     # The places of a 32-bit argmax double what passes keep in local memory.
-    keeps_much = problem.has_indices and itemsize == 4 and extent <= 7
+    keeps_much = problem.has_indices and itemsize == 4 and extent <= 5
     return not is_line and (keeps_much or (extent <= 5 and not any(map(_overlaps, axes))))
 
 

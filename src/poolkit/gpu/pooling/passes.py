@@ -9,16 +9,15 @@ from dataclasses import replace
 
 from poolkit.core.tensor import ORIGIN, Dims, TensorInfo, dense_image, is_channels_last, sizes_of, strides_of
 from poolkit.gpu.common.planning import PACKET, Setting, named_axes, packet_lanes
-from poolkit.gpu.common.tiles import CHANNEL, COLUMN, SLICE, Region
+from poolkit.gpu.common.tiles import BANK_CLASH, CHANNEL, COLUMN, SLICE, Region
 from poolkit.gpu.pooling import layer
-from poolkit.gpu.pooling.stages import Pool, Spread, Stages, Totals, is_unrolled
+from poolkit.gpu.pooling.stages import LOOPED_CELLS, Pool, Spread, Stages, Totals
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward
 
-_HEAVY_HALO = 2
-_SPLIT_LOSS = 1.3  # A halo comes from the cache, and the workspace from memory.
-_BUSY_LANES = 24
-_BANK_CLASH = 32  # Lines a multiple of so many bytes apart share an eighth of the banks.
+_HEAVY_COST = 3  # Tiles that cost so many times their tensors' bytes may be worth splitting.
+_SPLIT_LOSS = 1.45  # A halo comes from the cache, and the workspace from memory.
+_BUSY_LANES = 16
 
 
 class Passes:
@@ -29,11 +28,15 @@ class Passes:
         self._kind, self._windows, self._tensors, self._setting = kind, windows, tensors, setting
         self._axes, self._size = layer.tile_axes(windows), sizes_of(tensors[-1])
         self._order = [number for number, axis in self._axes.items() if not layer.is_unit(axis)] or [COLUMN]
-        if not windows.has_fixed_window:  # A loop costs much for each window, so the longest go first.
-            self._order.sort(key=lambda number: -self._axes[number].kernel)
+        if (
+            not windows.has_fixed_window
+        ):  # A loop costs much for each window, so the longest meet the most cells.
+            self._order.sort(key=lambda number: self._axes[number].kernel, reverse=kind is Pool)
 
         self._split, self._whole = 0, self._launches(0, ORIGIN, self._size)
-        may_split = windows.has_fixed_window and (not self._fit(self._whole) or self.halo > _HEAVY_HALO)
+        may_split = windows.has_fixed_window and self._cost(self._whole) > _HEAVY_COST * sum(
+            t.nbytes for t in tensors
+        )
         splits = range(len(self._order) if may_split else 1)
         if (forced := setting.knob("split", -1, len(self._order) - 1, -1)) >= 0:
             splits = range(forced, forced + 1)
@@ -47,24 +50,13 @@ class Passes:
         return self._fit(self._whole)
 
     @property
-    def halo(self) -> float:
-        """The most times over that a launch reads its source."""
-        return max(
-            math.prod(s.extents[0])
-            / math.prod(s.extents[-1])
-            * s.region.operands[1].tensor.size
-            / s.region.operands[0].tensor.size
-            for s in self._whole
-        )
-
-    @property
     def has_busy_lanes(self) -> bool:
         """Whether a first pass that loops has enough lines, in different banks, and whole pixels in them."""
         launch, number = self._whole[0], self._order[0]
         axis, (source, first, *_) = self._axes[number], launch.extents
         if launch.runs(axis, first[number]).length:
             return True
-        is_aligned = not axis.uneven and axis.stride * self._windows.src.dtype.itemsize % _BANK_CLASH == 0
+        is_aligned = not axis.uneven and axis.stride * self._windows.src.dtype.itemsize % BANK_CLASH == 0
         clashes = is_aligned and number == COLUMN and source[CHANNEL] == 1
         return (
             math.prod(first) >= _BUSY_LANES and not clashes and source[CHANNEL] == launch.region.box[CHANNEL]
@@ -82,7 +74,7 @@ class Passes:
             defines.reaches(workspace)
             defines.fixed(READS_TOTALS=launch is not launches[0], WRITES_TOTALS=launch is not launches[-1])
             defines.fixed(ANY_ORDER=len(self._order) > 1, SHORT_PLACES=not self._split)
-            defines.fixed(DIVIDES=windows.reduction.divides and self._kind is Pool)
+            defines.fixed(DIVIDES=windows.reduction.divides and self._kind is Pool, LOOPED_CELLS=LOOPED_CELLS)
             for label, axis in named_axes(windows):
                 is_looped = not launch.runs(axis, 1).length
                 defines.fixed(**{f"{label}_OVERHANG": 0 if is_looped else axis.overhang})
@@ -151,9 +143,9 @@ def pooling(problem: Pooling, setting: Setting) -> Passes:
 
 
 def spreading_steps(problem: PoolingBackward, name: str, setting: Setting) -> list[Step]:
-    """Empty if the windows are uneven or large."""
+    """Empty if they do not fit, or if each cell just takes the value of its line or plane."""
     forward = problem.forward
-    if not forward.has_fixed_window or not all(map(is_unrolled, forward.axes)):
+    if all(layer.takes_all(axis) or layer.is_unit(axis) for axis in forward.axes):
         return []
     passes = Passes(Spread, forward, (problem.src, problem.dst), setting)
     return passes.steps(ORIGIN, sizes_of(problem.dst), name)

@@ -21,7 +21,7 @@ _RUN_OVERHEAD = 3  # Finding a run takes as long as so many of its windows.
 _WINDOW_COST = 10  # As bytes that could be moved in the time of one.
 _WINDOW_BYTES = 8
 _CLASHES = 8  # So many work-items on one cell double the time.
-_MOST_KEPT = 256  # With more windows on a cell, those of a tile do not stay in registers.
+_MOST_KEPT = 1024  # With more windows on a cell, those of a tile do not stay in registers.
 
 
 class Action(Enum):
@@ -80,10 +80,8 @@ class Scatter:
     def _price(self, tile: PerAxis) -> Price:
         """A tile needs room for its cells, and registers for its windows, which count as so many bytes."""
         cells, covering = self._cells.staged(tile, False), self._covering(tile)
-        loads = sum(operand.staged(covering, False).cost for operand in (self._values, self._indices))
-        layers = max(
-            self._word_layers * 4 // self._itemsize + self._holds_cells, 1 if self._word_layers else 2
-        )
+        loads = sum(operand.staged(covering, True).cost for operand in (self._values, self._indices))
+        layers = max(self._word_layers * 4 // self._itemsize + self._holds_cells, 1)
         room = max(
             tiles.capacity(cells.nbytes) * layers, _WINDOW_BYTES * math.prod(covering) * self._in_registers
         )
@@ -98,7 +96,7 @@ class Scatter:
         length = tiles.even_share(extent, min(max(min(in_usual, longest * 3 // 4), in_largest), longest))
         shape = with_entry(covering, axis, ceil_div(extent, length))
         waves = ceil_div(math.prod(shape), _WAVE)
-        work_group = setting.work_group(min(max(waves * _WAVE, usual_group), largest_group))
+        work_group = setting.work_group(min(max(waves * _WAVE, usual_group), largest_group + usual_group))
 
         cost = waves * (length + _RUN_OVERHEAD) * (1.5 if math.prod(shape) > work_group else 1)
         # Work-items wait for others that add to the same cell, and for loads that lie apart.

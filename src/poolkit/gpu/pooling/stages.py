@@ -15,6 +15,8 @@ from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling
 
+#: The cells of a gradient that a work-item takes in a loop.
+LOOPED_CELLS = 31
 _MOST_PASSES = 3
 _UNROLLED_EXTENT = 32
 _LONGEST_RUN = 15
@@ -104,7 +106,8 @@ class Stages(ABC):
     def _layout(self, stages: list[PerAxis]) -> tuple[list[tiles.Staged], int, int]:
         """The tensors' boxes, and the bytes in each half of the memory."""
         source, *results = self.region.operands
-        staged = [source.staged(stages[0], True), *(result.staged(stages[-1], False) for result in results)]
+        staged = [source.staged(stages[0], True, self.order[0] == COLUMN)]
+        staged += [result.staged(stages[-1], False, self.order[-1] == COLUMN) for result in results]
         kept = (self._kept(stage)[1] for stage in stages[1:-1])
         sizes = [staged[0].nbytes, *kept, sum(box.nbytes for box in staged[1:])]
         return staged, max(sizes[::2]), max(sizes[1::2])
@@ -180,6 +183,8 @@ class Spread(Stages):
         return layer.covering(axis, side)
 
     def runs(self, axis: Axis, side: int) -> Runs:
+        if not is_unrolled(axis) or not self._windows.has_fixed_window:
+            return Runs(0, ceil_div(side, LOOPED_CELLS), 1)
         phase = axis.before % axis.stride if side == axis.size else axis.stride - 1
         steps, halo = ceil_div(side + phase, axis.stride), layer.covering(axis, 1) - 1
         length = self._run_length(steps, 1, halo, axis.stride)

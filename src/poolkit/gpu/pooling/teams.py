@@ -17,6 +17,8 @@ _BATCH = 4  # The wide loads that a member keeps in flight. It keeps twice as ma
 _LOADS_EACH = 8  # Fewer do not repay a member.
 _SEGMENT = 64  # The bytes that neighbouring work-items should read together.
 _BUSY_ITEMS = 4096  # The work-items that keep a compute unit busy.
+_BUSY_BYTES = 32 << 10  # The loads in flight that do.
+_WAVE = 32
 _MOST_PARTS = 1024
 _LONG_ROW_PACKETS = 8
 _LONGEST_RUN = 1 << 16  # Longer planes are still summed row by row, for accuracy.
@@ -78,7 +80,9 @@ def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Te
     channels = sizes_of(problem.src).c // lanes if is_channels_last(problem.src) else 1
     items = problem.dst.size // lanes
     # Some members are needed to read whole sectors of a row, and more to fill the device.
-    neighbours = min(_SEGMENT // (cell_bytes * channels), loads)
+    neighbours = min(
+        max(_SEGMENT // (cell_bytes * channels), loads // _LOADS_EACH if channels == 1 else 0), loads, _WAVE
+    )
     lacking = _BUSY_ITEMS * traits.compute_units // items
     wanted = max(min(lacking, lines * loads // _LOADS_EACH), neighbours, 1)
 
@@ -89,7 +93,7 @@ def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Te
     together = max(min(setting.work_group(), largest) // (size * across), 1) * across
     columns = min(size, floor_power_of_two(max(neighbours, loads // _BATCH, size // lines)))
 
-    is_idle = ceil_div(items, together) * size * together < _BUSY_ITEMS * traits.compute_units // 4
+    is_idle = items * size * max(_BATCH * cell_bytes, 32) < _BUSY_BYTES * traits.compute_units
     parts = setting.knob(
         "parts", wanted // size if is_idle and lines * loads >= 64 * size else 1, _MOST_PARTS
     )
