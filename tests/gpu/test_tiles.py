@@ -8,6 +8,7 @@ import pytest
 
 import poolkit as pk
 from poolkit.api.ranks import Ranked
+from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core.window import whole
 from poolkit.gpu.common.planning import Setting
@@ -166,3 +167,28 @@ def test_rows_that_would_share_banks_lie_apart(gpu, op, options):
     case = cases.Case(f"{op}_pool1d", [x], (5, 2, 2), options, 1.0 if op == "avg" else None)
     assert steps_of(case)[0].constants["SRC_PITCH_0"] % 32 == 16
     check_with(gpu, case, {"passes": 1}, **NVIDIA)
+
+
+def test_no_window_makes_a_tile_too_large():
+    for shape, kernel in (((1, 8, 63, 63), 32), ((1, 16, 400, 400), 200), ((1, 2, 41, 41, 41), 21)):
+        x = draws.dense(np.zeros(shape, np.float16), True)
+        request = Sliding("max", kernel, 1, return_indices=True, layout=Ranked(x.ndim - 2))
+        grad = draws.dense(np.zeros((*shape[:2], *(n - kernel + 1 for n in shape[2:])), x.dtype), True)
+        (step,) = steps_of(cases.Case(Backward(request, shape, True), [grad, grad.astype(np.int64)]))
+        assert 2 * step.constants["WORD_LAYERS"] * step.constants["CAPACITY"] <= NVIDIA["local_bytes"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("space", ["plane", "item"])
+def test_an_index_from_outside_a_region_reaches_it(gpu, space):
+    rules, device = pk.Convention(indices=space), open_device(gpu)
+    x = np.random.default_rng(0).standard_normal((2, 3, 6, 9, 11), np.float32)
+    y, indices = pk.max_pool3d(x, 3, 2, 1, return_indices=True, convention=rules)
+    indices[0, 0, 0, 0, 0] = x[0, 0].size - 1
+    info = pk.PoolingInfo("max", (3, 3, 3), 2, 1, convention=rules)
+    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+        tensors = (pk.TensorInfo(array.shape, array.dtype) for array in (y, indices, x))
+        kernel, result = pk.MaxUnpool2dKernel.configure(*tensors, info, device=gpu), np.ones_like(x)
+        for part in kernel.window.split(2, 2):
+            kernel.run(y, indices, result, window=part)
+    assert np.array_equal(result, pk.max_unpool3d(y, indices, 3, 2, 1, output_size=x.shape, convention=rules))

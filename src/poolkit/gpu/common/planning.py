@@ -21,6 +21,8 @@ from poolkit.ops.pooling.problem import Pooling
 from poolkit.ops.problem import Problem
 
 PACKET = 16
+#: The work-items that run in step, on most devices.
+WAVE = 32
 #: Images up to this side have their sizes compiled in, which removes most of their address arithmetic.
 #: Larger ones share a kernel whatever their size.
 SMALL_SIDE = 64

@@ -7,7 +7,7 @@ from poolkit.core import dtypes
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import ORIGIN, Dims, is_channels_last, sizes_of, strides_of
 from poolkit.gpu.common import tiles
-from poolkit.gpu.common.planning import PACKET, Defines, Setting, is_small, packet_lanes
+from poolkit.gpu.common.planning import PACKET, WAVE, Defines, Setting, is_small, packet_lanes
 from poolkit.gpu.common.tiles import even_share
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
@@ -18,7 +18,6 @@ _FILES = ("pooling/lines.cl", "pooling/blocks.cl")
 _UNROLLED_EXTENT = 15
 _UNROLLED_CELLS = 800
 _MANY_CHANNELS = 64  # A tile with more has too few pixels for its halo.
-_WAVE = 32
 _LARGE_BLOCK = 32
 _BYTES_EACH = 32  # With this much input for each work-item, more of them beat larger blocks.
 _BUSY_ITEMS = 512  # For each compute unit. With fewer work-items than this, smaller blocks are better.
@@ -211,7 +210,7 @@ def _staged_step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) ->
     if not fitting or any(box.piece_bytes < PACKET for box in staged(1)):
         return None
     if block.rows * block.columns >= _LARGE_BLOCK:  # An idle work-item would hold many registers.
-        work_group = setting.work_group(min(work_group, max(fitting * each // _WAVE, 1) * _WAVE))
+        work_group = setting.work_group(min(work_group, max(fitting * each // WAVE, 1) * WAVE))
     # Whole rounds of the group's work-items, so that few of them idle.
     planes = max(range(ceil_div(fitting, 2), fitting + 1), key=lambda n: n / ceil_div(n * each, work_group))
 

@@ -28,22 +28,22 @@ class Passes:
         self._kind, self._windows, self._tensors, self._setting = kind, windows, tensors, setting
         self._axes, self._size = layer.tile_axes(windows), sizes_of(tensors[-1])
         self._order = [number for number, axis in self._axes.items() if not layer.is_unit(axis)] or [COLUMN]
-        if (
-            not windows.has_fixed_window
-        ):  # A loop costs much for each window, so the longest meet the most cells.
+        if not windows.has_fixed_window:
+            # A loop costs much for each window, so the longest ones meet the most cells.
             self._order.sort(key=lambda number: self._axes[number].kernel, reverse=kind is Pool)
+        self._split, self._whole = min(self._options().items(), key=lambda option: self._cost(option[1]))
 
-        self._split, self._whole = 0, self._launches(0, ORIGIN, self._size)
-        may_split = windows.has_fixed_window and self._cost(self._whole) > _HEAVY_COST * sum(
-            t.nbytes for t in tensors
+    def _options(self) -> dict[int, list[Stages]]:
+        """The launches for each split that is worth a look."""
+        forced = self._setting.knob("split", -1, len(self._order) - 1, -1)
+        first = self._launches(max(forced, 0), ORIGIN, self._size)
+        is_heavy = self._cost(first) > _HEAVY_COST * sum(tensor.nbytes for tensor in self._tensors)
+        others = (
+            range(1, len(self._order)) if forced < 0 and is_heavy and self._windows.has_fixed_window else ()
         )
-        splits = range(len(self._order) if may_split else 1)
-        if (forced := setting.knob("split", -1, len(self._order) - 1, -1)) >= 0:
-            splits = range(forced, forced + 1)
-        options = {
-            split: self._launches(split, ORIGIN, self._size) if split else self._whole for split in splits
+        return {max(forced, 0): first} | {
+            split: self._launches(split, ORIGIN, self._size) for split in others
         }
-        self._split, self._whole = min(options.items(), key=lambda option: self._cost(option[1]))
 
     @property
     def fits(self) -> bool:

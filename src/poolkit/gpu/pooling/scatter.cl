@@ -85,10 +85,17 @@ INLINE LOCAL uint* word_of(LOCAL uchar* memory, int layer, int slot) { return (L
 INLINE LOCAL uchar* cell_of(LOCAL uchar* memory, int slot) { return (LOCAL uchar*)word_of(memory, WORD_LAYERS, 0) + slot; }
 
 INLINE void prepare_run(Move* moves);
-INLINE uint key_of(LOCAL uchar* memory, Move move);
-INLINE void settle(LOCAL uchar* memory, GLOBAL uchar* dst, Move move);
+INLINE void offer_keys(LOCAL uchar* memory, const Move* moves);
+INLINE void settle(LOCAL uchar* memory, GLOBAL uchar* dst, Move move, uint key);
 // The cells of the piece at `slot`.
 INLINE Packet result_at(LOCAL uchar* memory, int slot);
+
+// All the keys are loaded first, since no load can pass an atomic.
+INLINE void settle_run(LOCAL uchar* memory, GLOBAL uchar* dst, const Move* moves) {
+    uint keys[RUN];
+    EACH(r, RUN) keys[r] = WORD_LAYERS ? *word_of(memory, 0, max(moves[r].slot, 0)) : 0;
+    EACH(r, RUN) settle(memory, dst, moves[r], keys[r]);
+}
 
 #define WORD_PIECES (WORD_LAYERS * CAPACITY * (4 / SIZE) / 16)
 #define ALL_PIECES (WORD_PIECES + HOLDS_CELLS * CAPACITY / 16)
@@ -117,11 +124,8 @@ KERNEL(NAME) {
         if (ALL_PIECES) BARRIER();
         ROLLED for (int first_item = 0; first_item < (ONE_RUN ? 1 : RUNS_PLACES); first_item += WORK_GROUP) {
             if (!ONE_RUN) is_regular &= load_run(args, ARRAY(0), ARRAY(1), work, first_item + LOCAL_ID, moves), prepare_run(moves);
-            EACH(r, RUN) {
-                if (moves[r].slot == NO_SLOT) continue;
-                if (round == 0) atomic_max(word_of(memory, 0, moves[r].slot), key_of(memory, moves[r]));
-                else settle(memory, ARRAY(2), moves[r]);
-            }
+            if (round == 0) offer_keys(memory, moves);
+            else settle_run(memory, ARRAY(2), moves);
         }
     }
     if (!is_regular) RAISE(IRREGULAR);

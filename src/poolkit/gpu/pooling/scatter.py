@@ -7,7 +7,7 @@ from typing import NamedTuple
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import Dims
 from poolkit.gpu.common import tiles
-from poolkit.gpu.common.planning import Defines, Setting
+from poolkit.gpu.common.planning import WAVE, Defines, Setting
 from poolkit.gpu.common.tiles import CHANNEL, COLUMN, PLANE, PerAxis, Price, Region, with_entry
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
@@ -16,12 +16,10 @@ from poolkit.ops.pooling.problem import Pooling
 from poolkit.ops.problem import Problem
 from poolkit.ops.unpooling.problem import Unpooling
 
-_WAVE = 32
 _RUN_OVERHEAD = 3  # Finding a run takes as long as so many of its windows.
 _WINDOW_COST = 10  # As bytes that could be moved in the time of one.
-_WINDOW_BYTES = 8
+_WINDOW_BYTES = 8  # The registers of a window count as so much of a tile's budget.
 _CLASHES = 8  # So many work-items on one cell double the time.
-_MOST_KEPT = 1024  # With more windows on a cell, those of a tile do not stay in registers.
 
 
 class Action(Enum):
@@ -45,7 +43,7 @@ class _Runs(NamedTuple):
 
 
 def _reach(axis: Axis) -> int:
-    return layer.covering(axis, 1)
+    return min(layer.covering(axis, 1), axis.out)
 
 
 class Scatter:
@@ -65,7 +63,10 @@ class Scatter:
         self._values, self._cells = (last, first) if action is Action.FETCH else (first, last)
         self._axes = layer.tile_axes(windows)
         self._itemsize, terms = problem.src.dtype.itemsize, math.prod(map(_reach, windows.axes))
-        self._index_size, self._in_registers = problem.inputs[1].dtype.itemsize, terms <= _MOST_KEPT
+        self._index_size, self._budgets = problem.inputs[1].dtype.itemsize, tiles.local_budgets(setting)
+        # If even a small tile has too many windows for registers, they are loaded again for the second round.
+        is_kept = 2 * terms * self._region.channel_unit * _WINDOW_BYTES <= self._budgets[-1]
+        self._window_bytes = _WINDOW_BYTES if is_kept else 0
         self._sums = action is Action.SUM and terms > 1
         self._limb_bits = max(31 - terms.bit_length(), 2)
         # A float32 term keeps all its bits, and a narrower one nine or more to spare.
@@ -78,13 +79,10 @@ class Scatter:
         return tile[PLANE], *sides, tile[CHANNEL]
 
     def _price(self, tile: PerAxis) -> Price:
-        """A tile needs room for its cells, and registers for its windows, which count as so many bytes."""
         cells, covering = self._cells.staged(tile, False), self._covering(tile)
         loads = sum(operand.staged(covering, True).cost for operand in (self._values, self._indices))
         layers = max(self._word_layers * 4 // self._itemsize + self._holds_cells, 1)
-        room = max(
-            tiles.capacity(cells.nbytes) * layers, _WINDOW_BYTES * math.prod(covering) * self._in_registers
-        )
+        room = max(tiles.capacity(cells.nbytes) * layers, self._window_bytes * math.prod(covering))
         return Price(room, cells.cost + loads + _WINDOW_COST * math.prod(covering))
 
     def _runs(self, covering: PerAxis, axis: int, neighbours: bool) -> _Runs:
@@ -95,12 +93,12 @@ class Scatter:
         in_usual, in_largest = (ceil_div(extent, max(n // across, 1)) for n in (usual_group, largest_group))
         length = tiles.even_share(extent, min(max(min(in_usual, longest * 3 // 4), in_largest), longest))
         shape = with_entry(covering, axis, ceil_div(extent, length))
-        waves = ceil_div(math.prod(shape), _WAVE)
-        work_group = setting.work_group(min(max(waves * _WAVE, usual_group), largest_group + usual_group))
+        waves = ceil_div(math.prod(shape), WAVE)
+        work_group = setting.work_group(min(max(waves * WAVE, usual_group), largest_group + usual_group))
 
         cost = waves * (length + _RUN_OVERHEAD) * (1.5 if math.prod(shape) > work_group else 1)
         # Work-items wait for others that add to the same cell, and for loads that lie apart.
-        clashes = min(_reach(self._axes[COLUMN]), _WAVE / covering[CHANNEL]) if self._sums else 0
+        clashes = min(_reach(self._axes[COLUMN]), WAVE / covering[CHANNEL]) if self._sums else 0
         if neighbours and axis in self._axes:
             clashes /= min(length, _reach(self._axes[axis]))
         in_step = math.prod(shape[axis + (neighbours and length > 1) :])
@@ -109,7 +107,7 @@ class Scatter:
 
     def step(self, name: str, fill: int = 0) -> Step:
         windows, least = self._windows, self._price((1, 1, 1, 1, self._region.channel_unit)).local_bytes
-        budgets = [max(budget, least) for budget in tiles.local_budgets(self._setting)]
+        budgets = [max(budget, least) for budget in self._budgets]
         tile = self._region.choose_tile(self._price, budgets, self._setting)
         assert tile
         covering, cells = self._covering(tile), self._cells.staged(tile, False)

@@ -3,10 +3,13 @@
 
 INLINE void prepare_run(Move* moves) {}
 
-INLINE uint key_of(LOCAL uchar* memory, Move move) { return move.order; }
+INLINE void offer_keys(LOCAL uchar* memory, const Move* moves) {
+    EACH(r, RUN) if (moves[r].slot != NO_SLOT) atomic_max(word_of(memory, 0, moves[r].slot), moves[r].order);
+}
 
-INLINE void settle(LOCAL uchar* memory, GLOBAL uchar* dst, Move move) {
-    const bool is_last = !WORD_LAYERS || *word_of(memory, 0, move.slot) == move.order;
+INLINE void settle(LOCAL uchar* memory, GLOBAL uchar* dst, Move move, uint key) {
+    const bool is_last = !WORD_LAYERS || key == move.order;
+    if (move.slot == NO_SLOT) return;
     if (FETCHES) store_global(dst + move.window, SIZE, packet_of(is_last ? move.value : 0));
     else if (HOLDS_CELLS && is_last) store_local(cell_of(memory, move.slot), SIZE, packet_of(move.value));
 }

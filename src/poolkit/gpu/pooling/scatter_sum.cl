@@ -17,21 +17,32 @@ INLINE void prepare_run(Move* moves) {
     }
 }
 
-// The power of two at or under a term, but at least the least normal float. A cell's result is its sum times its
-// key. So a term that is not finite gives the sum its sign, and makes the key infinite, or NaN if it finds both signs.
-INLINE uint key_of(LOCAL uchar* memory, Move move) {
+// A cell's result is its sum times its key. So a term that is not finite gives the sum its sign, and it makes the key
+// NaN if it finds both signs there.
+INLINE void mark_not_finite(LOCAL uchar* memory, Move move) {
     const float term = as_float(move.value);
-    if (fabs(term) < INFINITE) return max(move.value & NOT_FINITE, 0x00800000u);
+    if (move.slot == NO_SLOT || fabs(term) < INFINITE) return;
     const uint high = 1, low = 0x80000000u, own = (term < 0 ? 0 : high) | (term > 0 ? 0 : low);
-    return (atomic_or(word_of(memory, 1, move.slot), own) | own) == (high | low) ? 0x7FC00000u : NOT_FINITE;
+    if ((atomic_or(word_of(memory, 1, move.slot), own) | own) == (high | low)) atomic_max(word_of(memory, 0, move.slot), 0x7FC00000u);
 }
 
-INLINE void settle(LOCAL uchar* memory, GLOBAL uchar* dst, Move move) {
+// A key is the power of two at or under a term, but at least the least normal float.
+INLINE void offer_keys(LOCAL uchar* memory, const Move* moves) {
+    uint highest = 0;
+    EACH(r, RUN) {
+        const uint key = max(moves[r].value & NOT_FINITE, 0x00800000u);
+        if (moves[r].slot != NO_SLOT) atomic_max(word_of(memory, 0, moves[r].slot), key);
+        highest = max(highest, key);
+    }
+    if (highest == NOT_FINITE) EACH(r, RUN) mark_not_finite(memory, moves[r]);
+}
+
+INLINE void settle(LOCAL uchar* memory, GLOBAL uchar* dst, Move move, uint key) {
     // Twice the inverse of the key, which unlike the inverse is a normal float. An infinite key lets nothing be added.
-    const float scale = as_float(NOT_FINITE - *word_of(memory, 0, move.slot));
-    float rest = as_float(move.value) * scale * (LIMB_UNIT / 4);
+    float rest = as_float(move.value) * as_float(NOT_FINITE - key) * (LIMB_UNIT / 4);
     EACH(limb, LIMBS) {
-        atomic_add(word_of(memory, 1 + limb, move.slot), (uint)nearest_int(rest));
+        const int whole = pinned(nearest_int(rest));
+        if (move.slot != NO_SLOT) atomic_add(word_of(memory, 1 + limb, move.slot), (uint)whole);
         rest = (rest - rint(rest)) * LIMB_UNIT;
     }
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import ORIGIN, Dims, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.common.planning import Setting, packet_lanes
+from poolkit.gpu.common.planning import WAVE, Setting, packet_lanes
 from poolkit.gpu.common.tiles import even_share
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
@@ -18,7 +18,7 @@ _LOADS_EACH = 8  # Fewer do not repay a member.
 _SEGMENT = 64  # The bytes that neighbouring work-items should read together.
 _BUSY_ITEMS = 4096  # The work-items that keep a compute unit busy.
 _BUSY_BYTES = 32 << 10  # The loads in flight that do.
-_WAVE = 32
+_LOADS_TO_SHARE = 64  # With fewer for each member, a second launch costs more than it saves.
 _MOST_PARTS = 1024
 _LONG_ROW_PACKETS = 8
 _LONGEST_RUN = 1 << 16  # Longer planes are still summed row by row, for accuracy.
@@ -80,9 +80,8 @@ def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Te
     channels = sizes_of(problem.src).c // lanes if is_channels_last(problem.src) else 1
     items = problem.dst.size // lanes
     # Some members are needed to read whole sectors of a row, and more to fill the device.
-    neighbours = min(
-        max(_SEGMENT // (cell_bytes * channels), loads // _LOADS_EACH if channels == 1 else 0), loads, _WAVE
-    )
+    long_row = loads // _LOADS_EACH if channels == 1 else 0
+    neighbours = min(max(_SEGMENT // (cell_bytes * channels), long_row), loads, WAVE)
     lacking = _BUSY_ITEMS * traits.compute_units // items
     wanted = max(min(lacking, lines * loads // _LOADS_EACH), neighbours, 1)
 
@@ -94,9 +93,8 @@ def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Te
     columns = min(size, floor_power_of_two(max(neighbours, loads // _BATCH, size // lines)))
 
     is_idle = items * size * max(_BATCH * cell_bytes, 32) < _BUSY_BYTES * traits.compute_units
-    parts = setting.knob(
-        "parts", wanted // size if is_idle and lines * loads >= 64 * size else 1, _MOST_PARTS
-    )
+    is_long = lines * loads >= _LOADS_TO_SHARE * size
+    parts = setting.knob("parts", wanted // size if is_idle and is_long else 1, _MOST_PARTS)
     line_parts = min(parts, ceil_div(lines, size // columns))
     return _Team(size // columns, columns, line_parts, parts // line_parts, together)
 
