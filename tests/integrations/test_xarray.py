@@ -50,6 +50,12 @@ def test_a_number_is_for_the_axes_of_the_map(scene):
         pk.max_pool2d(scene, 2)
 
 
+def test_stacked_dimensions(scene):
+    stacked = scene.stack(sample=("time", "band"))
+    assert pk.block_reduce(stacked, 2).sample.equals(stacked.sample)
+    assert pk.block_reduce(stacked, {"sample": 3}).time.values.tolist() == scene.time.values.tolist()
+
+
 def test_a_lazy_pyramid_of_a_data_set(xr, scene):
     needs.module("dask.array")
     data = xr.Dataset({"light": scene.chunk(y=4, x=4), "gain": ("band", [1, 2, 3])}, attrs={"title": "t"})

@@ -122,6 +122,7 @@ def test_every_nan_finds_the_same_kernel():
         (((2, 2, 2),), {}, ValueError, "an entry for each"),
         (((0, 2),), {}, ValueError, r"block_size\[0\]=0"),
         (({"x": 2},), {}, TypeError, "must be"),
+        ((2, np.ones(2)), {}, TypeError, "op="),
         ((2, "average"), {}, ValueError, "'median'"),
         ((2,), {"dtype": "int8"}, TypeError, "cannot hold every mean of uint8"),
         ((2, "sum"), {"dtype": "uint8"}, TypeError, "cannot hold every sum"),

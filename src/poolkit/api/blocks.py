@@ -19,12 +19,13 @@ def is_masked(x: Any) -> bool:
 
 def reduce_blocks(fields: Sequence[Any], x: Any, device: Any, out: Any = None) -> Any:
     """``fields`` are those of `Blocks`."""
-    if fields[1] != "sum" and (type(x) is np.ndarray or not is_masked(x)):
+    op = fields[1]
+    if type(op) is str and op != "sum" and (type(x) is np.ndarray or not is_masked(x)):
         return call_as(Blocks, fields, (x,), device, out)
     request = Blocks(*fields)
     if not is_masked(x):
         result = call(request, (x,), device, out)
-        if request.nodata is not None and isinstance(x, np.ndarray):
+        if op == "sum" and request.nodata is not None and isinstance(x, np.ndarray):
             warn_of_hidden_sums(request, x, np.asarray(result))
         return result
     if not (request.quant is None and request.out_quant is None and out is None):

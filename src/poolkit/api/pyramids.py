@@ -115,7 +115,8 @@ def from_cells(request: Blocks, problem: Pooling, x: Any, carries: bool) -> tupl
 def from_totals(request: Blocks, problem: Pooling, carried: Totals, model: Any) -> tuple[list[Any], Totals]:
     """The levels after the one that has these totals. ``model`` is an array of the input's kind."""
     levels, counts = [], carried.counts
-    sums = carried.sums.astype(total_type(problem.src.dtype, problem.src.size))
+    cells = int(counts.max()) * math.prod(request.block_size) ** (request.levels or 0)
+    sums = carried.sums.astype(total_type(problem.src.dtype, min(cells, problem.src.size)))
     for _ in range(request.levels or 0):
         for axis, side in enumerate(request.block_size):
             starts = np.arange(0, sums.shape[axis], side)

@@ -32,17 +32,18 @@ def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> An
     if out is not None:
         raise BadValueError("out cannot go with an xarray object")
     block = _by_name(request, x)
-    variables = (
-        {None: x.variable} if isinstance(x, xr.DataArray) else {key: x.variables[key] for key in x.data_vars}
+    # A combined index has no value for a block, but each of its levels has.
+    x = x.reset_index(
+        [dim for dim in block if block[dim] > 1 and dim in x.xindexes and x.xindexes.is_multi(dim)]
     )
-    reduced = {key: _levels(request, variable, block, device) for key, variable in variables.items()}
+    variables = {"x": x} if isinstance(x, xr.DataArray) else x.data_vars
+    reduced = {key: _levels(request, key, array.variable, block, device) for key, array in variables.items()}
     results = []
     for level in range(1 if request.levels is None else request.levels):
-        sizes = {dim: side ** (level + 1) for dim, side in block.items()}
-        coords = {key: _coordinate(x.coords[key].variable, sizes, request.edge, x) for key in x.coords}
+        coords = _coordinates(x, {dim: side ** (level + 1) for dim, side in block.items()}, request.edge)
         if isinstance(x, xr.DataArray):
-            results.append(xr.DataArray(reduced[None][level], coords, name=x.name))
-            results[-1].encoding = reduced[None][level].encoding
+            results.append(xr.DataArray(reduced["x"][level], coords, name=x.name))
+            results[-1].encoding = reduced["x"][level].encoding
         else:
             results.append(
                 xr.Dataset({key: levels[level] for key, levels in reduced.items()}, coords, x.attrs)
@@ -70,11 +71,12 @@ def _by_name(request: Blocks, x: Any) -> Sizes:
     return dict(zip(dims, request.block(len(dims)), strict=True))
 
 
-def _levels(request: Blocks, variable: Any, block: Sizes, device: Any) -> list[Any]:
+def _levels(request: Blocks, name: Hashable, variable: Any, block: Sizes, device: Any) -> list[Any]:
     """A variable of a data set that has none of the reduced dimensions stays as it is."""
     sides, attrs = tuple(block.get(dim, 1) for dim in variable.dims), dict(variable.attrs)
     if not block.keys() & {*variable.dims}:
         return [variable] * (request.levels or 1)
+    dtypes.require(str(name), variable.dtype, blocks.BLOCK_TYPES)
     request = request._replace(block_size=sides, nodata=_nodata(request.nodata, variable))
     data = variable.data
     arrays = (
@@ -96,13 +98,22 @@ def _nodata(given: Any, variable: Any) -> Any:
     return blocks.as_nodata(nodata, variable.dtype.newbyteorder("="))
 
 
-def _coordinate(variable: Any, sizes: Sizes, edge: str, x: Any) -> Any:
+def _coordinates(x: Any, sizes: Sizes, edge: str) -> Any:
+    """Those that no block touches keep their indexes."""
+    changed = {}
+    for name, coordinate in x.coords.items():
+        own = {dim: min(sizes[dim], size) for dim, size in coordinate.sizes.items() if sizes.get(dim, 1) > 1}
+        if "GeoTransform" in coordinate.attrs:
+            changed[name] = _with_larger_pixels(
+                coordinate.variable, *(sizes.get(dim, 1) for dim in _map_axes(x))
+            )
+        elif own:
+            changed[name] = _coarsened(coordinate.variable, own, edge)
+    return x.coords.to_dataset().drop_vars(changed).assign_coords(changed).coords
+
+
+def _coarsened(variable: Any, own: Sizes, edge: str) -> Any:
     """Numbers and times become the mean of each block, and other labels its first."""
-    own = {dim: min(sizes[dim], size) for dim, size in variable.sizes.items() if sizes.get(dim, 1) > 1}
-    if "GeoTransform" in variable.attrs:
-        return _with_larger_pixels(variable, *(sizes.get(dim, 1) for dim in _map_axes(x)))
-    if not own:
-        return variable
     if variable.dtype.kind in "iufmM":
         boundary = "pad" if edge == "keep" else "trim"
         return variable.to_base_variable().coarsen(own, "mean", boundary, keep_attrs=True)

@@ -4,7 +4,8 @@
 #define IN_BITS (8 * IN_SIZE)
 #define IN_SIGN ((word)1 << (IN_BITS - 1))
 #define IN_BIAS (IN_SIGNED ? IN_SIGN : 0)
-#define NODATA_BITS ((word)NODATA & (IN_SIGN | (IN_SIGN - 1)))
+#define IN_MASK (IN_SIGN | (IN_SIGN - 1))
+#define NODATA_BITS ((word)NODATA & IN_MASK)
 #define WIDE (IN_SIZE == 8)
 #define KEY_SIGN ((word)1 << (8 * sizeof(key) - 1))
 #define LOWEST ((key)(IN_SIGNED ? KEY_SIGN : 0))
@@ -56,8 +57,8 @@ typedef struct {
 
 #if OP == MAX || OP == MIN
 
-INLINE Total total_of(key k, uint cells) {
-    const Total t = {cells ? k : OP == MAX ? LOWEST : HIGHEST, cells};
+INLINE Total total_of(word bits, uint cells) {
+    const Total t = {cells ? key_of(bits) : OP == MAX ? LOWEST : HIGHEST, cells};
     return t;
 }
 
@@ -70,8 +71,8 @@ INLINE u64 finish(const Args args, Total t) { return stored_key(args, t.best); }
 
 #elif IN_FLOAT
 
-INLINE Total total_of(key k, uint cells) {
-    const Total t = {cells ? real_of(k) : 0.0f, cells};
+INLINE Total total_of(word bits, uint cells) {
+    const Total t = {cells ? decode_float(bits, IN_FLOAT) : 0.0f, cells};
     return t;
 }
 
@@ -84,11 +85,11 @@ INLINE u64 finish(const Args args, Total t) { return stored_real(args, OP == SUM
 
 #else
 
-INLINE Total total_of(key k, uint cells) {
+INLINE Total total_of(word bits, uint cells) {
     Total t;
-    t.x = cells ? (sum)k : 0, t.cells = cells;
+    t.x = cells ? (sum)key_of(bits) : 0, t.cells = cells;
 #if WIDE
-    t.high = cells ? (u64)(k >> 32) : 0;
+    t.high = cells ? (u64)(key_of(bits) >> 32) : 0;
 #endif
     return t;
 }
@@ -121,7 +122,7 @@ INLINE u64 finish(const Args args, Total t) {
         const float total = fits ? (float)(signed_sum)t.x : (float)down * t.cells + rest;
         return stored_real(args, OP == SUM ? total : divide_rn(total, (float)t.cells));
     }
-    const bool up = 2 * rest + (TIES_EVEN ? (uint)down & 1 : down >= 0) > t.cells;
+    const bool up = 2 * rest == t.cells ? (TIES_EVEN ? (down & 1) != 0 : down >= 0) : 2 * rest > t.cells;
     if (AVOIDS_NODATA && down + (key)up == key_of(NODATA_BITS)) return (u64)(up ? BELOW : ABOVE);
     return (u64)(down + (key)up);
 }

@@ -21,7 +21,7 @@ MOST_SELECTED = 4096
 
 _OPS = ("avg", "sum", "max", "min", "mode", "median")
 _FILES = ("pooling/block_reducer.cl", "pooling/tiled.cl")
-_MOST_FIXED_SIDE = 8
+_MOST_FIXED_SIDE = 16
 _MOST_HELD = 32
 _LOADS_EACH = 16
 _TOTAL_BYTES = 24
@@ -109,7 +109,7 @@ def _arithmetic(defines: Defines, problem: Pooling) -> None:
 
 
 def _geometry(defines: Defines, grid: Grid, inputs: int) -> None:
-    """Each list names a value for every axis. Those that are small are compiled in."""
+    """Each list names a value for every axis. Small blocks and steps are compiled in, and absent axes."""
     courses = grid.courses
     lists = {
         "OUTS": [course.out for course in courses],
@@ -122,5 +122,6 @@ def _geometry(defines: Defines, grid: Grid, inputs: int) -> None:
     defines.fixed(AXES=len(courses))
     for name, values in lists.items():
         defines.fixed(**{name: "{" + ", ".join(f"{name}_{axis}" for axis in range(len(values))) + "}"})
+        most = 1 if name in ("OUTS", "SIZES") else _MOST_FIXED_SIDE
         for axis, value in enumerate(values):
-            (defines.fixed if 0 <= value <= _MOST_FIXED_SIDE else defines.passed)(**{f"{name}_{axis}": value})
+            (defines.fixed if 0 <= value <= most else defines.passed)(**{f"{name}_{axis}": value})

@@ -17,7 +17,7 @@ KERNEL(NAME) {
         UNROLL_8 for (uint load = first; load < min(first + RUN * TEAM, (uint)LOADS); load += TEAM) {
             Packet cells;
             if (!read_cells(args, block, load, &cells)) continue;
-            EACH(lane, LANES) run = combine(run, total_of(key_of(cell_of(cells, lane)), is_data(args, cell_of(cells, lane))));
+            EACH(lane, LANES) run = combine(run, total_of(cell_of(cells, lane), is_data(args, cell_of(cells, lane))));
         }
         total = combine(total, run);
     }

@@ -4,7 +4,7 @@
 typedef struct {
     Block block;
     key held[HELD ? HELD : 1];
-    uint valid;
+    uint skipped;  // Held as HIGHEST.
 } Keys;
 
 // The lowest key from some bound on, how many keys are under it, and how many equal it.
@@ -19,7 +19,8 @@ INLINE void note(Rank* r, key bound, key k) {
 INLINE Rank rank_from(const Args args, const Keys* keys, key bound) {
     Rank r = {HIGHEST, 0, 0};
 #if HELD
-    EACH(i, HELD) if (keys->valid >> i & 1) note(&r, bound, keys->held[i]);
+    EACH(i, HELD) note(&r, bound, keys->held[i]);
+    if (r.k == HIGHEST) r.equal -= keys->skipped;
 #else
     for (uint load = 0; load < (uint)LOADS; load++) {
         Packet cells;
@@ -58,7 +59,7 @@ INLINE Rank rank_at(const Args args, const Keys* keys, uint place) {
 INLINE u64 median(const Args args, const Keys* keys, uint cells, bool has_highest) {
     const Rank low = rank_at(args, keys, (cells - 1) / 2);
     const key high = low.under + low.equal > cells / 2 ? low.k : next_rank(args, keys, low).k;
-    if (!IN_FLOAT) return finish(args, combine(total_of(low.k, 1), total_of(high, 1)));
+    if (!IN_FLOAT) return finish(args, combine(total_of(low.k & IN_MASK, 1), total_of(high & IN_MASK, 1)));
     const float x = real_of(low.k), y = real_of(has_highest ? HIGHEST : high);
     return stored_real(args, fabs(x + y) == INFINITE ? x * 0.5f + y * 0.5f : (x + y) * 0.5f);
 }
@@ -66,14 +67,15 @@ INLINE u64 median(const Args args, const Keys* keys, uint cells, bool has_highes
 KERNEL(NAME) {
     if (GLOBAL_ID >= (count)ITEMS) return;
     Keys keys;
-    keys.block = BLOCK(GLOBAL_ID), keys.valid = 0;
+    keys.block = BLOCK(GLOBAL_ID), keys.skipped = 0;
 #if HELD
     EACH(load, HELD / LANES) {
         Packet cells = packet_of(0);
         const bool exists = read_cells(args, keys.block, load, &cells);
         EACH(lane, LANES) {
-            keys.held[load * LANES + lane] = key_of(cell_of(cells, lane));
-            keys.valid |= (uint)(exists && is_data(args, cell_of(cells, lane))) << (load * LANES + lane);
+            const bool is_valid = exists && is_data(args, cell_of(cells, lane));
+            keys.held[load * LANES + lane] = is_valid ? key_of(cell_of(cells, lane)) : HIGHEST;
+            keys.skipped += !is_valid;
         }
     }
 #endif
