@@ -144,7 +144,7 @@ def test_bad_data_in_pyopencl_arrays_is_reported(monkeypatch, screened, index_ty
     needs.backend("opencl")
     arrays = needs.module("pyopencl.array")
     queue = needs.queue()
-    monkeypatch.setattr("poolkit.gpu.runtime.opencl.OpenClDevice.overlaps", screened)
+    monkeypatch.setattr("poolkit.gpu.runtime.opencl.OpenClDevice.runs_ahead", screened)
 
     def on_device(values):
         return arrays.to_device(queue, np.repeat(np.insert(values, [0] * start, 0, 0), step, -1))[

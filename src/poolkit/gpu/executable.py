@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -135,25 +134,29 @@ class GpuExecutable(Executable):
         problem, device, screen = self._problem, self._device, OPERATORS[type(self._problem)].screen
 
         @lru_cache(maxsize=16)
-        def compiled(alignments: tuple[int, ...], lends: bool) -> tuple[Launcher, Launcher | None]:
+        def compiled(alignments: tuple[int, ...], lends: bool) -> tuple[Launcher, Launcher | None, int]:
             launcher = self._launchers(problem, region, alignments, kind if lends else None)
-            step = (
-                screen(problem, Setting(device.traits, {}, alignments))
-                if screen and device.overlaps
-                else None
-            )
-            return launcher, None if step is None else device.launcher(step, None)
+            if (
+                screen
+                and device.runs_ahead
+                and (step := screen(problem, Setting(device.traits, {}, alignments)))
+            ):
+                return launcher, device.launcher(step, None), step.screens
+            return launcher, None, 0
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
             addresses, epoch = [*map(kind.address, arrays)], device.next_epoch()
-            launcher, screener = compiled(_alignments(addresses), stream is None)
+            launcher, screener, screens = compiled(_alignments(addresses), stream is None)
             stream = kind.stream(arrays[0]) if stream is None else device.as_stream(stream)
-            with device.beside(stream) if screener else nullcontext(stream) as watched:
-                launcher(arrays, addresses, stream, epoch)
-                if screener:
-                    screener(arrays, addresses, watched, epoch)
-                if device.may_be_invalid(epoch, watched):
-                    self._report(kind, arrays)
+            if screener:
+                screener(arrays, addresses, stream, epoch)
+            launcher(arrays, addresses, stream, epoch)
+            if screens:
+                is_valid = device.has_receipt(epoch, screens, stream)
+            else:
+                is_valid = not device.may_be_invalid(epoch, stream)
+            if not is_valid:
+                self._report(kind, arrays)
 
         return launch
 

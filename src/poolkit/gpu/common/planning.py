@@ -73,7 +73,7 @@ class Planner:
     search: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The values of each knob that the tuner tries."""
     screen: Callable[[Any, Setting], Step | None] | None = None
-    """A launch that only looks for bad input. It runs beside the others, and the host waits for it alone."""
+    """A launch that only looks for bad input. It goes first, and the host waits for its receipt alone."""
 
 
 class Defines:

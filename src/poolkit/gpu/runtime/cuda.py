@@ -4,7 +4,6 @@ import ctypes
 import struct
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
@@ -20,7 +19,6 @@ from poolkit.gpu.runtime.device import RECEIPT_BYTES, RECEIPT_SLOTS, Device, Lau
 from poolkit.gpu.runtime.step import Step
 
 _STATIC_SHARED_BYTES = 48 << 10
-_NON_BLOCKING, _WITHOUT_TIMING = 1, 2
 _STREAM_AT, _CONFIG_BYTES = 32, 56
 _PORTABLE_AND_MAPPED = 3
 #: Looks at a receipt before the driver is asked too: about 50 µs, in which an idle GPU answers.
@@ -154,7 +152,7 @@ class _Mapped(Memory):
 
 
 class CudaDevice(Device):
-    overlaps = True
+    runs_ahead = True
     _receipts: _Mapped
 
     def __init__(self, number: int, context: int) -> None:
@@ -173,7 +171,6 @@ class CudaDevice(Device):
         )
         # Never unloaded: a captured graph may launch a function at any later time.
         self._functions: dict[Hashable, Any] = {}
-        self._idle: deque[tuple[int, Any]] = deque()
         super().__init__()
 
     def _new_receipts(self) -> Memory:
@@ -206,23 +203,6 @@ class CudaDevice(Device):
                 f"stream={stream!r} must be a stream of PyTorch, CuPy or cuda.core, or its handle"
             )
         return int(handle)
-
-    @contextmanager
-    def beside(self, stream: Any) -> Iterator[Any]:
-        with _current(self._context):
-            _refuse_capture(stream)
-            try:
-                side, event = self._idle.pop()
-            except IndexError:
-                # The driver clamps a priority to its range, in which the lowest number goes first.
-                side = int(_checked(driver.cuStreamCreateWithPriority(_NON_BLOCKING, -(2**15))))
-                event = _checked(driver.cuEventCreate(_WITHOUT_TIMING))
-            _checked(driver.cuEventRecord(event, stream or 0))
-            _checked(driver.cuStreamWaitEvent(side, event, 0))
-        try:
-            yield side
-        finally:
-            self._idle.append((side, event))
 
     def _function(self, step: Step) -> Any:
         key = step.key(self.traits.dialect)

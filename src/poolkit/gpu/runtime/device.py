@@ -3,7 +3,6 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -57,8 +56,8 @@ class Device(ABC):
 
     place: Place
     traits: Traits
-    overlaps = False
-    """Whether a second stream is cheap. A second OpenCL queue costs more than the wait that it would save."""
+    runs_ahead = False
+    """Whether the host can see a receipt without waiting for the launches after it."""
 
     def __init__(self) -> None:
         self._epochs = itertools.count(1)
@@ -87,10 +86,6 @@ class Device(ABC):
         self._retired.append(self._flags)
         self._flags = self._zeros(FLAG_SLOTS * FLAG_BYTES)
         return self.next_epoch()
-
-    def beside(self, stream: Any) -> AbstractContextManager[Any]:
-        """Lend a stream that follows what ``stream`` holds now and, where the device `overlaps`, no more."""
-        return nullcontext(stream)
 
     def may_be_invalid(self, epoch: int, stream: Any) -> bool:
         """Wait for the stream, and tell whether the call may have raised INVALID."""

@@ -11,7 +11,7 @@ Define: TypeAlias = int | float | str
 
 #: A kernel text may name so many arrays, even if it gets fewer.
 ARRAYS = 4
-MOST_SCREENS = 16
+MOST_SCREENS = 128
 
 
 @dataclass(frozen=True)
