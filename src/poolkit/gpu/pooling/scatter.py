@@ -19,6 +19,7 @@ from poolkit.ops.unpooling.problem import Unpooling
 _RUN_OVERHEAD = 3  # Finding a run takes as long as so many of its windows.
 _WINDOW_COST = 10  # As bytes that could be moved in the time of one.
 _WINDOW_BYTES = 8  # The registers of a window count as so much of a tile's budget.
+_RELOADING = 3  # How many times as long a tile takes if its windows do not stay in registers.
 _CLASHES = 8  # So many work-items on one cell double the time.
 
 
@@ -94,9 +95,10 @@ class Scatter:
         length = tiles.even_share(extent, min(max(min(in_usual, longest * 3 // 4), in_largest), longest))
         shape = with_entry(covering, axis, ceil_div(extent, length))
         waves = ceil_div(math.prod(shape), WAVE)
-        work_group = setting.work_group(min(max(waves * WAVE, usual_group), largest_group + usual_group))
+        is_one_round = waves * WAVE <= largest_group + usual_group
+        work_group = setting.work_group(max(waves * WAVE, usual_group) if is_one_round else 2 * usual_group)
 
-        cost = waves * (length + _RUN_OVERHEAD) * (1.5 if math.prod(shape) > work_group else 1)
+        cost = waves * (length + _RUN_OVERHEAD) * (_RELOADING if math.prod(shape) > work_group else 1)
         # Work-items wait for others that add to the same cell, and for loads that lie apart.
         clashes = min(_reach(self._axes[COLUMN]), WAVE / covering[CHANNEL]) if self._sums else 0
         if neighbours and axis in self._axes:
