@@ -96,6 +96,10 @@ class Gathering(Method):
             return [self._gather(valid.astype(np.uint8), "max") > 0]
         return super().covered(valid)
 
+    def rounded(self, means: Array) -> Array:
+        """A quotient of two averages misses a tie by a few bits, which the first rounding takes off."""
+        return np.rint(means.round(9))
+
 
 def _exactly(dtype: Any, x: NDArray) -> NDArray:
     if x.itemsize == 8 and x.size and max(-int(x.min()), int(x.max())) > 2**53:

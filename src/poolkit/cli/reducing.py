@@ -45,15 +45,17 @@ class Method(ABC):
         return self.filled(self.skipping(raster.data, valid), valid, raster.nodata)
 
     def weighted(self, x: Array, weights: Array) -> list[Array]:
-        is_narrow = (
-            x.dtype.kind in "bu" and weights.dtype.kind in "bu" and max(x.itemsize, weights.itemsize) <= 2
-        )
-        wide = (
-            f"u{2 * max(x.itemsize, weights.itemsize)}" if is_narrow else np.result_type(x.dtype, np.float32)
-        )
-        products = np.where(weights > 0, x, x.dtype.type(0)).astype(wide) * weights.astype(wide)
-        pairs = zip(self.totals(products), self.totals(weights), strict=True)
-        return [_as(total / np.where(count > 0, count, 1), self.dtype or x.dtype) for total, count in pairs]
+        dtype, size = self.dtype or x.dtype, max(x.itemsize, weights.itemsize)
+        is_narrow = x.dtype.kind in "bu" and weights.dtype.kind in "bu" and size <= 2
+        wide = f"u{2 * size}" if is_narrow else np.result_type(x.dtype, np.float32)
+        if x.dtype.kind == "f":  # NaN times 0 is not 0.
+            x = np.where(weights > 0, x, x.dtype.type(0))
+        pairs = zip(self.totals(x.astype(wide) * weights), self.totals(weights), strict=True)
+        means = [total / np.where(count > 0, count, 1) for total, count in pairs]
+        return [(mean if dtype.kind == "f" else self.rounded(mean)).astype(dtype) for mean in means]
+
+    def rounded(self, means: Array) -> Array:
+        return np.rint(means)
 
     def filled(self, levels: Sequence[Array], valid: Array, nodata: float | None) -> list[Array]:
         """With ``nodata`` where no cell was valid, and nowhere else unless it is an exact sum."""
@@ -64,11 +66,6 @@ class Method(ABC):
                 level = np.where(level == empty, _beside(empty), level)
             results.append(np.where(covered, level, empty))
         return results
-
-
-def _as(means: Array, dtype: DType) -> Array:
-    # A quotient of two averages misses a tie by a few bits, which the first rounding takes off.
-    return (means if dtype.kind == "f" else np.rint(means.round(9))).astype(dtype)
 
 
 def _beside(value: Any) -> Any:
@@ -97,16 +94,18 @@ def reduced(raster: Raster, method: Method) -> list[Raster]:
 
 
 def _with_alpha(raster: Raster, method: Method) -> list[Array]:
+    """A sample at a time, since NumPy is slow along an axis of three."""
+    axis = raster.kinds.index("S")
+    *colours, alpha = (along(raster.data, axis, slice(i, i + 1)) for i in range(raster.size("S")))
+    samples = [_seen_through(alpha, replace(raster, data=colour), method) for colour in colours]
+    return [np.concatenate(level, axis) for level in zip(*samples, method.apply(alpha), strict=True)]
+
+
+def _seen_through(alpha: Array, colour: Raster, method: Method) -> list[Array]:
     """A transparent cell has no colour, and the mean weighs the others by their opacity."""
-    axis, colours = raster.kinds.index("S"), raster.without_alpha()
-    alpha, valid = along(raster.data, axis, slice(-1, None)), colours.validity()
+    valid = colour.validity()
     weights = alpha if valid is None else alpha * valid
-    visible = weights > 0
-    levels = (
-        method.weighted(colours.data, weights)
-        if method.op == "mean"
-        else method.skipping(colours.data, visible)
-    )
-    if method.op != "mean" or raster.nodata is not None:
-        levels = method.filled(levels, visible, raster.nodata)
-    return [np.concatenate(pair, axis) for pair in zip(levels, method.apply(alpha), strict=True)]
+    if method.op != "mean":
+        return method.filled(method.skipping(colour.data, weights > 0), weights > 0, colour.nodata)
+    levels = method.weighted(colour.data, weights)
+    return levels if colour.nodata is None else method.filled(levels, weights > 0, colour.nodata)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -18,10 +18,17 @@ CHUNK_BYTES = 16 << 20
 #: The most that is ever decoded at once: a whole PNG or JPEG, or one chunk or strip of another file.
 LARGEST_PIECE_BYTES = 1 << 30
 LARGEST_BYTES = 1 << 44
+_MAPPED_BYTES = 16 << 20
 #: A chunk that spans these is made of whole tiles of any output, and of whole blocks of most levels.
-_PREFERRED = (("X", 512), ("Y", 512), ("X", 1024), ("Y", 1024), ("Z", 16), ("Q", 16))
+_PREFERRED = (("X", 512), ("Y", 512), ("Z", 16), ("Q", 16), ("X", 1024), ("Y", 1024))
 
 Index: TypeAlias = tuple[slice, ...]
+
+
+def cells_of(index: Any, shape: Sequence[int]) -> list[range]:
+    """Of ``...``, or of a slice for each axis."""
+    parts = (slice(None),) * len(shape) if index is ... else index
+    return [range(size)[part] for size, part in zip(shape, parts, strict=True)]
 
 
 class Sink(Protocol):
@@ -64,10 +71,31 @@ class Uncompressed:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
     def __getitem__(self, index: Any) -> NDArray:
-        return np.array(np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[index])
+        cells = cells_of(index, self.shape)
+        values = np.empty([*map(len, cells)], self.dtype)
+        for stored, given in self._slabs(cells, cells):
+            values[given] = np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[stored]
+        return values
 
     def __setitem__(self, index: Index, values: NDArray) -> None:
-        np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[index] = values
+        cells = cells_of(index, self.shape)
+        for stored, given in self._slabs(cells, cells):
+            np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[stored] = values[given]
+
+    def _slabs(self, cells: Sequence[range], part: Sequence[range]) -> Iterator[tuple[Index, Index]]:
+        """Pieces that span little of the file, since the system also maps the pages around those in use."""
+        axis = next((axis for axis, own in enumerate(cells) if len(own) > 1), 0)
+        own = cells[axis]
+        if (
+            len(own) > 1
+            and len(own) * math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize > _MAPPED_BYTES
+        ):
+            for half in (own[: len(own) // 2], own[len(own) // 2 :]):
+                yield from self._slabs([*cells[:axis], half, *cells[axis + 1 :]], part)
+        else:
+            stored = tuple(slice(r.start, r.stop) for r in cells)
+            starts = [r.start - whole.start for r, whole in zip(cells, part, strict=True)]
+            yield stored, tuple(slice(at, at + len(r)) for at, r in zip(starts, cells, strict=True))
 
     def whole(self) -> "Uncompressed":
         if (size := self.path.stat().st_size) < self.end:
@@ -103,17 +131,21 @@ def lazy(source: Any, chunk: Sequence[int]) -> Array:
     import dask.array as da
 
     meta = np.empty((0,) * len(chunk), source.dtype)
-    data = da.from_array(source, tuple(chunk), name=False, meta=meta, fancy=False, inline_array=True)
+    # With a getter of our own, Dask does not fold later slicing into the read, which takes only plain slices.
+    data = da.from_array(source, tuple(chunk), name=False, meta=meta, getitem=_part, inline_array=True)
     return data.astype(source.dtype.newbyteorder("="))
 
 
+def _part(source: Any, index: Index) -> NDArray:
+    return np.asarray(source[index])
+
+
 def _chunk(shape: Sequence[int], itemsize: int, kinds: str, pieces: Sequence[int]) -> tuple[int, ...]:
-    """Whole pieces: doubled up to the preferred spans, then from the innermost axis out while they fit."""
-    chunk = [*map(min, pieces, shape)]
-    inner_first = range(len(shape))[::-1]
-    goals = [(i, span, 2 * CHUNK_BYTES) for kind, span in _PREFERRED for i in inner_first if kinds[i] == kind]
-    samples = [(len(shape) - 1, shape[-1], CHUNK_BYTES)] if kinds[-1] not in "YX" else []
-    for axis, span, room in [*samples, *goals, *((i, shape[i], CHUNK_BYTES) for i in inner_first)]:
-        while chunk[axis] < min(span, shape[axis]) and 2 * math.prod(chunk) * itemsize <= room:
+    """Pieces, doubled while they fit: to whole pixels, to the preferred spans, then from the inside out."""
+    chunk, inner_first = [*map(min, pieces, shape)], range(len(shape))[::-1]
+    goals = [(len(shape) - 1, shape[-1])] if kinds[-1] not in "YX" else []
+    goals += [(i, span) for kind, span in _PREFERRED for i in inner_first if kinds[i] == kind]
+    for axis, span in [*goals, *((i, shape[i]) for i in inner_first)]:
+        while chunk[axis] < min(span, shape[axis]) and 2 * math.prod(chunk) * itemsize <= CHUNK_BYTES:
             chunk[axis] = min(2 * chunk[axis], shape[axis])
     return tuple(chunk)

@@ -13,7 +13,7 @@ from poolkit.cli.files.parts import Index, Sink
 from poolkit.core.errors import PoolkitError
 from poolkit.core.integers import ceil_div
 
-_MOST_THREADS = 8  # Each holds a few chunks, and files are no faster with more.
+_MOST_THREADS = 6  # Each holds a few chunks, and this many keep the process under 1 GB.
 _PARTS_ALONG_AN_AXIS = 4
 
 
@@ -94,7 +94,7 @@ def _aligned(data: Array, grid: Sequence[int]) -> Array:
 
 
 def _on_threads(graph: Any) -> None:
-    import dask
+    import dask.threaded
     from dask.callbacks import Callback
 
     with _threads() as pool, _progress() as show:
@@ -103,7 +103,7 @@ def _on_threads(graph: Any) -> None:
             show(len(state["finished"]), len(tasks))
 
         with Callback(posttask=advance):
-            dask.compute(graph, scheduler="threads", pool=pool)
+            dask.compute(graph, scheduler=dask.threaded.get, pool=pool, optimize_graph=False)
 
 
 def _on_cluster(graph: Any, scheduler: str) -> None:

@@ -104,12 +104,18 @@ class _Chunks:
         return tuple(self.array.chunks)
 
     def __setitem__(self, index: Index, values: NDArray) -> None:
-        for corner in product(
-            *(range(0, size, step) for size, step in zip(values.shape, self.grid, strict=True))
-        ):
+        corners = (range(0, size, step) for size, step in zip(values.shape, self.grid, strict=True))
+        for corner in product(*corners):
             part = values[tuple(slice(at, at + step) for at, step in zip(corner, self.grid, strict=True))]
             starts = [own.start + at for own, at in zip(index, corner, strict=True)]
-            self.array[tuple(slice(at, at + n) for at, n in zip(starts, part.shape, strict=True))] = part
+            if not self._is_fill(part):
+                self.array[tuple(slice(at, at + n) for at, n in zip(starts, part.shape, strict=True))] = part
+
+    def _is_fill(self, part: NDArray) -> bool:
+        """Such a chunk needs no file. Zarr's own test takes as long as the write, and all on one thread."""
+        bits = f"u{part.itemsize}"
+        cells, fill = part.view(bits), np.array(self.array.fill_value, part.dtype).view(bits)
+        return bool(cells.flat[0] == fill and (cells == fill).all())
 
 
 def create(path: Path, raster: Raster, attributes: Mapping[str, Any]) -> _Chunks:
@@ -133,6 +139,7 @@ def create(path: Path, raster: Raster, attributes: Mapping[str, Any]) -> _Chunks
         compressors=codecs.get(name, zarr.codecs.ZstdCodec()),
         fill_value=np.array(nodata or 0).astype(raster.data.dtype)[()],
         dimension_names=labels,
+        config={"write_empty_chunks": True},
         attributes={**raster.tags, **(_scaling(raster) or {}), **attributes},
     )
     return _Chunks(array)

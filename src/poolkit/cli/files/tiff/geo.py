@@ -16,7 +16,7 @@ from rasterio.rpc import RPC
 from rasterio.windows import Window
 
 from poolkit.cli.arrays import Array, is_lazy
-from poolkit.cli.files.parts import lazy, loaded
+from poolkit.cli.files.parts import cells_of, lazy, loaded
 from poolkit.cli.files.place import Place
 from poolkit.cli.files.raster import Channel, Raster
 from poolkit.core.dtypes import DType, NDArray
@@ -49,8 +49,7 @@ class _Bands:
         return len(self.shape)
 
     def __getitem__(self, index: Any) -> NDArray:
-        parts = (slice(None),) * self.ndim if index is ... else index
-        cells = [range(size)[part] for size, part in zip(self.shape, parts, strict=True)]
+        cells = cells_of(index, self.shape)
         result = np.empty([*map(len, cells)], np.uint8 if self.is_mask else self.dtype)
         own = dict(zip(self.kinds, cells, strict=True))
         window = Window(own["X"].start, own["Y"].start, len(own["X"]), len(own["Y"]))
