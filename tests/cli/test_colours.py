@@ -59,3 +59,11 @@ def test_a_colour_profile_is_kept_and_pillows_limit_is_left_alone(run):
     run("pool in.jpg mid.tif"), run("pool mid.tif out.png")
     assert image.open("out.png").info["icc_profile"] == profile
     assert limit and limit == image.MAX_IMAGE_PIXELS
+
+
+def test_a_palette_with_transparency(run):
+    image = needs.module("PIL.Image").new("P", (2, 2))
+    image.putpalette([9, 9, 9, 200, 100, 50]), image.putpixel((0, 0), 1)
+    image.save("in.png", transparency=0)
+    run("pool in.png out.npy --op mean")
+    assert np.load("out.npy").tolist() == [[[200, 100, 50, 64]]]

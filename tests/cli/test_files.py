@@ -229,3 +229,28 @@ def test_a_job_that_cannot_end_is_refused_before_it_is_planned(run, monkeypatch,
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**11))
     with pytest.raises(SystemExit, match=cause):
         run(line)
+
+
+def test_a_narrow_part_of_a_wide_file_is_mapped_in_slabs(tmp_path, monkeypatch):
+    parts = needs.module("poolkit.cli.files.parts")
+    monkeypatch.setattr(parts, "_MAPPED_BYTES", 300)
+    stored = parts.Uncompressed(tmp_path / "raw", 6, STACK.shape, STACK.dtype).reserved()
+    index = (slice(1, 4), slice(3, 38), slice(5, 9))
+    stored[index] = STACK[index]
+    assert_array_equal(stored[index], STACK[index])
+    assert stored[...].sum() == STACK[index].sum()
+
+
+@pytest.mark.heavy
+def test_small_files_need_only_the_cli_extra(tmp_path):
+    tiff(tmp_path / "in.tif", RGB, compression="lzw")
+    script = f"""
+        import os, sys
+        sys.modules.update(dask=None, zarr=None, yaozarrs=None)
+        os.chdir({str(tmp_path)!r})
+        sys.argv[1:] = ["pyramid", "in.tif", "out.tif"]
+        from poolkit.cli import main
+        main()
+    """
+    needs.python(script)
+    assert_array_equal(needs.module("tifffile").imread(tmp_path / "out.tif"), RGB)

@@ -136,3 +136,15 @@ def test_our_outputs_read_back_with_their_axes(run, layout, shape, name):
     run(f"pool {name.split()[0]} back.npy --kernel 100 --op max --ceil-mode")
     wanted = data.max(axis=tuple(i for i, letter in enumerate(layout) if letter in "HWYX"))
     assert np.load("back.npy").ravel().tolist() == wanted.ravel().tolist()
+
+
+def test_zarr_keeps_its_packing_and_holes_and_drops_stale_geometry(run):
+    zarr = needs.module("zarr")
+    attributes = {"_FillValue": -1, "scale_factor": 0.5, "add_offset": 3, "resolution": [10, 10]}
+    zarr.create_array("in.zarr", data=np.int16([[-1, -1, 4, -1]]), attributes=attributes)
+    assert "attribute 'resolution'" in run("pool in.zarr out.zarr --op mean")
+    out = zarr.open("out.zarr")
+    assert out[...].tolist() == [[-1, 4]] and {**out.attrs, "resolution": [10, 10]} == attributes
+    run("pool out.zarr out.tif --kernel 1")
+    with needs.module("rasterio").open("out.tif") as file:
+        assert (file.nodata, file.scales, file.offsets) == (-1, (0.5,), (3,))

@@ -24,18 +24,25 @@ _CODECS["ome_zarr"] = _CODECS["zarr_array"]
 _SIX_DIGITS = 1e-5
 
 
-def read(source: Path, layout: str | None, nodata: str | None, scheduler: str | None = None) -> Raster:
+def read(
+    source: Path, op: str | None, layout: str | None, nodata: str | None, scheduler: str | None = None
+) -> Raster:
+    """Ready for ``op``. Only a mode keeps class numbers, as does a command that has yet to choose."""
     raster = reading.read(source, layout)
     if scheduler and not is_lazy(raster.data):
         import dask.array as da
 
         valid = None if raster.valid is None else da.from_array(raster.valid)
         raster = replace(raster, data=da.from_array(raster.data), valid=valid)
-    if nodata is not None:
-        return _skipping(raster, _number(nodata))
-    with suppress(BadValueError):
-        return _skipping(raster, raster.nodata)
-    return replace(raster, nodata=None)  # No cell can hold the file's value.
+    try:
+        raster = _skipping(raster, raster.nodata if nodata is None else None)
+    except BadValueError:  # No cell can hold the file's value.
+        raster = replace(raster, nodata=None)
+    if raster.palette is not None and op not in ("mode", None):
+        note("the palette's colours are used; --op mode would keep the class numbers and the palette")
+        raster = raster.without_palette()
+    raster = raster if nodata is None else _skipping(raster, _number(nodata))
+    return _added_up(raster, op) if op in ("sum", "l2", "lp", "gradient") else raster
 
 
 def _number(text: str) -> float | None:
@@ -72,12 +79,9 @@ def compressed(raster: Raster, name: str | None, *targets: Path) -> Raster:
     return replace(raster, compression=Compression(name, predicts, is_chosen=True))
 
 
-def for_op(raster: Raster, op: str) -> Raster:
-    """Only a mode keeps class numbers. A sum or a norm of offset values has no one offset."""
-    if raster.palette is not None and op != "mode":
-        note("the palette's colours are used; --op mode would keep the class numbers and the palette")
-        raster = raster.without_palette()
-    if op in ("sum", "l2", "lp", "gradient") and any(channel.offset for channel in raster.channels):
+def _added_up(raster: Raster, op: str) -> Raster:
+    """A sum, a norm or a gradient of offset values has no one offset."""
+    if any(channel.offset for channel in raster.channels):
         channels = tuple(replace(channel, offset=0.0) for channel in raster.channels)
         raster = replace(raster, channels=channels, dropped=(*raster.dropped, "offsets"))
     nodata = raster.nodata

@@ -41,7 +41,7 @@ def gradient(
     if phase:
         writing.check_target(phase, force, source, target)
     raster = jobs.compressed(
-        jobs.read(source, layout, nodata, scheduler), compression, target, phase or target
+        jobs.read(source, "gradient", layout, nodata, scheduler), compression, target, phase or target
     )
     settings = {"operator": operator, "size": size, "border": border, "norm": norm, "signed": signed}
 
@@ -51,7 +51,7 @@ def gradient(
             strength = _picture(target, strength, angle, signed)
         return {target: [strength]} | ({phase: [angle]} if phase else {})
 
-    jobs.run(jobs.for_op(raster, "gradient").without_alpha(), job, scheduler)
+    jobs.run(raster.without_alpha(), job, scheduler)
 
 
 def _gradient(raster: Raster, settings: dict[str, Any], device: str) -> tuple[Raster, Raster]:

@@ -69,9 +69,7 @@ def pool(
     op = op.replace("avg", "mean")
 
     writing.check_target(target, force, source)
-    raster = jobs.for_op(
-        jobs.compressed(jobs.read(source, layout, nodata, scheduler), compression, target), op
-    )
+    raster = jobs.compressed(jobs.read(source, op, layout, nodata, scheduler), compression, target)
     shared: dict[str, Any] = {"convention": convention, "device": device}
     method: Method
     if in_blocks:

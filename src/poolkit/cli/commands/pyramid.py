@@ -46,9 +46,9 @@ def pyramid(
         checks.choice("--op", op, ("mean", "max", "min", "mode", "median"))
     sizes = options.integers("kernel", kernel)
     writing.check_target(target, force, source, is_pyramid=True)
-    raster = jobs.compressed(jobs.read(source, layout, nodata, scheduler), compression, target)
+    raster = jobs.compressed(jobs.read(source, op, layout, nodata, scheduler), compression, target)
     op = op or ("mode" if raster.palette is not None or raster.labels is not None else "mean")
-    raster, block = jobs.block_of(jobs.for_op(raster, op), sizes)
+    raster, block = jobs.block_of(raster, sizes)
     most = _levels_to(1, raster, block, "ZYX")
     if (levels or 1) > most:
         raise BadValueError(

@@ -49,7 +49,7 @@ def roi(
         checks.choice("--box-format", box_format, (*box_files.FORMATS,))
     bins = options.integers("output-size", output_size)
     writing.check_target(target, force, source, boxes)
-    raster = jobs.for_op(jobs.compressed(jobs.read(source, layout, nodata), compression, target), op)
+    raster = jobs.compressed(jobs.read(source, op, layout, nodata), compression, target)
     if raster.data.nbytes > LARGEST_PIECE_BYTES:
         raise BadValueError(
             f"{source} is past the limit of 1 GiB, since boxes need the whole image in memory"

@@ -85,7 +85,7 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
     raster = given.ordered("YX") if is_indexed and len(given.axes) == 2 else as_seen(given)
     data, channels = raster.data, (*raster.shape, 1)[2]
     depths, counts = (("uint8",), (1, 3)) if kind == "jpeg" else (("uint8", "uint16"), (1, 2, 3, 4))
-    fits = data.ndim <= 3 and channels in counts and data.dtype.name in (*depths, "bool")
+    fits = data.ndim <= 3 and channels in counts and data.dtype.name in (*depths, "bool" * (channels == 1))
     if not fits or data.nbytes > LARGEST_PIECE_BYTES:
         raise BadValueError(
             f"{path.name} cannot hold {data.dtype.name} of shape {given.shape}; use .tif or .npy"

@@ -24,7 +24,7 @@ def read(path: Path, layout: str | None = None) -> Raster:
         if raster.is_guessed:
             axes.require_clear(raster.shape, path)
         return raster
-    if raster.palette is not None and layout.endswith("C") and len(layout) > len(raster.axes):
+    if raster.palette is not None and len(layout) > len(raster.axes):
         raster = raster.without_palette()
     return _laid_out(raster, axes.of_layout(layout, raster.shape))
 

@@ -134,7 +134,7 @@ def create(path: Path, raster: Raster, attributes: Mapping[str, Any]) -> _Chunks
     array = zarr.create_array(
         path,
         shape=raster.shape,
-        dtype=raster.data.dtype,
+        dtype=raster.data.dtype.name,  # Zarr knows only one of NumPy's two spellings of a 64-bit integer.
         chunks=_chunk(raster),
         compressors=codecs.get(name, zarr.codecs.ZstdCodec()),
         fill_value=np.array(nodata or 0).astype(raster.data.dtype)[()],

@@ -156,6 +156,8 @@ def _require_whole(stack: Any) -> None:
     if stack.dataoffset is not None:
         return
     pages = [*stack.pages]
+    if len(pages) * stack.keyframe.size < stack.size:
+        raise ValueError(f"it has {len(pages)} pages, too few for the shape {stack.shape} that it gives")
     for page in filter(None, pages):
         ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
         if max(ends) > page.parent.filehandle.size:

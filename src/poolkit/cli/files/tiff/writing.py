@@ -83,7 +83,7 @@ def _dialect(path: Path, levels: Sequence[Raster]) -> str:
         return "geo"
     if raster.dialect == "imagej" and dtype in _IMAGEJ_TYPES and _is_within(raster.kinds, "TZCYXS"):
         return "imagej"
-    is_geo = is_flat and raster.dialect != "ome" and (meanings & _GEO_MEANINGS or raster.nodata is not None)
+    is_geo = is_flat and raster.dialect != "ome" and meanings & _GEO_MEANINGS
     if is_geo and ("S" in raster.kinds or len(raster.axes) == 2 or raster.place):
         return "geo"
     has_more = raster.dialect == "ome" or any(a.unit is not None and a.kind in "TZ" for a in raster.axes)
