@@ -182,7 +182,7 @@ def test_no_window_makes_a_tile_too_large():
 @pytest.mark.parametrize("space", ["plane", "item"])
 def test_an_index_from_outside_a_region_reaches_it(gpu, space):
     rules, device = pk.Convention(indices=space), open_device(gpu)
-    x = np.random.default_rng(0).standard_normal((2, 3, 6, 9, 11), np.float32)
+    x = np.random.default_rng(0).standard_normal((2, 3, 14, 9, 11), np.float32)
     y, indices = pk.max_pool3d(x, 3, 2, 1, return_indices=True, convention=rules)
     indices[0, 0, 0, 0, 0] = x[0, 0].size - 1
     info = pk.PoolingInfo("max", (3, 3, 3), 2, 1, convention=rules)

@@ -155,12 +155,18 @@ def are_quickest(problem: Pooling, setting: Setting) -> bool:
     size, itemsize, axes = sizes_of(problem.dst), problem.src.dtype.itemsize, (problem.rows, problem.columns)
     if _rgb_packets(problem, ORIGIN, size, setting) or _repays_staging(problem):
         return True
-    extent, is_line = max(axis.extent for axis in axes), problem.rows.extent == 1
-    # Blocks store wide indices piecemeal, and rank a narrow cell again in each block that holds it.
+    extent, is_line, overlap = (
+        max(a.extent for a in axes),
+        problem.rows.extent == 1,
+        any(map(_overlaps, axes)),
+    )
     has_many = is_channels_last(problem.src) and size.c > _MANY_CHANNELS and not is_line
+    # Blocks store wide indices piecemeal, and rank a narrow cell again in each block that holds it.
     is_awkward = (problem.outputs[-1].dtype.itemsize > 2 and not has_many) or (itemsize < 4 and extent > 3)
     if problem.has_indices and problem.columns.stride == 1 and is_awkward:
         return False
+    # The places of a 32-bit argmax double what passes keep in local memory.
+    keeps_much = problem.has_indices and itemsize == 4 and extent <= 5 and not is_line
     if is_channels_last(problem.src):
         cell_bytes = layer.channel_lanes(problem, setting, ORIGIN, size) * itemsize
         is_short = extent <= 5 or is_small(*(axis.size for axis in axes))
@@ -168,11 +174,10 @@ def are_quickest(problem: Pooling, setting: Setting) -> bool:
             return True
         if has_many and extent <= (5 if cell_bytes >= 4 else 4):
             return True
-    elif _direct(problem, ORIGIN, size, setting).row_lanes * itemsize >= 8 and extent <= 3:
-        return size.w * itemsize >= 32
-    # The places of a 32-bit argmax double what passes keep in local memory.
-    keeps_much = problem.has_indices and itemsize == 4 and extent <= 5
-    return not is_line and (keeps_much or (extent <= 5 and not any(map(_overlaps, axes))))
+    elif _direct(problem, ORIGIN, size, setting).row_lanes * itemsize >= 8 and size.w * itemsize >= 32:
+        # Passes take bytes one at a time.
+        return extent <= (8 if not overlap else 5 if itemsize == 1 else 3) or keeps_much
+    return keeps_much or (extent <= 5 and not overlap and not is_line)
 
 
 def step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> Step:
