@@ -48,6 +48,19 @@ def test_dask():
     assert_array_equal(pk.max_pool2d(needs.module("dask.array").from_array(X, 25), 2).compute(), POOLED)
 
 
+def test_pyramids_for_maps_and_microscopes(tmp_path):
+    np.save(tmp_path / "in.npy", X)
+    for name in ("cog.tif", "out.ome.zarr"):
+        poolkit(tmp_path, "pyramid", "in.npy", name, "--op", "max", "--levels", "2")
+    assert_array_equal(needs.module("rasterio").open(tmp_path / "cog.tif", overview_level=0).read(1), POOLED)
+    assert_array_equal(needs.module("zarr").open_array(tmp_path / "out.ome.zarr" / "1"), POOLED)
+
+
+def test_xarray():
+    x = needs.module("xarray").DataArray(X, dims=("y", "x"))
+    assert_array_equal(pk.block_reduce(x, {"y": 2, "x": 2}, "max"), POOLED)
+
+
 def test_opencl():
     assert_array_equal(pk.max_pool2d(X, 2, device=needs.backend("opencl")), POOLED)
 
