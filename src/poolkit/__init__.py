@@ -30,7 +30,14 @@ from poolkit.api.functions.pooling import (
     min_pool2d,
     min_pool3d,
 )
-from poolkit.api.functions.roi import roi_align, roi_pool
+from poolkit.api.functions.roi import (
+    ps_roi_align,
+    ps_roi_pool,
+    roi_align,
+    roi_align3d,
+    roi_align_rotated,
+    roi_pool,
+)
 from poolkit.api.functions.unpooling import max_unpool1d, max_unpool2d, max_unpool3d
 from poolkit.api.kernels.edges import GradientKernel, MagnitudePhaseKernel
 from poolkit.api.kernels.pooling import Pool2dKernel
@@ -97,8 +104,12 @@ __all__ = [
     "min_pool2d",
     "min_pool3d",
     "phase",
+    "ps_roi_align",
+    "ps_roi_pool",
     "pyramid",
     "roi_align",
+    "roi_align3d",
+    "roi_align_rotated",
     "roi_pool",
     "set_num_threads",
     "sobel",

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from poolkit.integrations.torch import released
+from poolkit.integrations.torch import levels, released  # noqa: F401  # Importing registers operators.
 from poolkit.integrations.torch.acceleration.report import report
 from poolkit.integrations.torch.acceleration.swap import accelerate, restore
 from poolkit.integrations.torch.acceleration.twins import revive as _revive  # noqa: F401
@@ -48,7 +48,18 @@ from poolkit.integrations.torch.modules import (
     MaxUnpool2d,
     MaxUnpool3d,
 )
-from poolkit.integrations.torch.roi import RoIAlign, RoIPool, roi_align, roi_pool
+from poolkit.integrations.torch.roi import (
+    PSRoIAlign,
+    PSRoIPool,
+    RoIAlign,
+    RoIPool,
+    ps_roi_align,
+    ps_roi_pool,
+    roi_align,
+    roi_align3d,
+    roi_align_rotated,
+    roi_pool,
+)
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -70,6 +81,8 @@ __all__ = [
     "MaxUnpool1d",
     "MaxUnpool2d",
     "MaxUnpool3d",
+    "PSRoIAlign",
+    "PSRoIPool",
     "RoIAlign",
     "RoIPool",
     "accelerate",
@@ -92,9 +105,13 @@ __all__ = [
     "max_unpool1d",
     "max_unpool2d",
     "max_unpool3d",
+    "ps_roi_align",
+    "ps_roi_pool",
     "report",
     "restore",
     "roi_align",
+    "roi_align3d",
+    "roi_align_rotated",
     "roi_pool",
 ]
 

@@ -8,8 +8,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import poolkit as pk
+from poolkit import ps_roi_align, ps_roi_pool, roi_align3d, roi_align_rotated
 from poolkit.api.call import call
-from poolkit.api.functions.roi import ps_roi_align, ps_roi_pool, roi_align3d, roi_align_rotated
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.ops.roi.angles import MAX_ANGLE, rotation

@@ -14,7 +14,7 @@ from poolkit.ops.edges.sobel import Sobel
 from poolkit.ops.pooling.gem import Gem, GemBackward
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
-from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool
+from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool, RoiPyramid
 from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 
 OPERATORS: dict[type[Problem], Planner] = {
@@ -27,6 +27,7 @@ OPERATORS: dict[type[Problem], Planner] = {
     UnpoolingBackward: unpooling_backward.PLANNER,
     RoiPool: roi.PLANNER,
     RoiAlign: roi.PLANNER,
+    RoiPyramid: roi.PLANNER,
     RoiBackward: roi_backward.PLANNER,
     Polar: polar.PLANNER,
     Sobel: sobel.PLANNER,

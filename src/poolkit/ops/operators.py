@@ -15,7 +15,7 @@ from poolkit.ops.pooling.gem import Gem, GemBackward
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
 from poolkit.ops.roi import reference as roi
-from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool
+from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool, RoiPyramid
 from poolkit.ops.unpooling import reference as unpooling
 from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 
@@ -29,6 +29,7 @@ OPERATORS: dict[type[Problem], Callable[..., list[NDArray]]] = {
     UnpoolingBackward: unpooling.backward,
     RoiPool: roi.pool,
     RoiAlign: roi.align,
+    RoiPyramid: roi.pyramid,
     RoiBackward: roi.backward,
     Polar: edges.magnitude_phase,
     Sobel: edges.sobel,

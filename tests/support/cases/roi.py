@@ -19,7 +19,7 @@ from support.draws import (
     values,
 )
 
-MAPS = FEATURES
+MAPS = [*FEATURES, "uint16", "int16"]
 #: The fields of `AlignBoxes` that choose each relative of the plain operator.
 RELATIVES = {
     "max": {"mode": "max"},
@@ -136,5 +136,13 @@ def roi_relatives_backward(rng):
     return backward(rng, *_training(rng, request, **fields), scale=40.0)
 
 
-DRAWS = roi_pool, roi_align, roi_pool_indices, roi_backward
-RELATIVE_DRAWS = ps_roi_pool, roi_align_relatives, roi_align_indices, roi_relatives_backward
+DRAWS = (
+    roi_pool,
+    roi_align,
+    ps_roi_pool,
+    roi_align_relatives,
+    roi_pool_indices,
+    roi_align_indices,
+    roi_backward,
+    roi_relatives_backward,
+)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from poolkit.api.call import call
+from poolkit.api.call import call, call_as
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.core.arrays import adopt, describe
 from poolkit.core.convention import Convention
@@ -60,8 +60,8 @@ def roi_pool(
     array([[ 5.,  7.],
            [13., 15.]])
     """
-    request = PoolBoxes(output_size, spatial_scale, layout, quant, out_quant, convention)
-    return call(request, (x, _as_rows(rois)), device, out, check)
+    options = output_size, spatial_scale, layout, quant, out_quant, convention
+    return call_as(PoolBoxes, options, (x, _as_rows(rois)), device, out, check)
 
 
 def roi_align(
@@ -115,8 +115,8 @@ def ps_roi_pool(
     array([[0., 1.],
            [2., 3.]])
     """
-    request = PoolBoxes(output_size, spatial_scale, layout, quant, out_quant, convention, True)
-    return call(request, (x, _as_rows(rois)), device, out, check)
+    options = output_size, spatial_scale, layout, quant, out_quant, convention, True
+    return call_as(PoolBoxes, options, (x, _as_rows(rois)), device, out, check)
 
 
 def ps_roi_align(

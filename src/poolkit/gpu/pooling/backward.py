@@ -10,14 +10,9 @@ from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting, named
 from poolkit.gpu.pooling import layer, passes
 from poolkit.gpu.pooling.scatter import Action, Scatter
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.problem import PoolingBackward
 
 _MOST_GATHERED = 9  # Windows on a cell.
-
-
-def dense_lanes(problem: Backward, setting: Setting, elements: int) -> int:
-    return setting.dense_lanes(problem.src.dtype.itemsize, elements)
 
 
 def steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[Step]:

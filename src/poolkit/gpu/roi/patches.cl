@@ -1,11 +1,12 @@
-// ROI align on a large channels-first map. A group does one box for CELLS_EACH cells of LANES channels, as many
-// at a time as fit in local memory. A box too large for that has more cells than its samples read, so it is read
-// straight from the map.
+// The schedule for plain ROI align on a large channels-first map. A group does one box for CELLS_EACH cells, as
+// many at a time as fit in local memory. A box too large for that has more cells than its samples read, so it is
+// read straight from the map.
 
 // The cells that the samples of a side can touch. Far from the map, positions are too coarse to bound.
 INLINE Span under(Side side, int bins, int size) {
     if (fabs(side.start) + fabs(side.length) * bins > 1e4f) return span_of(0, size);
-    const int last = max(side.samples - 1, 0);
+    if (!SAMPLES(side)) return span_of(0, 1);
+    const int last = SAMPLES(side) - 1;
     const float a = position_of(side, 0, 0), b = position_of(side, bins - 1, last), edge = (float)(size - 1);
     return span_of((int)fmin(fmax(fmin(a, b) - 0.01f, 0.0f), edge), min((int)fmin(fmax(fmax(a, b) + 0.01f, 0.0f), edge) + 2, size));
 }
@@ -22,11 +23,11 @@ INLINE void hold(const Args args, LOCAL uchar* held, GLOBAL const uchar* map, Si
     UNROLL_16 for (int i = 0; i < BOX_H; i++) {
         Packet totals = packet_of(0);
         for (int y = 0; y < SAMPLES(rows); y++) {
-            const Sample row = sample_of(rows, FIRST_H + i, y, HEIGHT);
+            const Sample row = sample_at(position_of(rows, FIRST_H + i, y), HEIGHT);
             if (row.cells[0] != loaded[0]) {
                 taps[0] = taps[1];
-                if (row.cells[0] != loaded[1]) taps[0] = cell_at(args, in_map(map), row.cells[0], w);
-                taps[1] = cell_at(args, in_map(map), row.cells[1], w);
+                if (row.cells[0] != loaded[1]) taps[0] = cell_at(args, in_map(map), point_of(0, row.cells[0], w));
+                taps[1] = cell_at(args, in_map(map), point_of(0, row.cells[1], w));
             }
             EACH(tap, 2) {
                 loaded[tap] = row.cells[tap];
@@ -39,20 +40,19 @@ INLINE void hold(const Args args, LOCAL uchar* held, GLOBAL const uchar* map, Si
     }
 }
 
-INLINE Packet pool_held(const Args args, LOCAL const uchar* held, Span down, Span across, Side rows, Side columns, int i, int j) {
-    float totals[LANES];
-    EACH(lane, LANES) totals[lane] = 0.0f;
-    for (int x = 0; x < SAMPLES(columns); x++) {
-        const Sample column = sample_of(columns, j, x, WIDTH);
+INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Span across, Box box, Point bin) {
+    Total total = identity();
+    for (int x = 0; x < SAMPLES(box.columns); x++) {
+        const Sample column = sample_at(position_of(box.columns, bin.w, x), WIDTH);
         if (column.inside) EACH(tap, 2) {
-            const Packet sums = load_local(held + ((i - FIRST_H) * across.taps + column.cells[tap] - across.first) * HELD_BYTES, HELD_BYTES);
-            EACH(lane, LANES) totals[lane] = fma(as_float(sums.w[lane]), column.weights[tap], totals[lane]);
+            const Packet sums = load_local(held + ((bin.h - FIRST_H) * across.taps + column.cells[tap] - across.first) * HELD_BYTES, HELD_BYTES);
+            EACH(lane, LANES) total.x[lane] = fma(as_float(sums.w[lane]), column.weights[tap], total.x[lane]);
         }
     }
-    return mean_of(args, totals, rows, columns);
+    return total;
 }
 
-#else  // Quantised data has one order on every device, so the patch itself is held.
+#else  // Integers have one order on every device, so the patch itself is held.
 
 #define HELD_BYTES CELL_BYTES
 #define HELD_ROWS down.taps
@@ -60,42 +60,53 @@ INLINE Packet pool_held(const Args args, LOCAL const uchar* held, Span down, Spa
 INLINE void hold(const Args args, LOCAL uchar* held, GLOBAL const uchar* map, Side rows, int w, int width) {
     const Span down = under(rows, BIN_ROWS, HEIGHT);
     _Pragma("unroll 2") for (int h = 0; h < down.taps; h++) {
-        store_local(held + h * width * HELD_BYTES, HELD_BYTES, cell_at(args, in_map(map), down.first + h, w));
+        store_local(held + h * width * HELD_BYTES, HELD_BYTES, cell_at(args, in_map(map), point_of(0, down.first + h, w)));
     }
 }
 
-INLINE Packet pool_held(const Args args, LOCAL const uchar* held, Span down, Span across, Side rows, Side columns, int i, int j) {
-    return pool_bin(args, in_patch(held, down.first, across.first, across.taps), rows, columns, i, j, 0);
+INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Span across, Box box, Point bin) {
+    return reduce_bin(args, in_patch(held, down.first, across.first, across.taps), box, bin, alone());
 }
 
 #endif
 
-KERNEL(NAME) {
-    SHARED uint4 memory[MAP_CAPACITY / 16];
-    LOCAL uchar* held = (LOCAL uchar*)memory;
-    count rest = GROUP_ID;
-    const int index = FIRST_N + take(&rest, BOX_N), first = (int)rest * CELLS_EACH, stop = min(first + CELLS_EACH, CELLS_ACROSS);
-    const Box box = read_box(args, ARRAY(1), status, index);
-    const Side rows = side_of(args, box.y1, box.y2, BIN_ROWS), columns = side_of(args, box.x1, box.x2, BIN_COLUMNS);
-    const Span down = under(rows, BIN_ROWS, HEIGHT), across = under(columns, BIN_COLUMNS, WIDTH);
-    const bool fits = (i64)HELD_ROWS * across.taps <= MAP_CAPACITY / HELD_BYTES && across.taps <= (i64)4 * SAMPLES(columns) * BIN_COLUMNS;
+INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* dst, Row row, int index, int first, LOCAL uchar* held) {
+    const Box box = box_of(args, row);
+    const Span down = under(box.rows, BIN_ROWS, HEIGHT), across = under(box.columns, BIN_COLUMNS, WIDTH);
+    const bool fits = (i64)HELD_ROWS * across.taps <= MAP_CAPACITY / HELD_BYTES && across.taps <= (i64)4 * SAMPLES(box.columns) * BIN_COLUMNS;
     const int bytes = fits ? HELD_ROWS * across.taps * HELD_BYTES : 0, together = fits ? MAP_CAPACITY / bytes : CELLS_EACH;
+    const int stop = min(first + CELLS_EACH, CELLS);
     const float per_column = 1.0f / across.taps;
     for (int cell = first; cell < stop; cell += together) {
         const int cells = min(together, stop - cell);
         BARRIER();
         for (int item = LOCAL_ID; item < (fits ? cells * across.taps : 0); item += WORK_GROUP) {
             const int k = (int)((item + 0.5f) * per_column), w = item - k * across.taps;
-            GLOBAL const uchar* map = ARRAY(0) + AT(SRC, box.image, CHANNEL_OF(cell + k), 0, 0);
-            hold(args, held + k * bytes + w * HELD_BYTES, map, rows, across.first + w, across.taps);
+            GLOBAL const uchar* planes = map + AT(SRC, row.image, FIRST_C + CHANNEL_OF(cell + k), 0, 0);
+            hold(args, held + k * bytes + w * HELD_BYTES, planes, box.rows, across.first + w, across.taps);
         }
         BARRIER();
         for (int item = LOCAL_ID; item < cells * BOX_H * BOX_W; item += WORK_GROUP) {
             count k = item;
-            const int j = FIRST_W + take(&k, BOX_W), i = FIRST_H + take(&k, BOX_H), c = CHANNEL_OF(cell + (int)k);
-            const Packet result = fits ? pool_held(args, held + k * bytes, down, across, rows, columns, i, j)
-                                       : pool_bin(args, in_map(ARRAY(0) + AT(SRC, box.image, c, 0, 0)), rows, columns, i, j, 0);
-            store_bin(args, ARRAY(2) + AT(DST, index, c, i, j), result);
+            const int j = FIRST_W + take(&k, BOX_W), i = FIRST_H + take(&k, BOX_H), c = FIRST_C + CHANNEL_OF(cell + (int)k);
+            const Point bin = point_of(0, i, j);
+            const Total total = fits ? reduce_held(args, held + k * bytes, down, across, box, bin)
+                                     : reduce_bin(args, in_map(map + AT(SRC, row.image, c, 0, 0)), box, bin, alone());
+            write_bin(args, dst, 0, index, c, box, bin, total);
         }
     }
+}
+
+KERNEL(NAME) {
+    SHARED uint4 memory[MAP_CAPACITY / 16];
+    SHARED int faults;
+    if (GROUP_ID < SCREENS) {
+        screen(args, ROIS, status, &faults);
+        return;
+    }
+    count rest = GROUP_ID - SCREENS;
+    const int index = FIRST_N + take(&rest, BOX_N);
+    const Row row = read_row(args, ROIS, index);
+    const int level = level_of(args, row);
+    run_cells(at_level(args, level), MAP_OF(level), OUTPUT, row, index, (int)rest * CELLS_EACH, (LOCAL uchar*)memory);
 }

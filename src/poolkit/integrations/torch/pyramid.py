@@ -3,11 +3,10 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 from torchvision.ops import poolers
 
-from poolkit.integrations.torch import roi
+from poolkit.integrations.torch import levels, roi
 
 
 def align_levels(
@@ -17,18 +16,26 @@ def align_levels(
     """Each box from the map of its level. It stands in for torchvision's function of the same arguments."""
     maps, rois = x_filtered, roi.rows_of(boxes)
     if len(maps) == 1:
-        return roi.roi_align(maps[0], rois, output_size, scales[0], sampling_ratio)
+        return roi.roi_align(maps[0], rois, output_size, scales[0], sampling_ratio, check=False)
+    if type(mapper) is poolers.LevelMapper:
+        return levels.align(maps, rois, output_size, sampling_ratio, scales, _least_areas(mapper, len(maps)))
+    chosen = mapper(boxes).clamp(0, len(maps) - 1)
+    parts = (
+        roi.roi_align(
+            x, levels.only_where(rois, chosen == level), output_size, scale, sampling_ratio, check=False
+        )
+        for level, (x, scale) in enumerate(zip(maps, scales, strict=True))
+    )
+    return sum(part.to(maps[0].dtype).contiguous() for part in parts)
 
-    # Sorting by level takes one wait for the GPU, where picking each level's boxes takes one each.
-    box_levels, order = mapper(boxes).clamp(0, len(maps) - 1).sort(stable=True)
-    counts = (box_levels[:, None] == torch.arange(len(maps), device=rois.device)).sum(0).tolist()
-    pooled = maps[0].new_empty((len(rois), maps[0].shape[1], *output_size))
-    for features, scale, chosen, part in zip(
-        maps, scales, order.split(counts), torch.split(rois[order], counts), strict=True
-    ):
-        aligned = roi.roi_align(features, part, output_size, scale, sampling_ratio, check=False)
-        pooled[chosen] = aligned.to(pooled.dtype)
-    return pooled
+
+def _least_areas(mapper: Any, count: int) -> list[float]:
+    """Of each level but the first. The mapper's level is ``floor(lvl0 + log2(sqrt(area) / s0) + eps)``."""
+    octaves = range(mapper.k_min + 1, mapper.k_min + count)
+    return [
+        mapper.s0**2 * 4.0 ** (k - mapper.lvl0 - mapper.eps) if k <= mapper.k_max else math.inf
+        for k in octaves
+    ]
 
 
 class MultiScaleRoIAlign(poolers.MultiScaleRoIAlign):  # type: ignore[misc]
@@ -39,9 +46,9 @@ class MultiScaleRoIAlign(poolers.MultiScaleRoIAlign):  # type: ignore[misc]
         maps = [features for name, features in x.items() if name in self.featmap_names]
         if self.scales is None:
             tallest = max(height for height, _ in image_shapes)
-            levels = [round(math.log2(tallest / features.shape[-2])) for features in maps]
-            self.scales = [2.0**-level for level in levels]
+            octaves = [round(math.log2(tallest / features.shape[-2])) for features in maps]
+            self.scales = [2.0**-octave for octave in octaves]
             self.map_levels = poolers.LevelMapper(
-                levels[0], levels[-1], self.canonical_scale, self.canonical_level
+                octaves[0], octaves[-1], self.canonical_scale, self.canonical_level
             )
         return align_levels(maps, boxes, self.output_size, self.sampling_ratio, self.scales, self.map_levels)

@@ -3,6 +3,7 @@
 With ``check=False`` a bad box gives zeros, so that a GPU never has to wait.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -10,8 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
+from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.integrations.torch.differentiable import Operator, per_axis
+from poolkit.ops.roi.problem import CUBOID, ROTATED, UPRIGHT
 
 Size: TypeAlias = int | Sequence[int]
 Boxes: TypeAlias = Tensor | Sequence[Tensor]
@@ -21,39 +24,63 @@ def _shape(x: Tensor, rois: Tensor, output_size: Sequence[int], *_: Any) -> Sequ
     return rois.shape[0], x.shape[1], *per_axis("output_size", output_size, x.ndim - 2)
 
 
+def _shape_by_position(x: Tensor, rois: Tensor, output_size: Sequence[int], *_: Any) -> Sequence[int]:
+    boxes, channels, *bins = _shape(x, rois, output_size)
+    return boxes, channels // math.prod(bins), *bins
+
+
+_INPUTS = ("x", "rois")
+_BINS = "SymInt[] output_size, float spatial_scale"
+_SAMPLES = f"{_BINS}, SymInt sampling_ratio, bool aligned"
+
 POOL = Operator(
-    "pool_boxes",
-    ("x", "rois"),
-    "SymInt[] output_size, float spatial_scale",
-    lambda indexed, *options: PoolBoxes(*options)._replace(trains=indexed),
-    _shape,
-    torch.int32,
-)
-ALIGN = Operator(
-    "align_boxes",
-    ("x", "rois"),
-    "SymInt[] output_size, float spatial_scale, SymInt sampling_ratio, bool aligned",
-    lambda _, *options: AlignBoxes(*options),
-    _shape,
+    "pool_boxes", _INPUTS, _BINS, lambda indexed, *options: PoolBoxes(*options)._replace(trains=indexed),
+    _shape, torch.int32,
+)  # fmt: skip
+ALIGN = Operator("align_boxes", _INPUTS, _SAMPLES, lambda _, *options: AlignBoxes(*options), _shape)
+_MAX_ALIGN = Operator(
+    "max_align_boxes", _INPUTS, _SAMPLES,
+    lambda indexed, *options: AlignBoxes(*options)._replace(mode="max", trains=indexed), _shape, torch.int32,
+)  # fmt: skip
+_PS_POOL = Operator(
+    "ps_pool_boxes", _INPUTS, _BINS,
+    lambda _, *options: PoolBoxes(*options)._replace(position_sensitive=True), _shape_by_position,
+)  # fmt: skip
+_PS_ALIGN = Operator(
+    "ps_align_boxes", _INPUTS, _SAMPLES,
+    lambda _, *options: AlignBoxes(*options)._replace(position_sensitive=True), _shape_by_position,
+)  # fmt: skip
+_ROTATED_ALIGN = Operator(
+    "align_rotated_boxes", _INPUTS, f"{_SAMPLES}, bool clockwise",
+    lambda _, *options: AlignBoxes(*options[:-1])._replace(rotated=True, clockwise=options[-1]), _shape,
+)  # fmt: skip
+_CUBOID_ALIGN = Operator(
+    "align_cuboids", _INPUTS, _SAMPLES, lambda _, *options: AlignBoxes(*options)._replace(rank=3), _shape
 )
 
 
-def rows_of(boxes: Boxes) -> Tensor:
-    """Boxes as (K, 5). From a list they are at least float32, which holds any batch number."""
+def rows_of(boxes: Boxes, columns: tuple[str, ...] = UPRIGHT) -> Tensor:
+    """Boxes as one tensor. From a list they are at least float32, which holds any batch number."""
     if isinstance(boxes, Tensor):
-        return boxes.detach()
-    if not boxes or any(not isinstance(b, Tensor) or b.ndim != 2 or b.shape[1] != 4 for b in boxes):
-        raise BadValueError("boxes must be a (K, 5) tensor, or a list with one (K, 4) tensor for each image")
-    wide = [b.detach().to(torch.promote_types(b.dtype, torch.float32)) for b in boxes]
-    return torch.cat([torch.nn.functional.pad(b, (1, 0), value=image) for image, b in enumerate(wide)])
+        return boxes.detach() if boxes.requires_grad else boxes
+    width = len(columns) - 1
+    if not boxes or any(not isinstance(b, Tensor) or b.ndim != 2 or b.shape[1] != width for b in boxes):
+        raise BadValueError(
+            f"boxes must be a (K, {width + 1}) tensor, or a list with one (K, {width}) tensor for each image"
+        )
+    wide = [
+        b if b.dtype == torch.float32 else b.to(torch.promote_types(b.dtype, torch.float32)) for b in boxes
+    ]
+    return rows_of(torch.cat([torch.constant_pad_nd(b, (1, 0), image) for image, b in enumerate(wide)]))
 
 
-def _batched(x: Tensor) -> Tensor:
+def _batched(x: Tensor, axes: str = "H, W") -> Tensor:
     if not isinstance(x, Tensor):
         raise BadTypeError(f"input must be a tensor, not {type(x).__name__}")
-    if x.ndim not in (3, 4):
-        raise BadValueError(f"input has shape {tuple(x.shape)}; it must be (C, H, W) or (N, C, H, W)")
-    return x if x.ndim == 4 else x[None]
+    missing = axes.count(",") + 3 - x.ndim
+    if missing not in (0, 1):
+        raise BadValueError(f"input has shape {tuple(x.shape)}; it must be (C, {axes}) or (N, C, {axes})")
+    return x[None] if missing else x
 
 
 def roi_pool(
@@ -65,11 +92,47 @@ def roi_pool(
 
 def roi_align(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
+    aligned: bool = False, *, check: bool = True, mode: str = "avg",
+) -> Any:  # fmt: skip
+    """As ``torchvision.ops.roi_align``, or with ``mode="max"`` as ONNX's."""
+    if mode != "avg":
+        checks.choice("mode", mode, ("avg", "max"))
+    options = output_size, spatial_scale, sampling_ratio, aligned
+    return (ALIGN if mode == "avg" else _MAX_ALIGN)((_batched(input), rows_of(boxes)), options, check=check)
+
+
+def ps_roi_pool(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
+) -> Any:
+    """As ``torchvision.ops.ps_roi_pool``."""
+    return _PS_POOL((_batched(input), rows_of(boxes)), (output_size, spatial_scale), check=check)
+
+
+def ps_roi_align(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
+    *, check: bool = True,
+) -> Any:  # fmt: skip
+    """As ``torchvision.ops.ps_roi_align``."""
+    options = output_size, spatial_scale, sampling_ratio, True
+    return _PS_ALIGN((_batched(input), rows_of(boxes)), options, check=check)
+
+
+def roi_align_rotated(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
+    aligned: bool = True, clockwise: bool = False, *, check: bool = True,
+) -> Any:  # fmt: skip
+    """`roi_align` of rows (batch, cx, cy, width, height, radians), as in mmcv."""
+    options = output_size, spatial_scale, sampling_ratio, aligned, clockwise
+    return _ROTATED_ALIGN((_batched(input), rows_of(boxes, ROTATED)), options, check=check)
+
+
+def roi_align3d(
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
     aligned: bool = False, *, check: bool = True,
 ) -> Any:  # fmt: skip
-    """As ``torchvision.ops.roi_align``."""
+    """`roi_align` of a volume, with rows (batch, x1, y1, z1, x2, y2, z2) and (depth, height, width) bins."""
     options = output_size, spatial_scale, sampling_ratio, aligned
-    return ALIGN((_batched(input), rows_of(boxes)), options, check=check)
+    return _CUBOID_ALIGN((_batched(input, "D, H, W"), rows_of(boxes, CUBOID)), options, check=check)
 
 
 class RoIPool(nn.Module):
@@ -96,3 +159,20 @@ class RoIAlign(RoIPool):
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, sampling_ratio={self.sampling_ratio}, aligned={self.aligned}"
+
+
+class PSRoIPool(RoIPool):
+    def forward(self, input: Tensor, rois: Boxes) -> Any:
+        return ps_roi_pool(input, rois, self.output_size, self.spatial_scale)
+
+
+class PSRoIAlign(RoIPool):
+    def __init__(self, output_size: Size, spatial_scale: float, sampling_ratio: int) -> None:
+        super().__init__(output_size, spatial_scale)
+        self.sampling_ratio = sampling_ratio
+
+    def forward(self, input: Tensor, rois: Boxes) -> Any:
+        return ps_roi_align(input, rois, self.output_size, self.spatial_scale, self.sampling_ratio)
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, sampling_ratio={self.sampling_ratio}"

@@ -277,10 +277,8 @@ def resolve_pool(
     output = _output(src, rois, dst, checks.instance("info", info, RoiPoolingInfo))
     if info._columns != UPRIGHT:
         raise BadValueError(f"info={info} is for roi_align; roi_pool takes no rotated or 3-D boxes")
-    if (indexed or info.position_sensitive) and math.prod(sides_of(src)) > MAX_INDEXED_CELLS:
-        raise BadValueError(
-            f"x has shape {src.shape}; for a gradient or a mean, a plane must have at most 2**30 cells"
-        )
+    if indexed or info.position_sensitive:
+        _require_countable(src)
     outputs = _outputs(output, indexed and not info.position_sensitive)
     return RoiPool((src, rois), outputs, Rescale.between(src.quant, output.quant), info)
 
@@ -290,6 +288,8 @@ def resolve_align(
 ) -> RoiAlign:
     output = _output(src, rois, dst, checks.instance("info", info, RoiAlignInfo))
     outputs = _outputs(output, indexed and info.mode == "max")
+    if len(outputs) > 1:
+        _require_countable(src)
     return RoiAlign((src, rois), outputs, Rescale.between(src.quant, output.quant), info)
 
 
@@ -347,6 +347,13 @@ def _output(src: TensorInfo, rois: TensorInfo, dst: TensorInfo | None, info: Roi
     quant = output_quantization(src, dst, info.out_quant)
     pooled = size._replace(n=rois.shape[0]).with_spatial(info.output_size)
     return match_output("out", dst, image_like(src, pooled, src.dtype, quant, output_layout(src)))
+
+
+def _require_countable(src: TensorInfo) -> None:
+    if math.prod(sides_of(src)) > MAX_INDEXED_CELLS:
+        raise BadValueError(
+            f"x has shape {src.shape}; for a gradient or a mean, a plane must have at most 2**30 cells"
+        )
 
 
 def _outputs(output: TensorInfo, indexed: bool) -> tuple[TensorInfo, ...]:

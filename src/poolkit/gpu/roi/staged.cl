@@ -1,0 +1,40 @@
+// The schedule for a small channels-first map under many boxes. A group transposes LANES planes of one image into
+// local memory, and does those of its share of the boxes that lie on that image.
+
+KERNEL(NAME) {
+    SHARED uint4 memory[MAP_CAPACITY / 16];
+    SHARED Box boxes[WORK_GROUP];
+    SHARED int chosen[WORK_GROUP];
+    SHARED int found;
+    if (GROUP_ID < SCREENS) {
+        screen(args, ROIS, status, &found);
+        return;
+    }
+    LOCAL uchar* map = (LOCAL uchar*)memory;
+    count rest = GROUP_ID - SCREENS;
+    const int share = take(&rest, SHARES), cell = take(&rest, CELLS), c = FIRST_C + CHANNEL_OF(cell), image = (int)rest;
+    for (int at = LOCAL_ID; at < HEIGHT * WIDTH; at += WORK_GROUP) {
+        store_local(map + at * CELL_BYTES, CELL_BYTES, load_cell(args, ARRAY(0) + AT(SRC, image, c, at / WIDTH, at % WIDTH)));
+    }
+    for (offset first = share; first < BOX_N; first += WORK_GROUP * SHARES) {
+        const offset own = first + LOCAL_ID * SHARES;
+        if (LOCAL_ID == 0) found = 0;
+        BARRIER();
+        if (own < BOX_N) {
+            const Row row = read_row(args, ROIS, FIRST_N + (int)own);
+            if (row.image == image) {
+                const int slot = atomic_add(&found, 1);
+                chosen[slot] = FIRST_N + (int)own, boxes[slot] = box_of(args, row);
+            }
+        }
+        BARRIER();
+        for (int item = LOCAL_ID; item < found * BOX_H * BOX_W; item += WORK_GROUP) {
+            count slot = item;
+            const int j = FIRST_W + take(&slot, BOX_W), i = FIRST_H + take(&slot, BOX_H);
+            const Box box = boxes[slot];
+            const Total total = reduce_bin(args, in_patch(map, 0, 0, WIDTH), box, point_of(0, i, j), alone());
+            write_bin(args, OUTPUT, ARRAY(3), chosen[slot], c, box, point_of(0, i, j), total);
+        }
+        BARRIER();
+    }
+}

@@ -1,0 +1,91 @@
+"""``torch.ops.poolkit.align_levels``: ROI align of each box on its own level of a feature pyramid.
+
+A box's level is the number of ``areas`` that its own area reaches. As in torchvision, the result is
+contiguous and has the first map's type. A bad box gives zeros.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolkit.api.call import call
+from poolkit.api.requests.roi import AlignBoxes, AlignLevels
+from poolkit.integrations.torch import eager, roi, strides
+from poolkit.integrations.torch.differentiable import per_axis
+from poolkit.integrations.torch.tracing import is_eager, needs_gradient
+
+
+def align(maps: Sequence[Tensor], rois: Tensor, size: Any, ratio: int, scales: Any, areas: Any) -> Any:
+    arguments = [*maps], rois, per_axis("output_size", size, 2), ratio, [*scales], [*areas]
+    is_plain = all(is_eager(x) and not needs_gradient(x) for x in maps)
+    return _run(*arguments) if is_plain else _OPERATOR(*arguments)
+
+
+def only_where(rois: Tensor, chosen: Tensor) -> Tensor:
+    """The other rows get an image that does not exist, so they give zeros and take no gradient."""
+    return torch.where(chosen[..., None], rois, -1)
+
+
+def _levels(rois: Tensor, areas: Sequence[float]) -> Tensor:
+    """As the kernel finds them."""
+    corners = rois.float()
+    width, height = (corners[:, 3:] - corners[:, 1:3]).unbind(1)
+    area = width * height
+    return torch.stack([area >= least for least in areas]).sum(0)
+
+
+def _run(
+    maps: list[Tensor], rois: Tensor, size: list[int], ratio: int, scales: list[float], areas: list[float]
+) -> Tensor:
+    first = maps[0]
+    with torch.no_grad():
+        if first.is_cuda and all(x.dtype == first.dtype for x in maps):
+            request = AlignLevels(tuple(size), ratio, tuple(scales), tuple(areas))
+            pooled: Tensor = call(request, (*maps, rois), check=False)
+            return pooled.contiguous()
+        pooled, levels = _fake(maps, rois, size), _levels(rois, areas)
+        for level, (x, scale) in enumerate(zip(maps, scales, strict=True)):
+            (chosen,) = torch.where(levels == level)
+            pooled[chosen] = roi.roi_align(x, rois[chosen], size, scale, ratio, check=False).to(first.dtype)
+        return pooled
+
+
+def _fake(maps: list[Tensor], rois: Tensor, size: list[int], *_: Any) -> Tensor:
+    return maps[0].new_empty((rois.shape[0], maps[0].shape[1], *size))
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+    maps, rois, *ctx.options = inputs
+    ctx.maps = [(x.shape, strides.is_channels_last(x), x.dtype) if x.requires_grad else None for x in maps]
+    ctx.save_for_backward(rois)
+
+
+def _differentiate(ctx: Any, grad: Tensor) -> Any:
+    """Each level's own backward pass, on the boxes of that level."""
+    (rois,), (size, ratio, scales, areas) = ctx.saved_tensors, ctx.options
+    numbers = torch.arange(len(scales), device=rois.device)
+    own_rois = only_where(rois, _levels(rois, areas) == numbers[:, None]).unbind()
+    if all(described[1] for described in ctx.maps if described):
+        grad = grad.contiguous(memory_format=torch.channels_last)
+
+    def gradient(rows: Tensor, scale: float, shape: Any, channels_last: bool, dtype: torch.dtype) -> Any:
+        options = tuple(size), scale, ratio, False
+        if torch.is_grad_enabled() or not is_eager(grad):
+            return roi.ALIGN.backward(grad.to(dtype), {"rois": rows}, options, shape, channels_last)
+        return eager.gradient(AlignBoxes(*options), tuple(shape), channels_last)((grad.to(dtype), rows))
+
+    levels = zip(own_rois, scales, ctx.maps, strict=True)
+    return [x and gradient(rows, scale, *x) for rows, scale, x in levels], *[None] * 5
+
+
+_OPERATOR = torch.library.custom_op(
+    "poolkit::align_levels",
+    _run,
+    mutates_args=(),
+    schema="(Tensor[] maps, Tensor rois, SymInt[] size, SymInt ratio, float[] scales, float[] areas)"
+    " -> Tensor",
+)
+_OPERATOR.register_fake(_fake)
+_OPERATOR.register_autograd(_differentiate, setup_context=_save)
