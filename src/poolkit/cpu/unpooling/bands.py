@@ -17,7 +17,7 @@ from typing import NamedTuple
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import is_channels_last, sizes_of, strides_of
 from poolkit.cpu.codegen import tiles
-from poolkit.cpu.codegen.builder import KernelBuilder, Pointer, Variable
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import I64, U64, Type, Value
 from poolkit.cpu.runtime.status import INVALID, IRREGULAR
 from poolkit.cpu.unpooling import indices
@@ -111,14 +111,14 @@ class Bands:
         b: KernelBuilder,
         stretch: Band,
         pixels: tuple[Value, Value],
-        memory: Pointer,
+        spare: Index,
         backward: bool = False,
     ) -> Iterator[Chunk]:
-        """The inputs of some windows, with offsets into ``memory``, which holds the output ``pixels``."""
+        """The inputs of some windows, with offsets into a range of output pixels, or else ``spare``."""
         allowed = self.start(b, stretch.first), self.reach(b, stretch.last)
         if self.stacked:
             allowed = pixels = b.word(0), b["pixels_out"]
-        spare, index_step = _distance(memory, b.scratch), self.index.size if self.lanes > 1 else b["idx_step"]
+        index_step = self.index.size if self.lanes > 1 else b["idx_step"]
         farthest = b.variable(b.constant(U64, 0, self.lanes))
         for pixel, at, count in self._runs(b, stretch, backward):
             values = tiles.address(b, "src", 2 if backward else 0, n=stretch.n, c=stretch.c, **at)
@@ -127,8 +127,10 @@ class Bands:
                 length = (count - done).min(CHUNK)
                 first = count - done - length if backward else done
                 homes = self._homes(b, first)
-                for position in b.range(0, length, self.lanes):
-                    i = position.min(count - self.lanes - first)
+                # A short chunk takes a vector that reaches into its neighbour.
+                back = (self.lanes - length).clamp(0, first)
+                for position in b.sweep(length.max(self.lanes), self.lanes):
+                    i = position - back
                     home = b.word(0) if homes is None else (homes + i * 8).load(I64, self.lanes)
                     index = (source + (first + i) * index_step).load(self.index, self.lanes).to(I64)
                     named = self._pixel(
@@ -182,13 +184,8 @@ class Bands:
         pixel, rest = indices.divide(offset.clamp(0, b["count"]), b["index_pixel"])
         return (rest.eq(0) & (offset >= 0)).select(pixel, -1)
 
-    def moves(
-        self, b: KernelBuilder, chunk: Chunk, output: Pointer, following: Variable, backward: bool = False
-    ) -> Iterator[tuple[Value, Value]]:
-        """Each input's offset in a chunk, and that of its cell, in order or in reverse.
-
-        Meanwhile the next chunk arrives in the cache, and the output from ``following`` on.
-        """
+    def moves(self, b: KernelBuilder, chunk: Chunk, backward: bool = False) -> Iterator[tuple[Value, Value]]:
+        """Each input's offset in a chunk and that of its cell, in order or in reverse."""
         whole, way = chunk.length & -GROUP, -1 if backward else 1
 
         def move(turn: Value, lane: int = 0) -> tuple[Value, Value]:
@@ -198,17 +195,14 @@ class Bands:
         for group in b.range(0, whole, GROUP):
             (chunk.indices + (group + way * CHUNK) * self.index.size).prefetch()
             (chunk.values + (group + way * CHUNK) * self.cell.size).prefetch()
-            (output + following).prefetch()
-            following.set(following + b["output_per_group"])
             yield from (move(group, lane) for lane in range(GROUP))
         yield from (move(turn) for turn in b.range(whole, chunk.length))
 
 
-def _distance(origin: Pointer, other: Pointer) -> Value:
-    first, second = (
-        Value(p.code, p.code.compute(f"ptrtoint ptr {p.name} to i64"), I64) for p in (origin, other)
-    )
-    return second - first
+def spare_offset(b: KernelBuilder, origin: Pointer) -> Value:
+    """Of the spare cell in scratch."""
+    first, spare = (Value(b, b.compute(f"ptrtoint ptr {p.name} to i64"), I64) for p in (origin, b.scratch))
+    return spare - first
 
 
 def stretches(b: KernelBuilder, band: Band, cuts: list[Value]) -> Iterator[tuple[Value, Band]]:
@@ -262,7 +256,7 @@ def schedule(problem: Unpooling, whole_planes: bool = False) -> Schedule:
     parameters |= {f"band_{key}": getattr(axis, key) for key in ("size", "kernel", "stride", "before")}
     parameters |= {"planes": planes, "pixels_in": pixels_in, "pixels_out": pixels_out, "halo": halo}
     parameters |= {"run_pixels": run // channels, "complaint": INVALID | IRREGULAR * (not whole_planes)}
-    parameters |= {"homes": homes, "output_per_group": GROUP * problem.dst.nbytes // problem.src.size}
+    parameters["homes"] = homes
     for name, step in zip(("src", "idx"), steps, strict=True):
         parameters |= {f"{name}_step": step, f"{name}_pixel": step * channels}
     items = parts if stacked else count * parts

@@ -33,13 +33,12 @@ class Scatter:
             top, bottom = walk.start(b, band.first), walk.start(b, band.last)
             target = tiles.address(b, "dst", 2, n=band.n, c=band.c) + top * pixel_bytes
             target.fill(b["fill"].to(U8), (bottom - top) * pixel_bytes)
-            following = b.variable((bottom - top) * pixel_bytes)
             cuts = [band.first, band.last]
             if walk.overlap:
                 cuts = [(band.first - b["halo"]).max(0), band.first, band.last - b["halo"], band.last]
             for _, stretch in bands.stretches(b, band, cuts):
-                for chunk in walk.chunks(b, stretch, (top, bottom), target):
-                    for own, cell in walk.moves(b, chunk, target, following):
+                for chunk in walk.chunks(b, stretch, (top, bottom), bands.spare_offset(b, target)):
+                    for own, cell in walk.moves(b, chunk):
                         (target + cell).store((chunk.values + own).load(walk.cell))
 
 

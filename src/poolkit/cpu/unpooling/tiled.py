@@ -136,16 +136,16 @@ def _packed_run(problem: Unpooling) -> int:
     return int(getattr(sizes_of(problem.src), inner)) if is_packed else 1
 
 
-def applies(problem: Unpooling, backward: bool = False) -> bool:
-    """For a dense output. Bands are quicker than short vectors, or than interleaving over two columns."""
+def applies(problem: Unpooling) -> bool:
+    """For a dense output. Bands are quicker for short vectors, and for larger windows."""
     return (
         len(problem.axes) <= 2
         and all(
-            2 <= a.kernel == a.stride <= 4 and not a.before and a.out * a.kernel <= a.size
+            2 <= a.kernel == a.stride <= 3 and not a.before and a.out * a.kernel <= a.size
             for a in problem.axes
         )
         and _packed_run(problem) >= 16
-        and (backward or is_channels_last(problem.dst) or problem.columns.kernel == 2)
+        and (is_channels_last(problem.dst) or problem.columns.kernel == 2)
         and problem.numbering.count <= 2**32
     )
 
