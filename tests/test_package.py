@@ -12,6 +12,7 @@ import pytest
 
 import poolkit as pk
 from poolkit.ops.operators import OPERATORS
+from poolkit.ops.roi.problem import RoiPyramid
 from support import needs
 
 PINNED = (needs.TESTS / "data" / "public_api.txt").read_text().splitlines()
@@ -114,7 +115,9 @@ def test_imports_have_no_cycle():
 
 @pytest.mark.parametrize("layer", ["ops", "cpu", "gpu"])
 def test_each_back_end_has_every_operator_and_family(layer):
-    assert needs.module(f"poolkit.{layer}.operators").OPERATORS.keys() == OPERATORS.keys()
+    # One launch over a pyramid's levels saves a CPU nothing, so there each level is a call.
+    wanted = OPERATORS.keys() - ({RoiPyramid} if layer == "cpu" else set())
+    assert needs.module(f"poolkit.{layer}.operators").OPERATORS.keys() == wanted
     assert {"pooling", "unpooling", "roi", "edges"} <= {
         p.name for p in (needs.ROOT / "src/poolkit" / layer).iterdir()
     }
