@@ -217,48 +217,49 @@ class Box:
     def channels(self) -> Index:
         return self.shape.channels or self.extents[CHANNEL].out
 
-    def rows(self, row: Row | None = None) -> Iterator[Row]:
-        row = row or Row(self.source, self.target)
-        if (axis := len(row.taps)) == len(self.shape.outer):
-            yield row
+    def rows(self, axes: int | None = None) -> Iterator[Row]:
+        """Entered along so many axes; by default, all the outer ones."""
+        axes = len(self.shape.outer) if axes is None else axes
+        if not axes:
+            yield Row(self.source, self.target)
             return
-        for block in self.b.range(0, self.extents[axis].out):
-            yield from self.rows(row.entered(axis, self.extents[axis], block))
+        extent = self.extents[axes - 1]
+        for row in self.rows(axes - 1):
+            yield from (row.entered(axes - 1, extent, block) for block in self.b.range(0, extent.out))
 
-    def whole_or_short(self, row: Row) -> Iterator[Row]:
-        """The row in a branch that has its sides compiled in, and if need be in one that has not."""
-        if not self.shape.is_unrolled:
-            yield row
-            return
-        extents = self.extents[: len(row.taps)]
-        whole = row._replace(
-            taps=tuple(e.kernel for e in extents), cells=reduce(times, (e.span for e in extents))
-        )
-        if not self.shape.ragged or isinstance(row.cells, int):
-            yield whole
-            return
-        with self.b.when(row.cells.eq(whole.cells)):
-            yield whole
-        with self.b.when(row.cells.ne(whole.cells)):
-            yield row
+    def _whole_then_short(self, row: Row) -> Iterator[Row]:
+        """Enter the next axis. Whole blocks get a loop of their own, with their sides compiled in."""
+        b, axis = self.b, len(row.taps)
+        extent, entered, count = self.extents[axis], self.extents[:axis], b.word(0)
+        if self.shape.is_unrolled:
+            whole = row._replace(
+                taps=tuple(e.kernel for e in entered), cells=reduce(times, (e.span for e in entered))
+            )
+            count = (
+                b.word(row.cells).eq(whole.cells).select(extent.whole, 0) if self.shape.ragged else extent.out
+            )
+            yield from (whole.entered(axis, extent, block, whole=True) for block in b.range(0, count))
+        if self.shape.ragged or not self.shape.is_unrolled:
+            yield from (row.entered(axis, extent, block) for block in b.range(count, extent.out))
 
     def vectors(self, lanes: int) -> Iterator[tuple[Row, bool]]:
         """The first block of each vector, with True.
 
-        Short last blocks, and rows that are narrower than a vector, come one cell at a time, with False.
+        Short last blocks, and rows that are narrower than a vector, come one at a time, with False.
         """
         b, column = self.b, self.column
+        if not self.shape.channels:
+            for pixel in (pixel for row in self.rows() for pixel in self._whole_then_short(row)):
+                yield from ((pixel.along_channels(at), True) for at in b.sweep(self.channels, lanes))
+            return
         covered = (column.whole >= lanes).select(column.whole, 0)
-        for any_row in self.rows():
-            if not self.shape.channels:
-                for block in b.range(0, column.out):
-                    for row in self.whole_or_short(any_row.entered(COLUMN, column, block)):
-                        yield from ((row.along_channels(at), True) for at in b.sweep(self.channels, lanes))
-                continue
-            with b.when(covered > 0):
-                for row in self.whole_or_short(any_row):
+        with b.when(covered > 0):
+            for plane in self.rows(len(self.shape.outer) - 1):
+                for row in self._whole_then_short(plane):
                     yield from ((first, True) for first in self._whole_vectors(row, covered, lanes))
-            yield from ((row, False) for row in self.singles(any_row, covered))
+        with b.when(covered < column.out):
+            for row in self.rows():
+                yield from ((block, False) for block in self.singles(row, covered))
 
     def prefetch(self, plane: View, rows: Index, row: Index, first: Value, cells: int) -> None:
         """While some cells of one of a group of rows are read, fetch a like share of the next group.

@@ -7,7 +7,8 @@ from functools import cache
 from poolkit.core import dtypes
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.values import F64, Type, Value
-from poolkit.cpu.pooling.blocks.tallies import Cells, Results, Total, summands
+from poolkit.cpu.pooling.blocks.results import Cells, Results
+from poolkit.cpu.pooling.blocks.tallies import Total, summands
 from poolkit.ops.pooling.problem import Pooling
 
 #: Up to this many sorted keys, finding runs by comparing takes fewer steps than counting them.
@@ -102,7 +103,7 @@ class Choice:
         mean = (x + y) * 0.5
         if element.size == 8:
             mean = abs(mean).eq(float("inf")).select(x * 0.5 + y * 0.5, mean)
-        return self.results.of_real(b, mean)
+        return self.results.of_exact(b, mean)
 
 
 @cache

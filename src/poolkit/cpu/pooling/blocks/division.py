@@ -14,7 +14,8 @@ from poolkit.ops.pooling.grid import Grid, grid_of
 from poolkit.ops.pooling.problem import Pooling
 
 _BOX_BYTES = 64 << 10
-#: Memory is read fastest in long runs, so a row is cut only into parts of at least this length.
+_LARGEST_BOX_BYTES = 512 << 10
+#: Memory is read fastest in long runs, so a box may grow to take this much of a row.
 _RUN_BYTES = 32 << 10
 
 
@@ -81,12 +82,11 @@ class Division(NamedTuple):
         shares = [min(unit, course.out) for unit, course in zip(units, grid.courses, strict=True)]
         for axis, course in reversed(list(enumerate(grid.courses))):
             cells = [min(share * c.kernel, c.size) for share, c in zip(shares, grid.courses, strict=True)]
-            room = _BOX_BYTES // (math.prod(cells) * itemsize)
+            size = math.prod(cells) * itemsize
+            room = _BOX_BYTES // size
             if axis == len(shares) + along:
-                room = min(
-                    max(room, _RUN_BYTES // (cells[axis] * itemsize)),
-                    most_row // math.prod(cells[along:]),
-                )
+                long_enough = min(_RUN_BYTES // (cells[axis] * itemsize), _LARGEST_BOX_BYTES // size)
+                room = min(max(room, long_enough), most_row // math.prod(cells[along:]))
             shares[axis] = min(shares[axis] * max(room, 1), course.out)
         return cls(grid, shares)
 

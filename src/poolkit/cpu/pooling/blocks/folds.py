@@ -15,7 +15,8 @@ from poolkit.cpu.pooling.blocks import lines, tallies
 from poolkit.cpu.pooling.blocks.boxes import COLUMN, Box, Row, Shape, apart
 from poolkit.cpu.pooling.blocks.division import Division, boxes, cost_of, problem_grid
 from poolkit.cpu.pooling.blocks.lines import Lines
-from poolkit.cpu.pooling.blocks.tallies import Fields, Running, Tally
+from poolkit.cpu.pooling.blocks.results import Fields, mark_parameters
+from poolkit.cpu.pooling.blocks.tallies import Running, Tally
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.grid import Grid
 from poolkit.ops.pooling.problem import Pooling
@@ -116,7 +117,7 @@ def plan(problem: Pooling, target: Target) -> Plan:
     fold = schedule(tallies.make_tally(problem), grid, shape, target)
     division = Division.of(grid, shape, fold.least_blocks, problem.src.dtype.itemsize, fold.most_row)
     line_cells = fold.line_cells(division)
-    parameters = division.parameters() | tallies.parameters(problem) | {"line_cells": line_cells}
+    parameters = division.parameters() | mark_parameters(problem) | {"line_cells": line_cells}
     return Plan(
         Folding(shape, fold), parameters, division.boxes, cost_of(problem), line_cells * fold.tally.size
     )

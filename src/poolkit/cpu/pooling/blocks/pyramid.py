@@ -14,13 +14,14 @@ from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import dense_strides
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import host_target
-from poolkit.cpu.codegen.values import I64, Type, Value
+from poolkit.cpu.codegen.values import F64, I64, Type, Value
 from poolkit.cpu.pooling.blocks import tallies
 from poolkit.cpu.pooling.blocks.boxes import Box, Extent, Shape, Stream, View, times
 from poolkit.cpu.pooling.blocks.division import Division, arrays, corners, cost_of, first_cells, problem_grid
 from poolkit.cpu.pooling.blocks.folds import Direct, schedule
 from poolkit.cpu.pooling.blocks.lines import Lines
-from poolkit.cpu.pooling.blocks.tallies import Fields, Total
+from poolkit.cpu.pooling.blocks.results import Fields, mark_parameters
+from poolkit.cpu.pooling.blocks.tallies import Total
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan
 from poolkit.ops.pooling import blocks
@@ -161,7 +162,7 @@ class Pyramid:
         )
         line_cells = max(fold.line_cells(division) for fold in (variant.first, variant.later))
         self._table, scratch = _table(problem, division, carried, line_cells, carries)
-        parameters = division.parameters() | tallies.parameters(problem)
+        parameters = division.parameters() | mark_parameters(problem)
         parameters |= {"levels": levels, "line_cells": line_cells}
         self._run = Job(Plan(variant, parameters, division.boxes, 2 * cost_of(problem), scratch)).runner()
 
@@ -198,7 +199,7 @@ def _variant(problem: Pooling, grid: Grid, levels: int) -> Levels:
     shape, total = replace(shape, ragged=shape.is_unrolled), tallies.make_tally(problem)
     carried = Total.fields(total.cells, problem.taps**levels, total.types[0])
     first = Carrying(total.cells, total.results, total.op, total.types, carried)
-    later = Continuing(total.cells, total.results, total.op, carried, carried)
+    later = Continuing(total.cells, replace(total.results, real=F64), total.op, carried, carried)
     narrow = grid.column._replace(size=grid.column.size // _shrinks(grid, levels))
     return Levels(
         shape,
