@@ -15,6 +15,9 @@ from poolkit.core.window import Window, image_box
 from poolkit.ops.pooling.geometry import UNIT, Axis
 from poolkit.ops.pooling.problem import MAX_INDEXED_CELLS, Pooling
 
+#: Up to so many channels of a pixel are compiled in, so that shuffles can serve them.
+FEW_CHANNELS = 4
+
 
 def is_still(axis: Axis) -> bool:
     """Whether each window is the one cell at its own place."""

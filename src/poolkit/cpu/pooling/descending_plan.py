@@ -5,7 +5,7 @@ from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import ceil_power_of_two, has_masks
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling.arrangement import Arranged
+from poolkit.cpu.pooling.arrangement import FEW_CHANNELS, Arranged
 from poolkit.cpu.pooling.descending import Descending
 from poolkit.cpu.pooling.layer import Layer, layer_parameters
 from poolkit.cpu.pooling.ordered import OrderedExtreme
@@ -15,7 +15,6 @@ from poolkit.cpu.runtime.job import Plan
 
 _TILE_BYTES = 12 << 10
 _WIDEST_ROW_BYTES = 2048  # For windows that overlap, whose bands must be tall.
-_FEW_CHANNELS = 4
 _MOST_KEPT = 24  # Registers that hold earlier rows.
 _MOST_LOADS = 64  # For one row of a block's windows.
 _MOST_TAPS = 48  # The same for an ordered maximum, which shuffles each tap.
@@ -79,7 +78,7 @@ def _channels(problem: Arranged) -> int:
     elif problem.box.c < channels or any(strides_of(t).c != t.dtype.itemsize for t in tensors):
         return 0
     dense = all(strides_of(t).w == channels * t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors)
-    return channels if dense and channels <= _FEW_CHANNELS else 0
+    return channels if dense and channels <= FEW_CHANNELS else 0
 
 
 def _capacity(problem: Arranged, layer: Layer, channels: int, lanes: int, registers: int) -> int:

@@ -8,7 +8,7 @@ from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import descending_plan, pixels_plan, planes, retrying, separable_plan, tiled
-from poolkit.cpu.pooling.arrangement import Arranged, arrange
+from poolkit.cpu.pooling.arrangement import FEW_CHANNELS, Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
 from poolkit.cpu.pooling.neon import NativeExtreme
 from poolkit.cpu.pooling.ordered import QuickOrderedMaximum
@@ -41,15 +41,10 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
 
 def _plan(problem: Arranged, target: Target) -> Plan:
     """The schedule follows from the whole problem, so every region adds its floats in the same order."""
-    size, strides = problem.src.dtype.itemsize, math.prod(axis.stride for axis in problem.axes)
     cost = _cost(problem)
     if planes.applies(problem):
         return planes.plan(problem, target, cost)
-    fills_vectors = strides_of(problem.src).c == size and sizes_of(problem.src).c * size >= 16
-    overlaps = any(axis.kernel > axis.stride + problem.uneven for axis in problem.axes)
-    # A position makes the separable schedule's totals dear, so it needs more overlap to repay.
-    most_taps = max(9, 4 * strides * problem.has_indices)
-    if fills_vectors and (problem.taps <= most_taps or not overlaps or problem.is_global):
+    if _suits_pixels(problem):
         return pixels_plan.plan(problem, target, problem.taps <= 16 and not problem.uneven, cost)
     descends = descending_plan.plan(problem, target, cost)
     # Side-by-side windows are best read row after row, unless their positions are wanted.
@@ -60,6 +55,19 @@ def _plan(problem: Arranged, target: Target) -> Plan:
     if separable_plan.applies(problem):
         return separable_plan.plan(problem, target, cost)
     return pixels_plan.plan(problem, target, False, _cost(problem, every_tap=True))
+
+
+def _suits_pixels(problem: Arranged) -> bool:
+    """Whether the channels fill vectors, and windows overlap so little that each may load all its taps."""
+    size, channels = problem.src.dtype.itemsize, sizes_of(problem.src).c
+    if strides_of(problem.src).c != size or channels * size < 16 or channels <= FEW_CHANNELS:
+        return False
+    overlaps = any(axis.kernel > axis.stride + problem.uneven for axis in problem.axes)
+    # The loads for each cell that the separable schedule costs as much as. Positions make its totals dear,
+    # and a narrow pixel does not hide the loops over the taps.
+    loads = min(channels * size / 12, 10) if problem.has_indices else min(channels * size / 56, 4.5)
+    most_taps = max(9, loads * math.prod(axis.stride for axis in problem.axes))
+    return problem.taps <= most_taps or not overlaps or problem.is_global
 
 
 def _cost(problem: Arranged, every_tap: bool = False) -> int:

@@ -10,11 +10,11 @@ from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, U8, Value
 from poolkit.cpu.pooling.along import covering, covering_parameters
+from poolkit.cpu.pooling.arrangement import FEW_CHANNELS
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import PoolingBackward
 
 _BAND_BYTES = 16 << 10
-_FEW_CHANNELS = 4
 #: Neighbouring windows often share their maximum, and adding to it twice in a row waits on the store.
 _STREAMS = 8
 
@@ -106,7 +106,7 @@ def plan(problem: PoolingBackward, target: Target) -> Plan:
         "inner_windows": inner_windows,
     }
     scratch = group * min(band, outer.size) * line_bytes if element.size < element.real.size else 0
-    variant = Routing(element, channels if channels <= _FEW_CHANNELS else None)
+    variant = Routing(element, channels if channels <= FEW_CHANNELS else None)
     return Plan(
         variant,
         parameters,

@@ -6,7 +6,7 @@ from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import Run, ceil_power_of_two, has_masks
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import Type
-from poolkit.cpu.pooling.arrangement import Arranged
+from poolkit.cpu.pooling.arrangement import FEW_CHANNELS, Arranged
 from poolkit.cpu.pooling.band import MAX_FLAT_LINE, Depth, Form, Horizontal, Vertical
 from poolkit.cpu.pooling.layer import Layer, layer_parameters
 from poolkit.cpu.pooling.pieces import UNROLLED_TAPS, Pieces
@@ -22,7 +22,6 @@ _BLOCK_BYTES = 256
 _NARROW_BYTES = 192
 _NARROW_VECTORS = 3
 _LEAST_STACK = 8
-_FEW_CHANNELS = 4
 _FOLDED_WINDOWS = 8
 _PREFETCH_BYTES = 2048
 _INDEXED_BAND_ROWS = 16
@@ -75,7 +74,7 @@ def _form(problem: Arranged, size: int, target: Target) -> tuple[int, Form]:
         _NARROW_BYTES if problem.rows.kernel > UNROLLED_TAPS + 1 else _NARROW_VECTORS * target.vector_bytes
     )
     narrow = flat and problem.columns.size * channels * size <= widest and problem.box.d > 1
-    known = channels if channels <= _FEW_CHANNELS else None
+    known = channels if channels <= FEW_CHANNELS else None
     return channels, Form(known, flat, packed[0], all(packed[1:]), narrow)
 
 
@@ -183,7 +182,7 @@ class _Planner:
         """The cells in a vector of a window, or 0 if windows are better not loaded so."""
         src, columns = self.problem.src, self.problem.columns
         channels = sizes_of(src).c if strides_of(src).c == src.dtype.itemsize else 1  # Not the region's.
-        if channels > _FEW_CHANNELS or columns.dilation > 1 or columns.kernel > 32 * columns.stride:
+        if channels > FEW_CHANNELS or columns.dilation > 1 or columns.kernel > 32 * columns.stride:
             return 0
         room = self.target.vector_bytes // (self.layer.total.size * ceil_power_of_two(channels))
         return min(room, ceil_power_of_two(columns.kernel)) if room > 1 else 0
