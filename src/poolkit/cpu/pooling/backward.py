@@ -6,13 +6,20 @@ from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import forward, routing, spreading_plan
 from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.unpooling import forward as unpooling
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Placement, Pooling, PoolingBackward
+from poolkit.ops.unpooling.problem import Unpooling
 
 
 def plans(problem: PoolingBackward, region: Window, target: Target) -> list[Plan]:
     layer = problem.forward
     if layer.reduction.is_extreme:
+        # Where no two windows share a cell, nothing is added up.
+        if all(axis.kernel <= axis.stride and axis.dilation == 1 and not axis.uneven for axis in layer.axes):
+            return unpooling.plans(
+                Unpooling(problem.inputs, problem.outputs, "plane", layer.axes), region, target
+            )
         return [routing.plan(problem, target)]
     # With few windows, much of what the transposed layer reads would be padding.
     if not layer.divisor_varies and all(
