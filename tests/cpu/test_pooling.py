@@ -91,3 +91,20 @@ def test_channel_counts_share_kernels(window):
     for channels in range(65, 400, 7):
         pk.avg_pool2d(np.ones((1, 12, 12, channels), np.float32), *window, layout="NHWC")
     assert compile_variant.cache_info().misses - before <= 2
+
+
+@pytest.mark.parametrize("channels", [256, 515])
+@pytest.mark.parametrize("window", [(3, 1, 1), (3, 2, 1), (5, 1, 2), (13, 1, 6)])
+@pytest.mark.parametrize("op", ["max", "avg"])
+def test_wide_pixels(op, window, channels):
+    x = noise((1, channels, 8, 14), channels_last=True)
+    check_fenced(cases.Case(f"{op}_pool2d", [x], window, {}, 1.0 if op == "avg" else None))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("shape", [(9001,), (300, 41), (6, 70, 130)])
+def test_indices_of_many_blocks_and_bands(shape, channels):
+    """Where a whole window is -inf, the padding ties with its cells."""
+    x = np.round(noise((2, channels, *shape), channels_last=True))
+    x[1, ..., :9] = -np.inf
+    check_fenced(cases.Case(f"max_pool{len(shape)}d", [x], (3, 2, 1), {"return_indices": True}))

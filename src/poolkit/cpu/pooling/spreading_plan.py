@@ -14,7 +14,7 @@ from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import PoolingBackward
 
-_TILE_BYTES = 12 << 10
+_TILE_BYTES = 24 << 10
 _LEAST_LINES = 8
 _UNROLLED_TAPS = 5
 _NARROW_VECTORS = 3
@@ -67,6 +67,8 @@ def _tile(axes: list[Axis], planes: int, channels: int, room: int, lanes: int) -
         others = group * channels * math.prod(lengths) // lengths[i]
         # Windows that two tiles share go through the earlier passes twice.
         least = 4 * _taps(axis) if len(axes) > 1 or _taps(axis) > 1 else 1
+        if len(axes) > 1 and not i:  # Its windows are the lines of the inner passes.
+            least = max(least, _LEAST_LINES * min(axis.stride, 4))
         lengths[i] = min(max(room * (1 + i) // others, least), axis.size)
     return group, [axis.size // length for axis, length in zip(axes, lengths, strict=True)]
 
