@@ -34,7 +34,8 @@ INLINE void run_chunk(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
     member.x = number & ((1 << member.across) - 1), member.y = number >> member.across;
 
     const count first = (count)min((u64)chunks_before * chunk, (u64)ITEMS), stop = min(first + chunk, (count)ITEMS);
-    ROLLED for (count next = first; next < stop; next += teams) {
+    // With a constant step, LLVM counts bins in integers of a few bits, which Oclgrind gets wrong.
+    ROLLED for (count next = first; next < stop; next += min(teams, chunk)) {
         count rest = next + team;
         const int near = take(&rest, TOGETHER);
         Point bin;
