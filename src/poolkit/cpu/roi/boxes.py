@@ -50,13 +50,17 @@ class Reader:
             valid &= (value - value).eq(0)
         if self.columns == ROTATED:
             valid &= abs(rest[-1]) <= MAX_ANGLE
-        b.result.set(b.result | valid.select(b.word(0), INVALID))
         largest = 3.4028234663852886e38 if self.real == F32 else 1e300
-        columns = {
-            name: valid.select(value.to(self.real).clamp(-largest, largest), -largest * (name != "radians"))
-            for name, value in zip(self.columns[1:], rest, strict=True)
-        }
-        return Box(number, valid.select(image, 0), columns)
+        if exact == F64:
+            rest = [value.to(self.real).clamp(-largest, largest) for value in rest]
+        owner, columns = b.variable(image), dict(zip(self.columns[1:], map(b.variable, rest), strict=True))
+        # With a branch, the work on a box need not wait for its checks.
+        with b.when(~valid, rare=True):
+            b.result.set(b.result | INVALID)
+            owner.set(0)
+            for name, column in columns.items():
+                column.set(0 if name == "radians" else -largest)
+        return Box(number, owner.get(), {name: column.get() for name, column in columns.items()})
 
     def each(self, b: KernelBuilder, first: Index, last: Index, image: Value) -> Iterator[Box]:
         """The boxes of a range that are on an image, or all of them if that is negative."""

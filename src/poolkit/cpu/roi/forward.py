@@ -29,7 +29,8 @@ def samples(problem: RoiAlign) -> Samples:
     fields = "dhw"[-len(info.output_size) :], element.real, info.sampling_ratio, info.aligned
     if info.rotated:
         return Turned(*fields, info.clockwise)
-    return Merged(*fields) if element.is_float and info.mode == "avg" else Samples(*fields)
+    has_few = 0 < info.sampling_ratio * max(info.output_size) <= 2  # Merging would take longer than it saves.
+    return Merged(*fields) if element.is_float and info.mode == "avg" and not has_few else Samples(*fields)
 
 
 def _methods(problem: RoiProblem, target: Target) -> list[Method]:
