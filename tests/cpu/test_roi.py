@@ -50,7 +50,12 @@ def plans(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "channels_last", "count"), [("float32", False, 9), ("float32", True, 60), ("float16", False, 9)]
+    ("dtype", "channels_last", "count"),
+    [
+        ("float32", False, 9),
+        pytest.param("float32", True, 60, marks=pytest.mark.heavy),
+        pytest.param("float16", False, 9, marks=pytest.mark.heavy),
+    ],
 )
 @pytest.mark.parametrize("name", TRAINING)
 def test_a_small_layer_cut_as_finely_as_a_huge_one(monkeypatch, name, dtype, channels_last, count):
@@ -67,6 +72,25 @@ def test_a_small_layer_cut_as_finely_as_a_huge_one(monkeypatch, name, dtype, cha
     x, rois = inputs(name, shape, count // (1 + 3 * (name == "3d")), dtype, channels_last)
     check_fenced(cases.Case(TRAINING[name], [x, rois], scale=1.0))
     check_fenced(draws.backward(np.random.default_rng(1), TRAINING[name], x, rois, scale=40.0))
+
+
+@pytest.mark.parametrize(("shape", "channels_last"), [((1, 3, 40, 90), False), ((2, 6, 23, 9), True)])
+@pytest.mark.parametrize("ratio", [-1, 2])
+def test_the_gradient_of_few_channels_in_bands(monkeypatch, shape, channels_last, ratio):
+    monkeypatch.setattr(backward, "_BAND_BYTES", 100)
+    monkeypatch.setattr(backward, "_TALL", 7)
+    request, arrays = (
+        AlignBoxes((19, 5), sampling_ratio=ratio),
+        inputs("align", shape, 4, "f4", channels_last),
+    )
+    check_fenced(draws.backward(np.random.default_rng(1), request, *arrays, scale=40.0))
+
+
+def test_an_index_outside_its_bin_still_gets_its_gradient():
+    rng, (x, rois) = np.random.default_rng(0), inputs("pool", (2, 35, 6, 7), 5, channels_last=True)
+    case = draws.backward(rng, TRAINING["pool"], x, rois, scale=40.0)
+    case.arrays[2][...] = rng.integers(-1, 6 * 7, case.arrays[2].shape)
+    check_fenced(case)
 
 
 @pytest.mark.parametrize(("count", "channels_last"), [(1, False), (3, True), (20, False), (20, True)])
@@ -100,6 +124,7 @@ def test_a_rotated_box_far_larger_than_the_map():
     assert cases.check(cases.Case(AlignBoxes((1, 2), rotated=True), [x, rois], scale=0.01), "cpu")
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("name", ["pool", "align", "ps_align"])
 def test_gradients_do_not_depend_on_the_threads(set_threads, name, channels_last):

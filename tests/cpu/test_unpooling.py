@@ -34,7 +34,7 @@ def layer(shape, geometry, channels_last, strays):
     return cases.Case(request, [x, indices]), draws.backward(rng, request, x, indices, scale=None)
 
 
-@pytest.mark.parametrize("strays", [0, 3, 200])
+@pytest.mark.parametrize("strays", [3, *(pytest.param(n, marks=pytest.mark.heavy) for n in (0, 200))])
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(("shape", "geometry"), LAYERS)
 def test_the_last_of_repeated_indices_wins_across_bands(shape, geometry, channels_last, strays):

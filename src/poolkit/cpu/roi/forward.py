@@ -1,6 +1,7 @@
 """The ROI operators on the CPU: the choice of method and of schedule."""
 
 import math
+from dataclasses import replace
 
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import sides_of
@@ -90,6 +91,5 @@ def _plan(work: Work, method: Method, target: Target) -> Plan:
 
 
 def plans(problem: RoiProblem, region: Window, target: Target) -> list[Plan]:
-    return [
-        _plan(Work(problem, region, method.footprint), method, target) for method in _methods(problem, target)
-    ]
+    first, *others = (_plan(Work(problem, region, m.footprint), m, target) for m in _methods(problem, target))
+    return [first, *(replace(plan, lasts=True) for plan in others)]
