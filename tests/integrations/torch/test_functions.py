@@ -274,7 +274,7 @@ def test_compiles_as_one_graph(torch, ours, place, channels_last):
 
     def network(x):
         y, indices = ours.max_pool2d(x * 2, 3, 2, "same", return_indices=True)
-        y = ours.avg_pool2d(ours.max_unpool2d(y, indices, 3, 2, "same", x.shape), 3, 1, 1)
+        y = ours.avg_pool2d(ours.max_unpool2d(y, indices, 3, 2, "same", x.shape), 3, 1, 1, border="reflect")
         return ours.adaptive_avg_pool2d(ours.roi_align(y, boxes, 4, 0.4) + ours.roi_pool(y, boxes, 4, 0.4), 1)
 
     torch.compiler.reset()

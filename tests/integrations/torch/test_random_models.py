@@ -3,6 +3,7 @@
 import copy
 import os
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -42,13 +43,13 @@ def draw_layer(rng, nn, networks, rank):
     return getattr(nn, f"{kind}{rank}d")(*arguments)
 
 
-def draw_input(rng, torch, rank, place):
+def draw_input(rng, torch, rank):
     shape = [rng.choice([1, 2]), rng.choice([1, 3, 8]), *(rng.randint(4, 9) for _ in range(rank))]
     shape = shape[rng.random() < 0.15 :]
     axes = [*range(len(shape))]
     order = rng.choice([axes, [0, *axes[2:], 1], [0, *axes[2:], 1], rng.sample(axes, len(axes))])
     step = rng.choice([1, 1, 2])
-    stored = torch.randn([shape[axis] * step for axis in order], device=place)
+    stored = torch.randn([shape[axis] * step for axis in order])
     return stored[(slice(None, None, step),) * len(shape)].permute(*map(order.index, axes))
 
 
@@ -60,26 +61,25 @@ def outcome(torch, model, x, trains):
     return strides, y, torch.autograd.grad(y, x, weights) if trains else ()
 
 
-def draw_case(rng, torch, networks, place):
-    """Only what PyTorch itself runs."""
+def draw_case(rng, torch, networks):
+    """Only what PyTorch itself runs. That is tried on the CPU, since on CUDA a bad index ends the process."""
     nn = torch.nn
     while True:
         rank, layers = rng.randint(1, 3), []
         for _ in range(rng.randint(1, 2)):
-            layers += [
-                draw_layer(rng, nn, networks, rank),
-                *[nn.LeakyReLU(0.5, inplace=True)] * rng.randint(0, 1),
-            ]
-        model, x, trains = nn.Sequential(*layers), draw_input(rng, torch, rank, place), rng.random() < 0.7
-        try:
-            return model, x, trains, outcome(torch, model, x, trains)
-        except (RuntimeError, TypeError, ValueError):
-            continue
+            layers.append(draw_layer(rng, nn, networks, rank))
+            layers += [nn.LeakyReLU(0.5, inplace=True)] * rng.randint(0, 1)
+        model, x, trains = nn.Sequential(*layers), draw_input(rng, torch, rank), rng.random() < 0.7
+        with suppress(RuntimeError, TypeError, ValueError):
+            outcome(torch, model, x, trains)
+            return model, x, trains
 
 
 @pytest.mark.parametrize("seed", range(MODELS))
 def test_a_random_model(torch, ours, networks, place, at_any_size, seed):
-    original, x, trains, wanted = draw_case(random.Random(seed), torch, networks, place)
+    original, x, trains = draw_case(random.Random(seed), torch, networks)
+    x = torch.empty_strided(x.shape, x.stride(), device=place).copy_(x)
+    wanted = outcome(torch, original, x, trains)
     model = ours.accelerate(copy.deepcopy(original))
     found, case = outcome(torch, model, x, trains), f"{original} of {x.shape} with strides {x.stride()}"
     assert found[0] == wanted[0], case

@@ -140,7 +140,7 @@ def test_copies_stay_accelerated_and_restore_gives_the_original(torch, ours, net
 
 def test_a_gpu_leaves_small_layers_to_pytorch_if_their_gradients_repeat(torch, ours):
     place, nn = needs.backend("cuda"), torch.nn
-    small, large = (torch.rand(n, 64, 64, 64, device=place, requires_grad=True) for n in (1, 64))
+    small, large = (torch.rand(n, 64, 64, 64, device=place, requires_grad=True) for n in (1, 128))
     for layer, x, is_ours in [
         (nn.MaxPool2d(3, 2), small, False),
         (nn.MaxPool2d(3, 2), large, True),

@@ -87,3 +87,19 @@ def test_a_maximum_has_a_second_derivative(torch, ours, place):
             (slope,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
             curvatures.append(torch.autograd.grad(slope.square().sum(), x))
         torch.testing.assert_close(*curvatures, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("border", ["reflect", "replicate", "constant"])
+@pytest.mark.parametrize("op", ["max", "avg"])
+def test_borders(torch, ours, place, op, border):
+    for sides, window in [((3,), (9, 2, 8)), ((5, 7), (2, 2, 1)), ((1, 4, 5), (3, 2, "same"))]:
+        name, options = f"{op}_pool{len(sides)}d", {"ceil_mode": True, "border": border}
+        x, function = torch.randn(2, 3, *sides), getattr(ours, name)
+        wanted = torch.from_numpy(getattr(pk, name)(x.numpy(), *window, device="reference", **options))
+        for trains in (False, True):
+            found = function(x.to(place).detach().requires_grad_(trains), *window, **options)
+            torch.testing.assert_close(found.cpu(), wanted)
+    x = x[:1, :1].double().requires_grad_()
+    assert torch.autograd.gradcheck(lambda x: function(x, *window, **options), x, fast_mode=True)
+    with pytest.raises(pk.PoolkitError, match="return_indices"):
+        ours.max_pool3d(x, 3, 1, 1, return_indices=True, border=border)

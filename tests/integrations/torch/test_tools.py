@@ -123,8 +123,14 @@ def test_boxes_are_scripted_traced_and_viewed(torch, ours, networks):
     ops = needs.module("torchvision.ops")
     x = torch.rand(1, 4, 8, 8).contiguous(memory_format=torch.channels_last)
     boxes = torch.tensor([[0, 1, 1, 6, 5.5], [0, 0, 2, 7, 7]])
-    for pool in (ops.RoIAlign(2, 1.0, 2), ops.RoIPool(2, 1.0)):
+    for pool in (
+        ops.RoIAlign(2, 1.0, 2),
+        ops.RoIPool(2, 1.0),
+        ops.PSRoIAlign(2, 1.0, 2),
+        ops.PSRoIPool(2, 1.0),
+    ):
         wanted, model = networks.Detector(pool)(x, boxes), ours.accelerate(networks.Detector(pool))
+        assert ours.report(model, x, boxes)[0].swapped
         for twin in (model, torch.jit.script(model), torch.fx.symbolic_trace(model)):
             torch.testing.assert_close(twin(x, boxes), wanted)
     pyramid, inputs = ops.MultiScaleRoIAlign(["0"], 2, 2), ({"0": x}, [boxes[:, 1:]], [(8, 8)])

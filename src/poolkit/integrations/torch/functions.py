@@ -1,6 +1,7 @@
 """PyTorch's pooling and unpooling functions, under their own signatures. Each is written once for all ranks.
 
 ``padding`` may also be the cells before and after each axis, ``"valid"``, ``"same"`` or ``"same_lower"``.
+``border`` says what the padding holds, as for `poolkit.max_pool2d`.
 """
 
 import inspect
@@ -15,9 +16,9 @@ from torch import Tensor
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import SPATIAL
-from poolkit.integrations.torch import pooling, provenance
+from poolkit.integrations.torch import borders, pooling, provenance
 from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis
-from poolkit.integrations.torch.tracing import needs_gradient
+from poolkit.integrations.torch.tracing import is_eager, needs_gradient
 
 Size: TypeAlias = int | Sequence[int]
 AdaptiveSize: TypeAlias = int | Sequence[int | None]
@@ -72,9 +73,11 @@ def _window(rank: int, kernel_size: Size, stride: Size | None, padding: Padding)
 
 def _max_pool(
     rank: int, input: Tensor, kernel_size: Size, stride: Size | None = None, padding: Padding = 0,
-    dilation: Size = 1, ceil_mode: bool = False, return_indices: bool = False,
+    dilation: Size = 1, ceil_mode: bool = False, return_indices: bool = False, *, border: str | None = None,
 ) -> Any:  # fmt: skip
     options = *_window(rank, kernel_size, stride, padding), dilation, ceil_mode, True
+    if border is not None:
+        return _bordered("max", input, options, border, return_indices)
     if return_indices:
         return provenance.noted(input, _run(pooling.MAX, (input,), options, True), rank)
     by_taps = isinstance(input, Tensor) and input.is_cuda and input.requires_grad
@@ -84,8 +87,13 @@ def _max_pool(
 def _avg_pool(
     rank: int, input: Tensor, kernel_size: Size, stride: Size | None = None, padding: Padding = 0,
     ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
+    *, border: str | None = None,
 ) -> Any:  # fmt: skip
     window = _window(rank, kernel_size, stride, padding)
+    if border is not None:
+        return _bordered(
+            "avg", input, (*window, 1, ceil_mode, count_include_pad), border, divisor=divisor_override
+        )
     if divisor_override is None:
         return _run(pooling.AVERAGE, (input,), (*window, 1, ceil_mode, count_include_pad))
     if not divisor_override:
@@ -97,6 +105,28 @@ def _avg_pool(
     return pooling.sums(x[(None,) * missing], window, ceil_mode, divisor_override)[(0,) * missing].to(
         input.dtype
     )
+
+
+def _bordered(
+    op: str, x: Tensor, options: Options, border: str, indexed: bool = False, divisor: int | None = None
+) -> Any:
+    rank, kernel_size, stride, _, same, dilation, ceil_mode, counts_padding = options
+    _sides(x, rank)
+    if indexed or not counts_padding:
+        raise BadValueError(
+            f"border={border!r} gives the padding values, which count and have no index; "
+            "it cannot go with return_indices=True or count_include_pad=False"
+        )
+    if is_eager(x) and not needs_gradient(x) and divisor is None:
+        return borders.pool_at_once(pooling.sliding(op, False, *options)._replace(border=border), x, rank)
+    ceil_mode = ceil_mode and same is None
+
+    def pool(padded: Tensor) -> Any:
+        if op == "max":
+            return _max_pool(rank, padded, kernel_size, stride, 0, dilation, ceil_mode)
+        return _avg_pool(rank, padded, kernel_size, stride, 0, ceil_mode, True, divisor)
+
+    return borders.pool_padded(pool, x, pooling.axes(x, options[:5], dilation, ceil_mode), border)
 
 
 def _lp_pool(

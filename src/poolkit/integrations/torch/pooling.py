@@ -41,7 +41,7 @@ def axes(x: Tensor, window: Sequence[Any], dilation: Any, ceil_mode: bool) -> li
     return found
 
 
-def _sliding(
+def sliding(
     op: str, indexed: bool, rank: int, kernel_size: Any, stride: Any, padding: Any, same: str | None,
     dilation: Any, ceil_mode: bool, count_include_pad: bool,
 ) -> Sliding:  # fmt: skip
@@ -62,7 +62,7 @@ def sums(x: Tensor, window: Sequence[Any], ceil_mode: bool, divisor: int = 1) ->
 
 
 def _lp(indexed: bool, *options: Any) -> Sliding:
-    return _sliding("lp", indexed, *options[:-1])._replace(norm_type=options[-1], signed=True)
+    return sliding("lp", indexed, *options[:-1])._replace(norm_type=options[-1], signed=True)
 
 
 def _lp_in_steps(x: Tensor, *options: Any) -> Tensor:
@@ -116,7 +116,7 @@ def _gather(grad: Tensor, saved: Saved, *_: Any) -> Tensor:
 
 
 def _max_by_taps(indexed: bool, *options: Any) -> Sliding:
-    return _sliding("max", indexed, *options)._replace(narrow_indices=indexed)
+    return sliding("max", indexed, *options)._replace(narrow_indices=indexed)
 
 
 def _empty_taps(y: Tensor, rank: int, kernel_size: Sequence[int], *_: Any) -> Tensor:
@@ -135,14 +135,12 @@ def _gather_taps(grad: Tensor, saved: Saved, *options: Any) -> Tensor:
 
 
 _X = ("x",)
-MAX = Operator(
-    "max_pool", _X, _SLIDING, partial(_sliding, "max"), _slid_shape, torch.int64, transpose=_gather
-)
+MAX = Operator("max_pool", _X, _SLIDING, partial(sliding, "max"), _slid_shape, torch.int64, transpose=_gather)
 #: For CUDA, where indices that nobody sees count within the window: a byte each, not eight, as a rule.
 MAX_BY_TAPS = Operator(
     "max_pool_by_taps", _X, _SLIDING, _max_by_taps, _slid_shape, _empty_taps, transpose=_gather_taps
 )
-AVERAGE = Operator("avg_pool", _X, _SLIDING, partial(_sliding, "avg"), _slid_shape)
+AVERAGE = Operator("avg_pool", _X, _SLIDING, partial(sliding, "avg"), _slid_shape)
 LP = Operator("lp_pool", _X, f"{_SLIDING}, float norm_type", _lp, _slid_shape, formula=_lp_in_steps)
 ADAPTIVE_MAX = Operator(
     "adaptive_max_pool",

@@ -12,11 +12,9 @@ from torch import Tensor
 from poolkit.integrations.torch import tracing
 from poolkit.integrations.torch.differentiable import as_list, per_axis
 
-#: By whether a backward pass follows, the elements under which a GPU waits for the host. PyTorch's host code
+#: By whether a backward pass follows, the `_work` under which a GPU waits for the host. PyTorch's host code
 #: is C++ and ours is Python, so there a quicker kernel only loses time.
-SMALL = {False: 1 << 21, True: 1 << 23}
-#: PyTorch's kernels slow down in step with the windows that read each cell, from about this many.
-_CHEAP_READS = 9
+SMALL = {False: 3 << 23, True: 1 << 26}
 #: The most cells in a window that PyTorch's compiler unrolls, and fuses with the operators around it.
 _FUSED_TAPS = 25
 _FLOATS = torch.float32, torch.float16, torch.bfloat16
@@ -76,7 +74,7 @@ def against_input(x: Any) -> str:
 
 def may_object(x: Tensor, op: str) -> bool:
     """Whether `against_windows` is worth its time."""
-    return torch.compiler.is_dynamo_compiling() or op == "unpool" or (x.is_cuda and x.numel() < SMALL[True])
+    return torch.compiler.is_dynamo_compiling() or op == "unpool" or x.is_cuda
 
 
 def against_windows(x: Tensor, windows: Windows) -> str:
@@ -89,10 +87,14 @@ def against_windows(x: Tensor, windows: Windows) -> str:
         return ""  # PyTorch's gradient would not repeat.
     if torch.compiler.is_dynamo_compiling() and _is_fused(windows):
         return "the compiler fuses this window with its neighbours"
-    work, small = x.numel() * windows.taps, SMALL[trains]
-    if x.is_cuda and x.numel() < small and work < small * _CHEAP_READS * windows.step:
+    if x.is_cuda and _work(x, windows) < SMALL[trains]:
         return "the input is so small that the GPU waits for the host, where PyTorch is as fast"
     return ""
+
+
+def _work(x: Tensor, windows: Windows) -> int:
+    """PyTorch's kernels take about two units for each element, and one for each window that reads it."""
+    return x.numel() * 2 + x.numel() * windows.taps // max(windows.step, 1)
 
 
 def _is_fused(windows: Windows) -> bool:

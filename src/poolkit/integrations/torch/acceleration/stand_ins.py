@@ -114,7 +114,8 @@ def _probe(
     if op == "max" and indexed:
         y = function(x, size, return_indices=True)[0]
     else:
-        y = function(x, *{"unpool": [x.long()], "lp": [2]}.get(op, []), size)
+        extra: dict[str, list[Any]] = {"unpool": [x.long()], "lp": [2]}
+        y = function(x, *extra.get(op, []), size)
     return y.dtype, not y.is_contiguous()
 
 
@@ -144,8 +145,7 @@ def _torchvision() -> Iterator[StandIn]:
     from poolkit.integrations.torch import pyramid
 
     for name in _BOX_FUNCTIONS:
-        if ours := getattr(roi, name, None):
-            yield StandIn(sys.modules[f"torchvision.ops.{name}"], name, partial(ours, check=False))
+        yield StandIn(sys.modules[f"torchvision.ops.{name}"], name, partial(getattr(roi, name), check=False))
     # Without this private function, a pyramid's calls of `roi_align` are reached one by one.
     yield StandIn(sys.modules["torchvision.ops.poolers"], "_multiscale_roi_align", pyramid.align_levels)
 

@@ -1,0 +1,47 @@
+"""Padding that has values. The kernels have no backward pass for it, so with gradients it is made a tensor.
+
+That takes slices and copies alone, whose gradients repeat, where those of ``torch.nn.functional.pad`` do not.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from poolkit.api.call import call
+from poolkit.api.requests.pooling import Sliding
+from poolkit.core import checks
+from poolkit.integrations.torch import strides
+from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.info import BORDERS
+
+
+def pool_at_once(request: Sliding, x: Tensor, rank: int) -> Tensor:
+    y: Tensor = call(request, (x,))
+    channels_last = x.ndim == rank + 2 and strides.is_channels_last(x)
+    return strides.restrided(y, strides.dense_strides(y.shape, True)) if channels_last else y.contiguous()
+
+
+def pool_padded(pool: Callable[[Tensor], Any], x: Tensor, axes: Sequence[Axis], border: str) -> Any:
+    checks.choice("border", border, BORDERS)
+    for dim, axis in enumerate(axes, start=-len(axes)):
+        start = x.narrow(dim, 0, min(axis.before + 1, axis.size)).flip(dim)
+        before = _outside(start, dim, axis.before, border).flip(dim)
+        x = torch.cat([before, x, _outside(x, dim, axis.after, border)], dim)
+    # In ceil mode, a window that starts in the padding does not exist.
+    return pool(x)[(..., *[slice(axis.out) for axis in axes])]
+
+
+def _outside(x: Tensor, dim: int, cells: int, border: str) -> Tensor:
+    """What lies past the end of an axis."""
+    side, shape = x.shape[dim], [*x.shape]
+    shape[dim] = cells
+    if border == "constant" or not cells:
+        return x.new_zeros(shape)
+    if border == "replicate" or side == 1:
+        return x.narrow(dim, side - 1, 1).expand(shape)
+    if cells < side:
+        return x.narrow(dim, side - 1 - cells, cells).flip(dim)
+    period = [x.narrow(dim, 0, side - 1).flip(dim), x.narrow(dim, 1, side - 1)]
+    return torch.cat(period * (cells // (2 * side - 2) + 1), dim).narrow(dim, 0, cells)
