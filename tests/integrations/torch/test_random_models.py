@@ -78,13 +78,14 @@ def draw_case(rng, torch, networks):
 @pytest.mark.parametrize("seed", range(MODELS))
 def test_a_random_model(torch, ours, networks, place, at_any_size, seed):
     original, x, trains = draw_case(random.Random(seed), torch, networks)
+    # Values come from the CPU: on CUDA, PyTorch 2.11's gradient of a padded channels-last mean is wrong.
+    _, *wanted = outcome(torch, original, x, trains)
     x = torch.empty_strided(x.shape, x.stride(), device=place).copy_(x)
-    wanted = outcome(torch, original, x, trains)
-    model = ours.accelerate(copy.deepcopy(original))
-    found, case = outcome(torch, model, x, trains), f"{original} of {x.shape} with strides {x.stride()}"
-    assert found[0] == wanted[0], case
+    model, case = ours.accelerate(copy.deepcopy(original)), f"{original} of {x.shape}, strides {x.stride()}"
+    strides, *found = outcome(torch, model, x, trains)
+    assert strides == outcome(torch, original, x, trains)[0], case
     torch.testing.assert_close(
-        found[1:], wanted[1:], rtol=1e-4, atol=1e-4, msg=lambda text: f"{case}: {text}"
+        found, wanted, rtol=1e-4, atol=1e-4, check_device=False, msg=lambda text: f"{case}: {text}"
     )
     for call in ours.report(model, x.requires_grad_(trains)):
         assert call.swapped or "indices may repeat" in call.reason, (case, call)
