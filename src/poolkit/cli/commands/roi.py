@@ -20,7 +20,7 @@ from poolkit.cli.files.raster import Raster
 from poolkit.cli.reducing import reduced
 from poolkit.core import checks
 from poolkit.core.errors import BadValueError
-from poolkit.ops.pooling.problem import FEATURE_TYPES
+from poolkit.ops.roi.problem import MAP_TYPES
 
 
 def roi(
@@ -67,7 +67,7 @@ def roi(
         return function(x, rois, bins, spatial_scale, layout=order, convention=convention, device=device)
 
     (crops,) = reduced(
-        images, methods.Gathering(gather, "max" if op == "max" else "mean", {}, FEATURE_TYPES, device)
+        images, methods.Gathering(gather, "max" if op == "max" else "mean", {}, MAP_TYPES, device)
     )
     jobs.run(
         _stacked(crops) if formats.format_of(target) == "picture" else crops, lambda done: {target: [done]}
