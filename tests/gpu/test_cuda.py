@@ -127,3 +127,17 @@ def test_past_2_to_the_31_elements_in_both_layouts(torch):
         x = x.contiguous(memory_format=layout)
         assert torch.equal(pk.max_pool2d(x, 3, 2, 1)[-1], pk.max_pool2d(x[-1].clone(), 3, 2, 1))
         assert torch.equal(pk.adaptive_max_pool2d(x, 1300)[-1], pk.max_pool2d(x[-1].clone(), 2))
+
+
+def test_tiles_and_their_gradients_past_2_to_the_31_bytes(torch):
+    import poolkit.torch as ours
+
+    def there_and_back(x):
+        y, indices = ours.max_pool3d(x, 3, 2, 1, return_indices=True)
+        return ours.avg_pool3d(ours.max_unpool3d(y, indices, 3, 2, 1), 2, 1)
+
+    x = torch.randint(0, 64, (5, 3, 301, 501, 511), dtype=torch.float16, device="cuda", requires_grad=True)
+    last = x.detach()[-1:].clone().requires_grad_()
+    results = [there_and_back(leaf) for leaf in (x, last)]
+    grads = [torch.autograd.grad(y, leaf, y)[0] for y, leaf in zip(results, (x, last), strict=True)]
+    assert torch.equal(results[0][-1:], results[1]) and torch.equal(grads[0][-1:], grads[1])
