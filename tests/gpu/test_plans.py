@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 
 import poolkit as pk
+from poolkit.api.requests.backward import Backward
+from poolkit.api.requests.roi import AlignBoxes
 from poolkit.api.requests.unpooling import Unpool
 from poolkit.core.window import whole
 from poolkit.gpu import store
@@ -97,30 +99,6 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
     assert kernel.name.endswith("separable") and np.array_equal(pieced, entire)
 
 
-@pytest.mark.parametrize("function", ["roi_pool", "roi_align"])
-@pytest.mark.parametrize("compute_units", [1, 7, 132])
-def test_groups_share_the_boxes_of_a_few_planes(gpu, function, compute_units):
-    rng = np.random.default_rng(0)
-    corners = np.sort(rng.uniform(-3, 30, (700, 2, 2)), axis=1).reshape(-1, 4)
-    boxes = np.column_stack([rng.integers(0, 2, 700), corners]).astype(np.float32)
-    case = cases.Case(function, [cases.values(rng, (2, 6, 20, 25), "float32", False), boxes], (2,), {}, 1.0)
-    check_with(gpu, case, {"work_group": 32}, family="nvidia", compute_units=compute_units)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "float16", "uint8"])
-@pytest.mark.parametrize("ratio", [2, -1])
-def test_boxes_of_every_size_on_a_large_map(gpu, dtype, ratio):
-    rng = np.random.default_rng(0)
-    near, sides = (
-        rng.uniform(-20, 150, (24, 2)),
-        rng.uniform(-0.2, 1, (24, 2)) * np.geomspace(1, 400, 24)[:, None],
-    )
-    boxes = np.column_stack([np.arange(24) % 2, near, near + sides]).astype(np.float32)
-    x, options = cases.values(rng, (2, 38, 120, 170), dtype), {"sampling_ratio": ratio, "aligned": True}
-    case = cases.Case("roi_align", [x, boxes], ((7, 5),), options, 1.0)
-    check_with(gpu, case, {}, family="nvidia", local_bytes=48 << 10)
-
-
 @pytest.mark.heavy
 @pytest.mark.parametrize("capability", [75, 90])
 def test_nvrtc_compiles_every_kernel(capability):
@@ -146,6 +124,11 @@ def test_nvrtc_compiles_every_kernel(capability):
     compile_all(problem_of(cases.Case(Unpool(2, trains=True), [x, x.astype(np.int64)])))
     for side, kernel in ((400, 151), (32, 3)):
         compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((side, side), np.int8)], (kernel, 1))))
+    rois, bins = np.ones((200, 5), np.float32), np.ones((200, 1, 7, 7), np.float32)
+    for side in (16, 200):  # Staged, and in patches.
+        maps = np.ones((1, 16, side, side), np.float32)
+        compile_all(problem_of(cases.Case(AlignBoxes(7, 1.0, 2), [maps, rois])))
+    compile_all(problem_of(cases.Case(Backward(AlignBoxes(7), (1, 1, 8, 8), False), [bins, rois])))
     assert files == {f"{file.parent.name}/{file.name}" for file in (needs.ROOT / "src").rglob("*.cl")}
     assert schedules >= {
         "blocks",
@@ -155,10 +138,9 @@ def test_nvrtc_compiles_every_kernel(capability):
         "teams",
         "gather",
         "ordered",
-        "bins",
+        "direct",
         "patches",
         "separable",
-        "boxes",
         "indices",
     }
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -47,7 +48,7 @@ def test_cuda_code_comes_from_the_cache(tmp_path, monkeypatch):
 def test_opencl_code_comes_from_the_cache(cl, queue, tmp_path, monkeypatch):
     monkeypatch.setenv("POOLKIT_CACHE", str(tmp_path))
     device = needs.module("poolkit.gpu.runtime.opencl").OpenClDevice(queue.context)
-    device.traits = replace(device.traits, family="mali")
+    monkeypatch.setattr(cl, "device_type", SimpleNamespace(CPU=0))  # So that PoCL passes for a GPU.
     with mock.patch.object(cl, "Program", wraps=cl.Program) as made:
         programs = [device._program("__kernel void nothing() {}", []) for _ in range(2)]
     assert [len(call.args) for call in made.call_args_list] == [2, 3]  # From the source, then from a binary.

@@ -144,7 +144,7 @@ class OpenClDevice(Device):
             return cl.Program(self._context, source).build(options, [device], cache_dir=False)
 
         # Drivers for CPUs keep a cache of their own, and compile again to hand over a binary.
-        if self.traits.family == "cpu" or len(self._context.devices) > 1:
+        if device.type & cl.device_type.CPU or len(self._context.devices) > 1:
             return from_source()
         key = (
             device.platform.name,
