@@ -168,6 +168,7 @@ ERRORS = {
     "mode='min' must be one of": lambda: pk.roi_align(RAMP, np.zeros((1, 5)), 2, mode="min"),
     "max and rotated cannot be combined": lambda: pk.RoiAlignInfo(2, mode="max", rotated=True),
     "clockwise=True needs rotated": lambda: pk.RoiAlignInfo(2, clockwise=True),
+    "sampling_ratio=102 must be at most 101": lambda: pk.RoiAlignInfo(2, sampling_ratio=102, rank=3),
     "bins in all": lambda: pk.RoiAlignInfo(128, rank=3),
 }
 

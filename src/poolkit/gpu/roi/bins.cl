@@ -127,12 +127,16 @@ INLINE Total combine(Total a, Total b) {
     return a;
 }
 
+INLINE bool line_is_inside(Spot spot) { return spot.slice.inside && spot.row.inside; }
+
 // Integers have the reference's order, and so no teams. At 16 bits each line has a sum of its own.
 INLINE Total reduce_bin(const Args args, Cells map, Box box, Point bin, Member member) {
     const Point size = bin_size(args, box);
     const bool by_lines = !FLOAT && SIZE == 2;
     Total total = identity();
     for (int z = 0; z < size.d; z++) for (int y = member.y; y < size.h; y += 1 << member.down) {
+        // A huge cuboid would otherwise visit 2^30 samples that are off the map.
+        if (RANK == 3 && !line_is_inside(spot_of(args, box, bin, point_of(z, y, 0)))) continue;
         Total line = by_lines ? identity() : total;
         for (int x = member.x; x < size.w; x += 1 << member.across) add_spot(args, map, spot_of(args, box, bin, point_of(z, y, x)), &line);
         total = by_lines ? combine(total, line) : line;

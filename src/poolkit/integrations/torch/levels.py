@@ -18,9 +18,10 @@ from poolkit.integrations.torch.tracing import is_eager, needs_gradient
 
 
 def align(maps: Sequence[Tensor], rois: Tensor, size: Any, ratio: int, scales: Any, areas: Any) -> Any:
-    arguments = [*maps], rois, per_axis("output_size", size, 2), ratio, [*scales], [*areas]
-    is_plain = all(is_eager(x) and not needs_gradient(x) for x in maps)
-    return _run(*arguments) if is_plain else _OPERATOR(*arguments)
+    others = rois, per_axis("output_size", size, 2), ratio, [*scales], [*areas]
+    if not all(map(is_eager, maps)):
+        return _OPERATOR([*maps], *others)
+    return _record(others, *maps) if any(map(needs_gradient, maps)) else _run([*maps], *others)
 
 
 def only_where(rois: Tensor, chosen: Tensor) -> Tensor:
@@ -80,6 +81,21 @@ def _differentiate(ctx: Any, grad: Tensor) -> Any:
     return [x and gradient(rows, scale, *x) for rows, scale, x in levels], *[None] * 5
 
 
+class _Recorded(torch.autograd.Function):
+    """The operator without the dispatcher, which takes longer over lists of tensors than the kernels run."""
+
+    @staticmethod
+    def forward(ctx: Any, others: tuple[Any, ...], *maps: Tensor) -> Tensor:
+        pooled = _run([*maps], *others)
+        _save(ctx, (maps, *others), pooled)
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return None, *_differentiate(ctx, grad)[0]
+
+
+_record = eager.without_wrapper(_Recorded)
 _OPERATOR = torch.library.custom_op(
     "poolkit::align_levels",
     _run,

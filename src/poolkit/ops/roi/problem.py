@@ -142,6 +142,8 @@ class RoiAlignInfo(RoiPoolingInfo):
         )
         if len(chosen := _chosen_variants(self)) > 1:
             raise BadValueError(f"{' and '.join(chosen)} cannot be combined; choose one of them")
+        if self.sampling_ratio ** len(self.output_size) > MAX_SAMPLES**2:
+            raise BadValueError(f"sampling_ratio={ratio} must be at most 101 in 3-D: 2**20 samples in a bin")
         if self.clockwise and not self.rotated:
             raise BadValueError("clockwise=True needs rotated=True")
 
