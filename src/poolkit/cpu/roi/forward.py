@@ -53,7 +53,9 @@ def _methods(problem: RoiProblem, target: Target) -> list[Method]:
             )
         ]
     if problem.has_indices:
-        return [methods.FirstMaximum(element, cells(problem))]
+        first = methods.FirstMaximum(element, cells(problem))
+        is_quick = element.real == F32 and target.name != "neon"
+        return [methods.QuickFirstMaximum(element, cells(problem)), first] if is_quick else [first]
     exact = Extreme(element, "max", ties, problem.rescale.changes)
     reducers = filter(None, [QuickMaximum.replaces(exact, target), exact])
     return [methods.Maximum(element, cells(problem), reducer) for reducer in reducers]

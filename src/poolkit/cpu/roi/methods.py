@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
-from poolkit.cpu.codegen import rounding
+from poolkit.cpu.codegen import float_mode, rounding
 from poolkit.cpu.codegen.builder import KernelBuilder, Variable
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.values import F32, I32, U32, Type, Value
@@ -14,6 +14,7 @@ from poolkit.cpu.pooling.reducers import Extreme, IntegerMean
 from poolkit.cpu.roi.boxes import Box, Point
 from poolkit.cpu.roi.footprints import Cells, Footprint, Tap
 from poolkit.cpu.roi.samples import Merged, Samples
+from poolkit.cpu.runtime.status import IRREGULAR
 
 #: What a bin has so far, as vectors of the same lanes.
 State: TypeAlias = list[Value]
@@ -266,12 +267,40 @@ class FirstMaximum(Method):
         return [takes.select(value, best), takes.select(tap.label.to(I32), first)]
 
     def merge(self, b: KernelBuilder, state: State, other: State, tap: Tap | None) -> State:
-        return _first_best(state, [other[0], other[1] if tap is None else other[1] + tap.label.to(I32)])
+        return self._choose(state, [other[0], other[1] if tap is None else other[1] + tap.label.to(I32)])
 
     def finish(self, b: KernelBuilder, state: State, box: Box, at: Point) -> list[Value]:
-        (best, first), element = state, self.element
-        stored = best.ne(best).select(element.stored.highest, element.narrow(b, best))
-        return [(first < 0).select(0, stored), first.max(-1)]
+        best, first = state
+        return [(first < 0).select(0, self._stored(b, best)), first.max(-1)]
+
+    def _choose(self, state: State, other: State) -> State:
+        return _first_best(state, other)
+
+    def _stored(self, b: KernelBuilder, best: Value) -> Value:
+        return best.ne(best).select(self.element.stored.highest, self.element.narrow(b, best))
+
+
+@dataclass(frozen=True)
+class QuickFirstMaximum(FirstMaximum):
+    """By x86's own maximum of float32, which loses a NaN. After one, the kernel returns `IRREGULAR`."""
+
+    stem = "quick_argmax"
+
+    def take(self, b: KernelBuilder, state: State, cell: Value, tap: Tap) -> State:
+        """Of equal operands the instruction gives the second, so a zero keeps the sign of the first cell."""
+        (best, first), value = state, self.element.widen(b, cell)
+        return [float_mode.x86_maximum(b, best, value), (value >= best).select(tap.label.to(I32), first)]
+
+    def _choose(self, state: State, other: State) -> State:
+        (best, first), (value, label) = state, other
+        takes = (value > best) | value.eq(best) & (label.to(U32) <= first.to(U32))
+        return [takes.select(value, best), takes.select(label, first)]
+
+    def _stored(self, b: KernelBuilder, best: Value) -> Value:
+        return self.element.narrow(b, best)
+
+    def conclude(self, b: KernelBuilder) -> None:
+        b.result.set(b.result | float_mode.saw_nan(b).select(b.word(IRREGULAR), 0))
 
 
 @dataclass(frozen=True)
