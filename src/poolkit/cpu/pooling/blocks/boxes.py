@@ -16,7 +16,7 @@ COLUMN, CHANNEL = -2, -1
 
 #: Blocks of these widths are taken apart by shuffles. All others share a kernel.
 _WIDTHS = (2, 3, 4, 8)
-_MOST_CHANNELS = 4
+_MOST_SHUFFLED = 24
 _AHEAD_BYTES = 2048
 _MOST_UNROLLED_CELLS = 27
 
@@ -35,21 +35,24 @@ class Shape:
     """Whether a vector of blocks that are compiled in can be cut short."""
 
     @classmethod
-    def of(cls, grid: Grid, tensors: Sequence[TensorInfo], most_side: int = 4) -> "Shape":
-        """Small blocks with sides up to ``most_side`` are unrolled."""
+    def of(
+        cls, grid: Grid, tensors: Sequence[TensorInfo], most_side: int = 4, most_channels: int = 7
+    ) -> "Shape":
+        """Small blocks with sides up to ``most_side`` are unrolled. More channels fill vectors alone."""
         column, channel, sizes = grid.column, grid.channel, [t.dtype.itemsize for t in tensors]
         in_row = [step == size * channel.size for step, size in zip(column.steps, sizes, strict=True)]
         in_row[-1] |= column.out == 1
         in_column = [step == size for step, size in zip(channel.steps, sizes, strict=True)]
         along_row = column.kernel > 1 and (
-            channel.size == 1 or (channel.size <= _MOST_CHANNELS and all(in_row + in_column))
+            channel.size == 1 or (channel.size <= most_channels and all(in_row + in_column))
         )
         sides = [course.kernel for course in (*grid.outer, column)]
         unrolled = math.prod(sides) <= _MOST_UNROLLED_CELLS and max(sides) <= most_side
+        shuffles = along_row and column.kernel in _WIDTHS and column.kernel * channel.size <= _MOST_SHUFFLED
         clipped = grid.outer if along_row else grid.courses
         return cls(
             tuple(side if unrolled or side == 1 else None for side in sides[:-1]),
-            column.kernel if unrolled or (along_row and column.kernel in _WIDTHS) else None,
+            column.kernel if unrolled or shuffles else None,
             channel.size if along_row else None,
             tuple(in_row if along_row else in_column),
             unrolled and any(course.whole < course.out for course in clipped),

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from poolkit.core.integers import floor_power_of_two
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling.blocks import lines, tallies
@@ -90,6 +91,7 @@ class Direct:
 def schedule(tally: Tally, grid: Grid, shape: Shape, target: Target) -> Direct | Lines:
     if shape.channels and (shape.width is None or math.prod(c.kernel for c in grid.outer) > _MOST_ROWS):
         lanes = 2 * target.vector_bytes // max(type_.size for type_ in tally.types)
+        lanes = floor_power_of_two(min(lanes, grid.column.size * shape.channels))
         return Lines(tally, lanes, shape.channels == 1 and grid.column.kernel >= lines.WIDE)
     columns = math.prod(shape.row) if shape.channels else 1
     held = target.registers // 4 * target.vector_bytes // (columns * tally.size)

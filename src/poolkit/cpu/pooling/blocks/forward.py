@@ -17,6 +17,8 @@ from poolkit.ops.pooling.grid import Grid
 from poolkit.ops.pooling.problem import Pooling
 
 _MOST_SIDE_IN_REGISTERS = 5
+#: Each channel of a row takes a sorting network of its own, which is slow to compile.
+_MOST_CHANNELS = 4
 #: A byte must count the cells of a block that is sorted.
 _MOST_SORTED = 255
 
@@ -35,7 +37,7 @@ def plans(problem: Pooling, target: Target) -> list[Plan]:
 
 
 def _selection(problem: Pooling, grid: Grid, taps: int, target: Target) -> Selection:
-    shape = Shape.of(grid, problem.inputs + problem.outputs, _MOST_SIDE_IN_REGISTERS)
+    shape = Shape.of(grid, problem.inputs + problem.outputs, _MOST_SIDE_IN_REGISTERS, _MOST_CHANNELS)
     choice, lanes = Choice.of(problem), target.vector_bytes // problem.src.dtype.itemsize
     if shape.is_unrolled:
         return Registers(shape, choice, shape.lanes(grid, lanes))

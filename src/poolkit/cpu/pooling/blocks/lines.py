@@ -15,7 +15,7 @@ WIDE = 24
 _BLOCKS_TOGETHER = 8
 _ROWS_TOGETHER = 8
 _LINE_BYTES = 64 << 10
-_MOST_LANES = 128
+_MOST_LANES = 64
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,8 @@ class Lines:
         blocks.target.store(self.tally.finish(b, total.get(), blocks.cells), COLUMN)
 
     def _along(self, box: Box, block: Row) -> None:
-        b, tally, lanes, width = box.b, self.tally, self.lanes // 2, box.b.word(block.taps[-1])
+        b, tally, width = box.b, self.tally, box.b.word(block.taps[-1])
+        lanes = b.target.vector_bytes // max(type_.size for type_ in tally.types)
         running = Running.empty(b, tally, lanes)
         for at in b.range(0, width, lanes):
             inside = b.iota(lanes) < (width - at).min(lanes).to(I32)
