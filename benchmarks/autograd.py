@@ -69,7 +69,9 @@ def _roof(case: Case, mode: str, device: str) -> Call:
 def _contenders(case: Case, result: Result, options: Options) -> dict[str, Call]:
     """A peer that disagrees is noted, and races all the same."""
     start, peers = partial(call_in, result.mode, dtype=case.leaves[0].dtype), dict(case.peers)
-    plain = [leaf.float().contiguous() for leaf in case.leaves]
+    # With one channel, `contiguous` would keep the strides that pick PyTorch's channels-last kernels.
+    plain = [leaf.float().flatten().view(leaf.shape) for leaf in case.leaves]
+    is_plain = (plain[0].dtype, plain[0].stride()) == (case.leaves[0].dtype, case.leaves[0].stride())
     reference, wanted = start(case.reference, plain)
     ours, outputs = start(case.ours, case.leaves)
     check(outputs, wanted)
@@ -80,7 +82,7 @@ def _contenders(case: Case, result: Result, options: Options) -> dict[str, Call]
         peers["torch.compile"] = compiled(next(iter(peers.values())))
     for name, function in peers.items():
         with result.noting(name):
-            if function is case.reference and plain[0] is case.leaves[0]:
+            if function is case.reference and is_plain:
                 calls[name] = reference
             else:
                 calls[name], outputs = start(function, case.leaves)
