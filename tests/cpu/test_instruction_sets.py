@@ -8,9 +8,12 @@ INNER_LOOPS = r"""
 import re
 
 def inner_loops(kernel):
-    # A block of machine code whose last jump leads back to its own label.
-    blocks = re.split(r"^(?=\.LBB\w+:)", kernel._executable.assembly(), flags=re.M)
-    return "".join(block for block in blocks[1:] if block.count(block.partition(":")[0]) > 1)
+    # A loop runs from a label to the last jump back to it. An inner one holds no other.
+    code = kernel._executable.assembly()
+    labels = re.finditer(r"^(\.LBB\w+):", code, re.M)
+    spans = [(label.start(), code.rfind(label[1] + "\n")) for label in labels]
+    loops = [(start, end) for start, end in spans if start < end]
+    return "".join(code[a:b] for a, b in loops if not any(a < c and d < b for c, d in loops))
 
 for layout, shape in (("NCHW", (1, 64, 112, 112)), ("NHWC", (1, 112, 112, 64))):
     for (dtype, op), instruction in EXPECTED.items():
