@@ -62,6 +62,7 @@ def test_a_small_layer_cut_as_finely_as_a_huge_one(monkeypatch, name, dtype, cha
     for module, limit, value in (
         (backward, "_BAND_BYTES", 2000),
         (backward, "_TALL", 3),
+        (backward, "_LONGEST_ITEM", 1 << 21),
         (backward, "_PIXEL_BLOCK", 16),
         (channels, "_BAND_BYTES", 1),
         (lines, "_LINES_PER_BLOCK", 2),
@@ -127,7 +128,8 @@ def test_a_rotated_box_far_larger_than_the_map():
 @pytest.mark.heavy
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("name", ["pool", "align", "ps_align"])
-def test_gradients_do_not_depend_on_the_threads(set_threads, name, channels_last):
+def test_gradients_do_not_depend_on_the_threads(monkeypatch, set_threads, name, channels_last):
+    monkeypatch.setattr(backward, "_LONGEST_ITEM", 1 << 27)
     x, rois = inputs(name, (2, 264, 70, 60), 400, channels_last=channels_last)
     request = TRAINING[name]
     grad, *indices = cases.Case(request, [x, rois])("cpu")
@@ -155,3 +157,9 @@ def test_a_box_of_very_many_samples_is_cut_into_short_items(plans, options):
     )
     samples = 1024**4
     assert samples / plans[0].items < 2**25 and plans[0].cost > samples
+
+
+def test_the_gradient_of_very_many_boxes_comes_in_stages(plans):
+    grad, rois = np.zeros((30_000, 3, 3, 2), np.float32), np.zeros((30_000, 5), np.float32)
+    cases.Case(Backward(TRAINING["align"], (1, 3, 1000, 1000), False), [grad, rois])("cpu")
+    assert plans[0].items >= 30 * plans[0].stage > 0

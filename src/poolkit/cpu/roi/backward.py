@@ -30,6 +30,8 @@ _PREFETCHED = 256
 _GATHERED = 16
 #: With so many cells to a result, most of the work is to clear the gradient.
 _SPARSE = 64
+#: The most that an item may cost with the worst of boxes: about half a second.
+_LONGEST_ITEM = 1 << 34
 #: Pixels are cut into blocks of at least so many channels, until there are enough items.
 _PIXEL_BLOCK, _ENOUGH_ITEMS = 128, 8
 
@@ -107,7 +109,11 @@ class _Planner:
         """To sum 16-bit floats, or for vectors along channels that the gradient has too few of or apart."""
         has_vectors = self.packed_sums and self.channels >= 4 * self.vector
         gains_nothing = self.layer.has_indices or self.channels == 1 or self._by_lines or self._is_sparse
-        return self.element.size == 2 or not (has_vectors or gains_nothing)
+        # A canvas must take all the boxes of its image in one item.
+        takes_long = self.boxes > 4 * self.images * self._run(
+            _GATHERED, max(_BAND_BYTES // (self.row_bytes * _GATHERED), 1)
+        )
+        return self.element.size == 2 or not (has_vectors or gains_nothing or takes_long)
 
     def in_place(self) -> Plan:
         channels, each, dst = self.channels, self.layer.planes_each, self._dst_strides
@@ -123,7 +129,9 @@ class _Planner:
         widths = {min(lanes, widest) for lanes in (4 * self.vector, self.vector, 4, 1)}
         gradient = self._lines(block) if self._by_lines else self._gradient(sorted(widths, reverse=True))
         variant = InPlace(gradient, self.reader, band_rows < self.rows, self.last)
-        return self._plan(variant, block, band_rows, dst | {"c": dst["c"] * each}, dst["c"])
+        return self._plan(
+            variant, block, band_rows, dst | {"c": dst["c"] * each}, dst["c"], self._run(block, band_rows)
+        )
 
     def on_canvas(self) -> Plan:
         size, widest = self.element.real.size, 4 * self.vector if self.packed_results else _GATHERED
@@ -149,10 +157,19 @@ class _Planner:
             self.packed_sums,
             square if square >= LEAST_SQUARE and not self.last else 0,
         )
-        return self._plan(variant, lanes, band_rows, sums, lanes * size)
+        return self._plan(variant, lanes, band_rows, sums, lanes * size, max(self.boxes, 1))
+
+    def _run(self, block: int, band_rows: int) -> int:
+        """How many boxes an item may take."""
+        taps = (
+            work.worst_box_cost(self.footprint, self.parameters, block)
+            * min(band_rows, self.rows)
+            // self.rows
+        )
+        return max(_LONGEST_ITEM // (taps + work.worst_box_cost(self.footprint, self.parameters, 0) + 1), 1)
 
     def _plan(
-        self, variant: InPlace, block: int, band_rows: int, sums: dict[str, int], bin_bytes: int
+        self, variant: InPlace, block: int, band_rows: int, sums: dict[str, int], bin_bytes: int, run: int
     ) -> Plan:
         parameters, channels, bins = self.parameters, self.channels, self.bins
         blocks, bands = ceil_div(channels, block), ceil_div(self.rows, band_rows)
@@ -167,7 +184,10 @@ class _Planner:
         parameters["ahead"] = bins * (channels if self.last else 1) + _PREFETCHED
         adding = work.cost(self.footprint, parameters, self.boxes, channels, self.problem.src.size)
         items, cost = self.images * blocks * bands, 2 * adding + self.problem.dst.nbytes
-        return Plan(variant, parameters, items, cost, parameters.scratch_bytes)
+        runs, parameters["run"] = max(ceil_div(self.boxes, run), 1), run
+        return Plan(
+            variant, parameters, runs * items, cost, parameters.scratch_bytes, stage=items * (runs > 1)
+        )
 
 
 def plans(problem: RoiBackward, region: Window, target: Target) -> list[Plan]:

@@ -1,7 +1,7 @@
 """The kernels of a backward pass, which sum in the gradient itself or on a canvas in scratch.
 
 An item owns a band of rows in a block of an image's channels, and the image's boxes add to it in order. So
-the bits do not depend on the threads.
+the bits do not depend on the threads. If that could take long, the boxes come in runs, a stage for each.
 """
 
 from dataclasses import dataclass
@@ -30,10 +30,10 @@ class InPlace:
 
     def build(self, b: KernelBuilder) -> None:
         self.gradient.prepare(b)
-        for image, block, band in b.items(b["blocks"], b["bands"]):
+        for run, image, block, band in b.items(b["images"], b["blocks"], b["bands"]):
             rows = band * b["band_rows"], ((band + 1) * b["band_rows"]).min(b["rows"])
-            sums = self._clear(b, image, block, rows)
-            for box in self.reader.each(b, 0, b["boxes"], image):
+            sums = self._clear(b, run, image, block, rows)
+            for box in self.reader.each(b, run * b["run"], ((run + 1) * b["run"]).min(b["boxes"]), image):
                 top, bottom = self.gradient.footprint.reach(b, box)
                 with b.when((top < rows[1].to(top.type)) & (bottom >= rows[0].to(top.type))):
                     self.gradient.add(b, box, sums)
@@ -42,7 +42,9 @@ class InPlace:
     def _image(self, b: KernelBuilder, image: Value) -> Pointer:
         return b.arrays[3 if isinstance(self.gradient, Chosen) else 2] + image * b["dst_n"]
 
-    def _clear(self, b: KernelBuilder, image: Value, block: Value, rows: tuple[Value, Value]) -> Sums:
+    def _clear(
+        self, b: KernelBuilder, run: Value, image: Value, block: Value, rows: tuple[Value, Value]
+    ) -> Sums:
         first, last = block * b["block"], ((block + 1) * b["block"]).min(b["channels"])
         channels, count = (last - first) * b["planes_each"], rows[1] - rows[0]
         start = self._image(b, image) + first * b["sum_c"] + rows[0] * b["dst_row"]
@@ -52,7 +54,7 @@ class InPlace:
             is_whole = b["blocks"].eq(1)
             pieces, step = is_whole.select(1, count * b["row_cells"]), b["dst_w"]
             size = is_whole.select(size, channels * b["dst_c"])
-        for piece in b.range(0, pieces):
+        for piece in b.range(0, run.eq(0).select(pieces, 0)):
             (start + piece * step).fill(b.constant(U8, 0), size)
         return Sums(self._image(b, image), (first, last), rows, self.banded)
 
@@ -62,7 +64,10 @@ class InPlace:
 
 @dataclass(frozen=True)
 class OnCanvas(InPlace):
-    """A cell of the canvas has a vector of channels; if position-sensitive, one for each bin."""
+    """A cell of the canvas has a vector of channels; if position-sensitive, one for each bin.
+
+    The boxes are one run.
+    """
 
     lanes: int
     packed: bool
@@ -74,7 +79,9 @@ class OnCanvas(InPlace):
     def name(self) -> str:
         return f"{super().name}_canvas"
 
-    def _clear(self, b: KernelBuilder, image: Value, block: Value, rows: tuple[Value, Value]) -> Sums:
+    def _clear(
+        self, b: KernelBuilder, run: Value, image: Value, block: Value, rows: tuple[Value, Value]
+    ) -> Sums:
         first, canvas = (block * self.lanes).min(b["channels"] - self.lanes), b.scratch + b["canvas"]
         canvas.fill(b.constant(U8, 0), (rows[1] - rows[0]) * b["sum_row"])
         origin = canvas + -(rows[0] * b["sum_row"] + first * b["sum_c"])

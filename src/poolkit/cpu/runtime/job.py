@@ -54,6 +54,8 @@ class Plan:
     scratch_bytes: int = 0
     lasts: bool = False
     """Whether later calls start with this plan once one has been handed over to it."""
+    stage: int = 0
+    """If not 0, the items come in stages of so many, and each starts when the one before has ended."""
 
 
 def generate(variant: Variant, target: Target) -> KernelBuilder:
@@ -96,8 +98,10 @@ class Job:
         words = [*header, *(as_word(plan.parameters[name]) for name in self.compiled.parameters)]
         self._words = (ctypes.c_int64 * len(words))(*words)
         self._enter: Callable[..., int] = partial(entry(), ctypes.addressof(self._words))
-        if plan.cost > _SLICE_COST:
-            self._enter = partial(_in_slices, words, max(plan.items * _SLICE_COST // plan.cost, 1))
+        if plan.cost > _SLICE_COST or plan.stage:
+            self._enter = partial(
+                _in_slices, words, plan.stage or plan.items, max(plan.items * _SLICE_COST // plan.cost, 1)
+            )
 
     def working_size(self, threads: int) -> int:
         return self._scratch_bytes and self._scratch_bytes * threads + SCRATCH_ALIGNMENT
@@ -128,17 +132,17 @@ class Job:
         return run
 
 
-def _in_slices(words: list[int], items: int, threads: int, *arguments: Any) -> int:
+def _in_slices(words: list[int], stage: int, items: int, threads: int, *arguments: Any) -> int:
     """Python handles signals only between native calls, so a long job takes several."""
     (function, first, last, chunk), status = words[:4], 0
     while first < last and status != NO_MEMORY:
         items, started = max(items, threads), time.perf_counter()
-        stop = min(first + items, last)
+        stop = min(first + items, last, first - first % stage + stage)
         part = np.array(
             [function, first, stop, min(chunk, max(items // (8 * threads), 1)), *words[4:]], np.int64
         )
         status |= entry()(part, threads, *arguments)
-        first, items = stop, int(items * min(_SLICE_SECONDS / (time.perf_counter() - started), 16))
+        first, items = stop, int((stop - first) * min(_SLICE_SECONDS / (time.perf_counter() - started), 16))
     return status
 
 
