@@ -63,7 +63,9 @@ INLINE Member alone(void) {
 #define NO_PLACE 0x7FFFFFFF
 
 // An element in steps from real zero, and the reverse for the sum of so many.
-INLINE float real_at(const Args args, Packet cell, int lane) { return to_float(get(cell, lane, SIZE)) - (FLOAT ? 0.0f : (float)ZERO_IN); }
+INLINE float real_at(const Args args, Packet cell, int lane) {
+    return to_float(get(cell, lane, SIZE)) - (FLOAT ? 0.0f : (float)ZERO_IN);
+}
 
 INLINE Packet stored(const Args args, const float* totals, int terms) {
     const float share = 1.0f / terms;
@@ -138,7 +140,9 @@ INLINE Total reduce_bin(const Args args, Cells map, Box box, Point bin, Member m
         // A huge cuboid would otherwise visit 2^30 samples that are off the map.
         if (RANK == 3 && !line_is_inside(spot_of(args, box, bin, point_of(z, y, 0)))) continue;
         Total line = by_lines ? identity() : total;
-        for (int x = member.x; x < size.w; x += 1 << member.across) add_spot(args, map, spot_of(args, box, bin, point_of(z, y, x)), &line);
+        for (int x = member.x; x < size.w; x += 1 << member.across) {
+            add_spot(args, map, spot_of(args, box, bin, point_of(z, y, x)), &line);
+        }
         total = by_lines ? combine(total, line) : line;
     }
     return total;

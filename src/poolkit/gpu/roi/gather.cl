@@ -37,7 +37,9 @@ INLINE uint spread(Side side, int bin, int bins, int size, int first, int cells,
     }
 #else
     const Span all = cells_of(side, bin, bins, size), near = overlap(all, first, cells);
-    for (int at = near.first - first; at < near.first - first + near.taps; at++) weights[at] = scale / all.taps, strips |= 1u << at / STRIP;
+    for (int at = near.first - first; at < near.first - first + near.taps; at++) {
+        weights[at] = scale / all.taps, strips |= 1u << at / STRIP;
+    }
 #endif
     return strips;
 }
@@ -57,15 +59,16 @@ INLINE void weigh(const Args args, Tile tile, LOCAL const List* list, int first_
 #endif
     uint strips = 0;
     if (k < bins.taps) {
-        strips = spread(*(is_row ? &box->rows : &box->columns), bins.first + k, is_row ? BIN_ROWS : BIN_COLUMNS, is_row ? HEIGHT : WIDTH,
-                        is_row ? tile.corner.h : tile.corner.w, cells, depth, own);
+        strips = spread(*(is_row ? &box->rows : &box->columns), bins.first + k, is_row ? BIN_ROWS : BIN_COLUMNS,
+                        is_row ? HEIGHT : WIDTH, is_row ? tile.corner.h : tile.corner.w, cells, depth, own);
     }
     if (is_row) weights->strips[k] = strips;
     const Point bin = point_of(unit.slice, unit.rows.first, unit.columns.first);
     if (line == 0) weights->first = AT_3D(SRC, box_at(args, tile, first_turn + unit.slot), 0, bin);
 }
 
-INLINE void add_unit(const Args args, GLOBAL const uchar* grads, LOCAL const Weights* weights, int top, int x, float totals[STRIP][LANES]) {
+INLINE void add_unit(const Args args, GLOBAL const uchar* grads, LOCAL const Weights* weights, int top, int x,
+                     float totals[STRIP][LANES]) {
     uint rows = 0, columns = 0;
     EACH(i, UNIT_ROWS) rows |= (weights->strips[i] >> top / STRIP & 1) << i;
     EACH(j, UNIT_COLUMNS) columns |= (uint)(weights->columns[j][x] != 0) << j;
@@ -81,7 +84,9 @@ INLINE void add_unit(const Args args, GLOBAL const uchar* grads, LOCAL const Wei
             EACH(i, UNIT_ROWS) cells[k][i] = columns && (rows >> i & 1) ? load_cell(args, column + AT(SRC, 0, 0, i, 0)) : packet_of(0);
             shares[k] = weights->columns[j][x], columns &= ~(1u << j);
         }
-        EACH(k, AT_ONCE) EACH(i, UNIT_ROWS) EACH(lane, LANES) sums[i][lane] = fma(to_float(get(cells[k][i], lane, SIZE)), shares[k], sums[i][lane]);
+        EACH(k, AT_ONCE) EACH(i, UNIT_ROWS) EACH(lane, LANES) {
+            sums[i][lane] = fma(to_float(get(cells[k][i], lane, SIZE)), shares[k], sums[i][lane]);
+        }
     }
     EACH(i, UNIT_ROWS) if (rows >> i & 1) EACH(four, STRIP / 4) {
         const Packet shares = load_local((LOCAL const uchar*)(weights->rows[i] + top + 4 * four), 16);
@@ -92,7 +97,8 @@ INLINE void add_unit(const Args args, GLOBAL const uchar* grads, LOCAL const Wei
 }
 
 // Every `step`-th of a strip's rows, from `first`.
-INLINE void store_strip(const Args args, GLOBAL uchar* to, Tile tile, offset at, int height, int first, int step, float totals[STRIP][LANES]) {
+INLINE void store_strip(const Args args, GLOBAL uchar* to, Tile tile, offset at, int height, int first, int step,
+                        float totals[STRIP][LANES]) {
     EACH(y, STRIP) if (y < height && y % step == first) {
         Packet result = packet_of(0);
         EACH(lane, LANES) {
@@ -135,7 +141,9 @@ KERNEL(NAME) {
                 weigh(args, tile, &list, turn, done + k, item % (UNIT_ROWS + UNIT_COLUMNS), room.weights + k);
             }
             BARRIER();
-            ROLLED for (int k = team; height > 0 && k < batch; k += TEAMS) add_unit(args, ARRAY(0) + AT(SRC, 0, c, 0, 0), room.weights + k, top, x, totals);
+            ROLLED for (int k = team; height > 0 && k < batch; k += TEAMS) {
+                add_unit(args, ARRAY(0) + AT(SRC, 0, c, 0, 0), room.weights + k, top, x, totals);
+            }
             BARRIER();
         } while ((done += BATCH) < units);
     } while ((turn += WORK_GROUP) < turns.first + turns.taps);

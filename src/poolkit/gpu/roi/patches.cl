@@ -45,7 +45,8 @@ INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Sp
     for (int x = 0; x < SAMPLES(box.columns); x++) {
         const Sample column = sample_at(position_of(box.columns, bin.w, x), WIDTH);
         if (column.inside) EACH(tap, 2) {
-            const Packet sums = load_local(held + ((bin.h - FIRST_H) * across.taps + column.cells[tap] - across.first) * HELD_BYTES, HELD_BYTES);
+            const int at = (bin.h - FIRST_H) * across.taps + column.cells[tap] - across.first;
+            const Packet sums = load_local(held + at * HELD_BYTES, HELD_BYTES);
             EACH(lane, LANES) total.x[lane] = fma(as_float(sums.w[lane]), column.weights[tap], total.x[lane]);
         }
     }
@@ -73,7 +74,8 @@ INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Sp
 INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* dst, Row row, int index, int first, LOCAL uchar* held) {
     const Box box = box_of(args, row);
     const Span down = under(box.rows, BIN_ROWS, HEIGHT), across = under(box.columns, BIN_COLUMNS, WIDTH);
-    const bool fits = (i64)HELD_ROWS * across.taps <= MAP_CAPACITY / HELD_BYTES && across.taps <= (i64)4 * SAMPLES(box.columns) * BIN_COLUMNS;
+    const bool fits = (i64)HELD_ROWS * across.taps <= MAP_CAPACITY / HELD_BYTES &&
+                      across.taps <= (i64)4 * SAMPLES(box.columns) * BIN_COLUMNS;
     const int bytes = fits ? HELD_ROWS * across.taps * HELD_BYTES : 0, together = fits ? MAP_CAPACITY / bytes : CELLS_EACH;
     const int stop = min(first + CELLS_EACH, CELLS);
     const float per_column = 1.0f / across.taps;

@@ -52,7 +52,8 @@ INLINE void paint_unit(const Args args, GLOBAL const uchar* grads, GLOBAL const 
                        LOCAL const Bins* bins, Unit unit, Brush brush) {
     const Box box = bins->box;
     const Point bin = point_of(0, unit.rows.first, unit.columns.first);
-    const Span down = samples_in(ROW_SHADOW(box, tile), box.rows, bin.h), across = samples_in(COLUMN_SHADOW(box, tile), box.columns, bin.w);
+    const Span down = samples_in(ROW_SHADOW(box, tile), box.rows, bin.h);
+    const Span across = samples_in(COLUMN_SHADOW(box, tile), box.columns, bin.w);
     const float grad = to_float(load_global(grads + first, SIZE).w[0]) / max(SAMPLES(box.rows) * SAMPLES(box.columns), 1);
     for (int y = unit.part; y < down.taps; y += PARTS) for (int x = 0; x < across.taps; x++) {
         const Spot spot = spot_of(args, box, bin, point_of(0, down.first + y, across.first + x));
@@ -95,8 +96,9 @@ INLINE void paint_unit(const Args args, GLOBAL const uchar* grads, GLOBAL const 
     const uint above = tile.corner.h * WIDTH, band = min(TILE_H, HEIGHT - tile.corner.h) * WIDTH;
     EACH(i, UNIT_ROWS) {
         const int next = min(i + 1, UNIT_ROWS - 1);
+        const uint cell = cells[i];
         if (next > i && cells[next] == cells[i]) terms[next] += terms[i];
-        else if ((uint)cells[i] - above < band) paint(args, brush, (uint)cells[i] / (uint)WIDTH, (uint)cells[i] % (uint)WIDTH, terms[i]);
+        else if (cell - above < band) paint(args, brush, cell / (uint)WIDTH, cell % (uint)WIDTH, terms[i]);
     }
 }
 
@@ -108,7 +110,9 @@ INLINE void store_tile(const Args args, GLOBAL uchar* to, Tile tile, LOCAL const
         int c = CHANNELS_LAST ? take(&rest, BLOCK) : 0;
         const int w = tile.corner.w + take(&rest, TILE_W), h = tile.corner.h + (CHANNELS_LAST ? (int)rest : take(&rest, TILE_H));
         c += tile.block * BLOCK + (CHANNELS_LAST ? 0 : (int)rest);
-        if (c < CHANNELS && h < HEIGHT && w < WIDTH) store_total(args, to, tile, AT(DST, tile.image, c, h, w), is_painted ? total_at(canvas, at) : 0.0f);
+        if (c < CHANNELS && h < HEIGHT && w < WIDTH) {
+            store_total(args, to, tile, AT(DST, tile.image, c, h, w), is_painted ? total_at(canvas, at) : 0.0f);
+        }
     }
 }
 
