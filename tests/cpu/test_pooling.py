@@ -108,3 +108,10 @@ def test_indices_of_many_blocks_and_bands(shape, channels):
     x = np.round(noise((2, channels, *shape), channels_last=True))
     x[1, ..., :9] = -np.inf
     check_fenced(cases.Case(f"max_pool{len(shape)}d", [x], (3, 2, 1), {"return_indices": True}))
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 1), (2, 3, 5, 1), (2, 3, 1, 4, 1)])
+def test_padding_around_a_single_column(shape):
+    """The stride of an axis of one cell says nothing about where its padding would lie."""
+    x, options = noise(shape, channels_last=True), {"count_include_pad": False}
+    check_fenced(cases.Case(f"avg_pool{len(shape) - 2}d", [x], (2, 2, 1), options, 1.0))

@@ -160,8 +160,9 @@ class _Block:
         """For each slice of the windows: its number, how deep the nearest in the input lies, and its row."""
         spec, b, slices, steps, at = self.spec, self.b, self.frame.slices, self.spec.layer.slices, self.at
         assert steps.kernel and steps.stride
-        corner = tiles.address(b, "src", 0, n=at["n"], c=at["c"], w=self.left)
         element, width = spec.layer.element, spec.lanes * spec.layer.element.size
+        # Not by the input's stride, which is arbitrary if it has one column.
+        corner = tiles.address(b, "src", 0, n=at["n"], c=at["c"]) + self.left * (spec.channels * element.size)
         for tap in range(steps.kernel):
             cell = slices.start(at["d"]) + tap
             source = slices.source(cell) if slices.padded else cell
