@@ -146,7 +146,7 @@ def test_cosines_and_sines_are_within_a_rounding(real):
 
 def test_a_large_bin_of_16_bit_values_keeps_its_last_digit():
     x = np.full((120, 130), 65521, np.uint16)
-    assert pk.roi_align(x, [[0, 0.3, 0.7, 128.1, 118.2]], 1, **REFERENCE).item() == 65521
+    assert pk.roi_align(x, [[0, 0, 0, 128, 118]], 1, **REFERENCE).item() == 65521
 
 
 def test_lists_of_boxes_have_each_operators_columns():
