@@ -254,3 +254,23 @@ def test_small_files_need_only_the_cli_extra(tmp_path):
     """
     needs.python(script)
     assert_array_equal(needs.module("tifffile").imread(tmp_path / "out.tif"), RGB)
+
+
+@pytest.mark.heavy
+def test_a_cluster_reads_in_the_files_order(run, monkeypatch):
+    """Or else the coarse levels of a large file fill its memory."""
+    parts, corners = needs.module("poolkit.cli.files.parts"), []
+    read = parts.Uncompressed.__getitem__
+
+    def recording(self, index):
+        corners.append([part.start for part in index])
+        return read(self, index)
+
+    monkeypatch.setattr(parts.Uncompressed, "__getitem__", recording)
+    monkeypatch.setattr(parts, "STREAMED_BYTES", 0), monkeypatch.setattr(parts, "CHUNK_BYTES", 256 << 10)
+    np.save("in.npy", np.zeros((3072, 3072), np.uint8))
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with needs.module("distributed").LocalCluster(processes=False, protocol="tcp", **options) as cluster:
+        run(f"pyramid in.npy out.tif --scheduler {cluster.scheduler_address}")
+    queued = corners[6:]  # The first few are sent off before the queue is sorted.
+    assert len(corners) == 36 and queued == sorted(queued)

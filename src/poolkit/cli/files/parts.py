@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from poolkit.cli.arrays import Array
 from poolkit.core.dtypes import DType, NDArray
+from poolkit.core.integers import ceil_div
 
 #: A larger input is streamed.
 STREAMED_BYTES = 128 << 20
@@ -128,12 +130,19 @@ def loaded(source: Any, kinds: str, pieces: Sequence[int] | None = None) -> Arra
 
 
 def lazy(source: Any, chunk: Sequence[int]) -> Array:
+    import dask
     import dask.array as da
 
     meta = np.empty((0,) * len(chunk), source.dtype)
-    # With a getter of our own, Dask does not fold later slicing into the read, which takes only plain slices.
-    data = da.from_array(source, tuple(chunk), name=False, meta=meta, getitem=_part, inline_array=True)
+    with dask.annotate(priority=partial(_priority, tuple(map(ceil_div, source.shape, chunk)))):
+        # With our own getter, Dask does not fold later slicing into the read, which takes only plain slices.
+        data = da.from_array(source, tuple(chunk), name=False, meta=meta, getitem=_part, inline_array=True)
     return data.astype(source.dtype.newbyteorder("="))
+
+
+def _priority(counts: tuple[int, ...], key: tuple[Any, ...]) -> int:
+    """A cluster reads in the file's order. In its own, coarse levels pile up, waiting for neighbours."""
+    return -1 - int(np.ravel_multi_index(key[1:], counts))
 
 
 def _part(source: Any, index: Index) -> NDArray:

@@ -111,7 +111,8 @@ def _on_cluster(graph: Any, scheduler: str) -> None:
     import distributed
 
     with distributed.Client(scheduler, timeout=10, set_as_default=False) as client, _progress() as show:
-        tasks = distributed.futures_of(held := dask.persist(graph, scheduler=client))
+        # Not optimised, so that the reads keep their priorities.
+        tasks = distributed.futures_of(held := dask.persist(graph, scheduler=client, optimize_graph=False))
         for done, task in enumerate(distributed.as_completed(tasks, loop=client.loop), start=1):
             if task.status != "finished":
                 task.result()
