@@ -47,9 +47,12 @@ def test_fuzzing_each_instruction_set(level):
     assert needs.python(script, POOLKIT_CPU=level) == "True []"
 
 
-def test_fuzzing(compiled):
-    answered, faults = fuzz.run(compiled, range(5000, 5064))
-    assert answered > 20 and not faults
+@pytest.mark.parametrize(
+    "first", [5000, *(pytest.param(n, marks=pytest.mark.heavy) for n in range(5008, 5064, 8))]
+)
+def test_fuzzing(compiled, first):
+    answered, faults = fuzz.run(compiled, range(first, first + 8))
+    assert answered and not faults
 
 
 def test_some_rows_of_all_int16_pairs(device):

@@ -27,5 +27,6 @@ def copy(array, device, elements):
 
 def run(case, device, elements):
     """A case's results, from such copies of its arrays."""
-    results = case(None, [copy(array, device, elements) for array in case.arrays])
+    copies = [copy(array, device, elements) for array in case.arrays]  # They must outlive the kernel.
+    results = case(None, copies)
     return [adopt("result", result)[0].to_numpy(result) for result in results]
