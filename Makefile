@@ -31,8 +31,10 @@ test-oldest: $(VENV)/.uv
 	$(VENV)/oldest/bin/python $(PYTEST) $(CORE_TESTS)
 
 # The other Pythons come from conda-forge, so these three need micromamba.
+# The command line is left out, since scikit-image has no wheel for the newest.
 test-newest: $(VENV)/newest
-	$(MAKE) test PYTHON=$</bin/python VENV=$</venv
+	$</bin/python -m pip install -q -e ".[dask,xarray,opencl]" --group runner
+	CI= $</bin/python $(PYTEST) -m "not heavy" --ignore tests/cli --ignore tests/test_docs.py
 
 test-free-threaded: $(VENV)/free-threaded
 	$</bin/python -m pip install -q -e . --group runner
@@ -76,7 +78,7 @@ $(VENV)/.uv: $(VENV)/.pip
 	touch $@
 
 $(VENV)/newest:
-	$(CONDA) -p $(abspath $@) python=3.15
+	$(CONDA) -p $(abspath $@) python=3.15 pip
 
 $(VENV)/free-threaded:
 	$(CONDA) -p $(abspath $@) python-freethreading pip

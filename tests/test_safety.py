@@ -89,11 +89,9 @@ def test_every_sum_of_some_divisors(compiled, divisor):
 @pytest.mark.parametrize("short_by", [0, 1])
 def test_the_fence_catches_a_workspace_that_is_one_byte_short(short_by):
     script = f"""
-    from poolkit.api.requests.pooling import Sliding
-    from support import draws, guards
-    x = np.ones((1, 1, 6, 8), np.float32)
-    case = draws.backward(np.random.default_rng(0), Sliding("avg", 3), x, scale=1.0)
-    guards.run(case, [x], True, short_by={short_by})
+    from support import cases, guards
+    case = cases.Case("block_reduce", [np.ones((1, 1, 40, 64), np.uint8)], (20, "mode"))
+    guards.run(case, case("reference"), True, short_by={short_by})
     """
     with pytest.raises(AssertionError, match="exit -11") if short_by else nullcontext():
         needs.python(script)
