@@ -9,7 +9,7 @@ from torch import Tensor
 
 from poolkit.api.requests.backward import RESULTS, Differentiable
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
-from poolkit.integrations.torch import eager, strides
+from poolkit.integrations.torch import eager, shortcuts, strides
 from poolkit.integrations.torch.eager import describe
 from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_eager, may_have_tangent, needs_gradient
 
@@ -85,7 +85,11 @@ class Operator:
             return self._dispatch(tensors, options, indexed, check)
         if (x.requires_grad or (self._others and tensors[1].requires_grad)) and torch.is_grad_enabled():
             return _record((self, options, indexed, check), *tensors)
-        return self._layer(tensors, options, indexed, check).run(tensors)
+        layer = self._layer(tensors, options, indexed, check)
+        result = layer.run(tensors)
+        if len(tensors) == 1:
+            shortcuts.witness(layer.run, x, result)
+        return result
 
     def backward(
         self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool

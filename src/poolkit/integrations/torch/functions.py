@@ -18,6 +18,7 @@ from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import borders, pooling, provenance
 from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis
+from poolkit.integrations.torch.shortcuts import repeating
 from poolkit.integrations.torch.tracing import is_eager, needs_gradient
 
 Size: TypeAlias = int | Sequence[int]
@@ -36,7 +37,7 @@ def _in_ranks(general: Callable[Concatenate[int, P], Any]) -> list[Callable[P, A
         name = function.__name__ = function.__qualname__ = f"{general.__name__[1:]}{rank}d"
         function.__doc__ = f"As ``torch.nn.functional.{name}``. {general.__doc__ or ''}".strip()
         vars(function)["__signature__"] = signature.replace(parameters=[*signature.parameters.values()][1:])
-        return function
+        return repeating(function)
 
     return [*map(in_rank, SPATIAL)]
 

@@ -19,10 +19,10 @@ def _private(name: str) -> Callable[..., Any]:
     return getattr(torch._C, name, lambda *_: True)
 
 
-_dispatch_modes = _private("_len_torch_dispatch_stack")
+dispatch_modes = _private("_len_torch_dispatch_stack")
 _is_transforming = _private("_are_functorch_transforms_active")
 _is_included = _private("_dispatch_tls_is_dispatch_key_included")
-_is_tracing = getattr(torch._C, "_get_tracing_state", torch.jit.is_tracing)  # type: ignore[attr-defined]
+is_tracing = getattr(torch._C, "_get_tracing_state", torch.jit.is_tracing)  # type: ignore[attr-defined]
 _PRE_DISPATCH = getattr(getattr(torch._C, "DispatchKey", None), "PreDispatch", None)
 
 
@@ -31,8 +31,8 @@ def is_eager(x: Any) -> bool:
         is_dynamo_compiling()
         or type(x) not in PLAIN_TYPES
         or x.is_meta
-        or _is_tracing()
-        or _dispatch_modes()
+        or is_tracing()
+        or dispatch_modes()
         or _is_transforming()
         or (_PRE_DISPATCH is not None and _is_included(_PRE_DISPATCH))
         or may_have_tangent(x)

@@ -16,6 +16,7 @@ from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import functions, roi
 from poolkit.integrations.torch.acceleration import policy
 from poolkit.integrations.torch.differentiable import as_list
+from poolkit.integrations.torch.shortcuts import repeating
 from poolkit.integrations.torch.tracing import needs_gradient
 
 #: While `report` runs a model, what takes each (stand-in, arguments, keywords) instead.
@@ -38,8 +39,16 @@ class StandIn:
     def __init__(self, home: ModuleType, name: str, ours: Callable[..., Any]) -> None:
         self.home, self.name, self._ours = home, name, ours
         self.original = getattr(home, name, None)
+        self._repeating = repeating(self._call, self._is_undisturbed)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return (self._call if is_dynamo_compiling() else self._repeating)(*arguments, **keywords)
+
+    def _is_undisturbed(self, x: Tensor) -> bool:
+        """The guard of a shortcut sees autocast, among the thread's dispatch keys."""
+        return not OBSERVER.get() and getattr(self.home, self.name) is self.original
+
+    def _call(self, *arguments: Any, **keywords: Any) -> Any:
         if not is_dynamo_compiling() and (observer := OBSERVER.get()):
             return observer(self, arguments, keywords)
         reason, result = self.attempt(arguments, keywords)
@@ -72,7 +81,7 @@ class StandIn:
 class _Windowed(StandIn):
     def __init__(self, home: ModuleType, family: str, rank: int) -> None:
         name = f"{family}{rank}d"
-        super().__init__(home, name, getattr(functions, name))
+        super().__init__(home, name, getattr(functions, name).__wrapped__)
         self._rank, (self._op, self._windows) = rank, _FAMILIES[family]
 
     def _attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
