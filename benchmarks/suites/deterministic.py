@@ -1,5 +1,6 @@
 """Training under ``torch.use_deterministic_algorithms(True)``, where PyTorch is slow or refuses."""
 
+import gc
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -34,6 +35,7 @@ def _deterministically(call: Call) -> Any:
 
 
 def _peak_megabytes(call: Call) -> float:
+    gc.collect()  # Or tensors that an earlier error still holds are freed during the call.
     before = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     call()
