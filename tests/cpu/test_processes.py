@@ -217,7 +217,8 @@ def test_a_home_folder_that_cannot_be_written(compiled):
     home = dict.fromkeys(("HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"), "/proc/none")
     script = f"print(pk.max_pool2d(np.ones((4, 4), 'f'), 2, device='{compiled}').sum())"
     cache = {"POCL_CACHE_DIR": os.environ["POOLKIT_TUNING_FILE"] + ".pocl"}  # PoCL itself cannot do without.
-    assert needs.python(script, POOLKIT_TUNING_FILE="", POOLKIT_CACHE="", **home, **cache).endswith("4.0")
+    printed = needs.python(script, POOLKIT_TUNING_FILE="", POOLKIT_CACHE="", **home, **cache)
+    assert "4.0" in printed.splitlines()  # A driver may add complaints of its own.
 
 
 def test_a_broken_opencl_driver(tmp_path):

@@ -33,8 +33,8 @@ def test_a_file_of_format_1_still_applies(tuning_file):
 def test_later_kernels_pick_up_a_stored_winner(gpu, tuning_file):
     src, info = pk.TensorInfo((3, 30, 30), "float32"), pk.PoolingInfo("max", 2)
     config_id = pk.Pool2dKernel.configure(src, None, info, device=gpu).config_id
-    store.save(tuning_file, open_device(gpu).traits.name, config_id, {"work_group": 40})
-    assert "#define WORK_GROUP 40\n" in pk.Pool2dKernel.configure(src, None, info, device=gpu).source()
+    store.save(tuning_file, open_device(gpu).traits.name, config_id, {"work_group": 24})
+    assert "#define WORK_GROUP 24\n" in pk.Pool2dKernel.configure(src, None, info, device=gpu).source()
 
 
 def test_the_tuner_refuses_wrong_output(gpu):

@@ -136,11 +136,8 @@ class GpuExecutable(Executable):
         @lru_cache(maxsize=16)
         def compiled(alignments: tuple[int, ...], lends: bool) -> tuple[Launcher, Launcher | None, int]:
             launcher = self._launchers(problem, region, alignments, kind if lends else None)
-            if (
-                screen
-                and device.runs_ahead
-                and (step := screen(problem, Setting(device.traits, {}, alignments)))
-            ):
+            setting = Setting(self._traits, {}, alignments)
+            if screen and device.runs_ahead and (step := screen(problem, setting)):
                 return launcher, device.launcher(step, None), step.screens
             return launcher, None, 0
 

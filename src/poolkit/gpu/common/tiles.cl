@@ -7,7 +7,7 @@
 #define COLUMN_AXIS 3
 #define CHANNEL_AXIS 4
 #define AXES 5
-#define PER_AXIS(name) {{name##_0, name##_1, name##_2, name##_3, name##_4}}
+#define PER_AXIS(name) {{FOLDED_LATE(name##_0), name##_1, name##_2, name##_3, name##_4}}
 
 typedef struct { int x[AXES]; } Place;
 typedef struct { offset x[AXES]; } Strides;

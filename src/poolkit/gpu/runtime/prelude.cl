@@ -11,6 +11,7 @@ typedef unsigned long long u64;
 
 #define ENTRY extern "C" __global__ void __launch_bounds__(WORK_GROUP)
 #define INLINE static __device__ __forceinline__
+#define FOLDED_LATE(x) x
 #define GLOBAL
 #define LOCAL
 #define SHARED __shared__
@@ -49,6 +50,10 @@ typedef ulong u64;
 #define ARRAY(i) (array##i + args.offsets[i])
 #define nearest_int(x) (isnan(x) ? 0 : convert_int_sat_rte(x))
 #define absolute abs
+
+// Rusticl crashes on an array of constants within a struct of variables, unless the parser takes one for a variable.
+INLINE int late_zero(void) { return 0; }
+#define FOLDED_LATE(x) (x + late_zero())
 
 #endif
 
