@@ -42,7 +42,7 @@ def _peak_megabytes(call: Call) -> float:
     return (torch.cuda.max_memory_allocated() - before) / 1e6
 
 
-def _contenders(case: Case, result: Result) -> dict[str, Call]:
+def _contenders(case: Case, result: Result, slow_peers: bool) -> dict[str, Call]:
     """PyTorch's usual kernels race too, since the deterministic ones may refuse."""
     start = partial(call_in, "training", leaves=case.leaves, dtype=torch.float32)
     (usual, wanted), (ours, _) = start(case.reference), start(case.ours)
@@ -51,6 +51,9 @@ def _contenders(case: Case, result: Result) -> dict[str, Call]:
     check(gradients, wanted)
     if not all(map(torch.equal, gradients, calls[OURS]())):
         raise Disagrees("two runs differ")
+    # torchvision's deterministic boxes go through torch.compile, which takes minutes.
+    if result.kind == "heads" and not slow_peers:
+        return calls
     with result.noting("PyTorch"):
         _deterministically(usual)
         calls["PyTorch"] = partial(_deterministically, usual)
@@ -64,7 +67,7 @@ def run(options: Options) -> Iterator[Result]:
             continue
         result = Result(str(subject), subject.kind, "training")
         with result.noting(OURS):
-            calls = _contenders(subject.case(options.device), result)
+            calls = _contenders(subject.case(options.device), result, options.compile)
             result.times = race(calls, options.clock, options.rounds)
             for name, call in calls.items():
                 memory = f" and {_peak_megabytes(call):,.0f} MB" if on_gpu else ""
