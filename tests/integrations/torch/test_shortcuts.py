@@ -1,5 +1,7 @@
 """A repeated call must notice whatever would have sent the first one another way."""
 
+import weakref
+
 import pytest
 
 from support import needs
@@ -54,3 +56,12 @@ def test_autocast_keeps_pytorchs_type():
     assert [model(x).dtype for _ in range(3)] == [torch.bfloat16] * 3
     with torch.autocast("cpu"):
         assert model(x).dtype == plain(x).dtype
+
+
+def test_no_tensor_among_the_arguments_is_kept_alive(torch, ours):
+    values, indices = torch.nn.functional.max_pool2d(torch.rand(1, 2, 8, 8), 2, return_indices=True)
+    ours.max_unpool2d(values, indices, 2)
+    ours.accelerate(torch.nn.MaxUnpool2d(2))(values, indices)
+    reference = weakref.ref(indices)
+    del indices
+    assert reference() is None

@@ -25,11 +25,24 @@ def witness(run: Run, x: Tensor, result: Any) -> None:
     _last.call = run, id(x), id(result)
 
 
+def _is_plain(option: Any) -> bool:
+    if isinstance(option, tuple):
+        return all(map(_is_plain, option))
+    return option is None or isinstance(option, int | float | str)
+
+
+def _new_slot(*options: Any, **keywords: Any) -> list[Any]:
+    """A cache keeps its keys alive and trusts them not to change, so it must never take a tensor."""
+    if not _is_plain((*options, *keywords.values())):
+        raise TypeError
+    return []
+
+
 def repeating(
     function: Callable[..., Any], may_repeat: Callable[[Tensor], bool] | None = None
 ) -> Callable[..., Any]:
     """For a function whose way depends only on its arguments, as long as ``may_repeat`` holds."""
-    slot_for: Callable[..., list[Any]] = lru_cache(maxsize=1024, typed=True)(lambda *_, **__: [])
+    slot_for: Callable[..., list[Any]] = lru_cache(maxsize=1024, typed=True)(_new_slot)
 
     def learn(slot: list[Any], x: Tensor, *options: Any, **keywords: Any) -> Any:
         _last.call = None, 0, 0
@@ -46,7 +59,7 @@ def repeating(
             return function(*arguments, **keywords)
         try:
             slot = slot_for(x.shape, *arguments[1:], **keywords) if x.data_ptr() else None
-        except (TypeError, RuntimeError):  # An option cannot be hashed, or the tensor is not dense.
+        except (TypeError, RuntimeError):  # An option is no plain value, or the tensor is not dense.
             slot = None
         if slot is None or dispatch_modes() or may_have_tangent(x) or (may_repeat and not may_repeat(x)):
             return function(*arguments, **keywords)
