@@ -39,7 +39,7 @@ def _new_slot(*options: Any, **keywords: Any) -> list[Any]:
 
 
 def repeating(
-    function: Callable[..., Any], may_repeat: Callable[[Tensor], bool] | None = None
+    function: Callable[..., Any], may_repeat: Callable[[], bool] | None = None
 ) -> Callable[..., Any]:
     """For a function whose way depends only on its arguments, as long as ``may_repeat`` holds."""
     slot_for: Callable[..., list[Any]] = lru_cache(maxsize=1024, typed=True)(_new_slot)
@@ -61,7 +61,7 @@ def repeating(
             slot = slot_for(x.shape, *arguments[1:], **keywords) if x.data_ptr() else None
         except (TypeError, RuntimeError):  # An option is no plain value, or the tensor is not dense.
             slot = None
-        if slot is None or dispatch_modes() or may_have_tangent(x) or (may_repeat and not may_repeat(x)):
+        if slot is None or dispatch_modes() or may_have_tangent(x) or (may_repeat and not may_repeat()):
             return function(*arguments, **keywords)
         for fits, run in slot:
             if fits(x):

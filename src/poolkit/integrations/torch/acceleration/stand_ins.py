@@ -44,7 +44,7 @@ class StandIn:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return (self._call if is_dynamo_compiling() else self._repeating)(*arguments, **keywords)
 
-    def _is_undisturbed(self, x: Tensor) -> bool:
+    def _is_undisturbed(self) -> bool:
         """The guard of a shortcut sees autocast, among the thread's dispatch keys."""
         return not OBSERVER.get() and getattr(self.home, self.name) is self.original
 
