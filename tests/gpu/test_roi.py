@@ -171,6 +171,14 @@ def test_one_bad_row_among_thousands_on_the_device(gpu, name):
     assert not call(request, arrays, check=False).get()[1499].any()
 
 
+def test_a_tile_that_overhangs_the_gradient_stores_nothing_past_it(gpu):
+    """The kernel's two exits end in the same store, which PoCL gets wrong unless a barrier parts them."""
+    rng, shape = np.random.default_rng(0), (2, 1, 12, 12, 12)
+    request = Backward(AlignBoxes((3, 3, 2), aligned=True, rank=3, trains=True), shape, False)
+    grad = cases.values(rng, (12, 1, 3, 3, 2), "bfloat16", special=False)
+    assert cases.check(cases.Case(request, [grad, every_size(rng, 12, shape)], scale=40.0), gpu)
+
+
 @pytest.mark.parametrize("side", [8, 300, 3000])
 def test_a_backward_pass_keeps_to_its_workspace(side):
     grad, rois = np.empty((4000, 1, 9, 9), np.float32), np.empty((4000, 5), np.float32)

@@ -4,16 +4,20 @@ import ctypes
 import mmap
 import sys
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
 
 import poolkit as pk
 from poolkit.api.prepare import prepare
+from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import byte_span
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.runtime import pool
 from poolkit.cpu.runtime.job import Job
+from poolkit.gpu.common.planning import PACKET
+from poolkit.gpu.runtime import open_device
 
 PAGE = mmap.PAGESIZE
 
@@ -91,4 +95,28 @@ def run(case, models, at_end, short_by=0):
     with fenced_scratch(at_end, short_by) as ran:
         results = case("cpu", [copy(array, at_end) for array in case.arrays], out=out)
     assert ran or not models[0].size, f"no job of {case} ran on a fenced workspace"
+    return results
+
+
+def run_on_opencl(case):
+    """A case's results with a fence after each of the device's buffers, and again with one before each.
+
+    A driver for the CPU runs on that very memory. This catches its compiler's faults, which Oclgrind cannot.
+    """
+    import pyopencl as cl
+
+    device = open_device("opencl")
+    if not device.place.handle.devices[0].type & cl.device_type.CPU:
+        return [case("opencl")]
+    allocate, kept, results = device.allocate, [], []
+
+    def allocate_fenced(at_end, nbytes):
+        memory, room = allocate(0), fenced(PACKET * max(ceil_div(nbytes, PACKET), 1), at_end)
+        memory.base_data = cl.Buffer(device.place.handle, cl.mem_flags.USE_HOST_PTR, hostbuf=room)
+        kept.append(memory)  # A workspace must outlive the kernel that is queued on it.
+        return memory
+
+    for at_end in (True, False):
+        with mock.patch.object(device, "allocate", partial(allocate_fenced, at_end)):
+            results.append(case("opencl"))
     return results

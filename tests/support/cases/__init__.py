@@ -7,6 +7,7 @@ import ml_dtypes
 import numpy as np
 
 import poolkit as pk
+from support import guards
 from support.cases import blocks, edges, pooling, power, roi, unpooling
 from support.draws import FLOATS, POOLED, Case, convention, image, pick, quantisation, values
 
@@ -66,6 +67,7 @@ def check(case, device):
         except type(refusal):
             return False
         raise AssertionError(f"{device} accepted {case}, but the reference said: {refusal}") from None
-    for actual, wanted in zip(case(device), expected, strict=True):
-        assert_same(actual, wanted, case.scale, f"{device}: {case}", case.roundings)
+    for results in guards.run_on_opencl(case) if device == "opencl" else [case(device)]:
+        for actual, wanted in zip(results, expected, strict=True):
+            assert_same(actual, wanted, case.scale, f"{device}: {case}", case.roundings)
     return True

@@ -127,7 +127,7 @@ KERNEL(NAME) {
     const Span turns = busy_turns(args, ARRAY(1), tile, &list);
     if (!turns.taps) {
         store_strip(args, TOTALS, tile, at, height, team, TEAMS, totals);
-        return;
+        GROUP_RETURN;
     }
     // Loops with barriers run at least once, or PoCL takes minutes to compile them.
     int turn = turns.first;

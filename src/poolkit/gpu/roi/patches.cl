@@ -104,7 +104,7 @@ KERNEL(NAME) {
     SHARED int faults;
     if (GROUP_ID < SCREENS) {
         screen(args, ROIS, status, &faults);
-        return;
+        GROUP_RETURN;
     }
     count rest = GROUP_ID - SCREENS;
     const int index = FIRST_N + take(&rest, BOX_N);

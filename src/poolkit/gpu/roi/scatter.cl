@@ -123,7 +123,7 @@ KERNEL(NAME) {
     const Span turns = busy_turns(args, ARRAY(1), tile, &list);
     if (!turns.taps) {
         store_tile(args, TOTALS, tile, &canvas, false);
-        return;
+        GROUP_RETURN;
     }
     const int stop = turns.first + turns.taps, c = tile.block * BLOCK + LOCAL_ID % BLOCK;
     const bool paints = c < CHANNELS && LOCAL_ID < WORK_GROUP / BLOCK * BLOCK;

@@ -8,7 +8,7 @@ KERNEL(NAME) {
     SHARED int found;
     if (GROUP_ID < SCREENS) {
         screen(args, ROIS, status, &found);
-        return;
+        GROUP_RETURN;
     }
     LOCAL uchar* map = (LOCAL uchar*)memory;
     count rest = GROUP_ID - SCREENS;
