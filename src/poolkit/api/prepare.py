@@ -90,7 +90,7 @@ def _warning(message: str, launch: Launch, *arguments: Any) -> None:
 
 
 def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]]) -> Run:
-    allocate = allocators[0]
+    allocate, allocate_last = allocators[0], allocators[-1]
 
     def run_for_one(arrays: tuple[Any, ...]) -> Any:
         result = allocate(arrays[0])
@@ -98,13 +98,13 @@ def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]
             launch((*arrays, result))
         return result
 
-    def run(arrays: tuple[Any, ...]) -> Any:
-        results = tuple([allocate(arrays[0]) for allocate in allocators])
+    def run_for_two(arrays: tuple[Any, ...]) -> Any:
+        results = allocate(arrays[0]), allocate_last(arrays[0])
         if launch:
             launch(arrays + results)
         return results
 
-    return run_for_one if len(allocators) == 1 else run
+    return (run_for_one, run_for_two)[len(allocators) - 1]
 
 
 def _writing(launch: Launch, outputs: int) -> Run:

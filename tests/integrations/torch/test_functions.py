@@ -164,7 +164,8 @@ def test_only_untouched_indices_of_our_own_go_unchecked(torch, ours, place):
     from poolkit.integrations.torch import provenance
 
     y, indices = ours.max_pool2d(features(torch, False, (2, 3, 8, 8), device=place), 2, return_indices=True)
-    assert provenance.vouches_for(indices, (8, 8)) and not provenance.vouches_for(indices.clone(), (8, 8))
+    assert provenance.vouches_for(indices, (8, 8)) == (place == "cuda")
+    assert not provenance.vouches_for(indices.clone(), (8, 8))
     with pytest.raises(ValueError, match="indices"):
         ours.max_unpool2d(y, indices, 2, output_size=(7, 7))
     indices[1, 2, 3, 3] = 64
@@ -175,12 +176,14 @@ def test_only_untouched_indices_of_our_own_go_unchecked(torch, ours, place):
         assert ours.max_unpool2d(*ours.max_pool2d(y + 0, 2, return_indices=True), 2).shape == y.shape
 
 
-def test_indices_are_forgotten_when_they_die(torch, ours):
+def test_indices_are_forgotten_when_they_change_or_die(torch, ours):
     from poolkit.integrations.torch import provenance
 
-    indices = ours.max_pool2d(features(torch, False), 2, return_indices=True)[1]
+    x = features(torch, False, (2, 3, 8, 8))
+    indices = provenance.noted(x, ours.max_pool2d(x, 2, return_indices=True), 2)[1]
+    assert provenance.vouches_for(indices, (8, 8)) and not provenance.vouches_for(indices, (7, 7))
+    assert not provenance.vouches_for(indices.add_(1), (8, 8))
     key = id(indices)
-    assert key in provenance._made
     del indices
     gc.collect()
     assert key not in provenance._made

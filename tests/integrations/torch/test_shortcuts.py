@@ -1,9 +1,11 @@
 """A repeated call must notice whatever would have sent the first one another way."""
 
 import weakref
+from functools import partial
 
 import pytest
 
+import poolkit as pk
 from support import needs
 
 pytestmark = pytest.mark.heavy
@@ -65,3 +67,80 @@ def test_no_tensor_among_the_arguments_is_kept_alive(torch, ours):
     reference = weakref.ref(indices)
     del indices
     assert reference() is None
+
+
+@pytest.fixture(params=["max", "indexed", "lp", "unpool", "roi_align", "roi_pool"])
+def layer(request, torch, ours):
+    """Ours and the peer's, warm in training."""
+    peer = needs.module("torchvision.ops") if "roi" in request.param else torch.nn.functional
+    indices, boxes = torch.arange(16).view(1, 1, 4, 4).repeat(1, 2, 1, 1), torch.tensor([[0.0, 0, 1, 3, 3]])
+    call = {
+        "max": lambda library, x: library.max_pool2d(x, 3, 1),
+        "indexed": lambda library, x: library.max_pool2d(x, 2, return_indices=True)[0],
+        "lp": lambda library, x: library.lp_pool2d(x, 2, 2),
+        "unpool": lambda library, x: library.max_unpool2d(x, indices, 2),
+        "roi_align": lambda library, x: library.roi_align(x, boxes, 2),
+        "roi_pool": lambda library, x: library.roi_pool(x, boxes, 2),
+    }[request.param]
+    for _ in range(3):
+        y = call(ours, torch.rand(1, 2, 4, 4, requires_grad=True))
+        y.backward(torch.ones_like(y))
+    return partial(call, ours), partial(call, peer)
+
+
+def assert_same_gradients(torch, layer, x, arrange=lambda grad: grad):
+    y, wanted = (function(x) for function in layer)
+    grad = arrange(torch.rand_like(wanted))
+    torch.testing.assert_close(y, wanted)
+    torch.testing.assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(wanted, x, grad))
+
+
+def test_a_warm_training_step_describes_no_tensor(torch, layer, monkeypatch):
+    monkeypatch.setattr("poolkit.integrations.torch.differentiable.Operator.__call__", None)
+    monkeypatch.setattr("poolkit.integrations.torch.eager.describe", None)
+    assert_same_gradients(torch, layer, torch.rand(1, 2, 4, 4, requires_grad=True))
+
+
+def test_a_warm_training_step_notices_every_change(torch, layer):
+    x = torch.rand(1, 2, 4, 4, requires_grad=True)
+    assert_same_gradients(torch, layer, x, lambda grad: grad.mT)
+    assert_same_gradients(torch, layer, x, lambda grad: grad[:1, :1, :1, :1].expand_as(grad))
+    restriding = torch.autograd.graph.saved_tensors_hooks(
+        lambda t: t.detach().mT.contiguous(), lambda t: t.mT
+    )
+
+    def with_saved_tensors_transposed(x):
+        with restriding:
+            return layer[0](x)
+
+    assert_same_gradients(torch, (with_saved_tensors_transposed, layer[1]), x)
+    with torch.no_grad():
+        assert not layer[0](x).requires_grad
+    assert not layer[0](x.detach()).requires_grad
+    assert layer[0](x).requires_grad
+
+
+def test_a_warm_backward_pass_refuses_a_freed_gradient(torch, layer):
+    y = layer[0](torch.rand(1, 2, 4, 4, requires_grad=True))
+    grad = torch.ones_like(y)
+    grad.untyped_storage().resize_(0)
+    with pytest.raises(pk.PoolkitError, match="no memory"):
+        y.backward(grad)
+
+
+def test_a_warm_call_still_reports_a_bad_box(torch, ours):
+    x, boxes = torch.rand(1, 2, 4, 4), torch.tensor([[0.0, 0, 1, 3, 3]])
+    for _ in range(3):
+        ours.roi_align(x, boxes, 2)
+    with pytest.raises(ValueError, match=r"rois\[0\]"):
+        ours.roi_align(x, boxes + 1, 2)
+
+
+def test_a_call_that_goes_by_more_than_descriptions_is_never_repeated(torch, ours):
+    from poolkit.integrations.torch import provenance, shortcuts
+
+    @shortcuts.repeating
+    def noting(x):
+        return provenance.noted(x, ours.adaptive_max_pool2d.__wrapped__(x, 2, True), 2)
+
+    assert all(provenance.vouches_for(noting(torch.rand(1, 2, 4, 4))[1], (4, 4)) for _ in range(3))

@@ -1,17 +1,25 @@
 """A differentiable request as an eager call, an autograd function and a pair of custom operators."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.compiler import is_dynamo_compiling
 
 from poolkit.api.requests.backward import RESULTS, Differentiable
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.integrations.torch import eager, shortcuts, strides
 from poolkit.integrations.torch.eager import describe
-from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_eager, may_have_tangent, needs_gradient
+from poolkit.integrations.torch.tracing import (
+    PLAIN_TYPES,
+    is_capturing,
+    is_eager,
+    may_have_tangent,
+    needs_gradient,
+)
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 Options: TypeAlias = tuple[Any, ...]
@@ -83,12 +91,11 @@ class Operator:
         x = tensors[0]
         if not is_eager(x) or (len(tensors) > 1 and type(tensors[1]) not in PLAIN_TYPES):
             return self._dispatch(tensors, options, indexed, check)
-        if (x.requires_grad or (self._others and tensors[1].requires_grad)) and torch.is_grad_enabled():
-            return _record((self, options, indexed, check), *tensors)
-        layer = self._layer(tensors, options, indexed, check)
-        result = layer.run(tensors)
-        if len(tensors) == 1:
-            shortcuts.witness(layer.run, x, result)
+        trains = (x.requires_grad or (self._others and tensors[1].requires_grad)) and is_grad_enabled()
+        layer = self._layer(tensors, options, self._has_second if trains else indexed, check)
+        run = partial(_recorded, (self, layer, indexed)) if trains else None
+        result = (run or layer.run)(tensors)
+        shortcuts.witness(run or layer.run, tensors, result)
         return result
 
     def backward(
@@ -111,8 +118,7 @@ class Operator:
         channels_last: bool | None = None,
     ) -> eager.Layer:
         x = tensors[0]
-        # Reporting a bad value waits for the GPU, which a graph that is being captured cannot.
-        check = check and not (x.is_cuda and torch.cuda.is_current_stream_capturing())
+        check = check and not is_capturing(x)
         keys = describe(x) if len(tensors) == 1 else (*map(describe, tensors),)
         context = self._request, indexed, check, channels_last, keys
         try:
@@ -214,12 +220,13 @@ class Operator:
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, Options, bool, bool], *tensors: Tensor) -> Any:
-        operator, options, indexed, check = call
-        layer = operator._layer(tensors, options, operator._has_second, check)
-        results, ctx.call = layer.run(tensors), (operator, layer)
+    def forward(ctx: Any, call: tuple[Operator, eager.Layer, bool], *tensors: Tensor) -> Any:
+        operator, layer, indexed = ctx.call = call
+        results = layer.run(tensors)
         if layer.saved:
-            ctx.save_for_backward(*layer.saved(tensors, results))
+            ctx.save_for_backward(
+                *layer.saved(tensors + results if operator._has_second else (*tensors, results))
+            )
         if not indexed:
             return results[0] if operator._has_second else results
         ctx.set_materialize_grads(False)
@@ -227,25 +234,39 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
-        operator, layer = ctx.call
         if grad is None:
             return _padded(ctx)
-        first, tensors = None, ctx.saved_tensors
-        if not torch.is_grad_enabled() and is_eager(grad):
-            try:  # noqa: SIM105
-                first = layer.gradient((grad, *tensors))
-            except BadTypeError:  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
-                pass
-        if first is not None and not operator._others:
-            return None, first, *layer.no_gradients
+        (operator, layer, _), first = ctx.call, None
+        tensors = (grad, *ctx.saved_tensors) if layer.saved else (grad,)
+        if not (is_dynamo_compiling() or is_grad_enabled()):
+            if run := shortcuts.find(layer.shortcuts, tensors):
+                return None, run(tensors), *layer.no_gradients
+            first = _learning(operator, layer, tensors)
         request = layer.gradient.request
-        saved = dict(zip(request.names[1:], tensors, strict=True))
+        saved = dict(zip(request.names[1:], tensors[1:], strict=True))
         if first is None:
             first = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
         return None, first, *operator._rest(grad, saved)
 
 
+def _learning(operator: Operator, layer: eager.Layer, tensors: Tensors) -> Any:
+    """The first input's gradient, if it can be found at once."""
+    if not is_eager(tensors[0]):
+        return None
+    try:
+        run, first = layer.gradient.with_run(tensors)
+    except BadTypeError:  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
+        return None
+    if not operator._others:
+        shortcuts.learn(layer.shortcuts, run, tensors)
+    return first
+
+
 _record = eager.without_wrapper(_Recorded)
+
+
+def _recorded(call: tuple[Operator, eager.Layer, bool], tensors: Tensors) -> Any:
+    return _record(call, *tensors)
 
 
 def _register(name: str, schema: str, methods: Sequence[Callable[..., Any]]) -> Any:

@@ -6,6 +6,7 @@ its tensors is worked out once, and kept as a `Layer`.
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -16,8 +17,9 @@ from poolkit.api.prepare import Run
 from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
 from poolkit.core.arrays.torch_kind import KIND
 from poolkit.integrations.torch import strides
+from poolkit.integrations.torch.shortcuts import Shortcuts
 
-describe = KIND.key
+describe = KIND.description
 
 
 class Gradient:
@@ -28,12 +30,16 @@ class Gradient:
         self._last: tuple[list[Any], Run | None] = [], None
 
     def __call__(self, tensors: tuple[Tensor, ...]) -> Any:
+        return self.with_run(tensors)[1]
+
+    def with_run(self, tensors: tuple[Tensor, ...]) -> tuple[Run, Any]:
+        """What makes the gradient from any tensors of these descriptions, and the gradient."""
         keys, (known, run) = [*map(describe, tensors)], self._last
         if run and keys == known:
-            return run(tensors)
+            return run, run(tensors)
         run, result = _with_strides(self._prepare(tensors), tensors, self.request.channels_last)
         self._last = keys, run
-        return result
+        return run, result
 
     def _prepare(self, tensors: tuple[Tensor, ...]) -> Run:
         shape, channels_last = self.request.shape, self.request.channels_last
@@ -73,8 +79,8 @@ class Layer:
     """A request for tensors of one description. Its first run prepares it."""
 
     gradient: Gradient
-    saved: Callable[[tuple[Tensor, ...], Any], list[Tensor]] | None
-    """From the inputs and the results, what the backward pass reads, if anything."""
+    saved: Callable[[tuple[Tensor, ...]], Sequence[Tensor]] | None
+    """From the inputs and then the results, what the backward pass reads, if anything."""
     no_gradients: tuple[None, ...]
     """For the inputs after the first."""
 
@@ -82,6 +88,8 @@ class Layer:
         self, request: Differentiable, options: tuple[Any, ...], check: bool, order: bool | None
     ) -> None:
         self.options = options
+        self.shortcuts: Shortcuts = []
+        """For the backward pass."""
         self.run: Run = partial(self._run_first, request, check, order)
 
     def _run_first(self, request: Differentiable, check: bool, order: bool | None, tensors: Any) -> Any:
@@ -89,18 +97,16 @@ class Layer:
         run, results = _with_strides(runner(request, tensors, check), tensors, channels_last)
         self.gradient = Gradient(Backward(request, tuple(tensors[0].shape), channels_last))
         places = [(*request.names, *RESULTS).index(name) for name in request.backward[1]]
-        self.saved, self.no_gradients = (
-            partial(_saved, places) if places else None,
-            (None,) * (len(tensors) - 1),
-        )
-        self.run = run
+        self.saved = _saving(places, len(tensors)) if places else None
+        self.no_gradients, self.run = (None,) * (len(tensors) - 1), run
         return results
 
 
-def _saved(places: list[int], tensors: tuple[Tensor, ...], results: Any) -> list[Tensor]:
+def _saving(places: list[int], result: int) -> Callable[[tuple[Tensor, ...]], Sequence[Tensor]]:
     """The first result is saved as a copy, since the next layer may change it in place."""
-    every = tensors + results if type(results) is tuple else (*tensors, results)
-    return [every[i].clone() if i == len(tensors) else every[i] for i in places]
+    if result in places:
+        return lambda every: [every[i].clone() if i == result else every[i] for i in places]
+    return itemgetter(*places) if len(places) > 1 else itemgetter(slice(places[0], places[0] + 1))
 
 
 @lru_cache(maxsize=1024, typed=True)

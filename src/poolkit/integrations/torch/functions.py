@@ -27,7 +27,7 @@ Padding: TypeAlias = int | Sequence[int] | str
 P = ParamSpec("P")
 
 
-def _in_ranks(general: Callable[Concatenate[int, P], Any]) -> list[Callable[P, Any]]:
+def _in_ranks(general: Callable[Concatenate[int, P], Any], tensors: int = 1) -> list[Callable[P, Any]]:
     signature = inspect.signature(general)
 
     def in_rank(rank: int) -> Callable[P, Any]:
@@ -37,7 +37,7 @@ def _in_ranks(general: Callable[Concatenate[int, P], Any]) -> list[Callable[P, A
         name = function.__name__ = function.__qualname__ = f"{general.__name__[1:]}{rank}d"
         function.__doc__ = f"As ``torch.nn.functional.{name}``. {general.__doc__ or ''}".strip()
         vars(function)["__signature__"] = signature.replace(parameters=[*signature.parameters.values()][1:])
-        return repeating(function)
+        return repeating(function, tensors)
 
     return [*map(in_rank, SPATIAL)]
 
@@ -79,10 +79,11 @@ def _max_pool(
     options = *_window(rank, kernel_size, stride, padding), dilation, ceil_mode, True
     if border is not None:
         return _bordered("max", input, options, border, return_indices)
+    on_cuda = isinstance(input, Tensor) and input.is_cuda
     if return_indices:
-        return provenance.noted(input, _run(pooling.MAX, (input,), options, True), rank)
-    by_taps = isinstance(input, Tensor) and input.is_cuda and input.requires_grad
-    return _run(pooling.MAX_BY_TAPS if by_taps else pooling.MAX, (input,), options)
+        results = _run(pooling.MAX, (input,), options, True)
+        return provenance.noted(input, results, rank) if on_cuda else results
+    return _run(pooling.MAX_BY_TAPS if on_cuda and input.requires_grad else pooling.MAX, (input,), options)
 
 
 def _avg_pool(
@@ -179,7 +180,8 @@ def _max_unpool(
         size = pooling.unpooled_sides(sides, *window)
     else:
         size = tuple(per_axis("output_size", as_list(output_size)[-rank:], rank))
-    check, trains = check and not provenance.vouches_for(indices, size), needs_gradient(input)
+    check = check and not (indices.is_cuda and provenance.vouches_for(indices, size))
+    trains = needs_gradient(input)
     if trains and indices.dtype == torch.uint32:
         indices = indices.long()
     return _run(pooling.UNPOOL, (input, indices), (*window, size, trains), False, check)
@@ -208,4 +210,4 @@ avg_pool1d, avg_pool2d, avg_pool3d = _in_ranks(_avg_pool)
 lp_pool1d, lp_pool2d, lp_pool3d = _in_ranks(_lp_pool)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _in_ranks(_adaptive_avg_pool)
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _in_ranks(_adaptive_max_pool)
-max_unpool1d, max_unpool2d, max_unpool3d = _in_ranks(_max_unpool)
+max_unpool1d, max_unpool2d, max_unpool3d = _in_ranks(_max_unpool, 2)

@@ -14,6 +14,7 @@ from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.integrations.torch.differentiable import Operator, per_axis
+from poolkit.integrations.torch.shortcuts import repeating_pair
 from poolkit.ops.roi.problem import CUBOID, ROTATED, UPRIGHT
 
 Size: TypeAlias = int | Sequence[int]
@@ -83,6 +84,7 @@ def _batched(x: Tensor, axes: str = "H, W") -> Tensor:
     return x[None] if missing else x
 
 
+@repeating_pair
 def roi_pool(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
 ) -> Any:
@@ -90,6 +92,7 @@ def roi_pool(
     return POOL((_batched(input), rows_of(boxes)), (output_size, spatial_scale), check=check)
 
 
+@repeating_pair
 def roi_align(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
     aligned: bool = False, *, check: bool = True, mode: str = "avg",
@@ -101,6 +104,7 @@ def roi_align(
     return (ALIGN if mode == "avg" else _MAX_ALIGN)((_batched(input), rows_of(boxes)), options, check=check)
 
 
+@repeating_pair
 def ps_roi_pool(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
 ) -> Any:
@@ -108,6 +112,7 @@ def ps_roi_pool(
     return _PS_POOL((_batched(input), rows_of(boxes)), (output_size, spatial_scale), check=check)
 
 
+@repeating_pair
 def ps_roi_align(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
     *, check: bool = True,
@@ -117,6 +122,7 @@ def ps_roi_align(
     return _PS_ALIGN((_batched(input), rows_of(boxes)), options, check=check)
 
 
+@repeating_pair
 def roi_align_rotated(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
     aligned: bool = True, clockwise: bool = False, *, check: bool = True,
@@ -126,6 +132,7 @@ def roi_align_rotated(
     return _ROTATED_ALIGN((_batched(input), rows_of(boxes, ROTATED)), options, check=check)
 
 
+@repeating_pair
 def roi_align3d(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
     aligned: bool = False, *, check: bool = True,

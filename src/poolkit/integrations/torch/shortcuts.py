@@ -1,28 +1,60 @@
-"""Repeating a call that came to no more than one prepared kernel, without the Python that led there.
+"""Repeating a call that came to no more than one prepared layer, without the Python that led there.
 
-A small layer takes less time than describing its tensor. PyTorch's own guard recognises one at once, and the
-thread's dispatch keys too. It is private, and where it is missing there are no shortcuts.
+A small layer takes less time than describing its tensors. PyTorch's own guard recognises them at once, and
+the thread's dispatch keys too, which show tracing, autocast and transforms. It is private, and where it is
+missing there are no shortcuts.
 """
 
-import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import lru_cache, wraps
-from typing import Any
+from typing import Any, ParamSpec, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
 from poolkit.api.prepare import Run
-from poolkit.integrations.torch.tracing import dispatch_modes, is_eager, is_tracing, may_have_tangent
+from poolkit.integrations.torch.tracing import dispatch_modes, is_capturing, is_eager, may_have_tangent
 
+#: Each has a guard, which tells whether tensors are like those that it was learnt on, and what to run.
+Shortcuts: TypeAlias = list[tuple[Callable[..., bool], Run]]
+P = ParamSpec("P")
+
+#: For the same options. A model has a few sizes of tensor, and each guard that fails takes a little time.
+_MOST_SHORTCUTS = 16
 _Guards = getattr(getattr(getattr(torch._C, "_dynamo", None), "guards", None), "TensorGuards", None)
-_last = threading.local()
+#: While a call is being learnt, its runs. They hold their tensors, whose ``id`` another could take.
+_seen: ContextVar[list[Any] | None] = ContextVar("seen", default=None)
 
 
-def witness(run: Run, x: Tensor, result: Any) -> None:
-    """Say that ``result`` is what ``run`` made of ``x`` alone."""
-    _last.call = run, id(x), id(result)
+def learn(shortcuts: Shortcuts, run: Run, tensors: tuple[Tensor, ...]) -> None:
+    if _Guards and all(map(is_eager, tensors)) and all(map(Tensor.data_ptr, tensors)):
+        guard = _Guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        shortcuts[:] = (guard, run), *shortcuts[: _MOST_SHORTCUTS - 1]
+
+
+def find(shortcuts: Shortcuts, tensors: tuple[Tensor, ...]) -> Run | None:
+    """A guard sees no storage that has been freed, no forward-mode tangent, and not every dispatch mode."""
+    for fits, run in shortcuts:
+        if fits(*tensors):
+            for tensor in tensors:
+                if not tensor.data_ptr():
+                    return None
+            return None if dispatch_modes() or may_have_tangent(tensors[0]) else run
+    return None
+
+
+def witness(run: Run, tensors: tuple[Tensor, ...], result: Any) -> None:
+    """Say that ``result`` is what ``run`` made of the tensors."""
+    if (seen := _seen.get()) is not None:
+        seen.append((run, (result, *tensors)))
+
+
+def forbid() -> None:
+    """Say that the present call depends on more than its options and the descriptions of its tensors."""
+    if (seen := _seen.get()) is not None:
+        seen.append(None)
 
 
 def _is_plain(option: Any) -> bool:
@@ -31,7 +63,7 @@ def _is_plain(option: Any) -> bool:
     return option is None or isinstance(option, int | float | str)
 
 
-def _new_slot(*options: Any, **keywords: Any) -> list[Any]:
+def _new_shortcuts(*options: Any, **keywords: Any) -> Shortcuts:
     """A cache keeps its keys alive and trusts them not to change, so it must never take a tensor."""
     if not _is_plain((*options, *keywords.values())):
         raise TypeError
@@ -39,33 +71,42 @@ def _new_slot(*options: Any, **keywords: Any) -> list[Any]:
 
 
 def repeating(
-    function: Callable[..., Any], may_repeat: Callable[[], bool] | None = None
-) -> Callable[..., Any]:
-    """For a function whose way depends only on its arguments, as long as ``may_repeat`` holds."""
-    slot_for: Callable[..., list[Any]] = lru_cache(maxsize=1024, typed=True)(_new_slot)
+    function: Callable[P, Any], count: int = 1, may_repeat: Callable[[], bool] | None = None
+) -> Callable[P, Any]:
+    """For a function of ``count`` tensors, whose way depends only on its arguments while ``may_repeat``.
 
-    def learn(slot: list[Any], x: Tensor, *options: Any, **keywords: Any) -> Any:
-        _last.call = None, 0, 0
-        result = function(x, *options, **keywords)
-        run, *tensors = _last.call
-        if type(result) is Tensor and tensors == [id(x), id(result)] and _Guards and is_eager(x):
-            slot[:] = [(_Guards(x, dynamic_dims_sizes=None, dynamic_dims_strides=None).check, run)]
+    The values of a second tensor are checked, unless a CUDA graph is being captured.
+    """
+    shortcuts_for: Callable[..., Shortcuts] = lru_cache(maxsize=1024, typed=True)(_new_shortcuts)
+
+    def watched(shortcuts: Shortcuts, *arguments: Any, **keywords: Any) -> Any:
+        token, tensors = _seen.set(seen := list[Any]()), arguments[:count]
+        try:
+            result = function(*arguments, **keywords)
+        finally:
+            _seen.reset(token)
+        is_one_run = len(seen) == 1 and seen[0] and [*map(id, seen[0][1])] == [id(result), *map(id, tensors)]
+        if is_one_run and not (count > 1 and is_capturing(tensors[0])):
+            learn(shortcuts, seen[0][0], tensors)
         return result
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        x = arguments[0] if arguments else None
-        if is_dynamo_compiling() or type(x) is not Tensor or x.requires_grad or is_tracing():
+        if is_dynamo_compiling() or len(arguments) < count or (may_repeat and not may_repeat()):
             return function(*arguments, **keywords)
         try:
-            slot = slot_for(x.shape, *arguments[1:], **keywords) if x.data_ptr() else None
-        except (TypeError, RuntimeError):  # An option is no plain value, or the tensor is not dense.
-            slot = None
-        if slot is None or dispatch_modes() or may_have_tangent(x) or (may_repeat and not may_repeat()):
+            shortcuts = shortcuts_for(is_grad_enabled(), *arguments[count:], **keywords)
+        except TypeError:
+            shortcuts = None
+        if shortcuts is None:  # Here, so that the function's own errors have no other as their context.
             return function(*arguments, **keywords)
-        for fits, run in slot:
-            if fits(x):
-                return run((x,))
-        return learn(slot, *arguments, **keywords)
+        run = find(shortcuts, tensors := arguments[:count])
+        if run and not (count > 1 and is_capturing(tensors[0])):
+            return run(tensors)
+        return watched(shortcuts, *arguments, **keywords)
 
     return call
+
+
+def repeating_pair(function: Callable[P, Any]) -> Callable[P, Any]:
+    return repeating(function, 2)

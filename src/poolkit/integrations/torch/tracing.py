@@ -22,7 +22,7 @@ def _private(name: str) -> Callable[..., Any]:
 dispatch_modes = _private("_len_torch_dispatch_stack")
 _is_transforming = _private("_are_functorch_transforms_active")
 _is_included = _private("_dispatch_tls_is_dispatch_key_included")
-is_tracing = getattr(torch._C, "_get_tracing_state", torch.jit.is_tracing)  # type: ignore[attr-defined]
+_is_tracing = getattr(torch._C, "_get_tracing_state", torch.jit.is_tracing)  # type: ignore[attr-defined]
 _PRE_DISPATCH = getattr(getattr(torch._C, "DispatchKey", None), "PreDispatch", None)
 
 
@@ -31,7 +31,7 @@ def is_eager(x: Any) -> bool:
         is_dynamo_compiling()
         or type(x) not in PLAIN_TYPES
         or x.is_meta
-        or is_tracing()
+        or _is_tracing()
         or dispatch_modes()
         or _is_transforming()
         or (_PRE_DISPATCH is not None and _is_included(_PRE_DISPATCH))
@@ -54,6 +54,11 @@ def may_have_tangent(x: Tensor) -> bool:
     if level is None:
         return forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
     return bool(level >= 0)
+
+
+def is_capturing(x: Tensor) -> bool:
+    """Whether a CUDA graph takes the call, which then cannot wait for the GPU."""
+    return x.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def needs_gradient(x: Tensor) -> bool:

@@ -36,10 +36,10 @@ _BOX_FUNCTIONS = "roi_pool", "roi_align", "ps_roi_pool", "ps_roi_align"
 class StandIn:
     """Runs a call on our kernels and gives what PyTorch would have, or else hands it back."""
 
-    def __init__(self, home: ModuleType, name: str, ours: Callable[..., Any]) -> None:
+    def __init__(self, home: ModuleType, name: str, ours: Callable[..., Any], tensors: int = 1) -> None:
         self.home, self.name, self._ours = home, name, ours
         self.original = getattr(home, name, None)
-        self._repeating = repeating(self._call, self._is_undisturbed)
+        self._repeating = repeating(self._call, tensors, self._is_undisturbed)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return (self._call if is_dynamo_compiling() else self._repeating)(*arguments, **keywords)
@@ -154,7 +154,8 @@ def _torchvision() -> Iterator[StandIn]:
     from poolkit.integrations.torch import pyramid
 
     for name in _BOX_FUNCTIONS:
-        yield StandIn(sys.modules[f"torchvision.ops.{name}"], name, partial(getattr(roi, name), check=False))
+        ours = partial(getattr(roi, name).__wrapped__, check=False)
+        yield StandIn(sys.modules[f"torchvision.ops.{name}"], name, ours, 2)
     # Without this private function, a pyramid's calls of `roi_align` are reached one by one.
     yield StandIn(sys.modules["torchvision.ops.poolers"], "_multiscale_roi_align", pyramid.align_levels)
 
