@@ -62,9 +62,9 @@ class Compiled:
         for name, address in symbols.items():
             llvm.add_symbol(name, address)
         # An engine that only loads code holds a small part of the memory of one that compiles it.
-        engine = llvm.create_mcjit_compiler(
-            llvm.parse_assembly(""), _machine(replace(self.target, model="", features=""))
-        )
+        with llvm.parse_assembly("") as empty:
+            engine = llvm.create_mcjit_compiler(empty, _machine(replace(self.target, model="", features="")))
+            engine.remove_module(empty)  # Compiling it would take longer than all the rest.
         with llvm.ObjectFileRef.from_data(code) as image:
             engine.add_object_file(image)
         engine.finalize_object()

@@ -19,6 +19,7 @@ _SYMBOLS = (
 )  # fmt: skip
 
 
+@cache
 def c_function(name: str) -> int:
     return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
 

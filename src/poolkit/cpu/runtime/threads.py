@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 
 from poolkit.core import checks
@@ -69,16 +70,16 @@ def _processors(*_: int) -> int:
 @cache
 def _quota(root: Path = Path("/")) -> int:
     """The tightest CPU quota of this process's control groups and their ancestors, in whole processors."""
-    groups = ["/"]
+    folders = {""}
     with suppress(OSError):
-        groups += [line.split(":", 2)[-1] for line in (root / "proc/self/cgroup").read_text().splitlines()]
-    folders = {folder for group in groups for folder in (Path(group), *Path(group).parents)}
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            folders |= {*accumulate(f"/{name}" for name in line.split(":", 2)[-1].split("/") if name)}
     versions = (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]))
     limits = [MAX_THREADS]
     for folder in folders:
         for controller, files in versions:
             with suppress(OSError, ValueError):
-                base = root / "sys/fs/cgroup" / controller / folder.relative_to("/")
+                base = root / f"sys/fs/cgroup/{controller}{folder}"
                 quota, period = map(int, " ".join((base / name).read_text() for name in files).split())
                 if quota > 0:
                     limits.append(max(quota // period, 1))
