@@ -48,6 +48,8 @@ def test_the_first_of_equal_cells_wins_in_any_order_of_memory(order, space):
         ((2, 5, 700), False, pk.PoolingInfo("avg", 13, 5, 6)),
         ((2, 3, 300), True, pk.PoolingInfo("avg", 7, 6, 3, border="reflect")),
         ((2, 3, 40, 50), True, pk.PoolingInfo("avg", 3, 2, 1)),
+        ((2, 3, 40, 50), True, pk.PoolingInfo("avg", 3, 1, 1)),
+        ((2, 4, 35, 35), False, pk.PoolingInfo("avg", 3, 1, 1, count_include_pad=False)),
         ((2, 9, 30, 21), False, pk.PoolingInfo("avg", 11, 1, 5, border="reflect")),
         ((3, 4, 9, 40), False, pk.PoolingInfo("avg", output_size=(None, 1))),
         ((1, 3, 12, 11, 14), False, pk.PoolingInfo("avg", 3, 1, 1)),
@@ -115,3 +117,24 @@ def test_padding_around_a_single_column(shape):
     """The stride of an axis of one cell says nothing about where its padding would lie."""
     x, options = noise(shape, channels_last=True), {"count_include_pad": False}
     check_fenced(cases.Case(f"avg_pool{len(shape) - 2}d", [x], (2, 2, 1), options, 1.0))
+
+
+@pytest.mark.parametrize("seed", range(64))
+def test_planes_as_flat_runs(seed):
+    """Windows at stride 1 that keep the width, on rows shorter than a vector, about as long, and longer."""
+    rng = np.random.default_rng(seed)
+    width, channels = (
+        draws.pick(rng, [1, 2, 5, 15, 16, 17, 35, 64, 67, 300]),
+        draws.pick(rng, [1, 1, 2, 3, 4]),
+    )
+    shape = 2, channels, int(rng.integers(800, 20_000)) // width + 1, width
+    dtype = draws.pick(rng, ["float32", "float32", "float64", "uint8", "int8", "int16"])
+    x = draws.dense(draws.values(rng, shape, dtype), channels_last=True)
+    height, across = draws.pick(rng, [(3, 3), (3, 3), (2, 2), (1, 5), (2, 4), (4, 2)])
+    left, op = int(rng.integers(across)), draws.pick(rng, ["max", "min", "avg", "avg"])
+    padding = *map(int, rng.integers(0, height, 2)), left, across - 1 - left
+    options = {"count_include_pad": bool(rng.integers(2))} if op == "avg" else {}
+    if x.dtype.itemsize == 1:
+        options["quant"] = pk.Quantization(0.5, 7)
+    window = (height, across), 1, padding
+    check_fenced(cases.Case(f"{op}_pool2d", [x], window, options, 1.0 if op == "avg" else None))

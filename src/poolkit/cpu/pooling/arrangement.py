@@ -61,6 +61,17 @@ class Arranged(Pooling):
         return 1 + sum((min(span, axis.size) - 1) * rank for span, axis, rank in reach)
 
 
+def dense_channels(problem: Arranged) -> int:
+    """Those of a pixel, if all the tensors' rows are dense runs of them; else 0."""
+    tensors, channels = problem.inputs + problem.outputs, sizes_of(problem.src).c
+    if strides_of(problem.src).c != problem.src.dtype.itemsize:
+        channels = 1
+    elif problem.box.c < channels or any(strides_of(t).c != t.dtype.itemsize for t in tensors):
+        return 0
+    dense = all(strides_of(t).w == channels * t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors)
+    return channels if dense and channels <= FEW_CHANNELS else 0
+
+
 class _Leg(NamedTuple):
     """One axis of all the problem's tensors."""
 

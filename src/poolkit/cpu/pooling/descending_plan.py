@@ -1,11 +1,11 @@
 """Which layers the descending schedule takes, and the shape of its blocks and tiles."""
 
 from poolkit.core.integers import ceil_div
-from poolkit.core.tensor import sizes_of, strides_of
+from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import ceil_power_of_two, has_masks
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling.arrangement import FEW_CHANNELS, Arranged
+from poolkit.cpu.pooling.arrangement import Arranged, dense_channels
 from poolkit.cpu.pooling.descending import Descending
 from poolkit.cpu.pooling.layer import Layer, layer_parameters
 from poolkit.cpu.pooling.ordered import OrderedExtreme
@@ -25,7 +25,7 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan | None:
     """None for a layer that does not fit. Floats add as in the separable schedule, so sizes may decide."""
     (slices, rows, columns), width = problem.axes, problem.box.w
     regular = problem.has_fixed_window and not (problem.dilated or problem.placement.border)
-    if not (has_masks(target) and regular and (channels := _channels(problem))):
+    if not (has_masks(target) and regular and (channels := dense_channels(problem))):
         return None
     spanned = rows.span(2 * _BAND_ROWS)
     layer = Layer.of(problem, True, spanned)
@@ -68,17 +68,6 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan | None:
     variant = Descending(layer, pieces, channels, lanes, loads, store_lanes, stores)
     parameters, items = _tiles(problem, channels, block)
     return Plan(variant, layer_parameters(problem) | parameters, items, cost)
-
-
-def _channels(problem: Arranged) -> int:
-    """Those of a pixel, if all the tensors' rows are dense runs of them; else 0."""
-    tensors, channels = problem.inputs + problem.outputs, sizes_of(problem.src).c
-    if strides_of(problem.src).c != problem.src.dtype.itemsize:
-        channels = 1
-    elif problem.box.c < channels or any(strides_of(t).c != t.dtype.itemsize for t in tensors):
-        return 0
-    dense = all(strides_of(t).w == channels * t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors)
-    return channels if dense and channels <= FEW_CHANNELS else 0
 
 
 def _capacity(problem: Arranged, layer: Layer, channels: int, lanes: int, registers: int) -> int:

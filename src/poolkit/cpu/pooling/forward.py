@@ -7,7 +7,7 @@ from typing import Any
 from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling import descending_plan, pixels_plan, planes, retrying, separable_plan, tiled
+from poolkit.cpu.pooling import descending_plan, pixels_plan, planes, retrying, ribbon, separable_plan, tiled
 from poolkit.cpu.pooling.arrangement import FEW_CHANNELS, Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
 from poolkit.cpu.pooling.neon import NativeExtreme
@@ -46,6 +46,8 @@ def _plan(problem: Arranged, target: Target) -> Plan:
         return planes.plan(problem, target, cost)
     if _suits_pixels(problem):
         return pixels_plan.plan(problem, target, problem.taps <= 16 and not problem.uneven, cost)
+    if flat := ribbon.plan(problem, target, cost):
+        return flat
     descends = descending_plan.plan(problem, target, cost)
     # Side-by-side windows are best read row after row, unless their positions are wanted.
     if tiled.applies(problem) and not (descends and (problem.has_indices or problem.rows.size == 1)):
