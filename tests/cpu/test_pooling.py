@@ -6,8 +6,13 @@ import pytest
 import poolkit as pk
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.pooling import Adaptive, Sliding
+from poolkit.core.window import whole
+from poolkit.cpu.codegen.target import host_target
+from poolkit.cpu.operators import OPERATORS
 from poolkit.cpu.runtime.job import compile_variant
+from poolkit.ops.pooling.problem import Pooling
 from support import cases, draws, guards
+from support.plans import problem_of
 
 
 def noise(shape, channels_last=False):
@@ -60,10 +65,9 @@ def test_float_sums_do_not_depend_on_the_region(shape, channels_last, info):
     x, rank = noise(shape, channels_last), len(shape) - 2
     src = pk.TensorInfo(shape, x.dtype, ("NCL", "NCHW", "NCDHW")[rank - 1], strides=x.strides)
     kernel = pk.Pool2dKernel.configure(src, None, info)
-    whole = kernel.window
-    entire, pieced = (draws.dense(np.zeros(whole.shape, np.float32), channels_last) for _ in range(2))
+    entire, pieced = (draws.dense(np.zeros(kernel.window.shape, np.float32), channels_last) for _ in range(2))
     kernel.run(x, entire)
-    for half in whole.split(2, axis=1):
+    for half in kernel.window.split(2, axis=1):
         for part in half.split(2, axis=-1):
             kernel.run(x, pieced, window=part)
     assert entire.any() and entire.tobytes() == pieced.tobytes()
@@ -78,6 +82,7 @@ def test_float_sums_do_not_depend_on_the_region(shape, channels_last, info):
         ((1, 70, 30, 40), True, (3, 2, 1)),
         ((1, 2, 30, 41, 50), False, (3, 2, 1)),
         ((1, 5, 90, 131), True, ((7, 5),)),
+        ((2, 3, 400, 18), True, (10, 1, 0)),
     ],
 )
 @pytest.mark.parametrize("op", ["max", "avg"])
@@ -138,3 +143,18 @@ def test_planes_as_flat_runs(seed):
         options["quant"] = pk.Quantization(0.5, 7)
     window = (height, across), 1, padding
     check_fenced(cases.Case(f"{op}_pool2d", [x], window, options, 1.0 if op == "avg" else None))
+
+
+@pytest.mark.parametrize("channels", [224, 601])
+def test_threads_share_the_channels_of_one_image(set_threads, channels):
+    case, results = (
+        cases.Case("adaptive_avg_pool2d", [noise((1, channels, 40, 50), True)], (1,), {}, 1.0),
+        set(),
+    )
+    (plan,) = OPERATORS[Pooling](problem := problem_of(case), whole(problem.dst), host_target())
+    assert plan.items > 1
+    check_fenced(case)
+    for threads in (1, 2, 3):
+        set_threads(threads)
+        results.add(case("cpu")[0].tobytes())
+    assert len(results) == 1

@@ -1,5 +1,8 @@
 """Image tensors and their division into tiles: the run-time parameters, and the code that reads them."""
 
+from collections.abc import Iterator
+from typing import Any
+
 from poolkit.core.tensor import Dims, TensorInfo, strides_of
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import Value
@@ -32,3 +35,16 @@ def share(b: KernelBuilder, name: str, part: Value) -> tuple[Value, Value]:
     """The half-open range of one part from ``share_parameters``."""
     first = b[f"{name}_start"] + part * b[f"{name}_share"]
     return first, (part + 1).eq(b[f"{name}_parts"]).select(b[f"{name}_stop"], first + b[f"{name}_share"])
+
+
+def joined(b: KernelBuilder, name: str, *outer: Value) -> Iterator[list[Any]]:
+    """The call's items, whose innermost coordinate is a part of a range. Neighbouring parts come joined.
+
+    So a cut that is only there for other threads costs one thread nothing.
+    """
+    parts, count = b[f"{name}_parts"], b.arguments[3] - b.arguments[2]
+    left = b.variable(count)
+    for *place, part in b.items(*outer, parts):
+        with b.when(part.eq(0) | left.eq(count)):
+            yield [*place, (share(b, name, part)[0], share(b, name, (part + left).min(parts) - 1)[1])]
+        left.set(left - 1)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import forward, routing, spreading_plan
+from poolkit.cpu.pooling.arrangement import FEW_CHANNELS
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.unpooling import forward as unpooling
 from poolkit.ops.pooling.geometry import Axis
@@ -21,12 +22,15 @@ def plans(problem: PoolingBackward, region: Window, target: Target) -> list[Plan
                 Unpooling(problem.inputs, problem.outputs, "plane", layer.axes), region, target
             )
         return [routing.plan(problem, target)]
-    # With few windows, much of what the transposed layer reads would be padding.
-    if not layer.divisor_varies and all(
-        axis.stride == 1 and 4 * axis.out > 3 * axis.size for axis in layer.axes
-    ):
+    if not layer.divisor_varies and all(_transposes(axis, problem.pixel) for axis in layer.axes):
         return forward.plans(_transposed(problem), region, target)
     return [spreading_plan.plan(problem, target)]
+
+
+def _transposes(axis: Axis, channels: int) -> bool:
+    """With few windows, the transposed layer reads much padding. But few channels are slow to spread."""
+    is_enough = channels <= FEW_CHANNELS and axis.out > max(axis.size // 3, 3)
+    return axis.stride == 1 and (is_enough or 4 * axis.out > 3 * axis.size)
 
 
 def _transposed(problem: PoolingBackward) -> Pooling:

@@ -121,9 +121,10 @@ class Pixels:
 
     def build(self, b: KernelBuilder) -> None:
         frame = Frame(b, self.layer, self.packed)
-        for n, d, row, strip, part in b.items(b["depth"], b["height"], b["strip_parts"], b["channel_parts"]):
+        for n, d, row, strip, (c0, c1) in tiles.joined(
+            b, "channel", b["depth"], b["height"], b["strip_parts"]
+        ):
             first, last = tiles.share(b, "strip", strip)
-            c0, c1 = tiles.share(b, "channel", part)
             at = {"n": n, "c": c0, "d": b["first_slice"] + d, "h": b["first_row"] + row}
             done = self._do_interior(frame, at, first, last, c1 - c0) if self.interior else (last, last)
             for column in b.range_around(first, last, *done):

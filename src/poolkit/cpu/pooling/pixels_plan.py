@@ -1,6 +1,6 @@
 """The vectors, the unrolling and the tiles of the pixels schedule."""
 
-from poolkit.core.integers import ceil_div
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import Run, has_masks
@@ -16,6 +16,8 @@ _PREFETCH_BYTES = 768
 _NARROW_VECTORS = 2
 _ENOUGH_ITEMS = 64
 _WIDE_PIXEL_BYTES = 512
+#: Of a pixel. Threads that read shorter parts fetch each other's cache lines. No vector is as long.
+_LEAST_PART_BYTES = 384
 #: Of totals. They are so short that with fewer, addresses and branches take half the instructions.
 _NEON_REGISTERS = 8
 _CROWDING_PIXEL_BYTES = 1024
@@ -53,12 +55,14 @@ def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
     row_bytes = box.w * box.c * size * min(rows.kernel, rows.stride) * min(columns.kernel, columns.stride)
     parts = ceil_div(row_bytes, _TILE_BYTES)
     strips = max(min(parts, box.w // 8), 1)
-    # Short runs of channels read more slowly, so they are cut only to give the threads enough items.
+    # Channels are cut only to give the threads enough items.
     lacking = ceil_div(_ENOUGH_ITEMS, lines * strips) if cost >= SHARED_COST and not unrolled else 1
-    channel_parts = max(min(parts // strips, box.c * size // (4 * _WIDE_PIXEL_BYTES), lacking), 1)
+    channel_parts = floor_power_of_two(
+        max(min(parts // strips, adjacent * size // _LEAST_PART_BYTES, lacking), 1)
+    )
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
 
-    streams = not unrolled and adjacent * size // channel_parts >= _WIDE_PIXEL_BYTES
+    streams = not unrolled and adjacent * size >= _WIDE_PIXEL_BYTES
     if isinstance(layer.reducer, OrderedExtreme):
         streams &= problem.taps > STREAMS**2  # Its totals are dear to move through scratch.
     register, masks = max(target.vector_bytes // layer.total.size, 1), packed and has_masks(target)
@@ -67,7 +71,7 @@ def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
     interior = _interior(problem, register, target, masks) if unrolled else None
 
     slot_bytes = (ceil_div(box.c * layer.total.size, 64) | 1) * 64
-    scratch = streams * 2 * (box.c // channel_parts + box.c % channel_parts + run.lanes) * layer.total.size
+    scratch = streams * 2 * (box.c + run.lanes) * layer.total.size
     step = (interior.pixels if interior else 1) * columns.stride * stride.w
     parameters = {
         **layer_parameters(problem),
