@@ -20,6 +20,8 @@ SCHEDULES = [
     ((3, 70_001), (2, 2)),
     ((11, 203), (5, 5)),
     ((40, 95), (17, 18)),
+    ((35, 1111), (16, 16)),
+    ((3, 700), (1, 16)),
 ]
 
 
@@ -27,7 +29,15 @@ SCHEDULES = [
 @pytest.mark.parametrize(("shape", "block"), SCHEDULES, ids=str)
 @pytest.mark.parametrize(
     ("op", "dtype", "nodata"),
-    [("mean", "int8", None), ("mean", "float32", 0), ("median", "uint16", None), ("mode", "int64", 0)],
+    [
+        ("mean", "int8", None),
+        ("mean", "float32", 0),
+        ("min", "float32", 0),
+        ("max", "uint8", None),
+        ("median", "uint16", None),
+        ("median", "uint8", None),
+        ("mode", "int64", 0),
+    ],
 )
 def test_each_schedule_stays_within_its_arrays(shape, block, op, dtype, nodata):
     x = np.random.default_rng(0).integers(0, 9, shape).astype(dtype)

@@ -15,9 +15,10 @@ from poolkit.ops.pooling.grid import Grid
 COLUMN, CHANNEL = -2, -1
 
 #: Blocks of these widths are taken apart by shuffles. All others share a kernel.
-_WIDTHS = (2, 3, 4, 8)
+_WIDTHS, _BYTE_WIDTHS = (2, 3, 4, 8), (2, 3, 4, 8, 16)
 _MOST_SHUFFLED = 24
 _AHEAD_BYTES = 2048
+_MOST_PREFETCHED_ROWS = 3
 _MOST_UNROLLED_CELLS = 27
 
 
@@ -48,7 +49,8 @@ class Shape:
         )
         sides = [course.kernel for course in (*grid.outer, column)]
         unrolled = math.prod(sides) <= _MOST_UNROLLED_CELLS and max(sides) <= most_side
-        shuffles = along_row and column.kernel in _WIDTHS and column.kernel * channel.size <= _MOST_SHUFFLED
+        widths = _BYTE_WIDTHS if sizes[0] == 1 else _WIDTHS
+        shuffles = along_row and column.kernel in widths and column.kernel * channel.size <= _MOST_SHUFFLED
         clipped = grid.outer if along_row else grid.courses
         return cls(
             tuple(side if unrolled or side == 1 else None for side in sides[:-1]),
@@ -264,26 +266,27 @@ class Box:
             for row in self.rows():
                 yield from ((block, False) for block in self.singles(row, covered))
 
-    def prefetch(self, plane: View, rows: Index, row: Index, first: Value, cells: int) -> None:
-        """While some cells of one of a group of rows are read, fetch a like share of the next group.
+    def _prefetch(self, row: Row, first: Value, cells: int) -> None:
+        """While some cells of each of a group of rows are read, fetch a like share of the next group.
 
         If its rows are one run of memory, the group is fetched from start to end, since memory serves one
-        stream up to twice as fast as several short ones. Otherwise each row is fetched along itself.
+        stream faster than two or three. Otherwise each row is fetched along itself. With more rows, the
+        processor's own prefetcher does better alone.
         """
-        if self.is_cached:
+        b, rows, (_, type_, steps) = self.b, row.taps[-1], row.source.streams[0]
+        if self.is_cached or not isinstance(rows, int) or rows > _MOST_PREFETCHED_ROWS:
             return
-        b, (_, type_, steps) = self.b, plane.streams[0]
         is_one_run, pitch, size = b["is_one_run"].ne(0), b.word(steps[COLUMN - 1]), type_.size
         start = is_one_run.select(pitch * rows, 0) + _AHEAD_BYTES
-        along, down = is_one_run.select(b.word(rows) * size, size), is_one_run.select(cells * size, pitch)
-        plane.prefetch(start + down * row + along * first, cells)
+        along, down = is_one_run.select(b.word(rows * size), size), is_one_run.select(cells * size, pitch)
+        for plane in row.source.cells(row.taps[:-1]):
+            for number in range(rows):
+                plane.prefetch(start + down * number + along * first, cells)
 
     def _whole_vectors(self, row: Row, count: Value, lanes: int) -> Iterator[Row]:
-        cells, rows = math.prod(self.shape.row), row.taps[-1]
+        cells = math.prod(self.shape.row)
         for at in self.b.sweep(count, lanes):
-            for plane in row.source.cells(row.taps[:-1]):
-                for number in range(rows) if isinstance(rows, int) else self.b.range(0, rows):
-                    self.prefetch(plane, rows, number, at * cells, lanes * cells)
+            self._prefetch(row, at * cells, lanes * cells)
             yield row.entered(COLUMN, self.column, at, whole=True)
 
     def singles(self, row: Row, first: Value) -> Iterator[Row]:

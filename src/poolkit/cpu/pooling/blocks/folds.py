@@ -90,7 +90,8 @@ class Direct:
 
 def schedule(tally: Tally, grid: Grid, shape: Shape, target: Target) -> Direct | Lines:
     if shape.channels and (shape.width is None or math.prod(c.kernel for c in grid.outer) > _MOST_ROWS):
-        lanes = 2 * target.vector_bytes // max(type_.size for type_ in tally.types)
+        # Two registers of totals, and at least one of cells.
+        lanes = 2 * target.vector_bytes // min(max(t.size for t in tally.types), 2 * tally.cells.element.size)
         lanes = floor_power_of_two(min(lanes, grid.column.size * shape.channels))
         return Lines(tally, lanes, shape.channels == 1 and grid.column.kernel >= lines.WIDE)
     columns = math.prod(shape.row) if shape.channels else 1
@@ -116,7 +117,7 @@ class Folding:
 def plan(problem: Pooling, target: Target) -> Plan:
     grid = problem_grid(problem)
     shape = Shape.of(grid, problem.inputs + problem.outputs)
-    fold = schedule(tallies.make_tally(problem), grid, shape, target)
+    fold = schedule(tallies.make_tally(problem, target), grid, shape, target)
     division = Division.of(grid, shape, fold.least_blocks, problem.src.dtype.itemsize, fold.most_row)
     line_cells = fold.line_cells(division)
     parameters = division.parameters() | mark_parameters(problem) | {"line_cells": line_cells}

@@ -86,7 +86,6 @@ class Lines:
                             total = Running(b, tally, [is_first.select(*pair) for pair in held])
                             for number in b.range(first, first + rows):
                                 cells = plane.moved(inner, number).moved(box.shape.along, at)
-                                box.prefetch(plane.moved(inner, first), rows, number - first, at, lanes)
                                 total.add(tally.lift(b, cells.load(lanes, box.shape.along)))
                             after.moved(CHANNEL, at).store(total.get())
                 passes.set(passes + 1)

@@ -196,7 +196,7 @@ def _shrinks(grid: Grid, levels: int) -> int:
 
 def _variant(problem: Pooling, grid: Grid, levels: int) -> Levels:
     shape = Shape.of(problem_grid(problem), problem.inputs + problem.outputs)
-    shape, total = replace(shape, ragged=shape.is_unrolled), tallies.make_tally(problem)
+    shape, total = replace(shape, ragged=shape.is_unrolled), tallies.make_tally(problem, host_target())
     carried = Total.fields(total.cells, problem.taps**levels, total.types[0])
     first = Carrying(total.cells, total.results, total.op, total.types, carried)
     later = Continuing(total.cells, replace(total.results, real=F64), total.op, carried, carried)

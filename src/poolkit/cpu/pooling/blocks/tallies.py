@@ -9,8 +9,11 @@ from dataclasses import dataclass
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
+from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import F32, F64, I16, I32, U8, Type, Value, join
 from poolkit.cpu.pooling.blocks.results import Cells, Fields, Results, either, unsigned
+from poolkit.cpu.pooling.neon import NativeExtreme
+from poolkit.cpu.pooling.ranged import RangedExtreme
 from poolkit.cpu.pooling.reducers import Extreme
 from poolkit.ops.pooling.problem import Pooling
 
@@ -79,23 +82,21 @@ class Running:
 class Best(Tally):
     """Max or min. Its count is only 0 or 1."""
 
-    @property
-    def _extreme(self) -> Extreme:
-        return Extreme(self.cells.element, self.op, "", False)
+    extreme: Extreme
 
     def identity(self, b: KernelBuilder) -> Fields:
-        return [self._extreme.identity(b, self.types[0]), *(b.constant(t, 0) for t in self.types[1:])]
+        return [self.extreme.identity(b, self.types[0]), *(b.constant(t, 0) for t in self.types[1:])]
 
     def lift(self, b: KernelBuilder, loaded: Fields, pairs: bool = False) -> Fields:
         stored, valid = self.cells.read(b, loaded)
-        key = self._extreme.lift(b, stored, stored.type, lambda: b.word(0))
+        key = self.extreme.lift(b, stored, stored.type, lambda: b.word(0))
         return [key] if valid is None else [valid.select(key, self.identity(b)[0]), valid.to(stored.type)]
 
     def combine(self, b: KernelBuilder, x: Fields, y: Fields) -> Fields:
-        return [self._extreme.combine(b, x[0], y[0]), *(p | q for p, q in zip(x[1:], y[1:], strict=True))]
+        return [self.extreme.combine(b, x[0], y[0]), *(p | q for p, q in zip(x[1:], y[1:], strict=True))]
 
     def finish(self, b: KernelBuilder, total: Fields, cells: Index) -> Fields:
-        result = self.results.of_stored(b, self._extreme.finish(b, total[0], cells, cells).value)
+        result = self.results.of_stored(b, self.extreme.finish(b, total[0], cells, cells).value)
         return [self.results.or_empty(b, result, total[1]) if self.cells.skips else result]
 
 
@@ -179,10 +180,12 @@ def _pair_sums(b: KernelBuilder, values: Value) -> Value:
     return (pairs << bits >> bits) + (pairs >> bits)
 
 
-def make_tally(problem: Pooling) -> Tally:
+def make_tally(problem: Pooling, target: Target) -> Tally:
     cells, results, op = Cells.of(problem), Results.of(problem), problem.reduction.op
     if problem.reduction.is_extreme:
-        return Best(cells, results, op, (cells.element.stored,) * (1 + cells.skips))
+        keyed = Extreme(cells.element, op, "", False)
+        extreme = NativeExtreme.replaces(keyed, target) or RangedExtreme.replaces(keyed, target) or keyed
+        return Best(cells, results, op, (cells.element.stored,) * (1 + cells.skips), extreme)
     return Total(
         cells, results, op, Total.fields(cells, problem.taps, F32 if problem.reduction.narrow_sums else F64)
     )
