@@ -9,7 +9,7 @@ import poolkit as pk
 from poolkit.api.call import call
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.pooling import Gem, Sliding
-from support import needs
+from support import draws, needs
 
 
 @pytest.mark.parametrize("p", [1, 2, 3, 2.5, 40, 1e6])
@@ -48,6 +48,30 @@ def test_a_generalised_mean_of_huge_cells_and_nan(device):
     x = np.float32([[[3e30, 3e30], [1, np.nan], [np.inf, 1], [-5, 0]]])
     y = call(Gem(0.25), (x, np.float32([7.5])), device)
     assert_allclose(y.ravel(), [3e30, np.nan, np.inf, 0.25], 2e-5)
+
+
+@pytest.mark.parametrize("p", [3, 5])
+@pytest.mark.parametrize(
+    ("shape", "channels_last"),
+    [
+        ((3, 7, 5, 9), False),
+        ((2, 3, 40, 50), False),
+        ((2, 3, 40, 50), True),
+        ((2, 7, 3, 3), True),
+        ((2, 70, 5, 9), True),
+    ],
+)
+def test_whole_powers_that_leave_the_range_in_some_planes(shape, channels_last, p):
+    """The other planes keep their bytes."""
+    plain = draws.dense(np.random.default_rng(0).uniform(0.5, 2, shape).astype(np.float32), channels_last)
+    x, power, request = plain.copy("K"), np.float32([p]), Gem(1e-30, trains=True)
+    x[0, 0] *= 1e25
+    x[-1, 1] *= 1e-25
+    (y, notes), (wanted, wanted_notes) = (
+        call(request, (x, power), device) for device in ("cpu", "reference")
+    )
+    assert_allclose(y, wanted, 1e-6), assert_allclose(notes, wanted_notes, 1e-4)
+    assert y[:, 2:].tobytes() == call(request, (plain, power))[0][:, 2:].tobytes()
 
 
 @pytest.mark.heavy

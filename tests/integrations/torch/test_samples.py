@@ -65,6 +65,7 @@ def test_gem_and_the_gradient_of_its_power(torch, ours, place, sides, channels_l
         found = run(x), torch.autograd.grad(run(x), (x, module.p), weights)
         torch.testing.assert_close(found, (wanted, gradients), rtol=1e-4, atol=1e-5)
     torch.testing.assert_close(torch.autograd.grad(module(x.detach()), module.p, weights)[0], gradients[1])
+    torch.testing.assert_close(torch.autograd.grad(ours.gem(x, 2.5), x, weights)[0], gradients[0])
     torch.testing.assert_close(ours.gem(x[..., ::2], 2.5), module(x[..., ::2].clone()))
 
 

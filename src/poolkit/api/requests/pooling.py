@@ -80,6 +80,8 @@ class Gem(NamedTuple):
 
     eps: Any
     trains: bool = False
+    learns: bool = True
+    """Whether training needs the gradient of the power too."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -93,7 +95,7 @@ class Gem(NamedTuple):
         layout = layout_of(given, Ranked(min(max(len(given.inputs[0].shape) - 2, 1), 3)))
         outputs = [given.output(0, layout), given.output(1)]
         power = given.input(1) if given.inputs[1:] else None  # A backward pass finds it in the notes.
-        return gem.resolve(given.input(0, layout), power, outputs, self.eps, self.trains)
+        return gem.resolve(given.input(0, layout), power, outputs, self.eps, self.trains, self.learns)
 
 
 def _resolve(

@@ -1,4 +1,6 @@
-"""Shuffles whose pattern is known only at run time."""
+"""Shuffles whose pattern is known only at run time, and trees of shuffles."""
+
+from collections.abc import Callable, Sequence
 
 from poolkit.cpu.codegen.builder import Builder
 from poolkit.cpu.codegen.values import I32, I64, U8, Value, join
@@ -18,3 +20,13 @@ def permute(b: Builder, values: Value, lanes: Value) -> Value:
     return b.builtin(name, U8, 16, values.view(U8), (lanes * 0x04040404 + 0x03020100).view(U8)).view(
         values.type
     )
+
+
+def folded(vectors: Sequence[Value], combine: Callable[[Value, Value], Value], width: int = 1) -> Value:
+    """The total of each vector's cells, which are ``width`` lanes wide. One tree of shuffles does all."""
+    totals = join(vectors)
+    while totals.lanes > len(vectors) * width:
+        half = totals.lanes // len(vectors) // 2
+        low, high = ([i for i in range(totals.lanes) if i // half % 2 == side] for side in (0, 1))
+        totals = combine(totals.pick(low), totals.pick(high))
+    return totals

@@ -1,60 +1,92 @@
 """Generalised-mean pooling and its backward pass.
 
-A plane is read twice: for its largest cell, and from the cache for the powers of the cells over that.
+Whole powers are summed as they are. Any other, or a sum that may have left the range of floats, takes two
+reads of its plane: for the largest cell, and from the cache for the powers of the cells over that.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.elements import Element
-from poolkit.cpu.codegen.exponentials import exp2, log2
+from poolkit.cpu.codegen.exponentials import (
+    exp2,
+    exp2_parts,
+    log2,
+    log2_near_one,
+    multiplied_out,
+    split,
+    two_to,
+)
+from poolkit.cpu.codegen.runs import ceil_power_of_two
+from poolkit.cpu.codegen.shuffles import folded
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import F32, F64, I32, Type, Value
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.gem import NOTES, Gem, GemBackward
 
+Combine: TypeAlias = Callable[[Value, Value], Value]
+
 _STRETCH = 256  # Summing so many vectors apart keeps the rounding error of a large plane small.
+_USUAL_POWER, _MOST_MULTIPLIED = 3, 7
+#: Between this and its reciprocal, a mean of powers has lost no term that matters.
+_LEAST_SAFE_MEAN = 2.0**-80
 
 
 @dataclass(frozen=True)
 class _Planes:
-    """A work item is ``planes`` neighbouring planes. Vectors run across those if the channels are last."""
+    """A vector holds ``span`` cells of ``channels`` planes each. An item is a ``stack`` of such groups.
+
+    If the channels are no power of two, vectors repeat the last.
+    """
 
     element: Element
-    planes: int
-    lanes: int
-    channels_last: bool
+    channels: int
+    span: int
+    stack: int
+
+    @property
+    def _width(self) -> int:
+        return ceil_power_of_two(self.channels)
+
+    @property
+    def _planes(self) -> int:
+        return self.channels * self.stack
+
+    @property
+    def _order(self) -> str:
+        return "pixels" if self.channels > 1 else "planes"
 
     def _items(self, b: KernelBuilder) -> Iterator[tuple[Value, Value]]:
         """The number of the first plane, and of its first element."""
         for n, group in b.items(b["groups"]):
-            c = (group * self.planes).min(b["channels"] - self.planes)
-            plane = n * b["channels"] + c
-            yield plane, n * b["channels"] * b["cells"] + c if self.channels_last else plane * b["cells"]
+            c = (group * self._planes).min(b["planes"] - self._planes)
+            yield n * b["planes"] + c, n * b["planes"] * b["cells"] + c * b["plane_step"]
 
-    def _vectors(
-        self, b: KernelBuilder, first: Value, start: Value, stop: Value
-    ) -> Iterator[tuple[Value, Value | None]]:
-        """Where each vector over some cells is, and which of its lanes no earlier one has covered."""
-        if self.channels_last:
-            yield from ((first + cell * b["channels"], None) for cell in b.range(start, stop))
-            return
-        for cell in b.range(start, stop, self.lanes):
-            at = cell.min(b["cells"] - self.lanes)
-            yield first + at, b.iota(self.lanes) >= (cell - at).to(I32)
+    def _padded(self, value: Value) -> Value:
+        if self._width == self.channels:
+            return value
+        lanes, last = range(value.lanes // self.channels * self._width), self.channels - 1
+        return value.pick([i // self._width * self.channels + min(i % self._width, last) for i in lanes])
 
-    def _load(self, b: KernelBuilder, array: int, at: Value, lanes: int) -> Value:
-        return self.element.widen(
-            b, (b.arrays[array] + at * self.element.size).load(self.element.stored, lanes)
-        )
+    def _unpadded(self, value: Value) -> Value:
+        return value.pick([i for i in range(value.lanes) if i % self._width < self.channels])
+
+    def _repeated(self, value: Value) -> Value:
+        """From a lane for each channel to a whole vector."""
+        return value.pick([i % value.lanes for i in range(self.span * self._width)])
+
+    def _load(self, b: KernelBuilder, array: int, at: Value, cells: int) -> Value:
+        stored = (b.arrays[array] + at * self.element.size).load(self.element.stored, cells * self.channels)
+        return self.element.widen(b, self._padded(stored))
 
     def _store(self, b: KernelBuilder, array: int, at: Value, value: Value) -> None:
-        (b.arrays[array] + at * self.element.size).store(self.element.narrow(b, value))
+        (b.arrays[array] + at * self.element.size).store(self._unpadded(self.element.narrow(b, value)))
 
     def _floor(self, b: KernelBuilder) -> Value:
         return b["floor"].view(F64).to(self.element.real)
@@ -64,127 +96,182 @@ class _Planes:
         size = self.element.real.size
         return b.arrays[array] + (plane * len(NOTES) + NOTES.index(name)) * size, b.word(len(NOTES) * size)
 
-    def _ways(self, b: KernelBuilder, p: Value) -> Iterator[Callable[[Value], Value]]:
-        """A branch for each way to take a power, since one of 1 to 7 is much quicker multiplied out."""
-        bits = p.clamp(1, 7).to(I32)
 
-        def multiplied(x: Value) -> Value:
-            factors = [(bits & 1 << i).ne(0).select(f, 1) for i, f in enumerate((x, x * x, x * x * (x * x)))]
-            return factors[0] * factors[1] * factors[2]
+def _is_multiplied(p: Value) -> Value:
+    return p.clamp(1, _MOST_MULTIPLIED).to(I32).to(p.type).eq(p)
 
-        with b.when(bits.to(p.type).eq(p)):
-            yield multiplied
-        with b.when(bits.to(p.type).ne(p)):
-            yield lambda x: exp2(log2(x) * p)
+
+def _ways(b: KernelBuilder, p: Value, usual: int) -> Iterator[Callable[[Value], Value]]:
+    """A branch for each way to take a power, since a small whole one is much quicker multiplied out."""
+    bits = p.clamp(1, _MOST_MULTIPLIED).to(I32)
+
+    def multiplied(x: Value) -> Value:
+        factors = [(bits & 1 << i).ne(0).select(f, 1) for i, f in enumerate((x, x * x, x * x * (x * x)))]
+        return factors[0] * factors[1] * factors[2]
+
+    with b.when(p.eq(usual)):
+        yield partial(multiplied_out, power=usual)
+    with b.when(_is_multiplied(p) & p.ne(usual)):
+        yield multiplied
+    with b.when(~_is_multiplied(p)):
+        yield lambda x: exp2(log2(x) * p)
 
 
 @dataclass(frozen=True)
 class Means(_Planes):
     trains: bool
+    slopes: bool
 
     @property
     def name(self) -> str:
-        return f"gem_{self.element.name}_{'pixels' if self.channels_last else 'planes'}"
+        return f"gem_{self.element.name}_{self._order}"
 
     def build(self, b: KernelBuilder) -> None:
         real = self.element.real
-        p, count = b.arrays[1].load(real), b["cells"].to(real)
+        p, ones = b.arrays[1].load(real), b.constant(real, 1, self._width * self.stack)
         for plane, first in self._items(b):
-            (largest,) = self._each(b, first, 1, lambda start, _: [self._largest(b, start)])
-            unit = largest.min(2.0**126 if real == F32 else 2.0**1022)  # Its reciprocal is a normal number.
-            sums = partial(self._sums, b, p, b.constant(real, 1) / unit)
-            total, weighted = self._each(b, first, 2, sums)
-            logarithm = log2(total / count) / p
-            mean = (largest < math.inf).select(exp2(logarithm) * unit, largest)
-            self._store(b, 2, plane, mean)
-            if self.trains:
-                slope = (weighted / total - logarithm) * math.log(2) * mean / p
-                for name, value in zip(NOTES, (mean, slope, p.splat(mean.lanes)), strict=True):
-                    note, step = self._note(b, 3, plane, name)
-                    note.store(value, step)
+            # Each plane decides for itself, so that its result does not depend on its neighbours.
+            is_safe, is_first = b.variable(_is_multiplied(p).splat(ones.lanes)), b.variable(_is_multiplied(p))
+            with b.loop() as end:
+                largest = b.variable(ones)
+                with b.when(~is_first):
+                    largest.set(is_safe.select(ones, self._largest(b, first)))
+                unit = largest.min(2.0**126 if real == F32 else 2.0**1022)  # It has a normal reciprocal.
+                total, *weighted = self._sums(b, p, ones / unit, first)
+                power = total / b["cells"].to(real)
+                is_safe.set((power > _LEAST_SAFE_MEAN) & (power < 1 / _LEAST_SAFE_MEAN))
+                is_done = ~(is_first & (~is_safe).any())
+                with b.when(is_done):
+                    root, logarithm = self._root(power, p)
+                    mean = (largest < math.inf).select(root * unit, largest)
+                    slope = (
+                        (weighted[0] / total - logarithm) * math.log(2) * mean / p if weighted else ones * 0
+                    )
+                    self._write(b, plane, (mean, slope, p.splat(mean.lanes)))
+                b.leave(end, is_done)
+                is_first.set(0)
 
-    def _each(
-        self, b: KernelBuilder, first: Value, count: int, reduce: Callable[[Value, Value | None], list[Value]]
-    ) -> list[Value]:
-        """So many results for each plane, in a lane each. ``reduce`` is told the lane if it does only one."""
-        if self.channels_last:
-            return reduce(first, None)
-        results = [b.variable(b.constant(self.element.real, 0, self.planes)) for _ in range(count)]
-        for lane in b.range(0, self.planes):
-            for result, value in zip(results, reduce(first + lane * b["cells"], lane), strict=True):
-                result.set(result.with_lane(lane, value))
-        return [result.get() for result in results]
+    def _root(self, power: Value, p: Value) -> tuple[Value, Value]:
+        """And its logarithm. That is taken in float64, where its whole part costs the rest no digits."""
+        mantissa, exponent = split(power)
+        logarithm = (exponent.to(F64) + log2_near_one(mantissa, power.type).to(F64)) * (
+            power.code.constant(F64, 1) / p.to(F64)
+        )
+        fraction, whole = exp2_parts(logarithm, power.type)
+        return (fraction * two_to(whole)).to(power.type), logarithm.to(power.type)
 
-    def _folded(self, vector: Value, combine: Callable[[Value, Value], Value]) -> Value:
-        while vector.lanes > 1 and not self.channels_last:
-            half = vector.lanes // 2
-            vector = combine(vector.pick(range(half)), vector.pick(range(half, 2 * half)))
-        return vector
+    def _write(self, b: KernelBuilder, plane: Value, notes: Sequence[Value]) -> None:
+        self._store(b, 2, plane, notes[0])
+        for name, value in zip(NOTES, notes, strict=True) if self.trains else ():
+            note, step = self._note(b, 3, plane, name)
+            note.store(self._unpadded(value), step)
 
-    def _clamped(self, b: KernelBuilder, at: Value) -> Value:
-        x, floor = self._load(b, 0, at, self.lanes), self._floor(b)
+    def _clamped(self, b: KernelBuilder, first: Value, cell: Value) -> Value:
+        x, floor = self._load(b, 0, first + cell * b["pixel"], self.span), self._floor(b)
         return (x < floor).select(floor, x)
+
+    def _stacked(
+        self, b: KernelBuilder, first: Value, combine: Combine, reduce: Callable[[Value, Value], list[Value]]
+    ) -> list[Value]:
+        """Results with a lane for each plane. ``reduce`` gives vectors, from a group's number and start."""
+        if self.stack == 1:
+            return [folded([vector], combine, self._width) for vector in reduce(b.word(0), first)]
+        size = b.target.vector_bytes
+        for number in b.range(0, self.stack):
+            lanes = min(self.span, size // self.element.real.size)
+            vectors = [folded([v], combine, lanes) for v in reduce(number, first + number * b["cells"])]
+            for i, vector in enumerate(vectors):
+                (b.scratch + (number + i * self.stack) * size).store(vector)
+        return [
+            folded(
+                [(b.scratch + (n + i * self.stack) * size).load(v.type, lanes) for n in range(self.stack)],
+                combine,
+            )
+            for i, v in enumerate(vectors)
+        ]
 
     def _largest(self, b: KernelBuilder, first: Value) -> Value:
         """As unsigned integers, positive numbers keep their order and NaN is the largest."""
-        bits = b.variable(b.constant(Type("u", self.element.real.bits), 0, self.lanes))
-        for at, _ in self._vectors(b, first, b.word(0), b["cells"]):
-            bits.set(bits.max(self._clamped(b, at).view(bits.type)))
-        return self._folded(bits.get(), Value.max).view(self.element.real)
 
-    def _sums(
-        self, b: KernelBuilder, p: Value, scale: Value, first: Value, lane: Value | None
-    ) -> list[Value]:
-        """Of the powers of the scaled cells, and of those times the cells' logarithms."""
-        zero, scale = b.constant(p.type, 0, self.lanes), scale if lane is None else scale.lane(lane)
-        sums, step = (
-            [b.variable(zero), b.variable(zero)],
-            _STRETCH * (1 if self.channels_last else self.lanes),
-        )
-        for power in self._ways(b, p):
-            for start in b.range(0, b["cells"], step):
-                parts = [b.variable(zero), b.variable(zero)]
-                for at, fresh in self._vectors(b, first, start, (start + step).min(b["cells"])):
-                    ratio = self._clamped(b, at) * scale
-                    term = power(ratio) if fresh is None else fresh.select(power(ratio), 0)
-                    parts[0].set(parts[0] + term)
-                    if self.trains:
-                        parts[1].set(term.mul_add(log2(ratio), parts[1].get()))
-                for total, part in zip(sums, parts, strict=True):
-                    total.set(total + part.get())
-        return [self._folded(total.get(), Value.__add__) for total in sums]
+        def reduce(_: Value, start: Value) -> list[Value]:
+            bits = b.variable(b.constant(Type("u", self.element.real.bits), 0, self.span * self._width))
+            for cell in b.sweep(b["cells"], self.span):
+                bits.set(bits.max(self._clamped(b, start, cell).view(bits.type)))
+            return [bits.get()]
+
+        return self._stacked(b, first, Value.max, reduce)[0].view(self.element.real)
+
+    def _sums(self, b: KernelBuilder, p: Value, scales: Value, first: Value) -> list[Value]:
+        """Of the powers of the scaled cells, and for slopes of those times the cells' logarithms."""
+        zero, step = b.constant(p.type, 0, self.span * self._width), _STRETCH * self.span
+        # The last vector ends with the plane; its cells that the others cover are dropped.
+        tail, body = b["cells"] - self.span, b["body"]
+        fresh = b.vector(I32, [i // self._width for i in range(zero.lanes)]) >= (body - tail).to(I32)
+
+        def reduce(number: Value, start: Value) -> list[Value]:
+            scale = self._repeated(scales if self.stack == 1 else scales.lane(number))
+            sums = [b.variable(zero) for _ in range(1 + self.slopes)]
+            for power in _ways(b, p, _USUAL_POWER):
+
+                def terms(cell: Value, power: Callable[[Value], Value] = power) -> list[Value]:
+                    ratio = self._clamped(b, start, cell) * scale
+                    term = power(ratio)
+                    return [term, term * log2(ratio)] if self.slopes else [term]
+
+                for total, term in zip(sums, terms(tail), strict=True):
+                    total.set(fresh.select(term, 0))
+                for stretch in b.range(0, body, step):
+                    parts = [b.variable(zero) for _ in sums]
+                    for cell in b.range(stretch, (stretch + step).min(body), self.span):
+                        for part, term in zip(parts, terms(cell), strict=True):
+                            part.set(part + term)
+                    for total, part in zip(sums, parts, strict=True):
+                        total.set(total + part.get())
+            return [total.get() for total in sums]
+
+        return self._stacked(b, first, Value.__add__, reduce)
 
 
 @dataclass(frozen=True)
 class Shares(_Planes):
     @property
     def name(self) -> str:
-        return f"gem_{self.element.name}_backward_{'pixels' if self.channels_last else 'planes'}"
+        return f"gem_{self.element.name}_backward_{self._order}"
 
     def build(self, b: KernelBuilder) -> None:
         real, floor = self.element.real, self._floor(b)
-        for power in self._ways(b, self._note(b, 1, b.word(0), "power")[0].load(real) - 1):
+        for power in _ways(b, self._note(b, 1, b.word(0), "power")[0].load(real) - 1, _USUAL_POWER - 1):
             for plane, first in self._items(b):
                 note, step = self._note(b, 1, plane, "mean")
-                scale = b.constant(real, 1) / note.load(real, self.planes, step)
-                weight = self._load(b, 0, plane, self.planes) / b["cells"].to(real)
-                weight = scale.ne(scale).select(scale, weight)
-                for at, _ in self._vectors(b, first, b.word(0), b["cells"]):
-                    x = self._load(b, 2, at, self.lanes)
+                scale = b.constant(real, 1) / self._padded(note.load(real, self.channels, step))
+                weight = self._load(b, 0, plane, 1) / b["cells"].to(real)
+                scale, weight = self._repeated(scale), self._repeated(scale.ne(scale).select(scale, weight))
+                for cell in b.sweep(b["cells"], self.span):
+                    x = self._load(b, 2, at := first + cell * b["pixel"], self.span)
                     self._store(b, 3, at, (x < floor).select(0, power(x * scale) * weight))
 
 
 def _plan(layer: Gem, target: Target, backward: bool) -> Plan:
-    element, last = Element(layer.src.dtype), layer.pixel > 1
-    register, channels = target.vector_bytes // element.real.size, layer.pixel if last else layer.dst.size
-    # Planes finish side by side, unless there are too few to share between threads.
-    together = 1 if backward or layer.cells >= 1024 else register
-    planes = min(floor_power_of_two(channels), 4 * register if last else together)
-    shape = element, planes, planes if last else min(floor_power_of_two(layer.cells), register), last
-    groups = ceil_div(channels, planes)
-    parameters = {"cells": layer.cells, "channels": channels, "groups": groups, "floor": layer.floor}
-    variant = Shares(*shape) if backward else Means(*shape, len(layer.outputs) > 1)
-    return Plan(variant, parameters, layer.dst.size // channels * groups, 16 * layer.src.size)
+    element, pixel, cells = Element(layer.src.dtype), layer.pixel, layer.cells
+    register, planes = target.vector_bytes // element.real.size, pixel if pixel > 1 else layer.dst.size
+    channels, span, stack = min(floor_power_of_two(pixel), 4 * register), 1, 1
+    if pixel < register:
+        # Long planes fill several registers, so that a sum does not wait for the one before.
+        lanes = register * (4 if cells * pixel >= 16 * register else 1)
+        channels, span = pixel, min(floor_power_of_two(cells), lanes // ceil_power_of_two(pixel))
+    if pixel == 1 and cells < 1024 and not backward:  # Short planes finish side by side.
+        stack = min(floor_power_of_two(planes), register)
+    shape, groups = (element, channels, span, stack), ceil_div(planes, channels * stack)
+    variant = Shares(*shape) if backward else Means(*shape, len(layer.outputs) > 1, layer.slopes)
+    parameters = {"cells": cells, "body": (cells - 1) // span * span, "floor": layer.floor}
+    parameters |= {
+        "planes": planes,
+        "groups": groups,
+        "pixel": pixel,
+        "plane_step": 1 if pixel > 1 else cells,
+    }
+    scratch = 2 * stack * target.vector_bytes * (stack > 1)
+    return Plan(variant, parameters, layer.dst.size // planes * groups, 8 * layer.src.size, scratch)
 
 
 def plans(problem: Gem, region: Window, target: Target) -> list[Plan]:

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from poolkit.core.integers import ceil_div
 from poolkit.cpu.codegen.builder import Index, Pointer
 from poolkit.cpu.codegen.runs import ceil_power_of_two
+from poolkit.cpu.codegen.shuffles import folded
 from poolkit.cpu.codegen.values import I32, I64, Type, Value
 from poolkit.cpu.pooling.band import Horizontal, Tile
 from poolkit.cpu.pooling.history import slide
@@ -241,8 +242,8 @@ class _Pass:
                 total.set(reducer.combine(b, total.get(), load(window, cell)))
         # Cells of three channels get a fourth lane, so that they halve evenly.
         spread = [lane // width * channels + min(lane % width, channels - 1) for lane in range(cells * width)]
-        folded = reducer.fold_lanes(b, [total.get().pick(spread) for total in totals], width)
-        return folded.pick([lane for lane in range(folded.lanes) if lane % width < channels])
+        result = folded([total.get().pick(spread) for total in totals], partial(reducer.combine, b), width)
+        return result.pick([lane for lane in range(result.lanes) if lane % width < channels])
 
     def _in_registers(self, line: tuple[Pointer, Type], at: Value, outputs: int) -> Value:
         tile, (start, type_), steps, channels = (

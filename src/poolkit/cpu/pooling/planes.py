@@ -6,11 +6,13 @@ lanes of all of them.
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.shuffles import folded
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, Value
 from poolkit.cpu.pooling.arrangement import Arranged, is_still, is_whole
@@ -61,8 +63,8 @@ class Planes:
                 for start in b.range(0, body, lanes):
                     for total, plane in zip(totals, planes, strict=True):
                         total.set(reducer.combine(b, total.get(), load(plane, start)))
-            folded = reducer.fold_lanes(b, [total.get() for total in totals])
-            frame.write(folded, cells, cells, at, frame.plane_lanes(self.group, "d"), zero)
+            result = folded([total.get() for total in totals], partial(reducer.combine, b))
+            frame.write(result, cells, cells, at, frame.plane_lanes(self.group, "d"), zero)
         reducer.conclude(b)
 
 

@@ -16,7 +16,7 @@ from poolkit.cpu.codegen import float_mode, rounding
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import F32, I32, I64, U16, U32, U64, Type, Value, join
+from poolkit.cpu.codegen.values import F32, I32, I64, U16, U32, U64, Type, Value
 from poolkit.cpu.runtime.status import IRREGULAR
 
 
@@ -73,15 +73,6 @@ class Reducer(ABC):
 
     def fold(self, b: KernelBuilder, values: Sequence[Value]) -> Value:
         return reduce(lambda x, y: self.combine(b, x, y), values)
-
-    def fold_lanes(self, b: KernelBuilder, vectors: Sequence[Value], width: int = 1) -> Value:
-        """The total of each vector's cells, which are ``width`` lanes wide. One tree of shuffles does all."""
-        totals = join(vectors)
-        while totals.lanes > len(vectors) * width:
-            half = totals.lanes // len(vectors) // 2
-            low, high = ([i for i in range(totals.lanes) if i // half % 2 == side] for side in (0, 1))
-            totals = self.combine(b, totals.pick(low), totals.pick(high))
-        return totals
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Operator:
         transpose: The gradient of the backward pass, from the gradient of its result, the saved tensors
             and the options. An operator that is linear in its first input is its own.
         formula: The forward pass in differentiable steps, for second derivatives that depend on the input.
-        others: The gradients of the other inputs, from that of the result and the saved tensors.
+        others: The gradients of the other inputs, from that of the result, the saved tensors and the options.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Operator:
         shape: Callable[..., Sequence[int]], second: torch.dtype | Callable[..., Tensor] | None = None,
         *, transpose: Callable[..., Tensor] | None = None,
         formula: Callable[..., Tensor] | None = None,
-        others: Callable[[Tensor, Saved], Tensors] | None = None,
+        others: Callable[..., Sequence[Tensor | None]] | None = None,
     ) -> None:  # fmt: skip
         self._name, self._inputs, self._request, self._shape = name, inputs, request, shape
         self._second, self._has_second = second, second is not None
@@ -126,9 +126,9 @@ class Operator:
         except TypeError:
             return eager.layer(context, *map(_hashable, options))
 
-    def _rest(self, grad: Tensor, saved: Saved) -> Sequence[Tensor | None]:
+    def _rest(self, grad: Tensor, saved: Saved, options: Options) -> Sequence[Tensor | None]:
         """The gradients of the inputs after the first."""
-        return self._others(grad, saved) if self._others else [None] * (len(self._inputs) - 1)
+        return self._others(grad, saved, *options) if self._others else [None] * (len(self._inputs) - 1)
 
     def _converted(self, options: Options) -> list[Any]:
         return [
@@ -191,7 +191,7 @@ class Operator:
             saved["indices"] = self(tuple(t.detach() for t in saved.values()), ctx.options, True)[1]
             saved = {name: saved[name] for name in self._read(ctx.options)}
         first = self.backward(grad, saved, ctx.options, ctx.shape, ctx.channels_last)
-        return _padded(ctx, first, *self._rest(grad, saved))
+        return _padded(ctx, first, *self._rest(grad, saved, ctx.options))
 
     def _split_backward(self, arguments: Sequence[Any]) -> tuple[Saved, Options]:
         saved = zip(self._names, arguments, strict=False)
@@ -246,7 +246,7 @@ class _Recorded(torch.autograd.Function):
         saved = dict(zip(request.names[1:], tensors[1:], strict=True))
         if first is None:
             first = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
-        return None, first, *operator._rest(grad, saved)
+        return None, first, *operator._rest(grad, saved, layer.options)
 
 
 def _learning(operator: Operator, layer: eager.Layer, tensors: Tensors) -> Any:

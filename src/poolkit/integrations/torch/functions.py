@@ -8,6 +8,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import torch
@@ -19,7 +20,7 @@ from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import borders, pooling, provenance
 from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis
 from poolkit.integrations.torch.shortcuts import repeating
-from poolkit.integrations.torch.tracing import is_eager, needs_gradient
+from poolkit.integrations.torch.tracing import is_capturing, is_eager, needs_gradient
 
 Size: TypeAlias = int | Sequence[int]
 AdaptiveSize: TypeAlias = int | Sequence[int | None]
@@ -195,14 +196,25 @@ def gem(x: Tensor, p: float | Tensor = 3.0, eps: float = 1e-6) -> Any:
     if not 3 <= checks.instance("x", x, Tensor).ndim <= 5:
         raise BadValueError(f"x has shape {tuple(x.shape)}; it must be (N, C) and one to three sides")
     real = torch.promote_types(x.dtype, torch.float32)
-    if not isinstance(p, Tensor):
-        if not isinstance(p, numbers.Real) or not 0 < float(p) < math.inf:
-            raise BadValueError(f"p={p!r} must be a positive, finite number, or a tensor that holds one")
-        p = x.new_full((), float(p), dtype=real)
-    elif p.numel() != 1:
-        raise BadValueError(f"p has shape {tuple(p.shape)}; it must hold one number")
-    dense = x if x.is_contiguous() or x.movedim(1, -1).is_contiguous() else x.contiguous()
-    return pooling.GEM((dense, p.reshape(()).to(x.device, real)), (eps,))
+    if isinstance(p, Tensor):
+        if p.numel() != 1:
+            raise BadValueError(f"p has shape {tuple(p.shape)}; it must hold one number")
+        power = p.reshape(()).to(x.device, real)
+    elif not isinstance(p, numbers.Real) or not 0 < float(p) < math.inf:
+        raise BadValueError(f"p={p!r} must be a positive, finite number, or a tensor that holds one")
+    elif is_eager(x) and not is_capturing(x):
+        power = _constant(float(p), real, x.device)
+    else:
+        power = x.new_full((), float(p), dtype=real)
+    is_dense = x.is_contiguous() or x.movedim(1, -1).is_contiguous()
+    return pooling.GEM((x if is_dense else x.contiguous(), power), (eps, isinstance(p, Tensor)))
+
+
+@lru_cache(maxsize=64)
+def _constant(number: float, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The copy to a GPU waits, so any stream may read the result."""
+    with torch.inference_mode(False):
+        return torch.tensor(number, dtype=dtype, device="cpu").to(device)
 
 
 max_pool1d, max_pool2d, max_pool3d = _in_ranks(_max_pool)

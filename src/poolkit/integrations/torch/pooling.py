@@ -71,12 +71,12 @@ def _lp_in_steps(x: Tensor, *options: Any) -> Tensor:
     return torch.where(total == 0, 0, torch.where(total == 0, 1, total) ** (1 / norm_type))
 
 
-def _gem_notes(y: Tensor, _: float) -> Tensor:
+def _gem_notes(y: Tensor, *_: Any) -> Tensor:
     return y.new_empty((*y.shape, len(NOTES)), dtype=torch.promote_types(y.dtype, torch.float32))
 
 
-def _power_gradient(grad: Tensor, saved: Saved) -> tuple[Tensor]:
-    return ((grad * saved["indices"][..., NOTES.index("slope")]).sum(),)
+def _power_gradient(grad: Tensor, saved: Saved, _: float, learns: bool) -> tuple[Tensor | None]:
+    return ((grad * saved["indices"][..., NOTES.index("slope")]).sum() if learns else None,)
 
 
 def _adaptive(op: str, indexed: bool, rank: int, output_size: Any) -> Adaptive:
@@ -158,8 +158,8 @@ UNPOOL = Operator(
 GEM = Operator(
     "gem",
     ("x", "p"),
-    "float eps",
-    lambda trains, eps: Gem(eps, trains),
+    "float eps, bool learns",
+    lambda trains, eps, learns: Gem(eps, trains, learns),
     lambda x, *_: (*x.shape[:2], *[1] * (x.ndim - 2)),
     _gem_notes,
     others=_power_gradient,

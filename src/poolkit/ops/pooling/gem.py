@@ -22,6 +22,8 @@ class Gem(Problem):
     """The power mean of each dense plane, after a clamp from below. A second output holds the `NOTES`."""
 
     floor: float
+    slopes: bool
+    """Whether the notes must hold the slopes. If not, those are undefined."""
 
     operator = "gem"
     input_names = ("x", "p")
@@ -48,7 +50,12 @@ class GemBackward(Backward):
 
 
 def resolve(
-    src: TensorInfo, power: TensorInfo | None, dst: list[TensorInfo | None], eps: float, trains: bool
+    src: TensorInfo,
+    power: TensorInfo | None,
+    dst: list[TensorInfo | None],
+    eps: float,
+    trains: bool,
+    slopes: bool,
 ) -> Gem:
     """The power and the notes have the type that the arithmetic is in."""
     require_image("x", src, None)
@@ -65,7 +72,7 @@ def resolve(
     shape = (size.n, size.c, *[1] * (len(src.shape) - 2))
     outputs = [TensorInfo(shape, src.dtype, src.layout), TensorInfo((*shape, len(NOTES)), real)]
     matched = tuple(map(match_output, ("out", "out")[: 1 + trains], dst, outputs))
-    return Gem((src, power), matched, checks.positive_float32("eps", eps))
+    return Gem((src, power), matched, checks.positive_float32("eps", eps), trains and slopes)
 
 
 def reference(problem: Gem, x: NDArray, p: NDArray) -> list[NDArray]:
