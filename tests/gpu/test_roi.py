@@ -171,12 +171,16 @@ def test_one_bad_row_among_thousands_on_the_device(gpu, name):
     assert not call(request, arrays, check=False).get()[1499].any()
 
 
-def test_a_tile_that_overhangs_the_gradient_stores_nothing_past_it(gpu):
-    """The kernel's two exits end in the same store, which PoCL gets wrong unless a barrier parts them."""
-    rng, shape = np.random.default_rng(0), (2, 1, 12, 12, 12)
-    request = Backward(AlignBoxes((3, 3, 2), aligned=True, rank=3, trains=True), shape, False)
-    grad = cases.values(rng, (12, 1, 3, 3, 2), "bfloat16", special=False)
-    assert cases.check(cases.Case(request, [grad, every_size(rng, 12, shape)], scale=40.0), gpu)
+@pytest.mark.parametrize(
+    ("shape", "bins", "dtype", "count"),
+    [((2, 1, 12, 12, 12), (3, 3, 2), "bfloat16", 12), ((1, 1, 130, 8), (2, 2), "float32", 108)],
+)
+def test_a_tile_that_overhangs_the_gradient_stores_nothing_past_it(gpu, shape, bins, dtype, count):
+    """PoCL miscompiles these kernels if they have a second exit."""
+    rng = np.random.default_rng(0)
+    request = Backward(AlignBoxes(bins, aligned=True, rank=len(bins), trains=True), shape, False)
+    grad = cases.values(rng, (count, 1, *bins), dtype, special=False)
+    assert cases.check(cases.Case(request, [grad, every_size(rng, count, shape)], scale=40.0), gpu)
 
 
 @pytest.mark.parametrize("side", [8, 300, 3000])

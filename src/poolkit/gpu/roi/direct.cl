@@ -62,7 +62,7 @@ KERNEL(NAME) {
     SHARED int faults;
     if (GROUP_ID < SCREENS) {
         screen(args, ROIS, status, &faults);
-        GROUP_RETURN;
+        return;
     }
     count rest = GROUP_ID - SCREENS;
     const int index = FIRST_N + take(&rest, BOX_N);

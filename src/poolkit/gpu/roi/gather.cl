@@ -125,9 +125,9 @@ KERNEL(NAME) {
     EACH(y, STRIP) EACH(lane, LANES) totals[y][lane] = 0.0f;
 
     const Span turns = busy_turns(args, ARRAY(1), tile, &list);
-    if (!turns.taps) {
+    if (EXITS_EARLY(!turns.taps)) {
         store_strip(args, TOTALS, tile, at, height, team, TEAMS, totals);
-        GROUP_RETURN;
+        return;
     }
     // Loops with barriers run at least once, or PoCL takes minutes to compile them.
     int turn = turns.first;

@@ -121,9 +121,9 @@ KERNEL(NAME) {
     SHARED Canvas canvas;
     const Tile tile = own_tile(args);
     const Span turns = busy_turns(args, ARRAY(1), tile, &list);
-    if (!turns.taps) {
+    if (EXITS_EARLY(!turns.taps)) {
         store_tile(args, TOTALS, tile, &canvas, false);
-        GROUP_RETURN;
+        return;
     }
     const int stop = turns.first + turns.taps, c = tile.block * BLOCK + LOCAL_ID % BLOCK;
     const bool paints = c < CHANNELS && LOCAL_ID < WORK_GROUP / BLOCK * BLOCK;

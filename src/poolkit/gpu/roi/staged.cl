@@ -8,7 +8,7 @@ KERNEL(NAME) {
     SHARED int found;
     if (GROUP_ID < SCREENS) {
         screen(args, ROIS, status, &found);
-        GROUP_RETURN;
+        return;
     }
     LOCAL uchar* map = (LOCAL uchar*)memory;
     count rest = GROUP_ID - SCREENS;

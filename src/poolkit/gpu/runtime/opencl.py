@@ -104,7 +104,7 @@ def _traits(device: Any) -> Traits:
         min(device.max_work_group_size, device.max_work_item_sizes[0]),
         device.local_mem_size,
         device.max_compute_units,
-        {"PTX": ptx, "EXACT_DIVISION": exact},
+        {"PTX": ptx, "EXACT_DIVISION": exact, "POCL": device.platform.name == "Portable Computing Language"},
     )
 
 

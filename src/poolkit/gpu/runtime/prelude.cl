@@ -70,12 +70,12 @@ INLINE int late_zero(void) { return 0; }
 #define AT_3D(tensor, n, c, p) (AT(tensor, n, c, (p).h, (p).w) + (offset)(p).d * tensor##_D)
 #define GLOBAL_ID ((count)GROUP_ID * WORK_GROUP + LOCAL_ID)
 
-// How a whole group returns ahead of barriers. If two exits end alike and no barrier parts them, PoCL sends every
-// work-item down the branches of the first, and so stores out of bounds.
-#if PTX
-#define GROUP_RETURN return
+// Where two exits of a kernel with barriers end in like stores, PoCL sends every work-item down the branches of the
+// first, and so writes out of bounds. There, an exit that only saves time is left out.
+#if POCL
+#define EXITS_EARLY(condition) false
 #else
-#define GROUP_RETURN BARRIER(); return
+#define EXITS_EARLY(condition) condition
 #endif
 
 // A flag is raised by writing this launch's epoch to it, so flags never need clearing.
