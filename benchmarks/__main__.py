@@ -69,10 +69,8 @@ def _title(suite: str, options: Options) -> str:
     device = next((device.description for device in pk.devices() if device.name == name), None)
     if device is None:
         sys.exit(f"there is no {options.device} device; `poolkit devices` says why")
-    seed, in_kernels = (
-        f", seed {options.seed}" * (suite == "random"),
-        options.kernels or options.device == "opencl",
-    )
+    seed = f", seed {options.seed}" * (suite == "random")
+    in_kernels = options.kernels or options.device == "opencl"
     return f"{suite}{seed}: {device}{', time in kernels' * in_kernels}"
 
 

@@ -71,10 +71,8 @@ def _pooling(dice: _Dice, kind: str, rank: int, scale: Scale) -> Layer:
         op, stride = dice.pick("max_pool", "avg_pool"), dice.log_uniform(1, kernel)
     else:
         kernel = dice.uniform(2, 5)
-        op, stride = (
-            {"avg": "avg_pool", "unpool": "max_unpool"}.get(kind, "max_pool"),
-            dice.uniform(1, kernel),
-        )
+        op = {"avg": "avg_pool", "unpool": "max_unpool"}.get(kind, "max_pool")
+        stride = dice.uniform(1, kernel)
     if math.prod(shape) * (kernel / stride) ** rank > scale.reads:
         return _pooling(dice, kind, rank, scale)
     window = kernel, stride, dice.pick(0, kernel // 2)

@@ -74,11 +74,9 @@ def _inputs(torch):
 @pytest.mark.heavy
 def test_an_accelerated_model(torch):
     model, (x, boxes) = torch.load(FILES / "accelerated.pt", weights_only=False), _inputs(torch)
-    nn, ops, pooled = (
-        torch.nn,
-        needs.module("torchvision.ops"),
-        torch.nn.functional.max_pool2d(x, 2, return_indices=True),
-    )
+    nn = torch.nn
+    ops = needs.module("torchvision.ops")
+    pooled = torch.nn.functional.max_pool2d(x, 2, return_indices=True)
     for name, original, inputs in [
         ("max", nn.MaxPool2d(3, 2, 1), [x]),
         ("avg", nn.AvgPool2d(2), [x]),

@@ -25,10 +25,8 @@ def _configured(row: Row) -> tuple[Any, list[Any], list[Any]]:
         info = pk.RoiPoolingInfo(_BINS, 1 / row.window[1], convention="acl")
         kernel = pk.RoiPoolKernel.configure(src, pk.TensorInfo(inputs[1].shape, "uint16"), None, info)
     elif row.op == "unpool":
-        plane, channel = (
-            4 * row.size[1] * row.size[2],
-            np.indices(row.shape, sparse=True)[row.layout.index("C")],
-        )
+        plane = 4 * row.size[1] * row.size[2]
+        channel = np.indices(row.shape, sparse=True)[row.layout.index("C")]
         indices = inputs[1] * row.size[0] + channel if row.layout == "NHWC" else channel * plane + inputs[1]
         inputs[1], info = indices.astype(np.uint32), pk.PoolingInfo("max", *row.window, convention="acl")
         kernel = pk.MaxUnpool2dKernel.configure(

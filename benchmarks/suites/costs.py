@@ -83,10 +83,8 @@ def _cliffs(device: str) -> Iterator[_Cost]:
 
     for layout, shape in (("NCHW", (1, 64, 112, 112)), ("NHWC", (1, 112, 112, 64))):
         # All values are negative, so that -0 wins its windows.
-        plain, pool = (
-            -abs(_noise(*shape)),
-            partial(pk.max_pool2d, kernel_size=3, stride=2, padding=1, layout=layout),
-        )
+        plain = -abs(_noise(*shape))
+        pool = partial(pk.max_pool2d, kernel_size=3, stride=2, padding=1, layout=layout)
         for name, value, step in (("one-NaN", np.nan, plain.size), ("5%-NaN", np.nan, 19), ("-0", -0.0, 19)):
             x = plain.copy()
             x.flat[step // 2 :: step] = value

@@ -128,10 +128,8 @@ def test_padding_around_a_single_column(shape):
 def test_planes_as_flat_runs(seed):
     """Windows at stride 1 that keep the width, on rows shorter than a vector, about as long, and longer."""
     rng = np.random.default_rng(seed)
-    width, channels = (
-        draws.pick(rng, [1, 2, 5, 15, 16, 17, 35, 64, 67, 300]),
-        draws.pick(rng, [1, 1, 2, 3, 4]),
-    )
+    width = draws.pick(rng, [1, 2, 5, 15, 16, 17, 35, 64, 67, 300])
+    channels = draws.pick(rng, [1, 1, 2, 3, 4])
     shape = 2, channels, int(rng.integers(800, 20_000)) // width + 1, width
     dtype = draws.pick(rng, ["float32", "float32", "float64", "uint8", "int8", "int16"])
     x = draws.dense(draws.values(rng, shape, dtype), channels_last=True)
@@ -147,10 +145,8 @@ def test_planes_as_flat_runs(seed):
 
 @pytest.mark.parametrize("channels", [224, 601])
 def test_threads_share_the_channels_of_one_image(set_threads, channels):
-    case, results = (
-        cases.Case("adaptive_avg_pool2d", [noise((1, channels, 40, 50), True)], (1,), {}, 1.0),
-        set(),
-    )
+    case = cases.Case("adaptive_avg_pool2d", [noise((1, channels, 40, 50), True)], (1,), {}, 1.0)
+    results = set()
     (plan,) = OPERATORS[Pooling](problem := problem_of(case), whole(problem.dst), host_target())
     assert plan.items > 1
     check_fenced(case)

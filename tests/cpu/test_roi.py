@@ -80,10 +80,8 @@ def test_a_small_layer_cut_as_finely_as_a_huge_one(monkeypatch, name, dtype, cha
 def test_the_gradient_of_few_channels_in_bands(monkeypatch, shape, channels_last, ratio):
     monkeypatch.setattr(backward, "_BAND_BYTES", 100)
     monkeypatch.setattr(backward, "_TALL", 7)
-    request, arrays = (
-        AlignBoxes((19, 5), sampling_ratio=ratio),
-        inputs("align", shape, 4, "f4", channels_last),
-    )
+    request = AlignBoxes((19, 5), sampling_ratio=ratio)
+    arrays = inputs("align", shape, 4, "f4", channels_last)
     check_fenced(draws.backward(np.random.default_rng(1), request, *arrays, scale=40.0))
 
 

@@ -88,10 +88,8 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
         mock.patch.object(store, "tuned_knobs", return_value={"separable": 1}),
     ):
         src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", 21, 1, 10)
-        kernel, (entire, pieced) = (
-            pk.Pool2dKernel.configure(src, None, info, device=gpu),
-            np.zeros((2, *x.shape), x.dtype),
-        )
+        kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu)
+        entire, pieced = np.zeros((2, *x.shape), x.dtype)
         kernel.run(x, entire)
         for rows in kernel.window.split(2, 2):
             for part in rows.split(2, 3):

@@ -145,10 +145,8 @@ def test_a_task_uses_one_thread(da, set_threads, monkeypatch):
 
 @pytest.mark.heavy
 def test_a_cluster_that_loses_a_worker(da):
-    distributed, x = (
-        needs.module("distributed"),
-        np.random.default_rng(0).integers(0, 256, (300, 400), np.uint8),
-    )
+    distributed = needs.module("distributed")
+    x = np.random.default_rng(0).integers(0, 256, (300, 400), np.uint8)
     options = {"n_workers": 3, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         slow = da.from_array(x, 50).map_blocks(lambda block: time.sleep(0.2) or block, dtype=x.dtype)

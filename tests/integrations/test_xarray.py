@@ -32,10 +32,8 @@ def scene(xr):
 @pytest.mark.filterwarnings("ignore:All-NaN")
 def test_equals_coarsen(xr, scene, op, edge, boundary):
     block = {"x": 2, "y": 3, "time": 2}
-    result, wanted = (
-        pk.block_reduce(scene, block, op, edge=edge),
-        getattr(scene.coarsen(block, boundary), op)(),
-    )
+    result = pk.block_reduce(scene, block, op, edge=edge)
+    wanted = getattr(scene.coarsen(block, boundary), op)()
     xr.testing.assert_allclose(result, wanted)
     assert (result.name, result.attrs, result.y.attrs) == ("light", {"units": "W"}, {"units": "m"})
 

@@ -80,20 +80,16 @@ def test_the_references_equal_pytorch(p):
     torch, rng = needs.module("torch"), np.random.default_rng(0)
     values = rng.standard_normal((2, 3, 7, 8)) + (p > 1) * 0.5
     values = abs(values) if p == 1.5 else values
-    x, power = (
-        torch.tensor(values, requires_grad=True),
-        torch.tensor([p], dtype=torch.float64, requires_grad=True),
-    )
+    x = torch.tensor(values, requires_grad=True)
+    power = torch.tensor([p], dtype=torch.float64, requires_grad=True)
 
     request = Sliding("lp", 3, 2, norm_type=p, signed=True)
     theirs, y = torch.nn.functional.lp_pool2d(x, p, 3, 2), call(request, (values,), "reference")
     grad = call(Backward(request, values.shape, False), (np.ones_like(y), y, values), "reference")
     assert_allclose(y, theirs.detach()), assert_allclose(grad, torch.autograd.grad(theirs.sum(), x)[0])
 
-    request, theirs = (
-        Gem(0.125, trains=True),
-        x.clamp(min=0.125).pow(power).mean((2, 3), keepdim=True).pow(1 / power),
-    )
+    request = Gem(0.125, trains=True)
+    theirs = x.clamp(min=0.125).pow(power).mean((2, 3), keepdim=True).pow(1 / power)
     y, notes = call(request, (values, np.array([p], float)), "reference")
     grad = call(Backward(request, values.shape, False), (np.ones_like(y), notes, values), "reference")
     for ours, wanted in zip(

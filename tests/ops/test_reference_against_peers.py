@@ -63,11 +63,9 @@ def test_pytorch_unpooling(seed):
 
 
 def test_torchvision_boxes(seed):
-    torch, ops, (rng, x, (size, _, _), aligned) = (
-        needs.module("torch"),
-        needs.module("torchvision.ops"),
-        layer(seed),
-    )
+    torch = needs.module("torch")
+    ops = needs.module("torchvision.ops")
+    rng, x, (size, _, _), aligned = layer(seed)
     scale, ratio = float(rng.choice([1, 0.25, 0.3])), int(rng.integers(-1, 4))
     boxes = boxes_on(rng, x, scale)
     tensors = torch.from_numpy(x), torch.from_numpy(boxes)

@@ -85,12 +85,10 @@ def test_rotated_boxes_equal_grid_sample(seed):
 @pytest.mark.heavy
 @pytest.mark.parametrize("seed", range(4))
 def test_cuboids_equal_grid_sample(seed):
-    torch, rng, aligned, ratio = (
-        needs.module("torch"),
-        np.random.default_rng(seed),
-        seed % 2,
-        [-1, 2][seed // 2],
-    )
+    torch = needs.module("torch")
+    rng = np.random.default_rng(seed)
+    aligned = seed % 2
+    ratio = [-1, 2][seed // 2]
     x, rois = rng.standard_normal((2, 3, 6, 9, 7)), boxes(rng, 5, 2, (6, 9, 7), 0.5)
     rois[:, 1:] = np.sort(rois[:, 1:].reshape(-1, 2, 3), axis=1).reshape(-1, 6)
 

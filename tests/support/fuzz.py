@@ -54,10 +54,8 @@ def corrupted(rng, case, form):
         target[key] = cases.pick(rng, JUNK)
     elif form == "array":
         i = rng.integers(len(arrays))
-        a, other = (
-            np.atleast_1d(arrays[i]),
-            cases.pick(rng, ["int64", "complex64", "bool", "uint32", ">f4", "S2"]),
-        )
+        a = np.atleast_1d(arrays[i])
+        other = cases.pick(rng, ["int64", "complex64", "bool", "uint32", ">f4", "S2"])
         arrays[i] = cases.pick(rng, [a[:0], a[None], a[..., :1], a.ravel(), a.T, np.ones(a.shape, other)])
         case = replace(case, scale=1.0) if arrays[0].dtype == ">f4" else case
     elif arrays[-1].size and arrays[-1].dtype != bool:

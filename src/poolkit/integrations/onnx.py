@@ -114,11 +114,8 @@ class MaxUnpool(OpRun):
         request = Unpool(
             kernel[-kept:], stride[-kept:], pads[-2 * kept :], _folded(shape), Ranked(kept), convention="onnx"
         )
-        return (
-            call(request, (x.reshape(_folded(x.shape)), indices.reshape(_folded(indices.shape)))).reshape(
-                shape
-            ),
-        )
+        inputs = x.reshape(_folded(x.shape)), indices.reshape(_folded(indices.shape))
+        return (call(request, inputs).reshape(shape),)
 
 
 class MaxRoiPool(OpRun):

@@ -50,10 +50,8 @@ class Problem:
         """Names what bears on speed. Tuning files hold it, so its form must not change."""
         shape, order = self.src.shape, ""
         if self.images:
-            shape, order = (
-                (*sizes_of(self.src)[:2], *sides_of(self.src)),
-                "nhwc" if is_channels_last(self.src) else "nchw",
-            )
+            shape = (*sizes_of(self.src)[:2], *sides_of(self.src))
+            order = "nhwc" if is_channels_last(self.src) else "nchw"
         parts = (self.operator, self.settings, short_name(self.src.dtype), order, "x".join(map(str, shape)))
         return "_".join(part for part in parts if part)
 

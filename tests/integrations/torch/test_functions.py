@@ -262,10 +262,8 @@ def test_no_boxes_and_lists_of_boxes(torch, ours):
 
 
 def test_autocast_keeps_the_boxes_exact(torch, ours, place):
-    x, boxes = (
-        features(torch, False, device=place).detach().bfloat16(),
-        torch.tensor(BOXES, device=place) * 1.0,
-    )
+    x = features(torch, False, device=place).detach().bfloat16()
+    boxes = torch.tensor(BOXES, device=place) * 1.0
     with torch.autocast(place, torch.bfloat16):
         cast = ours.roi_align(x, boxes, 3, 0.37), ours.avg_pool2d(x, 2)
     assert all(map(torch.equal, cast, (pk.roi_align(x, boxes, 3, 0.37), pk.avg_pool2d(x, 2))))

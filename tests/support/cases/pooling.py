@@ -61,10 +61,8 @@ def bordered(rng):
 
 
 def pool_backward(rng, rank):
-    x, op = (
-        features(rng, *sides(rng, rank)),
-        pick(rng, ["max", "max", "avg", "avg"]),
-    )
+    x = features(rng, *sides(rng, rank))
+    op = pick(rng, ["max", "max", "avg", "avg"])
     if rng.random() < 0.3:
         return backward(rng, Adaptive(op, _output_size(rng, rank), op == "max", Ranked(rank)), x, scale=40.0)
     kernel = tuple(min(window(rng, size)[0], size, 4 if rank == 3 else 13) for size in x.shape[2:])

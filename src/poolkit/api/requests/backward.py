@@ -35,10 +35,8 @@ class Backward(NamedTuple):
             for i, d in enumerate(given.inputs)
         )
         model = TensorInfo(self.shape, grad.dtype, layout)
-        x, saved = (
-            backward.dense(model, grad.dtype, self.channels_last),
-            dict(zip(self.names, given.inputs, strict=True)),
-        )
+        x = backward.dense(model, grad.dtype, self.channels_last)
+        saved = dict(zip(self.names, given.inputs, strict=True))
         others = [saved[name] for name in self.forward.names[1:] if name in saved]
         forward = self.forward.resolve(Given([Description(x.shape, x.dtype, x.strides, grad.place), *others]))
         models = dict(zip(RESULTS, forward.outputs, strict=False)) | dict(

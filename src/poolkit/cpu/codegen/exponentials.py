@@ -28,9 +28,8 @@ def split(x: Value) -> tuple[Value, Value]:
     integer, mantissa, _ = _format(x.type)
     bits, rounder = x.view(integer), _rounder(x)
     exponent = (bits - x.code.constant(x.type, math.sqrt(0.5)).view(integer)) >> mantissa
-    return (bits - (exponent << mantissa)).view(x.type), (exponent + rounder.view(integer)).view(
-        x.type
-    ) - rounder
+    near_one = (bits - (exponent << mantissa)).view(x.type)
+    return near_one, (exponent + rounder.view(integer)).view(x.type) - rounder
 
 
 def log2_near_one(mantissa: Value, precision: Type) -> Value:
@@ -48,9 +47,8 @@ def log2(x: Value) -> Value:
 def two_to(whole: Value) -> Value:
     """Exact. Under the normal range it gives 0, and above it infinity."""
     integer, mantissa, bias = _format(whole.type)
-    return ((whole.clamp(-bias, bias + 1) + (_rounder(whole) + bias)).view(integer) << mantissa).view(
-        whole.type
-    )
+    biased = whole.clamp(-bias, bias + 1) + (_rounder(whole) + bias)
+    return (biased.view(integer) << mantissa).view(whole.type)
 
 
 def exp2_parts(t: Value, precision: Type) -> tuple[Value, Value]:

@@ -66,10 +66,8 @@ def x86_extreme(b: Builder, x: Value, y: Value, highest: bool) -> Value:
     def extreme(x: Value, y: Value) -> Value:
         bits, integer = x.lanes * x.type.bits, Type("i", x.type.bits)
         name = f"x86.avx512.mask.range.p{'s' if x.type == F32 else 'd'}.{bits}"
-        mode, nan = (
-            b.constant(I32, _OWN_SIGN | highest),
-            b.constant(integer, integer.highest, x.lanes).view(x.type),
-        )
+        mode = b.constant(I32, _OWN_SIGN | highest)
+        nan = b.constant(integer, integer.highest, x.lanes).view(x.type)
         numbers = x.ordered(y).view(Type("u", x.lanes)).to(Type("u", max(x.lanes, 8)))
         return b.builtin(
             name, x.type, x.lanes, x, y, mode, nan, numbers, *[b.constant(I32, _AS_SET)] * (bits == 512)

@@ -17,9 +17,8 @@ def permute(b: Builder, values: Value, lanes: Value) -> Value:
         name = "x86.avx2.permd" if size == 32 else "x86.avx512.permvar.si.512"
         return b.builtin(name, I32, size // 4, values.view(I32), lanes).view(values.type)
     name = "aarch64.neon.tbl1.v16i8" if b.target.name == "neon" else "x86.ssse3.pshuf.b.128"
-    return b.builtin(name, U8, 16, values.view(U8), (lanes * 0x04040404 + 0x03020100).view(U8)).view(
-        values.type
-    )
+    picks = (lanes * 0x04040404 + 0x03020100).view(U8)
+    return b.builtin(name, U8, 16, values.view(U8), picks).view(values.type)
 
 
 def folded(vectors: Sequence[Value], combine: Callable[[Value, Value], Value], width: int = 1) -> Value:

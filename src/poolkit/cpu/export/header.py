@@ -59,9 +59,8 @@ def text(name: str, problem: Problem, target: Target, workspace: int) -> str:
     described, parameters = [], []
     for number, (array, tensor) in enumerate(zip(names, problem.inputs + problem.outputs, strict=True)):
         is_image = problem.images and (number < problem.images or number >= inputs)
-        summary = f"{array}: {tensor.dtype.name} {list(tensor.shape)}" + f" as {tensor.layout}" * bool(
-            is_image
-        )
+        layout = f" as {tensor.layout}" if is_image else ""
+        summary = f"{array}: {tensor.dtype.name} {list(tensor.shape)}{layout}"
         described += [f"/* {summary} */", *_macros(f"{macro}_{array.upper()}", tensor), ""]
         c_type = _C_TYPES.get(tensor.dtype.name, f"{tensor.dtype.name}_t")
         parameters.append(f"{'const ' * (number < inputs)}{c_type} *{array}")

@@ -58,10 +58,8 @@ class _Lookahead:
         # The cells that no earlier tile has read.
         source = at | {"d": frame.slices.stop(at["d"]) - slices.stride, "h": frame.rows.start(at["h"])}
         corner = tiles.address(b, "src", 0, **source | {"w": frame.columns.start(at["w"])}) + b["src_ahead"]
-        width, outputs = (
-            spec.loads * spec.lanes * rows.stride * layer.element.size,
-            spec.stores * spec.store_lanes,
-        )
+        width = spec.loads * spec.lanes * rows.stride * layer.element.size
+        outputs = spec.stores * spec.store_lanes
         streams = [
             ("src", corner + b["src_part"] * i, width) for i in range(min(slices.kernel, slices.stride))
         ]
@@ -173,12 +171,10 @@ class _Block:
             yield cell, source - slices.cells(at["d"])[0], vectors
 
     def _write(self, vector: int, total: Value, row: Value) -> None:
-        frame, channels, elements, cells = (
-            self.frame,
-            self.spec.channels,
-            self._elements(vector),
-            self._cells(vector),
-        )
+        frame = self.frame
+        channels = self.spec.channels
+        elements = self._elements(vector)
+        cells = self._cells(vector)
         # A vector may start within a pixel, so its place is given as a number of channels.
         axis, at = "c" if channels > 1 else "w", self.at | {"h": row}
         planes = self.b.vector(

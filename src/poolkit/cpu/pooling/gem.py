@@ -117,6 +117,14 @@ def _ways(b: KernelBuilder, p: Value, usual: int) -> Iterator[Callable[[Value], 
         yield lambda x: exp2(log2(x) * p)
 
 
+def _root(power: Value, p: Value) -> tuple[Value, Value]:
+    """And its logarithm. That is taken in float64, where its whole part costs the rest no digits."""
+    (mantissa, exponent), reciprocal = split(power), power.code.constant(F64, 1) / p.to(F64)
+    logarithm = (exponent.to(F64) + log2_near_one(mantissa, power.type).to(F64)) * reciprocal
+    fraction, whole = exp2_parts(logarithm, power.type)
+    return (fraction * two_to(whole)).to(power.type), logarithm.to(power.type)
+
+
 @dataclass(frozen=True)
 class Means(_Planes):
     trains: bool
@@ -142,29 +150,19 @@ class Means(_Planes):
                 is_safe.set((power > _LEAST_SAFE_MEAN) & (power < 1 / _LEAST_SAFE_MEAN))
                 is_done = ~(is_first & (~is_safe).any())
                 with b.when(is_done):
-                    root, logarithm = self._root(power, p)
+                    root, logarithm = _root(power, p)
                     mean = (largest < math.inf).select(root * unit, largest)
-                    slope = (
-                        (weighted[0] / total - logarithm) * math.log(2) * mean / p if weighted else ones * 0
-                    )
-                    self._write(b, plane, (mean, slope, p.splat(mean.lanes)))
+                    excess = weighted[0] / total - logarithm if weighted else ones * 0
+                    self._write(b, plane, (mean, excess * math.log(2) * mean / p, p.splat(mean.lanes)))
                 b.leave(end, is_done)
                 is_first.set(0)
 
-    def _root(self, power: Value, p: Value) -> tuple[Value, Value]:
-        """And its logarithm. That is taken in float64, where its whole part costs the rest no digits."""
-        mantissa, exponent = split(power)
-        logarithm = (exponent.to(F64) + log2_near_one(mantissa, power.type).to(F64)) * (
-            power.code.constant(F64, 1) / p.to(F64)
-        )
-        fraction, whole = exp2_parts(logarithm, power.type)
-        return (fraction * two_to(whole)).to(power.type), logarithm.to(power.type)
-
     def _write(self, b: KernelBuilder, plane: Value, notes: Sequence[Value]) -> None:
         self._store(b, 2, plane, notes[0])
-        for name, value in zip(NOTES, notes, strict=True) if self.trains else ():
-            note, step = self._note(b, 3, plane, name)
-            note.store(self._unpadded(value), step)
+        if self.trains:
+            for name, value in zip(NOTES, notes, strict=True):
+                note, step = self._note(b, 3, plane, name)
+                note.store(self._unpadded(value), step)
 
     def _clamped(self, b: KernelBuilder, first: Value, cell: Value) -> Value:
         x, floor = self._load(b, 0, first + cell * b["pixel"], self.span), self._floor(b)
@@ -177,18 +175,13 @@ class Means(_Planes):
         if self.stack == 1:
             return [folded([vector], combine, self._width) for vector in reduce(b.word(0), first)]
         size = b.target.vector_bytes
+        lanes = min(self.span, size // self.element.real.size)
         for number in b.range(0, self.stack):
-            lanes = min(self.span, size // self.element.real.size)
-            vectors = [folded([v], combine, lanes) for v in reduce(number, first + number * b["cells"])]
+            vectors = reduce(number, first + number * b["cells"])
             for i, vector in enumerate(vectors):
-                (b.scratch + (number + i * self.stack) * size).store(vector)
-        return [
-            folded(
-                [(b.scratch + (n + i * self.stack) * size).load(v.type, lanes) for n in range(self.stack)],
-                combine,
-            )
-            for i, v in enumerate(vectors)
-        ]
+                (b.scratch + (number + i * self.stack) * size).store(folded([vector], combine, lanes))
+        held = [(b.scratch + i * size).load(vectors[0].type, lanes) for i in range(len(vectors) * self.stack)]
+        return [folded(held[i : i + self.stack], combine) for i in range(0, len(held), self.stack)]
 
     def _largest(self, b: KernelBuilder, first: Value) -> Value:
         """As unsigned integers, positive numbers keep their order and NaN is the largest."""

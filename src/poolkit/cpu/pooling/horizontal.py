@@ -246,12 +246,10 @@ class _Pass:
         return result.pick([lane for lane in range(result.lanes) if lane % width < channels])
 
     def _in_registers(self, line: tuple[Pointer, Type], at: Value, outputs: int) -> Value:
-        tile, (start, type_), steps, channels = (
-            self.tile,
-            line,
-            self.tile.layer.columns,
-            self.tile.form.channels,
-        )
+        tile = self.tile
+        start, type_ = line
+        steps = self.tile.layer.columns
+        channels = self.tile.form.channels
         assert channels and steps.kernel and steps.stride
         size, first = tile.b.target.vector_bytes // type_.size, start + at * type_.size
         span = (outputs - channels) * steps.stride + ((steps.kernel - 1) * steps.dilation + 1) * channels
@@ -259,9 +257,8 @@ class _Pass:
         def load(number: int) -> Value:
             return (first + number * size * type_.size).load(type_, size)
 
-        return Row(tile.frame, self.spec.pieces, channels, size, load, ceil_div(span, size)).windows(
-            range(outputs)
-        )
+        row = Row(tile.frame, self.spec.pieces, channels, size, load, ceil_div(span, size))
+        return row.windows(range(outputs))
 
     def _tapped(self, lines: Levels, at: Value, windows: int, width: int) -> Value:
         """So many neighbouring windows, ``width`` lanes of each, the first from element ``at``."""

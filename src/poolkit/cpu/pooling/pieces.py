@@ -33,11 +33,9 @@ class Pieces:
         kernel, stride = columns.kernel, columns.stride
         in_pairs = stride in (4, 8, 16) and kernel in (stride, 2 * stride) and columns.dilation == 1
         if kernel <= UNROLLED_TAPS or kernel < 3 * stride:
-            radix, depth, taps = (
-                1,
-                0,
-                tuple((0, tap) for tap in range(kernel)) if kernel <= 16 or in_pairs else (),
-            )
+            radix = 1
+            depth = 0
+            taps = tuple((0, tap) for tap in range(kernel)) if kernel <= 16 or in_pairs else ()
         else:
             radix, depth, taps = _cheapest_levels(kernel, reducer, height)
         levels = tuple(reducer.accumulator(height * radix ** (level + 1)) for level in range(depth))

@@ -236,10 +236,8 @@ class Pixels:
         # A last vector that steps back has a slot of its own, or its neighbour's lanes would add twice.
         def slots() -> Iterator[tuple[_Window, Pointer, Pointer]]:
             for c in b.range(0, stop, lanes):
-                slot, window = (
-                    b.scratch + c * type_.size,
-                    whole._replace(at=at | {"c": at["c"] + c.min(stop - lanes)}),
-                )
+                slot = b.scratch + c * type_.size
+                window = whole._replace(at=at | {"c": at["c"] + c.min(stop - lanes)})
                 yield window, slot + (stop + lanes) * type_.size, slot
 
         for window, _, total in slots():

@@ -118,10 +118,8 @@ class ScaledSum(_PowerSum):
 
     def finish(self, b: KernelBuilder, total: Value, cells: Index, divisor: Index) -> Finished:
         total, exponent = self._unpacked(total)
-        root, shift = (
-            self._root(self._mean(b, total, divisor)),
-            (exponent / self.power.value).clamp(-2000, 2000),
-        )
+        root = self._root(self._mean(b, total, divisor))
+        shift = (exponent / self.power.value).clamp(-2000, 2000)
         if not self.power.whole:  # A whole power divides the exponent.
             fraction, shift = exp2_parts(shift, self.element.real)
             root *= fraction

@@ -181,10 +181,8 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan | None:
     offsets = tuple((dx - columns.before) * channels for dx in range(columns.kernel))
     if lanes < max(offsets[-1] - offsets[0], 8) or row * rows.size < _LEAST_VECTORS * lanes:
         return None
-    lines, entries = (
-        ceil_div(_TILE_BYTES, row * layer.element.size),
-        min(row, lanes + offsets[-1] - offsets[0]),
-    )
+    lines = ceil_div(_TILE_BYTES, row * layer.element.size)
+    entries = min(row, lanes + offsets[-1] - offsets[0])
     bands, stacks = max(box.h // lines, 1), max(box.d // max(lines // box.h, 1), 1)
     parameters = {
         **layer_parameters(problem),

@@ -91,9 +91,8 @@ class Separable:
         if not frame.columns.padded:
             return
         lanes = max(b.target.vector_bytes // type_.size, 1)
-        padding = frame.reducer.padding(b, type_, product(frame.slices.kernel, frame.rows.kernel)).splat(
-            lanes
-        )
+        height = product(frame.slices.kernel, frame.rows.kernel)
+        padding = frame.reducer.padding(b, type_, height).splat(lanes)
         # Stores may run on into cells that the vertical pass fills, or into the next line's padding.
         for line in b.range(0, b["band_rows"] * b["stack"]):
             start = b.scratch + b["band"] + line * b["pitch"] * type_.size

@@ -47,11 +47,9 @@ class _Planner:
         self.vector, self.last = target.vector_bytes // self.element.real.size, problem.channels_last
         self.target, self.square = target, widest_square(target)
         self.boxes, self.channels = sizes_of(problem.src)[:2]
-        self.images, self.cells, self.bins = (
-            size.n,
-            math.prod(size.spatial),
-            math.prod(layer.info.output_size),
-        )
+        self.images = size.n
+        self.cells = math.prod(size.spatial)
+        self.bins = math.prod(layer.info.output_size)
         self.rows, self.row_cells = sides_of(problem.dst)[0], math.prod(sides_of(problem.dst)[1:])
         #: The sums of one channel of results in one row.
         self.row_bytes = self.row_cells * layer.planes_each * self.element.real.size
@@ -142,10 +140,8 @@ class _Planner:
             min(in_one_row, self.vector),
         )
         lanes = best_lanes(self.channels, min(widest, fitting))
-        band_rows, square = (
-            max(in_one_row // lanes, 1),
-            min(floor_power_of_two(self.row_cells), lanes, self.square),
-        )
+        band_rows = max(in_one_row // lanes, 1)
+        square = min(floor_power_of_two(self.row_cells), lanes, self.square)
         sums = self._strides(self.layer.planes_each * lanes * size, size)
         self.parameters.reserve("canvas", min(band_rows, self.rows) * sums["row"])
         variant = OnCanvas(

@@ -320,9 +320,8 @@ class GreatestTerm(Method):
     def start(self, b: KernelBuilder, box: Box, at: Point) -> State:
         label = self.footprint.first_off_map(b, box, at)
         has_zero = (label >= 0) | self.footprint.count(b, box, at).eq(0)
-        return [has_zero.select(b.constant(self.element.real, 0), -math.inf), label.to(I32)][
-            : len(self.types)
-        ]
+        best = has_zero.select(b.constant(self.element.real, 0), -math.inf)
+        return [best, label.to(I32)] if self.indexed else [best]
 
     def take(self, b: KernelBuilder, state: State, cell: Value, tap: Tap) -> State:
         assert tap.weight is not None

@@ -40,11 +40,9 @@ class Work:
     def __init__(self, problem: RoiProblem, region: Window, footprint: Footprint) -> None:
         self.problem, self.footprint, self.axes = problem, footprint, footprint.axes
         self.corner, self.extent = image_box(region, problem.dst)
-        self.size, self.src, self.dst = (
-            sizes_of(problem.src),
-            strides_of(problem.src),
-            strides_of(problem.dst),
-        )
+        self.size = sizes_of(problem.src)
+        self.src = strides_of(problem.src)
+        self.dst = strides_of(problem.dst)
         self.reader = Reader(Element(problem.rois.dtype), problem.columns, footprint.real)
         self.parameters = parameters = Parameters(problem)
         origin, planes = ORIGIN._replace(c=self.corner.c), problem.planes_each

@@ -95,10 +95,8 @@ def _build_member() -> Builder:
     """What each borrowed thread runs. All are called, since libgomp ends those that a team leaves out."""
     b = Builder("poolkit_member", host_target(), 1)
     pool = b.pointer(b.arguments[0])
-    thread, threads = (
-        b.call((pool + _THREAD_NUMBER).load(I64)) & 0xFFFF,
-        (pool + _THREAD_NUMBER + 8).load(I64),
-    )
+    thread = b.call((pool + _THREAD_NUMBER).load(I64)) & 0xFFFF
+    threads = (pool + _THREAD_NUMBER + 8).load(I64)
     with b.when(thread < threads):
         _work(b, pool, thread, threads)
     return b

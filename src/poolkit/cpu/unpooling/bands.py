@@ -225,11 +225,9 @@ class Schedule(NamedTuple):
 
 def schedule(problem: Unpooling, whole_planes: bool = False) -> Schedule:
     """For a dense output."""
-    size, channels_last, (run, steps) = (
-        sizes_of(problem.dst),
-        is_channels_last(problem.dst),
-        _even_run(problem),
-    )
+    size = sizes_of(problem.dst)
+    channels_last = is_channels_last(problem.dst)
+    run, steps = _even_run(problem)
     channels, planes = (size.c, 1) if channels_last else (1, size.c)
     inputs, count = problem.src.size // (size.n * planes), size.n * planes
     flat, stacked = run == inputs, run == inputs < _STACK and problem.space == "plane" and _can_stack(problem)

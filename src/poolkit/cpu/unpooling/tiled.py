@@ -151,11 +151,9 @@ def applies(problem: Unpooling) -> bool:
 
 
 def plan(problem: Unpooling, target: Target, backward: bool = False) -> Plan:
-    (cell, index), size, channels_last = (
-        indices.types(problem),
-        sizes_of(problem.src),
-        is_channels_last(problem.dst),
-    )
+    cell, index = indices.types(problem)
+    size = sizes_of(problem.src)
+    channels_last = is_channels_last(problem.dst)
     # NEON loads and stores registers in pairs, and has enough of them for a cache line of indices.
     most = 16 if target.name == "neon" else max(target.vector_bytes // 2, 8) // (1 + (cell.size > 2))
     lanes = min(most, floor_power_of_two(_packed_run(problem)))

@@ -55,11 +55,9 @@ class Setting:
 
     def alignment(self, array: int, tensor: TensorInfo, along: str, *elements: int) -> int:
         """The elements in the widest packet along an axis, at any multiple of those numbers of elements."""
-        stride, size, itemsize = (
-            strides_of(tensor)._asdict(),
-            sizes_of(tensor)._asdict(),
-            tensor.dtype.itemsize,
-        )
+        stride = strides_of(tensor)._asdict()
+        size = sizes_of(tensor)._asdict()
+        itemsize = tensor.dtype.itemsize
         if stride[along] != itemsize:
             return 1
         others = [stride[axis] for axis in Dims._fields if axis != along and size[axis] > 1]

@@ -14,11 +14,9 @@ _SEARCH = {"packet_bytes": (4, 8, 16), "rows": (1, 2, 3, 4, 6, 8), "work_group":
 
 
 def steps(problem: Sobel, region: Window, setting: Setting) -> list[Step]:
-    (corner, box), size, tensors = (
-        image_box(region, problem.dst),
-        sizes_of(problem.src),
-        problem.inputs + problem.outputs,
-    )
+    corner, box = image_box(region, problem.dst)
+    size = sizes_of(problem.src)
+    tensors = problem.inputs + problem.outputs
     aligned = [setting.alignment(i, tensor, "w", corner.w, box.w) for i, tensor in enumerate(tensors)]
     lanes = min(*aligned, packet_lanes(setting, problem.dst.dtype.itemsize))
     rows = setting.knob("rows", min(4 if lanes > 1 else 8, setting.family.registers // 12), min(box.h, 16))

@@ -155,11 +155,9 @@ def are_quickest(problem: Pooling, setting: Setting) -> bool:
     size, itemsize, axes = sizes_of(problem.dst), problem.src.dtype.itemsize, (problem.rows, problem.columns)
     if _rgb_packets(problem, ORIGIN, size, setting) or _repays_staging(problem):
         return True
-    extent, is_line, overlap = (
-        max(a.extent for a in axes),
-        problem.rows.extent == 1,
-        any(map(_overlaps, axes)),
-    )
+    extent = max(a.extent for a in axes)
+    is_line = problem.rows.extent == 1
+    overlap = any(map(_overlaps, axes))
     has_many = is_channels_last(problem.src) and size.c > _MANY_CHANNELS and not is_line
     # Blocks store wide indices piecemeal, and rank a narrow cell again in each block that holds it.
     is_awkward = (problem.outputs[-1].dtype.itemsize > 2 and not has_many) or (itemsize < 4 and extent > 3)

@@ -38,10 +38,8 @@ def _backward_steps(problem: PowerBackward, region: Window, setting: Setting) ->
     defines.axes(layer)
     lanes = setting.dense_lanes(problem.src.dtype.itemsize, problem.pixel if problem.pixel > 1 else size)
     defines.fixed(LANES=lanes, PIXEL=problem.pixel)
-    name, files = (
-        f"lp_pool_{short_name(problem.src.dtype)}_backward",
-        ("pooling/powers.cl", "pooling/power_backward.cl"),
-    )
+    name = f"lp_pool_{short_name(problem.src.dtype)}_backward"
+    files = ("pooling/powers.cl", "pooling/power_backward.cl")
     return [defines.step_over(name, files, size // lanes, setting.work_group())]
 
 

@@ -52,13 +52,11 @@ class Stages(ABC):
         self, windows: Pooling, order: Sequence[int], region: Region, totals: Totals, setting: Setting
     ) -> None:
         """``order`` has the axis of each pass. The region's tensors are the source and then the results."""
-        self.order, self.region, self._windows, self.totals, self._setting = (
-            order,
-            region,
-            windows,
-            totals,
-            setting,
-        )
+        self.order = order
+        self.region = region
+        self._windows = windows
+        self.totals = totals
+        self._setting = setting
         self._axes, self._source_sides = layer.tile_axes(windows), sizes_of(region.operands[0].tensor).spatial
         #: None if not even one window fits in local memory.
         self.tile = region.choose_tile(self._price, tiles.local_budgets(setting), setting)
@@ -83,10 +81,8 @@ class Stages(ABC):
     def _stages(self, tile: PerAxis) -> list[PerAxis]:
         source, strides = tile, self.region.operands[0].strides
         for number in self.order:
-            side, size = (
-                self.source_side(self._axes[number], tile[number]),
-                self._source_sides[number - SLICE],
-            )
+            side = self.source_side(self._axes[number], tile[number])
+            size = self._source_sides[number - SLICE]
             is_whole = tile[number] == self.region.box[number]
             takes_all = side > size or (is_whole and (size - side) * abs(strides[number]) <= _SPARE_BYTES)
             source = with_entry(source, number, size if takes_all else side)

@@ -222,16 +222,12 @@ class CudaDevice(Device):
         table = (ctypes.c_void_p * (step.arrays + 2))(
             *(ctypes.addressof(block) + _CONFIG_BYTES + 8 * i for i in range(step.arrays + 2))
         )
-        function, lock, memory = (
-            ctypes.c_void_p(int(self._function(step))),
-            threading.Lock(),
-            memoryview(block),
-        )
+        function = ctypes.c_void_p(int(self._function(step)))
+        lock = threading.Lock()
+        memory = memoryview(block)
         enqueue = partial(_launch_kernel(), ctypes.byref(block), function, ctypes.byref(table), None)
-        status_at, write_status = (
-            _CONFIG_BYTES + 8 * step.arrays,
-            struct.Struct(f"Q{8 * step.arrays}xII").pack_into,
-        )
+        status_at = _CONFIG_BYTES + 8 * step.arrays
+        write_status = struct.Struct(f"Q{8 * step.arrays}xII").pack_into
         write_status(memory, status_at, self._status(step, 0)[0].address, 0, 0)
         writers, screens = [*map(_writer, range(step.arrays + 1))], step.screens
 

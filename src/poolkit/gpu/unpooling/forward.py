@@ -61,10 +61,8 @@ def screen(problem: Unpooling, setting: Setting) -> Step | None:
     is_worthwhile = problem.trains or indices.nbytes <= _MOST_SCREENED_BYTES
     if not is_worthwhile or problem.space == "window" or indices.strides != dense_like(indices).strides:
         return None
-    packet, work_group = (
-        math.gcd(setting.alignments[1], indices.nbytes),
-        min(1024, setting.traits.max_work_group),
-    )
+    packet = math.gcd(setting.alignments[1], indices.nbytes)
+    work_group = min(1024, setting.traits.max_work_group)
     groups = min(ceil_div(indices.nbytes // packet, _SCREENED_PACKETS * work_group), MOST_SCREENS)
     defines.fixed(INDICES=indices.dtype.itemsize, INDEX_BYTES=packet, PACKETS_EACH=_SCREENED_PACKETS)
     defines.passed(ITEMS=indices.nbytes // packet, GROUPS=groups, LIMIT=problem.numbering.count)

@@ -97,10 +97,8 @@ def _cropped(axis: Axis, piece: Piece) -> Axis:
     windows, cells = piece.computed, piece.cells
     if axis.uneven:
         return adaptive_axis(len(cells), len(windows))
-    before, after = (
-        cells.start - axis.start(windows.start),
-        min(max(axis.stop(windows[-1]) - cells.stop, 0), axis.after),
-    )
+    before = cells.start - axis.start(windows.start)
+    after = min(max(axis.stop(windows[-1]) - cells.stop, 0), axis.after)
     return replace(axis, size=len(cells), out=len(windows), before=before, after=after)
 
 

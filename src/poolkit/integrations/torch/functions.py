@@ -105,9 +105,8 @@ def _avg_pool(
     missing = rank + 2 - input.ndim
     # Sixteen bits may not hold the steps between, in either pass.
     x = input.to(torch.promote_types(input.dtype, torch.float32)) if input.is_floating_point() else input
-    return pooling.sums(x[(None,) * missing], window, ceil_mode, divisor_override)[(0,) * missing].to(
-        input.dtype
-    )
+    y = pooling.sums(x[(None,) * missing], window, ceil_mode, divisor_override)
+    return y[(0,) * missing].to(input.dtype)
 
 
 def _bordered(

@@ -190,10 +190,8 @@ def resolve(
         outputs.append(match_output("indices", indices, ordered_like(src, pooled, index_type)))
     elif indices is not None:
         raise BadValueError("indices is described, but info has return_indices=False")
-    slides, divides = (
-        info.kernel_size is not None,
-        info.op == "avg" or (power is not None and rules.l2 == "mean"),
-    )
+    slides = info.kernel_size is not None
+    divides = info.op == "avg" or (power is not None and rules.l2 == "mean")
     problem = Pooling(
         (src,),
         tuple(outputs),

@@ -67,17 +67,14 @@ def align(problem: RoiAlign, x: NDArray, rois: NDArray) -> list[NDArray]:
         np.float64 if x.dtype == np.float64 or (floats and info.mode == "avg") else np.float32
     )
     values -= problem.rescale.zero_in
-    result, counts = (
-        np.zeros(_pooled_shape(problem), values.dtype),
-        np.ones(_pooled_shape(problem), values.dtype),
-    )
+    result = np.zeros(_pooled_shape(problem), values.dtype)
+    counts = np.ones(_pooled_shape(problem), values.dtype)
     indices = np.full(result.shape, -1)
     for at, planes, lines in _samples(problem, rois):
         samples = [taps for line in lines for taps in line]
         if samples and info.mode == "max":
-            terms = np.array([_corner_terms(values[planes], taps) for taps in samples]).reshape(
-                -1, x.shape[1]
-            )
+            corners = [_corner_terms(values[planes], taps) for taps in samples]
+            terms = np.array(corners).reshape(-1, x.shape[1])
             result[at], indices[at] = terms.max(axis=0) + 0.0, terms.argmax(axis=0)
         elif samples:
             # One running sum would lose the last bits of 16-bit values in a large bin.

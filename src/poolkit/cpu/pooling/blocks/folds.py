@@ -63,13 +63,11 @@ class Direct:
 
     def _shuffled(self, box: Box, row: Row) -> None:
         """Lanes along the row. Rows are combined first, and then shuffles bring columns together."""
-        b, tally, lanes, (width, channels), along = (
-            box.b,
-            self.tally,
-            self.lanes,
-            box.shape.row,
-            box.shape.along,
-        )
+        b = box.b
+        tally = self.tally
+        lanes = self.lanes
+        width, channels = box.shape.row
+        along = box.shape.along
         unit = 2 if tally.lifts_pairs and channels == 1 and width % 2 == 0 else 1
         parts = [Running.empty(b, tally, lanes) for _ in range(width * channels // unit)]
         for line in row.source.cells(row.taps[:-1]):

@@ -74,11 +74,9 @@ class Lines:
         for plane in row.source.cells(row.taps[:inner]):
             for first in b.range(0, row.taps[inner], _ROWS_TOGETHER):
                 rows = (b.word(row.taps[inner]) - first).min(_ROWS_TOGETHER)
-                before, after, is_first = (
-                    self._line(box, passes & 1),
-                    self._line(box, ~passes & 1),
-                    passes.eq(0),
-                )
+                before = self._line(box, passes & 1)
+                after = self._line(box, ~passes & 1)
+                is_first = passes.eq(0)
                 for lanes, applies in ((self.lanes, length >= self.lanes), (1, length < self.lanes)):
                     with b.when(applies):
                         for at in b.sweep(length, lanes):

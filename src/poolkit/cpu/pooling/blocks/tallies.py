@@ -169,10 +169,8 @@ def _pair_sums(b: KernelBuilder, values: Value) -> Value:
     """The totals of neighbouring integer lanes, without a shuffle."""
     bits, lanes = values.type.bits, min(values.lanes, b.target.vector_bytes)
     if bits == 8 and lanes >= 16 and b.target.name not in ("sse2", "neon"):
-        ones, parts = (
-            b.constant(U8, 1, lanes),
-            [values.pick(range(i, i + lanes)) for i in range(0, values.lanes, lanes)],
-        )
+        ones = b.constant(U8, 1, lanes)
+        parts = [values.pick(range(i, i + lanes)) for i in range(0, values.lanes, lanes)]
         # It multiplies unsigned bytes by signed ones.
         operands = [(ones, part) if values.type.kind == "i" else (part, ones) for part in parts]
         return join([b.builtin(f"x86.{_X86_BYTE_DOTS[lanes]}", I16, lanes // 2, *pair) for pair in operands])
