@@ -33,29 +33,23 @@ def model_of(op, inputs, outputs=1, opset=19, **attributes):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
 
 
-def by_the_runtime(model, inputs):
-    node = model.graph.node[0]
-    attributes = {a.name: needs.module("onnx.helper").get_attribute_value(a) for a in node.attribute}
-    plain = model_of(node.op_type, inputs, **attributes).SerializeToString()
-    return needs.module("onnxruntime").InferenceSession(plain).run(None, {"x0": inputs[0]})
-
-
-# Its expected values count the overhang of ceil mode in the divisor, which ONNX Runtime does not.
-COUNTS_THE_OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-
-
 @pytest.mark.filterwarnings("ignore")
 def test_all_node_tests():
     operators, passed = {op.__name__ for op in needs.module("poolkit.onnx").OPS}, 0
     for case in needs.module("onnx.backend.test.case.node").collect_testcases(None):
         if [node.op_type in operators for node in case.model.graph.node] == [True]:
             ((inputs, expected),) = case.data_sets
-            if case.name == COUNTS_THE_OVERHANG:
-                expected = by_the_runtime(case.model, inputs)
             for result, wanted in zip(evaluate(case.model, inputs), expected, strict=True):
                 assert_allclose(result, wanted, case.rtol, case.atol, err_msg=case.name, strict=True)
             passed += 1
     assert passed >= 66
+
+
+@pytest.mark.parametrize("counts", [0, 1])
+def test_counted_padding_takes_in_the_overhang_as_in_the_node_tests(counts):
+    x = np.full((1, 1, 4), 6, np.float32)
+    model = model_of("AveragePool", [x], kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=counts)
+    assert evaluate(model, [x])[0].ravel().tolist() == [6, 4 if counts else 6]
 
 
 RNG = np.random.default_rng(0)

@@ -8,10 +8,12 @@ from onnx.reference.op_run import OpRun
 
 from poolkit.api.call import call
 from poolkit.api.functions.roi import roi_align, roi_pool
+from poolkit.api.prepare import Given
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.api.requests.unpooling import Unpool
 from poolkit.core import checks
+from poolkit.core.arrays import NUMPY, describe
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadValueError
 
@@ -27,10 +29,10 @@ def _paired(pads: Any, rank: int) -> tuple[int, ...]:
     return tuple(pads[axis + end] for axis in range(rank) for end in (0, rank))
 
 
-def _sliding(op: str, x: NDArray, attributes: dict[str, Any], **options: Any) -> Any:
+def _sliding(op: str, x: NDArray, attributes: dict[str, Any], **options: Any) -> Sliding:
     rank = checks.integer("the spatial axes of X", x.ndim - 2, 1, _MOST_AXES)
     automatic = _AUTO_PADS[checks.choice("auto_pad", attributes.get("auto_pad") or "NOTSET", _AUTO_PADS)]
-    request = Sliding(
+    return Sliding(
         op,
         attributes["kernel_shape"],
         attributes.get("strides") or 1,
@@ -41,7 +43,11 @@ def _sliding(op: str, x: NDArray, attributes: dict[str, Any], **options: Any) ->
         convention="onnx",
         **options,
     )
-    return call(request, (x,))
+
+
+def _with_overhang_as_padding(request: Sliding, x: NDArray) -> Sliding:
+    axes = request.resolve(Given([describe("X", NUMPY, x)])).axes
+    return request._replace(padding=tuple(n for a in axes for n in (a.before, a.overhang)), ceil_mode=False)
 
 
 def _folded(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -62,8 +68,8 @@ def _global(op: str, x: NDArray, p: int | None = None) -> tuple[NDArray]:
 class MaxPool(OpRun):
     def _run(self, x: NDArray, **attributes: Any) -> tuple[NDArray, ...]:
         if not any(self.onnx_node.output[1:]):
-            return (_sliding("max", x, attributes),)
-        y, indices = _sliding("max", x, attributes, return_indices=True)
+            return (call(_sliding("max", x, attributes), (x,)),)
+        y, indices = call(_sliding("max", x, attributes, return_indices=True), (x,))
         if attributes.get("storage_order"):
             cell = indices % math.prod(x.shape[2:])
             indices += (
@@ -74,12 +80,15 @@ class MaxPool(OpRun):
 
 class AveragePool(OpRun):
     def _run(self, x: NDArray, **attributes: Any) -> tuple[NDArray]:
-        return (_sliding("avg", x, attributes, count_include_pad=bool(attributes.get("count_include_pad"))),)
+        request = _sliding("avg", x, attributes, count_include_pad=bool(attributes.get("count_include_pad")))
+        if request.ceil_mode and request.count_include_pad:  # ONNX's node tests count the overhang too.
+            request = _with_overhang_as_padding(request, x)
+        return (call(request, (x,)),)
 
 
 class LpPool(OpRun):
     def _run(self, x: NDArray, p: int = 2, **attributes: Any) -> tuple[NDArray]:
-        return (_sliding("lp", x, attributes, norm_type=p),)
+        return (call(_sliding("lp", x, attributes, norm_type=p), (x,)),)
 
 
 class GlobalMaxPool(OpRun):

@@ -74,7 +74,7 @@ def align(problem: RoiAlign, x: NDArray, rois: NDArray) -> list[NDArray]:
         samples = [taps for line in lines for taps in line]
         if samples and info.mode == "max":
             corners = [_corner_terms(values[planes], taps) for taps in samples]
-            terms = np.array(corners).reshape(-1, x.shape[1])
+            terms: NDArray = np.array(corners).reshape(-1, x.shape[1])
             result[at], indices[at] = terms.max(axis=0) + 0.0, terms.argmax(axis=0)
         elif samples:
             # One running sum would lose the last bits of 16-bit values in a large bin.
