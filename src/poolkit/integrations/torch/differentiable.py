@@ -224,9 +224,8 @@ class _Recorded(torch.autograd.Function):
         operator, layer, indexed = ctx.call = call
         results = layer.run(tensors)
         if layer.saved:
-            ctx.save_for_backward(
-                *layer.saved(tensors + results if operator._has_second else (*tensors, results))
-            )
+            every = tensors + results if operator._has_second else (*tensors, results)
+            ctx.save_for_backward(*layer.saved(every))
         if not indexed:
             return results[0] if operator._has_second else results
         ctx.set_materialize_grads(False)
