@@ -57,9 +57,7 @@ def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
     strips = max(min(parts, box.w // 8), 1)
     # Channels are cut only to give the threads enough items.
     lacking = ceil_div(_ENOUGH_ITEMS, lines * strips) if cost >= SHARED_COST and not unrolled else 1
-    channel_parts = floor_power_of_two(
-        max(min(parts // strips, adjacent * size // _LEAST_PART_BYTES, lacking), 1)
-    )
+    channel_parts = floor_power_of_two(min(parts // strips, adjacent * size // _LEAST_PART_BYTES, lacking))
     packed = all(strides_of(t).c == t.dtype.itemsize for t in problem.outputs)
 
     streams = not unrolled and adjacent * size >= _WIDE_PIXEL_BYTES
