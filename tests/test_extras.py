@@ -66,8 +66,8 @@ def test_opencl():
 
 
 def test_cuda_compiles():
-    cuda = needs.module("poolkit.gpu.runtime.cuda")
-    assert cuda.compile_source('extern "C" __global__ void nothing() {}', 90).startswith(b"\x7fELF")
+    nvrtc = needs.module("poolkit.gpu.runtime.nvrtc")
+    assert nvrtc.compile_source('extern "C" __global__ void nothing() {}', 90).startswith(b"\x7fELF")
 
 
 def test_onnx():

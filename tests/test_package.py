@@ -16,7 +16,7 @@ from poolkit.ops.roi.problem import RoiPyramid
 from support import needs
 
 PINNED = (needs.TESTS / "data" / "public_api.txt").read_text().splitlines()
-LAYERS = ["core", "ops", "cpu gpu", "api", "cli integrations"]
+LAYERS = ["core", "ops", "cpu", "gpu", "api", "cli integrations"]
 
 
 def signature(name, function):

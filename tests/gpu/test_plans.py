@@ -100,8 +100,8 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
 @pytest.mark.heavy
 @pytest.mark.parametrize("capability", [75, 90])
 def test_nvrtc_compiles_every_kernel(capability):
-    cuda = needs.module("poolkit.gpu.runtime.cuda")
-    traits = Traits("cuda", "nvidia", 1024, 48 << 10, 1, cuda.dialect(capability))
+    nvrtc = needs.module("poolkit.gpu.runtime.nvrtc")
+    traits = Traits("cuda", "nvidia", 1024, 48 << 10, 1, nvrtc.dialect(capability))
     files, schedules = set(), set()
 
     def compile_all(problem):
@@ -109,7 +109,7 @@ def test_nvrtc_compiles_every_kernel(capability):
         planner = OPERATORS[type(problem)]
         steps = with_arrays(problem, planner.steps(problem, whole(problem.dst), setting))
         for step in filter(None, [*steps, planner.screen and planner.screen(problem, setting)]):
-            assert cuda.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
+            assert nvrtc.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
             files.update(["runtime/prelude.cl", *step.files])
             schedules.add(step.name.rpartition("_")[2])
 

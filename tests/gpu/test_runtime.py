@@ -31,18 +31,18 @@ def queue(cl):
 @pytest.mark.heavy
 def test_a_gpu_that_nvrtc_has_dropped_gets_advice():
     with pytest.raises(pk.DeviceError, match=r"this GPU has 3\.0; install poolkit\[cuda12\]"):
-        needs.module("poolkit.gpu.runtime.cuda").compile_source(SOURCE, 30)
+        needs.module("poolkit.gpu.runtime.nvrtc").compile_source(SOURCE, 30)
 
 
 @pytest.mark.heavy
 def test_cuda_code_comes_from_the_cache(tmp_path, monkeypatch):
-    cuda = needs.module("poolkit.gpu.runtime.cuda")
+    nvrtc = needs.module("poolkit.gpu.runtime.nvrtc")
     monkeypatch.setenv("POOLKIT_CACHE", str(tmp_path))
-    code = cuda.compile_source(SOURCE, 90)
+    code = nvrtc.compile_source(SOURCE, 90)
     with mock.patch("cuda.core.Program", side_effect=LookupError):
-        assert cuda.compile_source(SOURCE, 90) == code
+        assert nvrtc.compile_source(SOURCE, 90) == code
         with pytest.raises(pk.DeviceError):
-            cuda.compile_source(SOURCE, 80)
+            nvrtc.compile_source(SOURCE, 80)
 
 
 def test_opencl_code_comes_from_the_cache(cl, queue, tmp_path, monkeypatch):

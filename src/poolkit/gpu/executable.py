@@ -48,7 +48,7 @@ class GpuExecutable(Executable):
         self._whole, self._launchers = whole(problem.dst), lru_cache(maxsize=256)(self._compile)
         self.steps = self._plan(problem, self._whole, self._aligned)
         self.name = self.steps[0].name
-        self._launchers(problem, self._whole, self._aligned, None)
+        self._launchers(problem, self._whole, self._aligned)
 
     def _plan(self, problem: Problem, region: Window, alignments: tuple[int, ...]) -> list[Step]:
         for tensor, alignment in zip(problem.inputs + problem.outputs, alignments, strict=True):
@@ -60,100 +60,70 @@ class GpuExecutable(Executable):
         return with_arrays(problem, OPERATORS[type(problem)].steps(problem, region, setting))
 
     def _compile(
-        self, problem: Problem, region: Window, alignments: tuple[int, ...], kind: Kind | None
-    ) -> Launcher:
-        """All the steps. ``kind`` lends any workspace, which is sound only on its current stream."""
+        self, problem: Problem, region: Window, alignments: tuple[int, ...], kind: Kind | None = None,
+        lends: bool = False, check: bool = False,
+    ) -> tuple[Launcher, int]:  # fmt: skip
+        """The launches on arrays of a kind, or on memory of our own, and the screens that come first.
+
+        If the kind ``lends`` any workspace, they are sound only on its current stream.
+        """
         is_usual = (problem, region, alignments) == (self._problem, self._whole, self._aligned)
         steps, device = self.steps if is_usual else self._plan(problem, region, alignments), self._device
+        screen = OPERATORS[type(problem)].screen if check and device.runs_ahead else None
+        if screen and (first := screen(problem, Setting(self._traits, {}, alignments))):
+            steps = [first, *steps]
+        nbytes = max(step.workspace for step in steps)
+        address = kind.address if kind and (lends or not nbytes) else partial(_address, kind)
         try:
-            launchers = [device.launcher(step, self._batch_size) for step in steps]
+            launcher = device.launcher(steps, address, alignments, self._batch_size)
         except GroupTooLarge as error:
             if error.most >= self._traits.max_work_group:
                 raise
             self._traits = replace(self._traits, max_work_group=error.most)
             self.steps = self._plan(self._problem, self._whole, self._aligned)
-            return self._compile(problem, region, alignments, kind)
-        nbytes = max(step.workspace for step in steps)
-        if len(steps) == 1 and not nbytes:
-            return launchers[0]
-        lend = kind.allocator(TensorInfo((nbytes,), "uint8"), self.place) if kind and nbytes else None
+            return self._compile(problem, region, alignments, kind, lends, check)
+        if not nbytes:
+            return launcher, steps[0].screens
+        lend = kind.allocator(TensorInfo((nbytes,), "uint8"), self.place) if kind and lends else None
 
-        def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
-            if nbytes:
-                workspace = lend(arrays[0]) if lend else device.allocate(nbytes)
-                address = kind.address(workspace) if kind else workspace.address
-                arrays, addresses = (*arrays, workspace), (*addresses, address)
-            for launcher in launchers:
-                launcher(arrays, addresses, stream, epoch)
+        def launch(arrays: tuple[Any, ...], stream: Any, epoch: int) -> bool:
+            return launcher((*arrays, lend(arrays[0]) if lend else device.allocate(nbytes)), stream, epoch)
 
-        return launch
+        return launch, steps[0].screens
 
     def source(self) -> str:
         return self.steps[0].source(self._device.traits.dialect)
 
     def launch_on(self, memories: Sequence[Memory], region: Window | None = None, stream: Any = None) -> None:
         """Run on memory of our own, which holds the tensors without gaps."""
-        launcher = self._launchers(self._dense, region or self._whole, self._aligned, None)
-        launcher(memories, [memory.address for memory in memories], stream, self._device.next_epoch())
+        launcher, _ = self._launchers(self._dense, region or self._whole, self._aligned)
+        launcher(tuple(memories), stream or 0, self._device.next_epoch())
 
     def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
         if place == HOST:
             return self._bind_host(kind, region, check)
-        problem, device, address, current_stream = self._problem, self._device, kind.address, kind.stream
-        screens, launchers = self.steps[0].screens, cache(partial(self._launchers, problem, region))
-        if check and problem.checked_input is not None and not screens:
-            return self._bind_checked(kind, region)
-        usual = launchers(self._aligned, kind)
-        uses_epoch = check if screens else problem.checked_input is not None or len(self.steps) > 1
+        problem, device, current_stream = self._problem, self._device, kind.stream
+        checked = problem.checked_input if check else None
+        compiled = cache(partial(self._launchers, problem, region, kind=kind, check=checked is not None))
+        usual, usual_screens = compiled(self._aligned, lends=True)
+        raises_flags = len(self.steps) > 1 or (problem.checked_input is not None and not usual_screens)
+        uses_epoch = raises_flags or checked is not None
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            addresses, launcher = [*map(address, arrays)], usual
-            if stream is not None or math.gcd(PACKET, *addresses) < PACKET:
-                launcher = launchers(_alignments(addresses), kind if stream is None else None)
-            stream = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
-            epoch = device.next_epoch() if uses_epoch else 0
-            launcher(arrays, addresses, stream, epoch)
-            if screens and check and not device.has_receipt(epoch, screens, stream):
-                self._report(kind, arrays)
-
-        def launch_pair(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            """The commonest case, in half the time."""
-            src, dst = arrays
-            addresses = address(src), address(dst)
-            if stream is not None or (addresses[0] | addresses[1]) % PACKET:
-                return launch(arrays, stream)
-            return usual(arrays, addresses, current_stream(src), 0)
-
-        return launch_pair if len(self._aligned) == 2 and not uses_epoch else launch
-
-    def _report(self, kind: Kind, arrays: Sequence[Any]) -> None:
-        assert self._problem.checked_input is not None
-        self._problem.check_values(kind.to_numpy(arrays[self._problem.checked_input]))
-
-    def _bind_checked(self, kind: Kind, region: Window) -> Launch:
-        problem, device, screen = self._problem, self._device, OPERATORS[type(self._problem)].screen
-
-        @lru_cache(maxsize=16)
-        def compiled(alignments: tuple[int, ...], lends: bool) -> tuple[Launcher, Launcher | None, int]:
-            launcher = self._launchers(problem, region, alignments, kind if lends else None)
-            setting = Setting(self._traits, {}, alignments)
-            if screen and device.runs_ahead and (step := screen(problem, setting)):
-                return launcher, device.launcher(step, None), step.screens
-            return launcher, None, 0
-
-        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            addresses, epoch = [*map(kind.address, arrays)], device.next_epoch()
-            launcher, screener, screens = compiled(_alignments(addresses), stream is None)
-            stream = kind.stream(arrays[0]) if stream is None else device.as_stream(stream)
-            if screener:
-                screener(arrays, addresses, stream, epoch)
-            launcher(arrays, addresses, stream, epoch)
+            queue = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
+            epoch, screens = device.next_epoch() if uses_epoch else 0, usual_screens
+            if stream is not None or usual(tuple(arrays), queue, epoch):
+                alignments = tuple([math.gcd(kind.address(array), PACKET) for array in arrays])
+                launcher, screens = compiled(alignments, lends=stream is None)
+                launcher(tuple(arrays), queue, epoch)
+            if checked is None:
+                return
             if screens:
-                is_valid = device.has_receipt(epoch, screens, stream)
+                is_valid = device.has_receipt(epoch, screens, queue)
             else:
-                is_valid = not device.may_be_invalid(epoch, stream)
+                is_valid = not device.may_be_invalid(epoch, queue)
             if not is_valid:
-                self._report(kind, arrays)
+                problem.check_values(kind.to_numpy(arrays[checked]))
 
         return launch
 
@@ -188,8 +158,8 @@ def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
     return [replace(step, arrays=arrays, outputs=step.outputs + more) for step in steps]
 
 
-def _alignments(addresses: Sequence[int]) -> tuple[int, ...]:
-    return tuple([math.gcd(address, PACKET) for address in addresses])
+def _address(kind: Kind | None, array: Any) -> int:
+    return kind.address(array) if kind and not isinstance(array, Memory) else int(array.address)
 
 
 def densely(problem: Problem) -> Problem:

@@ -12,10 +12,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import platformdirs
-from filelock import FileLock
 
 from poolkit.core.errors import BadValueError
-from poolkit.core.files import replacing
 
 FORMAT = 1
 _LARGEST_FILE = 64 << 20
@@ -78,6 +76,11 @@ def _winners(path: Path, *version: int) -> Winners:
 
 def save(path: Path, device: str, config_id: str, knobs: Mapping[str, int]) -> None:
     """Merge one winner into the file. A damaged or newer file is refused, and left as it is."""
+    # Every first call reads the file, and these take longer to import than it may.
+    from filelock import FileLock
+
+    from poolkit.core.files import replacing
+
     path = path.resolve()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

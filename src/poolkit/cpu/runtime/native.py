@@ -1,10 +1,12 @@
 """CPython's C functions, and generated functions that live as long as the process."""
 
 import ctypes
+import os
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
-from poolkit.cpu.codegen.builder import Builder
+from poolkit.cpu.codegen.builder import Builder, Index
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime.jit import Compiled
@@ -13,10 +15,13 @@ WORD = ctypes.c_int64
 
 #: What generated code may name of CPython.
 _SYMBOLS = (
-    "PyEval_RestoreThread", "PyEval_SaveThread", "PyLong_AsLongLong", "PyLong_FromLongLong", "PyLong_Type",
-    "PyMem_RawFree", "PyMem_RawMalloc", "PyThread_acquire_lock", "PyThread_acquire_lock_timed",
-    "PyThread_release_lock",
+    "PyBool_FromLong", "PyBytes_AsString", "PyBytes_FromStringAndSize", "PyBytes_Size",
+    "PyEval_RestoreThread", "PyEval_SaveThread", "PyLong_AsLongLong", "PyLong_AsUnsignedLongLongMask",
+    "PyLong_FromLongLong", "PyLong_Type", "PyMem_RawFree", "PyMem_RawMalloc", "PyObject_CallOneArg",
+    "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock", "PyTuple_GetItem",
+    "PyTuple_Size", "Py_DecRef",
 )  # fmt: skip
+_METH_FASTCALL = 0x80
 
 
 @cache
@@ -29,6 +34,10 @@ def symbol(b: Builder, name: str) -> Value:
     assert name in _SYMBOLS, name
     b.declarations.add(f"@poolkit_{name} = external global i8")
     return Value(b, b.compute(f"ptrtoint ptr @poolkit_{name} to i64"), I64)
+
+
+def call(b: Builder, name: str, *arguments: Index) -> Value:
+    return b.call(symbol(b, name), *arguments)
 
 
 def c_call(name: str, *arguments: int) -> int:
@@ -46,8 +55,20 @@ def allocate_forever(*words: int, size: int = 0) -> int:
 @cache
 def permanent(build: Callable[[], Builder]) -> int:
     """The address of a function that is compiled once and never unloaded."""
-    compiled = Compiled(
-        build, build, host_target(), {f"poolkit_{name}": c_function(name) for name in _SYMBOLS}
-    )
+    source = os.stat(build.__code__.co_filename)
+    symbols = {f"poolkit_{name}": c_function(name) for name in _SYMBOLS}
+    compiled = Compiled((build, source.st_size, source.st_mtime_ns), build, host_target(), symbols)
     compiled.keep_forever()
     return compiled.address
+
+
+def builtin(build: Callable[[], Builder], name: str, owner: object = None) -> Callable[..., Any]:
+    """A Python function whose code gets ``(owner, an array of its arguments, their number)``.
+
+    The name has at most seven letters.
+    """
+    text = allocate_forever(int.from_bytes(name.encode(), "little"))
+    method = allocate_forever(text, permanent(build), _METH_FASTCALL, 0)
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, WORD, ctypes.py_object, WORD)
+    function: Callable[..., Any] = prototype(c_function("PyCFunction_NewEx"))(method, owner, 0)
+    return function

@@ -21,7 +21,7 @@ from poolkit.cpu.codegen.builder import Builder, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime import native
-from poolkit.cpu.runtime.native import WORD, c_call, symbol
+from poolkit.cpu.runtime.native import WORD, c_call
 from poolkit.cpu.runtime.threads import MAX_THREADS
 
 #: The words that describe a job, which come before the kernel's own parameters.
@@ -57,7 +57,7 @@ def _wake(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
     for child in b.range(thread * 2 + 1, (thread * 2 + 3).min(threads)):
         slot = _slot(pool, child)
         with b.when((slot + _ASLEEP).atomic_load().ne(0)), b.when((slot + _ASLEEP).atomic("xchg", 0).ne(0)):
-            b.call(symbol(b, "PyThread_release_lock"), (slot + _LOCK).load(I64))
+            native.call(b, "PyThread_release_lock", (slot + _LOCK).load(I64))
 
 
 def _work(b: Builder, pool: Pointer, thread: Value, threads: Value) -> None:
@@ -88,7 +88,7 @@ def _lead(b: Builder, pool: Pointer, threads: Value) -> None:
         b.pause()
         spins.set(spins + 1)
         with b.when(spins > 4 * _SPINS):
-            b.call(symbol(b, "PyThread_acquire_lock_timed"), (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0)
+            native.call(b, "PyThread_acquire_lock_timed", (pool + _NAP).load(I64), _NAP_MICROSECONDS, 0)
 
 
 def _build_member() -> Builder:
@@ -158,7 +158,7 @@ def _build_worker() -> Builder:
             with b.when(invites((pool + _TICKET).atomic_load())):
                 must_wait.set(1 - (slot + _ASLEEP).atomic("xchg", 0))
             with b.when(must_wait.ne(0)):
-                b.call(symbol(b, "PyThread_acquire_lock"), (slot + _LOCK).load(I64), 1)
+                native.call(b, "PyThread_acquire_lock", (slot + _LOCK).load(I64), 1)
             spins.set(0)
     return b
 

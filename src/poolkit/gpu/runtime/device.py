@@ -1,5 +1,6 @@
 """What OpenCL and CUDA devices have in common."""
 
+import ctypes
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +14,9 @@ from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import DeviceError
 from poolkit.gpu.runtime.step import MOST_SCREENS, Step
 
-#: ``(arrays, their addresses, stream, epoch)``. The arrays are the caller's own or `Memory` objects.
-Launcher: TypeAlias = Callable[[Sequence[Any], Sequence[int], Any, int], None]
-
-FLAG_SLOTS = 1 << 14
-FLAG_BYTES = 8
-RECEIPT_SLOTS = 1 << 10
-RECEIPT_BYTES = 4 * MOST_SCREENS
+Address: TypeAlias = Callable[[Any], int]
+#: ``(arrays, stream, epoch)``. It returns True, and launches nothing, if an array lacks its alignment.
+Launcher: TypeAlias = Callable[[tuple[Any, ...], Any, int], bool]
 
 
 @dataclass(frozen=True)
@@ -48,11 +45,28 @@ class Memory:
     address = 0
 
 
-class Device(ABC):
-    """A kernel reports through flags: a ring of words, of which each call takes the next slot.
+class Ring:
+    """Memory that kernels report to. Each call takes the next slot, by its epoch."""
 
-    A step with screens reports through a second ring, of receipts.
-    """
+    def __init__(self, slots: int, slot_bytes: int, zeros: Callable[[int], Memory]) -> None:
+        self.slots, self.slot_bytes, self._zeros = slots, slot_bytes, zeros
+        self.address = ctypes.c_uint64()
+        """The memory's, where generated code can read it."""
+        self._kept: list[Memory] = []
+        self.renew()
+
+    def renew(self) -> None:
+        """Captured graphs may still point at the old memory, so it stays allocated."""
+        self.memory: Any = self._zeros(self.slots * self.slot_bytes)
+        self.address.value = self.memory.address
+        self._kept.append(self.memory)
+
+    def offset(self, epoch: int) -> int:
+        return epoch % self.slots * self.slot_bytes
+
+
+class Device(ABC):
+    """A kernel reports through a ring of flags or, if its step has screens, through one of receipts."""
 
     place: Place
     traits: Traits
@@ -61,42 +75,37 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._epochs = itertools.count(1)
-        self._flags, self._receipts = self._zeros(FLAG_SLOTS * FLAG_BYTES), self._new_receipts()
-        self._retired: list[Memory] = []
+        self._flags = Ring(1 << 14, 8, self._zeros)
+        self._receipts = Ring(1 << 10, 4 * MOST_SCREENS, self._zeros_for_receipts)
 
     def _zeros(self, nbytes: int) -> Memory:
         memory = self.allocate(nbytes)
         self.write(memory, np.zeros(nbytes, np.uint8), None)
         return memory
 
-    def _new_receipts(self) -> Memory:
-        return self._zeros(RECEIPT_SLOTS * RECEIPT_BYTES)
+    def _zeros_for_receipts(self, nbytes: int) -> Memory:
+        return self._zeros(nbytes)
 
-    def _status(self, step: Step, epoch: int) -> tuple[Memory, int]:
-        """A launch's ``status`` argument, and its first word there."""
-        if step.screens:
-            return self._receipts, epoch % RECEIPT_SLOTS * RECEIPT_BYTES // 4
-        return self._flags, epoch % FLAG_SLOTS * FLAG_BYTES // 4
+    def _ring(self, step: Step) -> Ring:
+        return self._receipts if step.screens else self._flags
 
     def next_epoch(self) -> int:
         epoch = next(self._epochs) % 2**32
         if epoch:
             return epoch
-        # Old flags would now look raised. Captured graphs may still point at them, so they stay allocated.
-        self._retired.append(self._flags)
-        self._flags = self._zeros(FLAG_SLOTS * FLAG_BYTES)
+        self._flags.renew()  # The old ones would now look raised.
         return self.next_epoch()
 
     def may_be_invalid(self, epoch: int, stream: Any) -> bool:
         """Wait for the stream, and tell whether the call may have raised INVALID."""
         word = np.zeros(1, np.uint32)
-        self.read(word, self._flags, stream, epoch % FLAG_SLOTS * FLAG_BYTES)
+        self.read(word, self._flags.memory, stream, self._flags.offset(epoch))
         return int(word[0]) >= epoch
 
     def has_receipt(self, epoch: int, screens: int, stream: Any) -> bool:
         """Wait for a call's screens, and tell whether all have passed its input."""
         words = np.zeros(screens, np.uint32)
-        self.read(words, self._receipts, stream, epoch % RECEIPT_SLOTS * RECEIPT_BYTES)
+        self.read(words, self._receipts.memory, stream, self._receipts.offset(epoch))
         return bool((words == epoch).all())
 
     @abstractmethod
@@ -108,8 +117,10 @@ class Device(ABC):
         """Check a stream or queue from the caller."""
 
     @abstractmethod
-    def launcher(self, step: Step, batch_size: int | None) -> Launcher:
-        """Compile a step, or find it compiled."""
+    def launcher(
+        self, steps: Sequence[Step], address: Address, alignments: Sequence[int], batch_size: int | None
+    ) -> Launcher:
+        """Compile the steps, or find them compiled. The arrays are a library's, or `Memory` objects."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory: ...

@@ -16,7 +16,7 @@ from poolkit.core.arrays import Place
 from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
-from poolkit.gpu.runtime.device import Device, GroupTooLarge, Launcher, Memory, Traits
+from poolkit.gpu.runtime.device import Address, Device, GroupTooLarge, Launcher, Memory, Traits
 from poolkit.gpu.runtime.step import Step
 
 _FAMILIES = {"nvidia": "nvidia", "mali": "mali", "adreno": "adreno", "qualcomm": "adreno", "intel": "intel"}
@@ -176,18 +176,32 @@ class OpenClDevice(Device):
     def _largest_group(self, kernel: Any) -> int:
         return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device))
 
-    def launcher(self, step: Step, batch_size: int | None) -> Launcher:
+    def launcher(
+        self, steps: Sequence[Step], address: Address, alignments: Sequence[int], batch_size: int | None
+    ) -> Launcher:
+        enqueuers = [self._enqueuer(step, batch_size) for step in steps]
+
+        def launch(arrays: tuple[Any, ...], stream: Any, epoch: int) -> bool:
+            if any(address(array) % alignment for array, alignment in zip(arrays, alignments, strict=False)):
+                return True
+            for enqueue in enqueuers:
+                enqueue(arrays, stream, epoch)
+            return False
+
+        return launch
+
+    def _enqueuer(self, step: Step, batch_size: int | None) -> Callable[[tuple[Any, ...], Any, int], None]:
         kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
         # NVIDIA's compiler fits a kernel to its work-group, and its driver always answers 256.
         if not self.traits.dialect["PTX"] and (most := self._largest_group(kernel)) < step.work_group:
             raise GroupTooLarge(step.name, most)
-        pack, tail = step.head.pack, step.tail()
+        pack, tail, ring = step.head.pack, step.tail(), self._ring(step)
         sizes = (step.groups * step.work_group,), (step.work_group,)
 
-        def launch(arrays: Sequence[Any], addresses: Sequence[int], stream: Any, epoch: int) -> None:
-            spare, (status, word) = step.arrays - len(arrays), self._status(step, epoch)
-            head = pack(*(array.offset for array in arrays), *[0] * spare, epoch, word)
-            buffers = [*(array.base_data for array in arrays), *[None] * spare, status.base_data]  # type: ignore[attr-defined]
+        def enqueue(arrays: tuple[Any, ...], stream: Any, epoch: int) -> None:
+            spare = step.arrays - len(arrays)
+            head = pack(*(array.offset for array in arrays), *[0] * spare, epoch, ring.offset(epoch) // 4)
+            buffers = [*(array.base_data for array in arrays), *[None] * spare, ring.memory.base_data]
             earlier = [event for array in arrays for event in array.events]
             try:
                 with lock:
@@ -202,7 +216,7 @@ class OpenClDevice(Device):
             for array in arrays[len(arrays) - step.outputs :]:
                 array.events[:] = [event]
 
-        return launch
+        return enqueue
 
     def allocate(self, nbytes: int) -> Memory:
         with _translated():

@@ -33,6 +33,7 @@ class Step:
     """How many of its first groups only look for bad input. For such a step, ``status`` is a receipt with a
     word for each of them. Unless the epoch is 0, one that finds nothing writes the epoch there."""
     arrays: int = ARRAYS
+    local_bytes: int = 0
 
     @property
     def head(self) -> struct.Struct:

@@ -1,6 +1,7 @@
 """A differentiable request as an eager call, an autograd function and a pair of custom operators."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -235,33 +236,30 @@ class _Recorded(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
         if grad is None:
             return _padded(ctx)
-        (operator, layer, _), first = ctx.call, None
+        operator, layer, _ = ctx.call
         tensors = (grad, *ctx.saved_tensors) if layer.saved else (grad,)
-        if not (is_dynamo_compiling() or is_grad_enabled()):
-            if run := shortcuts.find(layer.shortcuts, tensors):
-                return None, run(tensors), *layer.no_gradients
-            first = _learning(operator, layer, tensors)
-        request = layer.gradient.request
-        saved = dict(zip(request.names[1:], tensors[1:], strict=True))
-        if first is None:
-            first = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
-        return None, first, *operator._rest(grad, saved, layer.options)
+        is_plain = not (is_dynamo_compiling() or is_grad_enabled())
+        if is_plain and (run := shortcuts.find(layer.shortcuts, tensors)):
+            return None, run(tensors), *layer.no_gradients
+        return None, *_gradients(operator, layer, tensors, is_plain and is_eager(grad))
 
 
-def _learning(operator: Operator, layer: eager.Layer, tensors: Tensors) -> Any:
-    """The first input's gradient, if it can be found at once."""
-    if not is_eager(tensors[0]):
-        return None
-    try:
-        run, first = layer.gradient.with_run(tensors)
-    except BadTypeError:  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
-        return None
-    if not operator._others:
-        shortcuts.learn(layer.shortcuts, run, tensors)
-    return first
+def _gradients(operator: Operator, layer: eager.Layer, tensors: Tensors, at_once: bool) -> list[Any]:
+    """Of a layer's inputs, where it has no shortcut yet."""
+    request = layer.gradient.request
+    grad, saved = tensors[0], dict(zip(request.names[1:], tensors[1:], strict=True))
+    rest = operator._rest(grad, saved, layer.options)
+    if at_once:
+        # A vectorised Jacobian's batch of gradients looks plain, but has no data.
+        with suppress(BadTypeError):
+            run, first = layer.gradient.with_run(tensors)
+            if all(gradient is None for gradient in rest):
+                shortcuts.learn(layer.shortcuts, run, tensors)
+            return [first, *rest]
+    return [operator.backward(grad, saved, layer.options, request.shape, request.channels_last), *rest]
 
 
-_record = eager.without_wrapper(_Recorded)
+_record = eager.without_wrappers(_Recorded)
 
 
 def _recorded(call: tuple[Operator, eager.Layer, bool], tensors: Tensors) -> Any:

@@ -18,6 +18,7 @@ from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
 from poolkit.core.arrays.torch_kind import KIND
 from poolkit.integrations.torch import strides
 from poolkit.integrations.torch.shortcuts import Shortcuts
+from poolkit.integrations.torch.tracing import is_capturing, is_eager
 
 describe = KIND.description
 
@@ -127,6 +128,24 @@ def gradient(forward: Any, shape: tuple[int, ...], channels_last: bool) -> Gradi
     return Gradient(Backward(forward, shape, channels_last))
 
 
-def without_wrapper(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """``function.apply``, less the Python around it, which only function transforms need."""
+def without_wrappers(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """``function.apply``, less the Python around both passes, which only transforms and checks need."""
+    if node := getattr(function, "_backward_cls", None):
+        node.apply = function.backward
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
+
+
+@lru_cache(maxsize=64)
+def _constant(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The copy to a GPU waits, so any stream may read the result."""
+    with torch.inference_mode(False):
+        return torch.tensor(values, dtype=dtype, device="cpu").to(device)
+
+
+def constant(values: float | tuple[float, ...], dtype: torch.dtype, beside: Tensor) -> Tensor:
+    """A tensor that nobody may change. Making it anew would cost a launch for each value."""
+    if is_eager(beside) and not is_capturing(beside):
+        return _constant(values, dtype, beside.device)
+    if isinstance(values, tuple):
+        return torch.stack([constant(value, dtype, beside) for value in values])
+    return beside.new_full((), values, dtype=dtype)

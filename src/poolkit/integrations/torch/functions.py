@@ -8,7 +8,6 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import torch
@@ -19,8 +18,9 @@ from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import borders, pooling, provenance
 from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis
-from poolkit.integrations.torch.shortcuts import repeating
-from poolkit.integrations.torch.tracing import is_capturing, is_eager, needs_gradient
+from poolkit.integrations.torch.eager import constant
+from poolkit.integrations.torch.shortcuts import repeating, repeating_pair
+from poolkit.integrations.torch.tracing import is_eager, needs_gradient
 
 Size: TypeAlias = int | Sequence[int]
 AdaptiveSize: TypeAlias = int | Sequence[int | None]
@@ -201,19 +201,15 @@ def gem(x: Tensor, p: float | Tensor = 3.0, eps: float = 1e-6) -> Any:
         power = p.reshape(()).to(x.device, real)
     elif not isinstance(p, numbers.Real) or not 0 < float(p) < math.inf:
         raise BadValueError(f"p={p!r} must be a positive, finite number, or a tensor that holds one")
-    elif is_eager(x) and not is_capturing(x):
-        power = _constant(float(p), real, x.device)
     else:
-        power = x.new_full((), float(p), dtype=real)
+        power = constant(float(p), real, x)
+    return _gem(x, power, eps, isinstance(p, Tensor))
+
+
+@repeating_pair
+def _gem(x: Tensor, power: Tensor, eps: float, learns: bool) -> Any:
     is_dense = x.is_contiguous() or x.movedim(1, -1).is_contiguous()
-    return pooling.GEM((x if is_dense else x.contiguous(), power), (eps, isinstance(p, Tensor)))
-
-
-@lru_cache(maxsize=64)
-def _constant(number: float, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The copy to a GPU waits, so any stream may read the result."""
-    with torch.inference_mode(False):
-        return torch.tensor(number, dtype=dtype, device="cpu").to(device)
+    return pooling.GEM((x if is_dense else x.contiguous(), power), (eps, learns))
 
 
 max_pool1d, max_pool2d, max_pool3d = _in_ranks(_max_pool)

@@ -31,10 +31,8 @@ def only_where(rois: Tensor, chosen: Tensor) -> Tensor:
 
 def _levels(rois: Tensor, areas: Sequence[float]) -> Tensor:
     """As the kernel finds them."""
-    corners = rois.float()
-    width, height = (corners[:, 3:] - corners[:, 1:3]).unbind(1)
-    area = width * height
-    return torch.stack([area >= least for least in areas]).sum(0)
+    near, far = rois.float()[:, 1:].chunk(2, 1)
+    return ((far - near).prod(1, keepdim=True) >= eager.constant(tuple(areas), torch.float32, rois)).sum(1)
 
 
 def _run(
@@ -66,7 +64,7 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 def _differentiate(ctx: Any, grad: Tensor) -> Any:
     """Each level's own backward pass, on the boxes of that level."""
     (rois,), (size, ratio, scales, areas) = ctx.saved_tensors, ctx.options
-    numbers = torch.arange(len(scales), device=rois.device)
+    numbers = eager.constant(tuple(range(len(scales))), torch.int64, rois)
     own_rois = only_where(rois, _levels(rois, areas) == numbers[:, None]).unbind()
     if all(described[1] for described in ctx.maps if described):
         grad = grad.contiguous(memory_format=torch.channels_last)
@@ -95,7 +93,7 @@ class _Recorded(torch.autograd.Function):
         return None, *_differentiate(ctx, grad)[0]
 
 
-_record = eager.without_wrapper(_Recorded)
+_record = eager.without_wrappers(_Recorded)
 _OPERATOR = torch.library.custom_op(
     "poolkit::align_levels",
     _run,

@@ -1,0 +1,149 @@
+"""CUDA launches from a generated built-in function.
+
+A GPU waits for the host in a small layer, and Python with ctypes would take as long as the driver does.
+
+The function reads an **image**: a header, and then the launches. It fills in a copy, so threads need no lock.
+"""
+
+import ctypes
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import NamedTuple
+
+from poolkit.cpu.codegen.builder import Builder, Pointer, Variable
+from poolkit.cpu.codegen.target import host_target
+from poolkit.cpu.codegen.values import I64, U32, Value
+from poolkit.cpu.runtime import native
+from poolkit.gpu.runtime import libcuda
+from poolkit.gpu.runtime.device import Address, Launcher, Ring
+from poolkit.gpu.runtime.step import Step
+
+_DRIVER = "cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"
+#: The words that an image starts with. Each array's address and alignment follow, and then the launches.
+_HEADER = *_DRIVER, "context", "previous_context", "first_launch"
+#: Those of a launch. A ``CUlaunchConfig`` follows, then the places of the parameters, and then ``Args``.
+_LAUNCH = "bytes", "function", "parameters", "epoch_at", "ring_at", "slots", "slot_words", "status"
+_CONFIG = struct.Struct("7I4x24x")
+_STREAM_AT = 32
+_ARRAY_BYTES = 16
+_MISALIGNED, _RAISED = -1, -2
+
+
+class _Words(NamedTuple):
+    start: Pointer
+    names: Sequence[str]
+
+    def __call__(self, name: str) -> Value:
+        return self.at(name).load(I64)
+
+    def at(self, name: str) -> Pointer:
+        return self.start + 8 * self.names.index(name)
+
+
+def _build() -> Builder:
+    """``(image, address, arrays, stream, epoch)``. Its ``self`` raises the error for a status."""
+    b = Builder("poolkit_cuda_launch", host_target(), 3)
+    python, (fail, given, _) = partial(native.call, b), b.arguments
+    image, address, arrays, stream, epoch = ((b.pointer(given) + 8 * i).load(I64) for i in range(5))
+    size, status = python("PyBytes_Size", image), b.variable(0)
+    copy = python("PyBytes_FromStringAndSize", python("PyBytes_AsString", image), size)
+    with b.when(copy.ne(0)):
+        start = python("PyBytes_AsString", copy)
+        _fill_addresses(b, start, address, arrays, status)
+        with b.when(status.eq(0)):
+            numbers = [python("PyLong_AsUnsignedLongLongMask", number) for number in (stream, epoch)]
+            state = python("PyEval_SaveThread")
+            status.set(_launch_all(b, start, start + size, *numbers))
+            python("PyEval_RestoreThread", state)
+        python("Py_DecRef", copy)
+        with b.when(status.eq(0) | status.eq(_MISALIGNED)):
+            b.result.set(python("PyBool_FromLong", status & 1))
+        with b.when(status > 0):
+            number = python("PyLong_FromLongLong", status.get())
+            b.result.set(python("PyObject_CallOneArg", fail, number))
+            python("Py_DecRef", number)
+    return b
+
+
+def _fill_addresses(b: Builder, start: Value, address: Value, arrays: Value, status: Variable) -> None:
+    python = partial(native.call, b)
+    for index in b.range(0, python("PyTuple_Size", arrays)):
+        with b.when(status.eq(0)):
+            number = python("PyObject_CallOneArg", address, python("PyTuple_GetItem", arrays, index))
+            status.set(_RAISED)
+            with b.when(number.ne(0)):
+                word = python("PyLong_AsUnsignedLongLongMask", number)
+                python("Py_DecRef", number)
+                place = b.pointer(start) + 8 * len(_HEADER) + index * _ARRAY_BYTES
+                place.store(word)
+                status.set((word & ((place + 8).load(I64) - 1)).eq(0).select(b.word(0), _MISALIGNED))
+
+
+def _launch_all(b: Builder, start: Value, stop: Value, stream: Value, epoch: Value) -> Value:
+    """Returns the driver's status."""
+    header, status = _Words(b.pointer(start), _HEADER), b.variable(0)
+
+    def driver(name: str, *arguments: Value | int) -> Value:
+        return b.call(header(name), *arguments) & 0xFFFFFFFF
+
+    previous = start + 8 * _HEADER.index("previous_context")
+    driver("cuCtxGetCurrent", previous)
+    is_foreign = header("previous_context").ne(header("context"))
+    with b.when(is_foreign):
+        status.set(driver("cuCtxPushCurrent_v2", header("context")))
+    is_pushed, position = is_foreign & status.eq(0), b.variable(start + header("first_launch"))
+    with b.loop() as end:
+        b.leave(end, (position >= stop) | status.ne(0))
+        launch, config = _Words(b.pointer(position.get()), _LAUNCH), position + 8 * len(_LAUNCH)
+        table = config + _CONFIG.size
+        for index in b.range(0, launch("parameters")):
+            (b.pointer(table) + index * 8).accumulate(start)
+        (b.pointer(config) + _STREAM_AT).store(stream)
+        launch.at("status").store(b.pointer(launch("ring_at")).load(I64))
+        head = b.pointer(start + launch("epoch_at"))
+        head.store(epoch.to(U32))
+        (head + 4).store((epoch % launch("slots") * launch("slot_words")).to(U32))
+        status.set(driver("cuLaunchKernelEx", config, launch("function"), table, 0))
+        position.set(position + launch("bytes"))
+    with b.when(is_pushed):
+        driver("cuCtxPopCurrent_v2", previous)
+    return status.get()
+
+
+@cache
+def _builtin() -> Callable[..., bool]:
+    return native.builtin(_build, "launch", libcuda.check)
+
+
+def _words(names: Sequence[str], **values: int) -> bytes:
+    return struct.pack(f"{len(names)}Q", *(values.get(name, 0) for name in names))
+
+
+def launcher(
+    context: int, launches: Sequence[tuple[Step, int, Ring]], address: Address, alignments: Sequence[int]
+) -> Launcher:
+    """Each launch is a step, its loaded function, and the ring that it reports to."""
+    arrays = max(step.arrays for step, _, _ in launches)
+    places = [8 * len(_HEADER) + _ARRAY_BYTES * index for index in range(arrays + 1)]
+    functions = {name: libcuda.address_of(name) for name in _DRIVER}
+    image = _words(_HEADER, **functions, context=context, first_launch=places[-1])
+    image += b"".join(struct.pack("8xQ", n) for n in [*alignments, *[1] * arrays][:arrays])
+    for step, function, ring in launches:
+        start, parameters = len(image), step.arrays + 2
+        args_at = start + 8 * len(_LAUNCH) + _CONFIG.size + 8 * parameters
+        args = bytes(step.head.size) + step.tail()
+        image += _words(
+            _LAUNCH,
+            bytes=args_at + len(args) - start,
+            function=function,
+            parameters=parameters,
+            epoch_at=args_at + 8 * step.arrays,
+            ring_at=ctypes.addressof(ring.address),
+            slots=ring.slots,
+            slot_words=ring.slot_bytes // 4,
+        )
+        image += _CONFIG.pack(step.groups, 1, 1, step.work_group, 1, 1, step.local_bytes)
+        status_at = start + 8 * _LAUNCH.index("status")
+        image += struct.pack(f"{parameters}Q", *places[: step.arrays], status_at, args_at) + args
+    return partial(_builtin(), image, address)
