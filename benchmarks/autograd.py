@@ -57,11 +57,11 @@ def compiled(function: Function) -> Function:
 
 
 def _roof(case: Case, mode: str, device: str) -> Call:
-    """A backward pass reads the output's gradient and writes the inputs'."""
+    """A backward pass reads the output's gradient and any indices beside it, and writes the inputs'."""
     outputs = as_tuple(case.ours(*case.leaves))
     passes = {
         "forward": (case.read_bytes, sum(y.nbytes for y in outputs)),
-        "backward": (outputs[0].nbytes, sum(leaf.nbytes for leaf in case.leaves)),
+        "backward": (sum(y.nbytes for y in outputs), sum(leaf.nbytes for leaf in case.leaves)),
     }
     return roof(device, *passes.get(mode) or map(sum, zip(*passes.values(), strict=True)))
 

@@ -60,6 +60,29 @@ def test_autocast_keeps_pytorchs_type():
         assert model(x).dtype == plain(x).dtype
 
 
+def test_a_small_call_is_handed_back_at_once_until_gradients_must_repeat(torch, ours, monkeypatch):
+    from poolkit.integrations.torch.acceleration import policy
+
+    def against_windows(x, windows):
+        asked.append(torch.are_deterministic_algorithms_enabled())
+        return "" if asked[-1] else policy.TOO_SMALL
+
+    def runs_pytorchs():
+        return type(model(x).grad_fn).__name__.startswith("AdaptiveAvgPool")
+
+    monkeypatch.setattr(policy, "may_object", lambda *_: True)
+    monkeypatch.setattr(policy, "against_windows", against_windows)
+    model, asked = ours.accelerate(torch.nn.AdaptiveAvgPool2d((3, 2))), []
+    x = torch.rand(1, 2, 13, 11, requires_grad=True)
+    assert [runs_pytorchs() for _ in range(3)] == [True] * 3
+    torch.use_deterministic_algorithms(True)
+    try:
+        assert not runs_pytorchs()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert asked == [False, True]
+
+
 def test_no_tensor_among_the_arguments_is_kept_alive(torch, ours):
     values, indices = torch.nn.functional.max_pool2d(torch.rand(1, 2, 8, 8), 2, return_indices=True)
     ours.max_unpool2d(values, indices, 2)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from poolkit.core import dtypes
@@ -169,14 +169,18 @@ class Defines:
         )
         self.passed(ZERO_IN=rescale.zero_in, ZERO_OUT=rescale.zero_out, RATIO=rescale.ratio)
 
-    def step(self, name: str, files: tuple[str, ...], groups: int, work_group: int) -> Step:
+    def step(
+        self, name: str, files: tuple[str, ...], groups: int, work_group: int, local_bytes: int = 0
+    ) -> Step:
+        """The text has ``local_bytes`` as ``LOCAL_BYTES``, for its ``SHARED_PIECES``."""
         if groups >= 2**31:
             raise BadValueError(
                 f"the output {self._problem.dst.shape} needs {groups} work-groups; the limit is 2**31"
             )
         texts = (*self.files, *files)
-        outputs = len(self._problem.outputs)
-        return Step(name, texts, self.types, self.constants, self.parameters, groups, work_group, outputs)
+        outputs, constants = len(self._problem.outputs), {**self.constants, "LOCAL_BYTES": local_bytes}
+        step = Step(name, texts, self.types, constants, self.parameters, groups, work_group, outputs)
+        return replace(step, local_bytes=local_bytes)
 
     def step_over(self, name: str, files: tuple[str, ...], items: int, work_group: int) -> Step:
         """A launch with one work-item for each of ``items``."""

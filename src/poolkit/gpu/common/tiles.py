@@ -252,7 +252,8 @@ def define_extents(defines: Defines, name: str, extents: PerAxis) -> None:
 
 
 def local_budget(setting: Setting, default_kib: int) -> int:
-    return min(setting.knob("tile_kib", default_kib, 48) << 10, setting.traits.local_bytes - 1024)
+    most = setting.traits.local_bytes + setting.traits.spare_local_bytes - 1024
+    return min(setting.knob("tile_kib", default_kib, 256) << 10, most)
 
 
 def local_budgets(setting: Setting) -> list[int]:

@@ -208,7 +208,9 @@ def _staged_step(problem: Pooling, corner: Dims, box: Dims, setting: Setting) ->
         return source.staged(whole, True), target.staged((planes, *box.spatial, 1), False)
 
     each, work_group = ceil_div(box.h, block.rows) * ceil_div(box.w, block.columns), setting.work_group()
-    budget = tiles.local_budget(setting, max(setting.family.tile_kib, 8))
+    budget = min(
+        tiles.local_budget(setting, max(setting.family.tile_kib, 8)), setting.traits.local_bytes - 1024
+    )
     fitting = region.fitting_planes(lambda planes: sum(box.nbytes for box in staged(planes)), budget)
     if not fitting or any(box.piece_bytes < PACKET for box in staged(1)):
         return None

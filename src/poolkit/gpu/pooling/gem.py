@@ -1,50 +1,54 @@
-"""Plans ``gem.cl``."""
+"""Plans generalised means: ``gem_reducer.cl`` in teams, and ``gem_backward.cl``."""
+
+from dataclasses import replace
 
 from poolkit.core.dtypes import short_name
-from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.integers import floor_power_of_two
+from poolkit.core.tensor import ORIGIN, sizes_of
 from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Defines, Planner, Setting
+from poolkit.gpu.pooling import teams
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.pooling.gem import Gem, GemBackward
-from poolkit.ops.problem import Problem
+from poolkit.ops.pooling.gem import NOTES, Gem, GemBackward
+from poolkit.ops.pooling.info import PoolingInfo
+from poolkit.ops.pooling.problem import resolve
 
-_FILES = ("pooling/powers.cl", "pooling/gem.cl")
-_LOADS_EACH = 6
-_LONGEST_SUM = 512  # Of one work-item, for accuracy.
-_SUMS_BYTES = 12
-
-
-def _defines(problem: Problem, layer: Gem, lanes: int) -> Defines:
-    defines = Defines(problem)
-    defines.fixed(LANES=lanes, PIXEL=layer.pixel)
-    defines.passed(CELLS=layer.cells, FLOOR=layer.floor)
-    return defines
+_NOTE_PLACES = {name.upper(): place for place, name in enumerate(NOTES)}
 
 
 def _steps(problem: Gem, region: Window, setting: Setting) -> list[Step]:
-    last, traits = problem.pixel > 1, setting.traits
-    lanes = setting.dense_lanes(problem.src.dtype.itemsize, problem.pixel if last else problem.cells)
-    planes = lanes if last else 1
-    items, loads = problem.dst.size // planes, problem.cells * planes // lanes
-    work_group = floor_power_of_two(
-        min(setting.work_group(256), traits.local_bytes // 2 // (_SUMS_BYTES * planes))
+    """A global mean with another reducer, and with the power between its input and its output."""
+    mean, notes = (
+        resolve(problem.src, problem.dst, PoolingInfo("avg")),
+        len(NOTES) * (len(problem.outputs) - 1),
     )
-    # Channels-last reads are contiguous across teams, which are then only as large as the device needs.
-    wanted = min(loads // _LOADS_EACH, traits.compute_units * 2048 // items if last else loads)
-    team = floor_power_of_two(min(max(min(wanted, setting.family.team), loads // _LONGEST_SUM), work_group))
-    defines = _defines(problem, problem, lanes)
-    defines.fixed(TEAM=team, TRAINS=len(problem.outputs) > 1)
-    defines.passed(ITEMS=items)
-    name = f"gem_{short_name(problem.src.dtype)}_teams"
-    return [defines.step(name, _FILES, ceil_div(items, work_group // team), work_group)]
+
+    def adapt(defines: Defines) -> None:
+        at = defines.files.index("pooling/reducer.cl")
+        defines.files[at : at + 1] = "pooling/powers.cl", "pooling/gem_reducer.cl"
+        defines.reaches(problem.outputs[-1].nbytes)
+        defines.fixed(OUTPUT="ARRAY(2)", WORKSPACE=f"ARRAY({len(problem.inputs + problem.outputs)})")
+        defines.fixed(NOTES=notes, SLOPES=problem.slopes, **_NOTE_PLACES)
+        defines.passed(EXPONENT=0.0, FLOOR=problem.floor, PLANE_CELLS=problem.cells)
+        defines.passed(CHANNELS=sizes_of(problem.src).c)
+
+    reducer = teams.Reducer(f"gem_{short_name(problem.src.dtype)}_teams", 8 + 4 * problem.slopes, adapt)
+    setting = replace(setting, alignments=setting.alignments[::2])
+    found = teams.steps(mean, ORIGIN, sizes_of(problem.dst), setting, reducer)
+    return [replace(step, outputs=len(problem.outputs)) for step in found]
 
 
 def _backward_steps(problem: GemBackward, region: Window, setting: Setting) -> list[Step]:
-    layer, size = problem.forward, problem.dst.size
+    layer, size, defines = problem.forward, problem.dst.size, Defines(problem)
     lanes = setting.dense_lanes(problem.src.dtype.itemsize, layer.pixel if layer.pixel > 1 else size)
     lanes = lanes if layer.pixel > 1 else min(lanes, floor_power_of_two(layer.cells))
-    name = f"gem_{short_name(problem.src.dtype)}_backward"
-    return [_defines(problem, layer, lanes).step_over(name, _FILES, size // lanes, setting.work_group())]
+    defines.fixed(LANES=lanes, PIXEL=layer.pixel, NOTES=len(NOTES), **_NOTE_PLACES)
+    defines.passed(CELLS=layer.cells, FLOOR=layer.floor)
+    name, files = (
+        f"gem_{short_name(problem.src.dtype)}_backward",
+        ("pooling/powers.cl", "pooling/gem_backward.cl"),
+    )
+    return [defines.step_over(name, files, size // lanes, setting.work_group())]
 
 
 PLANNER, BACKWARD_PLANNER = Planner(_steps), Planner(_backward_steps)

@@ -76,7 +76,7 @@ INLINE Point source_of(const Args args, Point first);
 INLINE void do_run(const Args args, LOCAL uchar* memory, Work work, int pass, Place place, int run);
 
 KERNEL(NAME) {
-    SHARED uint4 pieces[CAPACITY / 16];
+    SHARED_PIECES(pieces, LOCAL_BYTES);
     LOCAL uchar* memory = (LOCAL uchar*)pieces;
     const Tile tile = own_tile(args);
     const Place extent = PER_AXIS(SOURCE);

@@ -98,10 +98,10 @@ INLINE void settle_run(LOCAL uchar* memory, GLOBAL uchar* dst, const Move* moves
 }
 
 #define WORD_PIECES (WORD_LAYERS * CAPACITY * (4 / SIZE) / 16)
-#define ALL_PIECES (WORD_PIECES + HOLDS_CELLS * CAPACITY / 16)
+#define ALL_PIECES (LOCAL_BYTES / 16)
 
 KERNEL(NAME) {
-    SHARED uint4 pieces[ALL_PIECES ? ALL_PIECES : 1];
+    SHARED_PIECES(pieces, LOCAL_BYTES);
     LOCAL uchar* memory = pinned_local((LOCAL uchar*)pieces);
     const Tile tile = own_tile(args);
     const Point wanted = first_covering(args, point_in(tile.first));

@@ -74,6 +74,8 @@ class Scatter:
         limbs = ceil_div(24 if self._itemsize == 4 else 20, self._limb_bits) if self._sums else 0
         self._word_layers = limbs + (terms > 1 and action is not Action.CHECK)
         self._holds_cells = action in (Action.SUM, Action.PLACE) and not self._sums
+        #: The local memory, in sizes of the tile.
+        self._layers = self._word_layers * 4 // self._itemsize + self._holds_cells
 
     def _covering(self, tile: PerAxis) -> PerAxis:
         sides = (min(layer.covering(axis, tile[number]), axis.out) for number, axis in self._axes.items())
@@ -82,21 +84,24 @@ class Scatter:
     def _price(self, tile: PerAxis) -> Price:
         cells, covering = self._cells.staged(tile, False), self._covering(tile)
         loads = sum(operand.staged(covering, True).cost for operand in (self._values, self._indices))
-        layers = max(self._word_layers * 4 // self._itemsize + self._holds_cells, 1)
-        room = max(tiles.capacity(cells.nbytes) * layers, self._window_bytes * math.prod(covering))
+        room = max(
+            tiles.capacity(cells.nbytes) * max(self._layers, 1), self._window_bytes * math.prod(covering)
+        )
         return Price(room, cells.cost + loads + _WINDOW_COST * math.prod(covering))
 
     def _runs(self, covering: PerAxis, axis: int, neighbours: bool) -> _Runs:
         """One way to share out the windows, if possible with one run for each work-item."""
         setting, extent, usual_group = self._setting, covering[axis], self._setting.family.work_group
-        across, largest_group = math.prod(covering) // extent, 4 * usual_group
+        across, largest_group = math.prod(covering) // extent, setting.knob("x_largest", 4 * usual_group, 896)
         longest = setting.knob("rows", max(setting.family.registers // 6, 1), 16)
         in_usual, in_largest = (ceil_div(extent, max(n // across, 1)) for n in (usual_group, largest_group))
         length = tiles.even_share(extent, min(max(min(in_usual, longest * 3 // 4), in_largest), longest))
         shape = with_entry(covering, axis, ceil_div(extent, length))
         waves = ceil_div(math.prod(shape), WAVE)
         is_one_round = waves * WAVE <= largest_group + usual_group
-        work_group = setting.work_group(max(waves * WAVE, usual_group) if is_one_round else 2 * usual_group)
+        work_group = setting.work_group(
+            max(waves * WAVE, usual_group) if is_one_round else largest_group // 2
+        )
 
         cost = waves * (length + _RUN_OVERHEAD) * (_RELOADING if math.prod(shape) > work_group else 1)
         # Work-items wait for others that add to the same cell, and for loads that lie apart.
@@ -132,7 +137,8 @@ class Scatter:
         defines.fixed(CHECKS=isinstance(windows, Unpooling), FETCHES=self._action is Action.FETCH)
         (defines.passed if fill else defines.fixed)(FILL=fill)
         rounds = "pooling/scatter_sum.cl" if self._sums else "pooling/scatter_last.cl"
-        return defines.step(name, ("pooling/scatter.cl", rounds), groups, runs.work_group)
+        local_bytes = tiles.capacity(cells.nbytes) * self._layers
+        return defines.step(name, ("pooling/scatter.cl", rounds), groups, runs.work_group, local_bytes)
 
 
 def sees_every_index(problem: Unpooling) -> bool:

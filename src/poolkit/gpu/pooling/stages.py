@@ -134,13 +134,14 @@ class Stages(ABC):
         for label, size, side in zip(AXIS_NAMES, self._source_sides, stages[0][SLICE:CHANNEL], strict=True):
             (defines.passed if size > side else defines.fixed)(**{f"{label}_ROOM": size - side})
         longest = max(self._define_pass(defines, stages, index) for index in range(_MOST_PASSES))
-        defines.fixed(PASSES=len(self.order), CAPACITY=tiles.capacity(first + second), LONGEST_LINE=longest)
+        defines.fixed(PASSES=len(self.order), LONGEST_LINE=longest)
         defines.fixed(DST_SIZE=self.region.operands[1].tensor.dtype.itemsize)
         defines.passed(SECOND_HALF=first, INDICES_AT=staged[1].nbytes)
         # Few large tiles fit on a compute unit, so each needs more work-items.
         is_large = first + second > tiles.local_budgets(self._setting)[0]
         work_group = self._setting.work_group(self._setting.family.work_group << is_large)
-        return defines.step(name, ("pooling/lines.cl", "pooling/passes.cl", self.text), groups, work_group)
+        files = "pooling/lines.cl", "pooling/passes.cl", self.text
+        return defines.step(name, files, groups, work_group, tiles.capacity(first + second))
 
     def _define_pass(self, defines: Defines, stages: list[PerAxis], index: int) -> int:
         """A pass that does not run is described as the last that does. Returns the length of its line."""

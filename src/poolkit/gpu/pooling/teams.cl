@@ -14,6 +14,11 @@
 // Neighbouring work-items take neighbouring memory: channels if those are last, else taps.
 #define MEMBER_STEP (CHANNELS_LAST ? TEAMS : 1)
 
+// A reducer may fill in parameters from an array, and may have NOTES for a second output.
+#ifndef LOADED
+#define LOADED(args) args
+#endif
+
 typedef struct { GLOBAL const uchar* start; bool is_padding; int at; } Row;
 
 INLINE Packet load_cells(const Args args, Row row, int w, int bytes) {
@@ -73,13 +78,15 @@ KERNEL(NAME) {
     window.w = FIRST_W + take(&rest, BOX_W), window.h = FIRST_H + take(&rest, BOX_H), window.d = FIRST_D + take(&rest, BOX_D);
     if (!CHANNELS_LAST) c += take(&rest, CELLS_ACROSS);
     const int n = FIRST_N + (int)rest;
-    GLOBAL Total* parts = (GLOBAL Total*)(INDICES ? ARRAY(3) : ARRAY(2));
+#if SHARED_OUT
+    GLOBAL Total* parts = (GLOBAL Total*)WORKSPACE;
+#endif
 
 #if JOINS
     Total total = identity();
     UNROLL_8 for (int i = member; i < PARTS; i += TEAM) total = combine(total, parts[own_item * PARTS + i]);
 #else
-    Total total = reduce_window(args, ARRAY(0) + AT(SRC, n, c, 0, 0), window, part, member);
+    Total total = reduce_window(LOADED(args), ARRAY(0) + AT(SRC, n, c, 0, 0), window, part, member);
 #endif
 
 #if TEAM > 1
@@ -95,12 +102,14 @@ KERNEL(NAME) {
 #if SHARED_OUT && !JOINS
     parts[item * PARTS + part] = total;
 #else
-    const Packet result = finish(args, total, cells_of(args, window), divisor_of(args, window));
-    store_global(ARRAY(1) + AT_3D(DST, n, c, window), LANES * SIZE, result);
+    const Packet result = finish(LOADED(args), total, cells_of(args, window), divisor_of(args, window));
+    store_global(OUTPUT + AT_3D(DST, n, c, window), LANES * SIZE, result);
 #if INDICES
     i64 numbers[LANES];
     EACH(lane, LANES) numbers[lane] = index_of(args, n, c + lane, window, place_of(total, lane));
     store_indices(ARRAY(2) + AT_3D(IDX, n, c, window), numbers, LANES);
+#elif NOTES
+    write_notes(LOADED(args), ARRAY(3), n, c, total);
 #endif
 #endif
 }

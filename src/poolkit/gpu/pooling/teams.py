@@ -1,12 +1,13 @@
 """Plans ``pooling/teams.cl``."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import ORIGIN, Dims, is_channels_last, sizes_of, strides_of
-from poolkit.gpu.common.planning import WAVE, Setting, packet_lanes
+from poolkit.gpu.common.planning import WAVE, Defines, Setting, packet_lanes
 from poolkit.gpu.common.tiles import even_share
 from poolkit.gpu.pooling import layer
 from poolkit.gpu.runtime.step import Step
@@ -64,6 +65,15 @@ def _row_lanes(problem: Pooling, setting: Setting) -> int:
     return min(_aligned_lanes(problem, setting), widest)
 
 
+class Reducer(NamedTuple):
+    """Arithmetic in place of a layer's own."""
+
+    kernel_name: str
+    lane_bytes: int
+    """Of its ``Total``."""
+    adapt: Callable[[Defines], None]
+
+
 class _Team(NamedTuple):
     lines: int
     columns: int
@@ -73,7 +83,7 @@ class _Team(NamedTuple):
     """The teams in a group."""
 
 
-def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Team:
+def _team(problem: Pooling, lanes: int, row_lanes: int, total_bytes: int, setting: Setting) -> _Team:
     """It follows from the whole problem, so that every region adds its floats in the same order."""
     traits, cell_bytes = setting.traits, lanes * row_lanes * problem.src.dtype.itemsize
     lines, loads = problem.taps // problem.columns.kernel, problem.columns.kernel // row_lanes
@@ -82,11 +92,11 @@ def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Te
     # Some members are needed to read whole sectors of a row, and more to fill the device.
     long_row = loads // _LOADS_EACH if channels == 1 else 0
     neighbours = min(max(_SEGMENT // (cell_bytes * channels), long_row), loads, WAVE)
-    lacking = _BUSY_ITEMS * traits.compute_units // items
+    lacking = setting.knob("x_busy", _BUSY_ITEMS, 1 << 20) * traits.compute_units // items
     wanted = max(min(lacking, lines * loads // _LOADS_EACH), neighbours, 1)
 
     # A group's totals go through local memory.
-    largest = min(traits.max_work_group, traits.local_bytes // 2 // layer.total_bytes(problem, lanes), 512)
+    largest = min(traits.max_work_group, traits.local_bytes // 2 // total_bytes, 512)
     across = min(even_share(channels, 2 * _SEGMENT // cell_bytes), largest)
     size = floor_power_of_two(setting.knob("team", min(wanted, setting.family.team), largest // across))
     together = max(min(setting.work_group(), largest) // (size * across), 1) * across
@@ -99,14 +109,23 @@ def _team(problem: Pooling, lanes: int, row_lanes: int, setting: Setting) -> _Te
     return _Team(size // columns, columns, line_parts, parts // line_parts, together)
 
 
-def steps(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> list[Step]:
-    name, problem = layer.kernel_name(problem, "teams"), _in_long_rows(problem)
+def steps(
+    problem: Pooling, corner: Dims, box: Dims, setting: Setting, reducer: Reducer | None = None
+) -> list[Step]:
+    name, problem = (
+        reducer.kernel_name if reducer else layer.kernel_name(problem, "teams"),
+        _in_long_rows(problem),
+    )
+
+    def total_bytes(lanes: int) -> int:
+        return lanes * reducer.lane_bytes if reducer else layer.total_bytes(problem, lanes)
+
     itemsize, row_lanes = problem.src.dtype.itemsize, _row_lanes(problem, setting)
     lanes, usual_lanes = (
         min(layer.channel_lanes(problem, setting, *region), packet_lanes(setting, itemsize))
         for region in ((corner, box), (ORIGIN, sizes_of(problem.dst)))
     )
-    team = _team(problem, usual_lanes, row_lanes, setting)
+    team = _team(problem, usual_lanes, row_lanes, total_bytes(usual_lanes), setting)
     parts, items = team.line_parts * team.column_parts, math.prod(box) // lanes
 
     defines = layer.layer_defines(problem, corner, box, lanes, lanes, teams=True)
@@ -114,13 +133,18 @@ def steps(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> list[S
     define_parts = defines.passed if parts > 1 else defines.fixed
     define_parts(LINE_PARTS=team.line_parts, COLUMN_PARTS=team.column_parts)
     row_bytes = row_lanes * lanes * itemsize
-    defines.fixed(ROW_BYTES=row_bytes, BATCH=_BATCH if row_bytes >= 8 else 2 * _BATCH)
+    defines.fixed(
+        ROW_BYTES=row_bytes, BATCH=setting.knob("x_batch", _BATCH if row_bytes >= 8 else 2 * _BATCH, 32)
+    )
     defines.fixed(ALIGNED=row_lanes <= _aligned_lanes(problem, setting))
     defines.fixed(SHORT_PLACES=math.prod(axis.extent for axis in problem.axes) < layer.SHORT_PLACES)
+    defines.fixed(OUTPUT="ARRAY(1)", WORKSPACE=f"ARRAY({1 + len(problem.outputs)})")
     defines.passed(ITEMS=items)
+    if reducer:
+        reducer.adapt(defines)
     groups, work_group = ceil_div(items, team.together), team.lines * team.columns * team.together
     first = defines.step(name, ("pooling/teams.cl",), groups * parts, work_group)
     if parts == 1:
         return [first]
     joins = replace(first, name=f"{name}_join", constants={**first.constants, "JOINS": 1}, groups=groups)
-    return [replace(first, workspace=items * parts * layer.total_bytes(problem, lanes)), joins]
+    return [replace(first, workspace=items * parts * total_bytes(lanes)), joins]

@@ -34,6 +34,7 @@ class _Launch(NamedTuple):
     schedule: str
     groups: int
     work_group: int
+    local_bytes: int = 0
 
 
 def steps(problem: RoiProblem, region: Window, setting: Setting) -> list[Step]:
@@ -52,7 +53,8 @@ def steps(problem: RoiProblem, region: Window, setting: Setting) -> list[Step]:
     defines.passed(SCREENS=screens)
     name = f"{problem.operator}_{short_name(problem.src.dtype)}_{launch.schedule}"
     files = "common/rounding.cl", *_reducer(problem), "roi/bins.cl", f"roi/{launch.schedule}.cl"
-    return [replace(defines.step(name, files, screens + launch.groups, launch.work_group), screens=screens)]
+    step = defines.step(name, files, screens + launch.groups, launch.work_group, launch.local_bytes)
+    return [replace(step, screens=screens)]
 
 
 def _reducer(problem: RoiProblem) -> tuple[str, ...]:
@@ -118,7 +120,10 @@ def _planes_that_fit(problem: RoiProblem, setting: Setting) -> int:
 
 
 def _room(problem: RoiProblem, setting: Setting) -> int:
-    return (setting.traits.local_bytes - (box_bytes(problem) + 4) * _staged_group(setting) - 512) // 16 * 16
+    most = min(
+        setting.knob("x_room", 48, 256) << 10, setting.traits.local_bytes + setting.traits.spare_local_bytes
+    )
+    return (most - (box_bytes(problem) + 4) * _staged_group(setting) - 512) // 16 * 16
 
 
 def _schedule(problem: RoiProblem, setting: Setting) -> int:
@@ -172,12 +177,12 @@ def _direct(defines: Defines, problem: RoiProblem, box: Dims, lanes: Lanes, sett
 def _staged(defines: Defines, problem: RoiProblem, box: Dims, lanes: Lanes, setting: Setting) -> _Launch:
     size = sizes_of(problem.src)
     needed = size.h * size.w * lanes.width * problem.src.dtype.itemsize
-    defines.fixed(MAP_CAPACITY=min(ceil_div(needed, 4096) * 4096, _room(problem, setting)))
+    capacity = min(ceil_div(needed, 4096) * 4096, _room(problem, setting))
     # Few planes would leave the device idle. Groups then share the boxes, while each repays its copy.
-    lacking = 4 * setting.traits.compute_units // (size.n * lanes.cells)
+    lacking = setting.knob("x_fill", 4, 64) * setting.traits.compute_units // (size.n * lanes.cells)
     shares = max(min(lacking, 2 * problem.dst.size // problem.src.size, box.n), 1)
     defines.passed(SHARES=shares)
-    return _Launch("staged", size.n * lanes.cells * shares, _staged_group(setting))
+    return _Launch("staged", size.n * lanes.cells * shares, _staged_group(setting), capacity)
 
 
 def _patches(defines: Defines, problem: RoiProblem, box: Dims, lanes: Lanes, setting: Setting) -> _Launch:

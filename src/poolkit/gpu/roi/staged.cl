@@ -2,7 +2,7 @@
 // local memory, and does those of its share of the boxes that lie on that image.
 
 KERNEL(NAME) {
-    SHARED uint4 memory[MAP_CAPACITY / 16];
+    SHARED_PIECES(memory, LOCAL_BYTES);
     SHARED Box boxes[WORK_GROUP];
     SHARED int chosen[WORK_GROUP];
     SHARED int found;
@@ -13,7 +13,7 @@ KERNEL(NAME) {
     LOCAL uchar* map = (LOCAL uchar*)memory;
     count rest = GROUP_ID - SCREENS;
     const int share = take(&rest, SHARES), cell = take(&rest, CELLS), c = FIRST_C + CHANNEL_OF(cell), image = (int)rest;
-    for (int at = LOCAL_ID; at < HEIGHT * WIDTH; at += WORK_GROUP) {
+    _Pragma("unroll 4") for (int at = LOCAL_ID; at < HEIGHT * WIDTH; at += WORK_GROUP) {
         store_local(map + at * CELL_BYTES, CELL_BYTES, load_cell(args, ARRAY(0) + AT(SRC, image, c, at / WIDTH, at % WIDTH)));
     }
     for (offset first = share; first < BOX_N; first += WORK_GROUP * SHARES) {

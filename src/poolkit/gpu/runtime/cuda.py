@@ -106,6 +106,7 @@ class CudaDevice(Device):
             _STATIC_SHARED_BYTES,
             attribute("MULTIPROCESSOR_COUNT"),
             nvrtc.dialect(capability),
+            max(attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - _STATIC_SHARED_BYTES, 0),
         )
         # Never unloaded: a captured graph may launch a function at any later time.
         self._functions: dict[Hashable, int] = {}
@@ -148,7 +149,9 @@ class CudaDevice(Device):
             code = nvrtc.compile_source(step.source(self.traits.dialect), self.traits.dialect["PTX"])
             with current(self._context):
                 module = get("cuModuleLoadData", code)
-                self._functions[key] = get("cuModuleGetFunction", module, step.name.encode())
+                function = get("cuModuleGetFunction", module, step.name.encode())
+                call("cuFuncSetAttribute", function, libcuda.MAX_DYNAMIC_SHARED_SIZE_BYTES, step.local_bytes)
+            self._functions[key] = function
         return self._functions[key]
 
     def launcher(

@@ -29,6 +29,8 @@ class Traits:
     local_bytes: int
     compute_units: int
     dialect: Mapping[str, int]
+    spare_local_bytes: int = 0
+    """What ``SHARED_PIECES`` may have besides."""
 
 
 class GroupTooLarge(DeviceError):

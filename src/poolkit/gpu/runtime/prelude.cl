@@ -15,6 +15,7 @@ typedef unsigned long long u64;
 #define GLOBAL
 #define LOCAL
 #define SHARED __shared__
+#define SHARED_PIECES(name, bytes) extern __shared__ uint4 name[]
 #define CONSTANT static __device__ const
 #define LOCAL_ID ((int)threadIdx.x)
 #define GROUP_ID ((int)blockIdx.x)
@@ -42,6 +43,7 @@ typedef ulong u64;
 #define GLOBAL __global
 #define LOCAL __local
 #define SHARED __local
+#define SHARED_PIECES(name, bytes) __local uint4 name[((bytes) + 15) / 16 + !(bytes)]
 #define CONSTANT __constant
 #define LOCAL_ID ((int)get_local_id(0))
 #define GROUP_ID ((int)get_group_id(0))

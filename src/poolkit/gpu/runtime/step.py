@@ -34,6 +34,7 @@ class Step:
     word for each of them. Unless the epoch is 0, one that finds nothing writes the epoch there."""
     arrays: int = ARRAYS
     local_bytes: int = 0
+    """Those of its ``SHARED_PIECES``, which CUDA sets aside at the launch."""
 
     @property
     def head(self) -> struct.Struct:

@@ -71,11 +71,12 @@ def _new_shortcuts(*options: Any, **keywords: Any) -> Shortcuts:
 
 
 def repeating(
-    function: Callable[P, Any], count: int = 1, may_repeat: Callable[[], bool] | None = None
+    function: Callable[P, Any], count: int = 1, circumstances: Callable[[], bool | None] = bool
 ) -> Callable[P, Any]:
-    """For a function of ``count`` tensors, whose way depends only on its arguments while ``may_repeat``.
+    """For a function of ``count`` tensors, whose way depends only on its arguments and the ``circumstances``.
 
-    The values of a second tensor are checked, unless a CUDA graph is being captured.
+    If those are None, nothing is repeated. The values of a second tensor are checked, unless a CUDA graph
+    is being captured.
     """
     shortcuts_for: Callable[..., Shortcuts] = lru_cache(maxsize=1024, typed=True)(_new_shortcuts)
 
@@ -92,10 +93,10 @@ def repeating(
 
     @wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        if is_dynamo_compiling() or len(arguments) < count or (may_repeat and not may_repeat()):
+        if is_dynamo_compiling() or len(arguments) < count or (state := circumstances()) is None:
             return function(*arguments, **keywords)
         try:
-            shortcuts = shortcuts_for(is_grad_enabled(), *arguments[count:], **keywords)
+            shortcuts = shortcuts_for(is_grad_enabled(), state, *arguments[count:], **keywords)
         except TypeError:
             shortcuts = None
         if shortcuts is None:  # Here, so that the function's own errors have no other as their context.

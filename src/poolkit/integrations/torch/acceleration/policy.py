@@ -15,6 +15,7 @@ from poolkit.integrations.torch.differentiable import as_list, per_axis
 #: By whether a backward pass follows, the `_work` under which a GPU waits for the host. PyTorch's host code
 #: is C++ and ours is Python, so there a quicker kernel only loses time.
 SMALL = {False: 3 << 23, True: 1 << 26}
+TOO_SMALL = "the input is so small that the GPU waits for the host, where PyTorch is as fast"
 #: The most cells in a window that PyTorch's compiler unrolls, and fuses with the operators around it.
 _FUSED_TAPS = 25
 _FLOATS = torch.float32, torch.float16, torch.bfloat16
@@ -88,7 +89,7 @@ def against_windows(x: Tensor, windows: Windows) -> str:
     if torch.compiler.is_dynamo_compiling() and _is_fused(windows):
         return "the compiler fuses this window with its neighbours"
     if x.is_cuda and _work(x, windows) < SMALL[trains]:
-        return "the input is so small that the GPU waits for the host, where PyTorch is as fast"
+        return TOO_SMALL
     return ""
 
 

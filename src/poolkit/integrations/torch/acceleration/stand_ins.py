@@ -16,7 +16,7 @@ from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import functions, roi
 from poolkit.integrations.torch.acceleration import policy
 from poolkit.integrations.torch.differentiable import as_list
-from poolkit.integrations.torch.shortcuts import repeating
+from poolkit.integrations.torch.shortcuts import repeating, witness
 from poolkit.integrations.torch.tracing import needs_gradient
 
 #: While `report` runs a model, what takes each (stand-in, arguments, keywords) instead.
@@ -39,20 +39,26 @@ class StandIn:
     def __init__(self, home: ModuleType, name: str, ours: Callable[..., Any], tensors: int = 1) -> None:
         self.home, self.name, self._ours = home, name, ours
         self.original = getattr(home, name, None)
-        self._repeating = repeating(self._call, tensors, self._is_undisturbed)
+        self._repeating = repeating(self._call, tensors, self._circumstances)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return (self._call if is_dynamo_compiling() else self._repeating)(*arguments, **keywords)
 
-    def _is_undisturbed(self) -> bool:
+    def _circumstances(self) -> bool | None:
         """The guard of a shortcut sees autocast, among the thread's dispatch keys."""
-        return not OBSERVER.get() and getattr(self.home, self.name) is self.original
+        is_disturbed = OBSERVER.get() or getattr(self.home, self.name) is not self.original
+        return None if is_disturbed else torch.are_deterministic_algorithms_enabled()
 
     def _call(self, *arguments: Any, **keywords: Any) -> Any:
         if not is_dynamo_compiling() and (observer := OBSERVER.get()):
             return observer(self, arguments, keywords)
         reason, result = self.attempt(arguments, keywords)
-        return self.theirs(*arguments, **keywords) if reason else result
+        if not reason:
+            return result
+        result = self.theirs(*arguments, **keywords)
+        if reason == policy.TOO_SMALL and not is_dynamo_compiling():
+            witness(partial(_with_options, self.original, arguments[1:], keywords), arguments[:1], result)
+        return result
 
     def theirs(self, *arguments: Any, **keywords: Any) -> Any:
         return getattr(self.home, self.name)(*arguments, **keywords)
@@ -76,6 +82,10 @@ class StandIn:
         if reason := policy.against_input(maps[0] if isinstance(maps, list) and maps else maps):
             return reason, None
         return "", self._ours(*arguments, **keywords).contiguous()
+
+
+def _with_options(function: Any, options: tuple[Any, ...], keywords: dict[str, Any], tensors: Any) -> Any:
+    return function(*tensors, *options, **keywords)
 
 
 class _Windowed(StandIn):
