@@ -159,11 +159,23 @@ def test_a_warm_call_still_reports_a_bad_box(torch, ours):
         ours.roi_align(x, boxes + 1, 2)
 
 
-def test_a_call_that_goes_by_more_than_descriptions_is_never_repeated(torch, ours):
+def test_a_repeated_call_notes_its_indices_and_asks_after_them(torch, ours):
     from poolkit.integrations.torch import provenance, shortcuts
 
     @shortcuts.repeating
     def noting(x):
+        slow_calls.append("pool")
         return provenance.noted(x, ours.adaptive_max_pool2d.__wrapped__(x, 2, True), 2)
 
-    assert all(provenance.vouches_for(noting(torch.rand(1, 2, 4, 4))[1], (4, 4)) for _ in range(3))
+    @shortcuts.repeating_pair
+    def trusting(y, indices):
+        slow_calls.append("unpool")
+        return ours.max_unpool2d.__wrapped__(y, indices, 2, check=not provenance.vouches_for(indices, (4, 4)))
+
+    slow_calls = []
+    for _ in range(3):
+        y, indices = noting(torch.rand(1, 2, 4, 4))
+        assert provenance.vouches_for(indices, (4, 4)) and trusting(y, indices).shape == (1, 2, 4, 4)
+    assert slow_calls == ["pool", "unpool"]
+    with pytest.raises(ValueError, match="indices"):
+        trusting(y, indices.add_(16))

@@ -5,6 +5,7 @@ A write that goes around a tensor's version counter is not seen. A bad index is 
 
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -18,17 +19,23 @@ _made: dict[int, tuple[Any, int, Sequence[int]]] = {}
 
 def noted(x: Tensor, results: Any, rank: int) -> Any:
     """The values and indices from pooling ``x``."""
-    if is_eager(x) and hasattr(Tensor, "_version") and not results[1].is_inference():
-        shortcuts.forbid()
-        indices, key, forget = results[1], id(results[1]), _made.pop
-        _made[key] = weakref.ref(indices, lambda _: forget(key, None)), indices._version, x.shape[-rank:]
+    if not (is_eager(x) and hasattr(Tensor, "_version")):
+        return results
+    return shortcuts.passed_through(partial(_note, x.shape[-rank:]), results)
+
+
+def _note(size: Sequence[int], results: Any) -> Any:
+    indices, key, forget = results[1], id(results[1]), _made.pop
+    if not indices.is_inference():
+        _made[key] = weakref.ref(indices, lambda _: forget(key, None)), indices._version, size
     return results
 
 
 def vouches_for(indices: Tensor, size: Sequence[int]) -> bool:
     """Whether every index is known to lie in a plane of this size."""
-    if not is_eager(indices):
-        return False
-    shortcuts.forbid()
+    return is_eager(indices) and shortcuts.asked(partial(_is_noted, tuple(size)), indices)
+
+
+def _is_noted(size: tuple[int, ...], indices: Tensor) -> bool:
     entry = _made.get(id(indices))
-    return bool(entry and entry[1] == indices._version and entry[2] == tuple(size))
+    return bool(entry and entry[1] == indices._version and entry[2] == size)

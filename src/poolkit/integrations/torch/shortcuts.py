@@ -7,8 +7,8 @@ missing there are no shortcuts.
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import lru_cache, wraps
-from typing import Any, ParamSpec, TypeAlias
+from functools import lru_cache, reduce, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeAlias
 
 import torch
 from torch import Tensor, is_grad_enabled
@@ -17,21 +17,35 @@ from torch.compiler import is_dynamo_compiling
 from poolkit.api.prepare import Run
 from poolkit.integrations.torch.tracing import dispatch_modes, is_capturing, is_eager, may_have_tangent
 
-#: Each has a guard, which tells whether tensors are like those that it was learnt on, and what to run.
-Shortcuts: TypeAlias = list[tuple[Callable[..., bool], Run]]
+#: Tells whether tensors are like those that a shortcut was learnt on.
+Guard: TypeAlias = Callable[..., bool]
+Shortcuts: TypeAlias = list[tuple[Guard, Run]]
 P = ParamSpec("P")
 
 #: For the same options. A model has a few sizes of tensor, and each guard that fails takes a little time.
 _MOST_SHORTCUTS = 16
 _Guards = getattr(getattr(getattr(torch._C, "_dynamo", None), "guards", None), "TensorGuards", None)
-#: While a call is being learnt, its runs. They hold their tensors, whose ``id`` another could take.
-_seen: ContextVar[list[Any] | None] = ContextVar("seen", default=None)
 
 
-def learn(shortcuts: Shortcuts, run: Run, tensors: tuple[Tensor, ...]) -> None:
+class _Seen(NamedTuple):
+    """What a call does while it is being learnt."""
+
+    runs: list[tuple[Run, tuple[Any, ...]]]
+    """Each holds its result and tensors, whose ``id`` another could take."""
+    conditions: list[Guard]
+
+
+_seen: ContextVar[_Seen | None] = ContextVar("seen", default=None)
+
+
+def learn(shortcuts: Shortcuts, run: Run, tensors: tuple[Tensor, ...], *conditions: Guard) -> None:
     if _Guards and all(map(is_eager, tensors)) and all(map(Tensor.data_ptr, tensors)):
         guard = _Guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        shortcuts[:] = (guard, run), *shortcuts[: _MOST_SHORTCUTS - 1]
+        shortcuts[:] = (reduce(_both, conditions, guard), run), *shortcuts[: _MOST_SHORTCUTS - 1]
+
+
+def _both(first: Guard, second: Guard) -> Guard:
+    return lambda *tensors: first(*tensors) and second(*tensors)
 
 
 def find(shortcuts: Shortcuts, tensors: tuple[Tensor, ...]) -> Run | None:
@@ -47,14 +61,24 @@ def find(shortcuts: Shortcuts, tensors: tuple[Tensor, ...]) -> Run | None:
 
 def witness(run: Run, tensors: tuple[Tensor, ...], result: Any) -> None:
     """Say that ``result`` is what ``run`` made of the tensors."""
-    if (seen := _seen.get()) is not None:
-        seen.append((run, (result, *tensors)))
+    if seen := _seen.get():
+        seen.runs.append((run, (result, *tensors)))
 
 
-def forbid() -> None:
-    """Say that the present call depends on more than its options and the descriptions of its tensors."""
-    if (seen := _seen.get()) is not None:
-        seen.append(None)
+def passed_through(sequel: Callable[[Any], Any], result: Any) -> Any:
+    """Hand the last run's result to a function that returns it, now and whenever the call is repeated."""
+    if (seen := _seen.get()) and seen.runs:
+        run, witnessed = seen.runs.pop()
+        seen.runs.append((lambda tensors: sequel(run(tensors)), witnessed))
+    return sequel(result)
+
+
+def asked(question: Callable[[Tensor], bool], last: Tensor) -> bool:
+    """Ask more of a call's last tensor than its description. It is repeated only for the same answer."""
+    answer = question(last)
+    if seen := _seen.get():
+        seen.conditions.append(lambda *tensors: question(tensors[-1]) == answer)
+    return answer
 
 
 def _is_plain(option: Any) -> bool:
@@ -81,14 +105,14 @@ def repeating(
     shortcuts_for: Callable[..., Shortcuts] = lru_cache(maxsize=1024, typed=True)(_new_shortcuts)
 
     def watched(shortcuts: Shortcuts, *arguments: Any, **keywords: Any) -> Any:
-        token, tensors = _seen.set(seen := list[Any]()), arguments[:count]
+        token, tensors = _seen.set(seen := _Seen([], [])), arguments[:count]
         try:
             result = function(*arguments, **keywords)
         finally:
             _seen.reset(token)
-        is_one_run = len(seen) == 1 and seen[0] and [*map(id, seen[0][1])] == [id(result), *map(id, tensors)]
+        is_one_run = [[*map(id, witnessed)] for _, witnessed in seen.runs] == [[id(result), *map(id, tensors)]]
         if is_one_run and not (count > 1 and is_capturing(tensors[0])):
-            learn(shortcuts, seen[0][0], tensors)
+            learn(shortcuts, seen.runs[0][0], tensors, *seen.conditions)
         return result
 
     @wraps(function)
