@@ -11,6 +11,7 @@ Clock: TypeAlias = Callable[[Call], float]
 
 ROUNDS = 5
 _BURST_SECONDS = 0.003
+_QUEUED = 32
 
 
 class Timing(NamedTuple):
@@ -119,24 +120,22 @@ def in_cuda_kernels(call: Call) -> float:
     raise RuntimeError("the profiler lost kernels three times in a row")
 
 
-def in_opencl_kernels(call: Call) -> float:
-    """The same for OpenCL, from the event of each kernel and fill. The queue must have profiling on."""
-    from unittest import mock
+def in_a_full_queue(hold: Call, finish: Call, call: Call) -> float:
+    """A device's time for a call, with the host out of the way: ``hold`` stalls it while the calls queue up.
 
-    import pyopencl as cl
+    Profilers do not compare across APIs, since each adds its own microseconds to a kernel.
+    """
 
-    events: list[Any] = []
-
-    def recorded(enqueue: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args, **keywords: events.append(enqueue(*args, **keywords)) or events[-1]
-
-    call()
-    names, count = ("enqueue_nd_range_kernel", "enqueue_fill_buffer"), 4
-    with mock.patch.multiple(cl, **{name: recorded(getattr(cl, name)) for name in names}):
+    def drain(count: int) -> float:
+        finish()
+        start = time.perf_counter()
+        hold()
         for _ in range(count):
             call()
-    cl.wait_for_events(events)
-    return sum(event.profile.end - event.profile.start for event in events) * 1e-9 / count
+        finish()
+        return time.perf_counter() - start
+
+    return (drain(1 + _QUEUED) - drain(1)) / _QUEUED
 
 
 def age_heap() -> None:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from poolkit.core.dtypes import short_name
-from poolkit.core.integers import floor_power_of_two
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import ORIGIN, sizes_of
 from poolkit.core.window import Window
-from poolkit.gpu.common.planning import Defines, Planner, Setting
+from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting
 from poolkit.gpu.pooling import teams
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.gem import NOTES, Gem, GemBackward
@@ -40,15 +40,14 @@ def _steps(problem: Gem, region: Window, setting: Setting) -> list[Step]:
 
 def _backward_steps(problem: GemBackward, region: Window, setting: Setting) -> list[Step]:
     layer, size, defines = problem.forward, problem.dst.size, Defines(problem)
-    lanes = setting.dense_lanes(problem.src.dtype.itemsize, layer.pixel if layer.pixel > 1 else size)
-    lanes = lanes if layer.pixel > 1 else min(lanes, floor_power_of_two(layer.cells))
+    lanes = min(setting.dense_lanes(problem.src.dtype.itemsize, PACKET), floor_power_of_two(layer.cells))
     defines.fixed(LANES=lanes, PIXEL=layer.pixel, NOTES=len(NOTES), **_NOTE_PLACES)
-    defines.passed(CELLS=layer.cells, FLOOR=layer.floor)
+    defines.passed(CELLS=layer.cells, FLOOR=layer.floor, ELEMENTS=size)
     name, files = (
         f"gem_{short_name(problem.src.dtype)}_backward",
         ("pooling/powers.cl", "pooling/gem_backward.cl"),
     )
-    return [defines.step_over(name, files, size // lanes, setting.work_group())]
+    return [defines.step_over(name, files, ceil_div(size, lanes), setting.work_group())]
 
 
 PLANNER, BACKWARD_PLANNER = Planner(_steps), Planner(_backward_steps)

@@ -1,20 +1,26 @@
-// The gradient of generalised-mean pooling. A packet is one cell of LANES planes if the channels are last. Otherwise
-// it is LANES cells, which may cross from one plane into the next.
+// The gradient of generalised-mean pooling. A work-item takes LANES adjacent elements, which may cross from one image
+// into the next. An image has CELLS pixels of PIXEL elements, each of its own plane.
 
 #define NOTE(plane, which) ((GLOBAL const float*)ARRAY(1))[(offset)(plane) * NOTES + (which)]
 
 KERNEL(NAME) {
     if (GLOBAL_ID >= (count)ITEMS) return;
-    const count first = GLOBAL_ID * LANES;
-    const Packet cells = load_global(ARRAY(2) + (offset)first * SIZE, LANES * SIZE);
-    const count plane = first / PIXEL / CELLS * PIXEL + first % PIXEL;
-    const int left = CELLS - (int)(first % CELLS);
-    Packet result = packet_of(0);
+    const offset at = (offset)GLOBAL_ID * LANES, left = ELEMENTS - at;
+    Packet cells = packet_of(0), result = packet_of(0);
+    if (left >= LANES) cells = load_global(ARRAY(2) + at * SIZE, LANES * SIZE);
+    else EACH(i, LANES) if (i < left) put(&cells, i, SIZE, load_global(ARRAY(2) + (at + i) * SIZE, SIZE).w[0]);
+
+    count image = at;
+    const int c = take(&image, PIXEL), pixel = take(&image, CELLS);
+    const offset in_image = (offset)(CELLS - pixel) * PIXEL - c;
+    const int next = in_image < left && in_image < LANES ? (int)in_image : LANES;
     EACH(i, LANES) {
-        const count own = plane + (PIXEL > 1 ? i : i >= left);
+        const int wrapped = PIXEL % LANES == 0 ? c + i : PIXEL < LANES ? (c + i) % PIXEL : c + i - (c + i >= PIXEL) * PIXEL;
+        const count own = (image + (PIXEL % LANES != 0 && i >= next)) * PIXEL + wrapped;
         const float x = to_float(get(cells, i, SIZE)), grad = to_float(load_global(ARRAY(0) + (offset)own * SIZE, SIZE).w[0]);
         const float share = rough_exp2(rough_log2(rough_quotient(x, NOTE(own, MEAN))) * (NOTE(0, POWER) - 1.0f));
         put(&result, i, SIZE, from_float(x < FLOOR ? 0.0f : grad * share * (1.0f / CELLS)));
     }
-    store_global(ARRAY(3) + (offset)first * SIZE, LANES * SIZE, result);
+    if (left >= LANES) store_global(ARRAY(3) + at * SIZE, LANES * SIZE, result);
+    else EACH(i, LANES) if (i < left) store_global(ARRAY(3) + (at + i) * SIZE, SIZE, packet_of(get(result, i, SIZE)));
 }

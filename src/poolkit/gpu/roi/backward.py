@@ -8,7 +8,7 @@ from poolkit.core.dtypes import short_name
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import sizes_of
 from poolkit.core.window import Window
-from poolkit.gpu.common.planning import Defines, Planner, Setting
+from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting
 from poolkit.gpu.roi.boxes import box_bytes, box_defines, choose_lanes, map_defines, takes_maximum
 from poolkit.gpu.roi.tiles import Costs, Tiling, cheapest
 from poolkit.gpu.runtime.step import Step
@@ -22,6 +22,8 @@ _SHAPES = (1, 4), (1, 8), (1, 16), (1, 32), (2, 16), (2, 32), (2, 64), (4, 32), 
 _CANVAS_CELLS = 2048
 #: The local memory for the weights of ``gather.cl``, for each work-item.
 _WEIGHT_BYTES = 128
+#: A smaller gradient does not repay a launch of ``clear.cl``.
+_CLEARED_ELEMENTS = 1 << 21
 
 
 def steps(problem: RoiBackward, region: Window, setting: Setting) -> list[Step]:
@@ -38,7 +40,8 @@ def steps(problem: RoiBackward, region: Window, setting: Setting) -> list[Step]:
     output, has_shares = len(problem.inputs), tiling.shares > 1
     defines.fixed(BLOCK=tiling.block, BLOCKS=tiling.blocks, PLANES_EACH=forward.planes_each)
     defines.fixed(CHANNELS_LAST=problem.channels_last, HAS_SHARES=has_shares)
-    defines.fixed(TOTALS=f"ARRAY({output + has_shares})")
+    clears = not (scatters or has_shares) and setting.knob("clears", _repays_clearing(problem, setting), 1, 0)
+    defines.fixed(TOTALS=f"ARRAY({output + has_shares})", CLEARED=clears)
     defines.passed(TILES_DOWN=ceil_div(size.h, tiling.height), TILES_ACROSS=ceil_div(size.w, tiling.width))
     defines.passed(SHARES=tiling.shares, ELEMENTS=problem.dst.size)
     name = f"{forward.operator}_{short_name(problem.src.dtype)}_backward"
@@ -46,7 +49,7 @@ def steps(problem: RoiBackward, region: Window, setting: Setting) -> list[Step]:
     files = "roi/tiles.cl", f"roi/{schedule}.cl"
     step = defines.step(f"{name}_{schedule}", files, tiling.groups(problem), work_group)
     if not has_shares:
-        return [step]
+        return [_clear(problem, f"{name}_clear", setting), step] if clears else [step]
     adding = Defines(problem)
     adding.fixed(OUTPUT=f"ARRAY({output})", COPIES=f"ARRAY({output + 1})")
     adding.passed(SHARES=tiling.shares)
@@ -54,10 +57,31 @@ def steps(problem: RoiBackward, region: Window, setting: Setting) -> list[Step]:
     return [replace(step, workspace=4 * tiling.shares * problem.dst.size), last]
 
 
+def _repays_clearing(problem: RoiBackward, setting: Setting) -> bool:
+    """Most of a large gradient is zeros, which tiles write slowly if they take single channels of a pixel."""
+    channels = sizes_of(problem.dst).c
+    is_piecemeal = channels > 1 and _packet(problem, setting) < min(channels, 4)
+    return problem.channels_last and is_piecemeal and problem.dst.size >= _CLEARED_ELEMENTS
+
+
+def _packet(problem: RoiBackward, setting: Setting) -> int:
+    """The most adjacent channels that move at once."""
+    are_adjacent = problem.channels_last and problem.forward.planes_each == 1
+    return setting.dense_lanes(problem.src.dtype.itemsize, sizes_of(problem.src).c) if are_adjacent else 1
+
+
+def _clear(problem: RoiBackward, name: str, setting: Setting) -> Step:
+    defines, lanes = Defines(problem), setting.dense_lanes(problem.src.dtype.itemsize, PACKET)
+    defines.fixed(OUTPUT=f"ARRAY({len(problem.inputs)})", LANES=lanes)
+    defines.passed(ELEMENTS=problem.dst.size)
+    work_group = setting.work_group(4 * setting.family.work_group)
+    return defines.step_over(name, ("roi/clear.cl",), ceil_div(problem.dst.size, lanes), work_group)
+
+
 def _gather(defines: Defines, problem: RoiBackward, setting: Setting, work_group: int) -> Tiling:
     size, out, by_position = sizes_of(problem.dst), sizes_of(problem.src), problem.forward.planes_each > 1
     itemsize, most = problem.src.dtype.itemsize, 4 if setting.family.registers >= 48 else 2
-    packet = setting.dense_lanes(itemsize, out.c) if problem.channels_last and not by_position else 1
+    packet = _packet(problem, setting)
     lanes = choose_lanes(out.c, most, packet, itemsize, problem.channels_last)
     lanes.define(defines, packet, packet)
 

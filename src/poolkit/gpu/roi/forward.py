@@ -111,7 +111,7 @@ def _largest_bin(problem: RoiProblem) -> int:
 
 
 def _staged_group(setting: Setting) -> int:
-    return setting.work_group(2 * setting.family.work_group)
+    return setting.work_group((4 if setting.traits.spare_local_bytes else 2) * setting.family.work_group)
 
 
 def _planes_that_fit(problem: RoiProblem, setting: Setting) -> int:
@@ -120,9 +120,7 @@ def _planes_that_fit(problem: RoiProblem, setting: Setting) -> int:
 
 
 def _room(problem: RoiProblem, setting: Setting) -> int:
-    most = min(
-        setting.knob("x_room", 48, 256) << 10, setting.traits.local_bytes + setting.traits.spare_local_bytes
-    )
+    most = setting.traits.local_bytes + setting.traits.spare_local_bytes
     return (most - (box_bytes(problem) + 4) * _staged_group(setting) - 512) // 16 * 16
 
 
@@ -179,7 +177,8 @@ def _staged(defines: Defines, problem: RoiProblem, box: Dims, lanes: Lanes, sett
     needed = size.h * size.w * lanes.width * problem.src.dtype.itemsize
     capacity = min(ceil_div(needed, 4096) * 4096, _room(problem, setting))
     # Few planes would leave the device idle. Groups then share the boxes, while each repays its copy.
-    lacking = setting.knob("x_fill", 4, 64) * setting.traits.compute_units // (size.n * lanes.cells)
+    busy = setting.knob("x_fill", 1024, 1 << 16) * setting.traits.compute_units // _staged_group(setting)
+    lacking = busy // (size.n * lanes.cells)
     shares = max(min(lacking, 2 * problem.dst.size // problem.src.size, box.n), 1)
     defines.passed(SHARES=shares)
     return _Launch("staged", size.n * lanes.cells * shares, _staged_group(setting), capacity)

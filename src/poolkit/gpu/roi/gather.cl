@@ -105,7 +105,8 @@ INLINE void store_strip(const Args args, GLOBAL uchar* to, Tile tile, offset at,
             if (HAS_SHARES) store_total(args, to, tile, at + LANE_AT(DST, lane) + (offset)y * DST_H, totals[y][lane]);
             put(&result, lane, SIZE, from_float(totals[y][lane]));
         }
-        if (!HAS_SHARES) store_cell(args, to + (at + (offset)y * DST_H), result);
+        const bool is_there = CLEARED && !(result.w[0] | result.w[1] | result.w[2] | result.w[3]);
+        if (!HAS_SHARES && !is_there) store_cell(args, to + (at + (offset)y * DST_H), result);
     }
 }
 
@@ -126,7 +127,7 @@ KERNEL(NAME) {
 
     const Span turns = busy_turns(args, ARRAY(1), tile, &list);
     if (EXITS_EARLY(!turns.taps)) {
-        store_strip(args, TOTALS, tile, at, height, team, TEAMS, totals);
+        if (!CLEARED) store_strip(args, TOTALS, tile, at, height, team, TEAMS, totals);
         return;
     }
     // Loops with barriers run at least once, or PoCL takes minutes to compile them.

@@ -110,7 +110,9 @@ def repeating(
             result = function(*arguments, **keywords)
         finally:
             _seen.reset(token)
-        is_one_run = [[*map(id, witnessed)] for _, witnessed in seen.runs] == [[id(result), *map(id, tensors)]]
+        is_one_run = [[*map(id, witnessed)] for _, witnessed in seen.runs] == [
+            [id(result), *map(id, tensors)]
+        ]
         if is_one_run and not (count > 1 and is_capturing(tensors[0])):
             learn(shortcuts, seen.runs[0][0], tensors, *seen.conditions)
         return result
