@@ -12,7 +12,7 @@ from poolkit.gpu.pooling.scatter import Action, Scatter
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.problem import PoolingBackward
 
-_MOST_GATHERED = 9  # Windows on a cell.
+_MOST_GATHERED = 4  # Windows on a cell.
 
 
 def steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[Step]:
@@ -33,11 +33,9 @@ def _gathers_max(problem: PoolingBackward, setting: Setting) -> bool:
     has_taps = forward.epilogue.indices == "window" and problem.inputs[1].dtype.itemsize <= itemsize
     if not has_taps or forward.dilated or windows > _MOST_GATHERED:
         return False
-    is_wide = (
-        setting.dense_lanes(itemsize, problem.pixel) >= (4 if windows > 1 else 2)
-        and problem.pixel * itemsize >= 32
-    )
-    return bool(setting.knob("gathers", is_wide, 1, 0))
+    is_wide = setting.dense_lanes(itemsize, problem.pixel) >= 4 and problem.pixel * itemsize >= 32
+    is_short_line = len(forward.axes) == 1 and windows <= 2 and problem.pixel > 1
+    return bool(setting.knob("gathers", is_wide or is_short_line, 1, 0))
 
 
 def _gather(problem: PoolingBackward, name: str, setting: Setting) -> Step:

@@ -160,17 +160,21 @@ def are_quickest(problem: Pooling, setting: Setting) -> bool:
     overlap = any(map(_overlaps, axes))
     has_many = is_channels_last(problem.src) and size.c > _MANY_CHANNELS and not is_line
     # Blocks store wide indices piecemeal, and rank a narrow cell again in each block that holds it.
-    is_awkward = (problem.outputs[-1].dtype.itemsize > 2 and not has_many) or (itemsize < 4 and extent > 3)
-    if problem.has_indices and problem.columns.stride == 1 and is_awkward:
+    is_awkward = problem.outputs[-1].dtype.itemsize > 2 or (itemsize < 4 and extent > 3)
+    if problem.has_indices and problem.columns.stride == 1 and is_awkward and not has_many:
         return False
     # The places of a 32-bit argmax double what passes keep in local memory.
-    keeps_much = problem.has_indices and itemsize == 4 and extent <= 5 and not is_line
+    overlaps_little = all(2 * a.extent <= 3 * a.stride for a in axes)
+    keeps_much = problem.has_indices and itemsize == 4 and extent <= 5 and overlaps_little and not is_line
     if is_channels_last(problem.src):
+        # Strided blocks are short, so under large windows many of them meet the padding.
+        if extent > 5 and any(a.before and a.stride > 1 for a in axes):
+            return False
         cell_bytes = layer.channel_lanes(problem, setting, ORIGIN, size) * itemsize
         is_short = extent <= 5 or is_small(*(axis.size for axis in axes))
         if cell_bytes >= 8 and is_short and size.c * itemsize >= 32:
             return True
-        if has_many and extent <= (5 if cell_bytes >= 4 else 4):
+        if has_many and (extent <= 4 or cell_bytes > 1):
             return True
     elif _direct(problem, ORIGIN, size, setting).row_lanes * itemsize >= 8 and size.w * itemsize >= 32:
         # Passes take bytes one at a time.

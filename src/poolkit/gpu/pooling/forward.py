@@ -24,12 +24,13 @@ _SEARCH = {
     "columns": (1, 2, 3, 4, 5, 7, 8),
     "rows": (1, 2, 4, 7, 10, 14, 20),
     "team": (1, 2, 4, 16, 64, 256),
-    "tile_kib": (8, 16, 24, 32, 48),
+    "tile_kib": (8, 16, 24, 32, 48, 72, 110),
     "work_group": (32, 64, 128, 256, 512),
 }
 
 _MOST_BLOCK_TAPS = 64  # Larger windows that lie side by side go to teams.
 _LONGEST_BLOCK_SIDE = 256
+_TEAM_BYTES = 384  # A team reads a window of so many, in whole rows, faster than a tile does.
 
 
 def steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
@@ -53,8 +54,11 @@ def steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
 
 
 def _in_passes(problem: Pooling, corner: Dims, box: Dims, setting: Setting) -> list[Step]:
-    plan = passes.pooling(problem, setting)
-    is_quick = plan.fits and setting.knob("passes", _overlaps(problem) or plan.has_busy_lanes, 1, 0)
+    plan, window_bytes = passes.pooling(problem, setting), problem.taps * problem.src.dtype.itemsize
+    suits_teams = layer.takes_all(problem.columns) and window_bytes >= _TEAM_BYTES
+    is_quick = plan.fits and setting.knob(
+        "passes", _overlaps(problem) or (not suits_teams and plan.has_busy_lanes), 1, 0
+    )
     return plan.steps(corner, box, layer.kernel_name(problem, "passes")) if is_quick else []
 
 

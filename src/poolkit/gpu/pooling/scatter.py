@@ -92,7 +92,7 @@ class Scatter:
     def _runs(self, covering: PerAxis, axis: int, neighbours: bool) -> _Runs:
         """One way to share out the windows, if possible with one run for each work-item."""
         setting, extent, usual_group = self._setting, covering[axis], self._setting.family.work_group
-        across, largest_group = math.prod(covering) // extent, setting.knob("x_largest", 4 * usual_group, 896)
+        across, largest_group = math.prod(covering) // extent, 4 * usual_group
         longest = setting.knob("rows", max(setting.family.registers // 6, 1), 16)
         in_usual, in_largest = (ceil_div(extent, max(n // across, 1)) for n in (usual_group, largest_group))
         length = tiles.even_share(extent, min(max(min(in_usual, longest * 3 // 4), in_largest), longest))

@@ -92,7 +92,7 @@ def _team(problem: Pooling, lanes: int, row_lanes: int, total_bytes: int, settin
     # Some members are needed to read whole sectors of a row, and more to fill the device.
     long_row = loads // _LOADS_EACH if channels == 1 else 0
     neighbours = min(max(_SEGMENT // (cell_bytes * channels), long_row), loads, WAVE)
-    lacking = setting.knob("x_busy", _BUSY_ITEMS, 1 << 20) * traits.compute_units // items
+    lacking = _BUSY_ITEMS * traits.compute_units // items
     wanted = max(min(lacking, lines * loads // _LOADS_EACH), neighbours, 1)
 
     # A group's totals go through local memory.
@@ -133,9 +133,7 @@ def steps(
     define_parts = defines.passed if parts > 1 else defines.fixed
     define_parts(LINE_PARTS=team.line_parts, COLUMN_PARTS=team.column_parts)
     row_bytes = row_lanes * lanes * itemsize
-    defines.fixed(
-        ROW_BYTES=row_bytes, BATCH=setting.knob("x_batch", _BATCH if row_bytes >= 8 else 2 * _BATCH, 32)
-    )
+    defines.fixed(ROW_BYTES=row_bytes, BATCH=_BATCH if row_bytes >= 8 else 2 * _BATCH)
     defines.fixed(ALIGNED=row_lanes <= _aligned_lanes(problem, setting))
     defines.fixed(SHORT_PLACES=math.prod(axis.extent for axis in problem.axes) < layer.SHORT_PLACES)
     defines.fixed(OUTPUT="ARRAY(1)", WORKSPACE=f"ARRAY({1 + len(problem.outputs)})")

@@ -40,7 +40,9 @@ def steps(problem: RoiBackward, region: Window, setting: Setting) -> list[Step]:
     output, has_shares = len(problem.inputs), tiling.shares > 1
     defines.fixed(BLOCK=tiling.block, BLOCKS=tiling.blocks, PLANES_EACH=forward.planes_each)
     defines.fixed(CHANNELS_LAST=problem.channels_last, HAS_SHARES=has_shares)
-    clears = not (scatters or has_shares) and setting.knob("clears", _repays_clearing(problem, setting), 1, 0)
+    # Most of a gradient is zeros, which tiles write slowly if each has every so many channels of a pixel.
+    is_piecemeal = problem.channels_last and forward.planes_each > 1 and problem.dst.size >= _CLEARED_ELEMENTS
+    clears = not (scatters or has_shares) and setting.knob("clears", is_piecemeal, 1, 0)
     defines.fixed(TOTALS=f"ARRAY({output + has_shares})", CLEARED=clears)
     defines.passed(TILES_DOWN=ceil_div(size.h, tiling.height), TILES_ACROSS=ceil_div(size.w, tiling.width))
     defines.passed(SHARES=tiling.shares, ELEMENTS=problem.dst.size)
@@ -57,19 +59,6 @@ def steps(problem: RoiBackward, region: Window, setting: Setting) -> list[Step]:
     return [replace(step, workspace=4 * tiling.shares * problem.dst.size), last]
 
 
-def _repays_clearing(problem: RoiBackward, setting: Setting) -> bool:
-    """Most of a large gradient is zeros, which tiles write slowly if they take single channels of a pixel."""
-    channels = sizes_of(problem.dst).c
-    is_piecemeal = channels > 1 and _packet(problem, setting) < min(channels, 4)
-    return problem.channels_last and is_piecemeal and problem.dst.size >= _CLEARED_ELEMENTS
-
-
-def _packet(problem: RoiBackward, setting: Setting) -> int:
-    """The most adjacent channels that move at once."""
-    are_adjacent = problem.channels_last and problem.forward.planes_each == 1
-    return setting.dense_lanes(problem.src.dtype.itemsize, sizes_of(problem.src).c) if are_adjacent else 1
-
-
 def _clear(problem: RoiBackward, name: str, setting: Setting) -> Step:
     defines, lanes = Defines(problem), setting.dense_lanes(problem.src.dtype.itemsize, PACKET)
     defines.fixed(OUTPUT=f"ARRAY({len(problem.inputs)})", LANES=lanes)
@@ -81,7 +70,7 @@ def _clear(problem: RoiBackward, name: str, setting: Setting) -> Step:
 def _gather(defines: Defines, problem: RoiBackward, setting: Setting, work_group: int) -> Tiling:
     size, out, by_position = sizes_of(problem.dst), sizes_of(problem.src), problem.forward.planes_each > 1
     itemsize, most = problem.src.dtype.itemsize, 4 if setting.family.registers >= 48 else 2
-    packet = _packet(problem, setting)
+    packet = setting.dense_lanes(itemsize, out.c) if problem.channels_last and not by_position else 1
     lanes = choose_lanes(out.c, most, packet, itemsize, problem.channels_last)
     lanes.define(defines, packet, packet)
 

@@ -28,6 +28,10 @@ _SEARCH = {
 _SCREENED_EACH = 512
 #: At least the size of any ``Total``.
 _TOTAL_BYTES = 128
+#: Boxes may touch too little of a larger plane to repay its copy.
+_STAGED_CELLS = 6144
+#: The work-items of ``staged.cl`` that keep a compute unit busy.
+_BUSY_ITEMS = 1024
 
 
 class _Launch(NamedTuple):
@@ -124,6 +128,11 @@ def _room(problem: RoiProblem, setting: Setting) -> int:
     return (most - (box_bytes(problem) + 4) * _staged_group(setting) - 512) // 16 * 16
 
 
+def _most_shares(problem: RoiProblem) -> int:
+    """Few planes would leave the device idle. Groups then share the boxes, while each repays its copy."""
+    return max(2 * problem.dst.size // problem.src.size, 1)
+
+
 def _schedule(problem: RoiProblem, setting: Setting) -> int:
     """Local memory repays a channels-first map whose cells are read often, if that leaves enough groups."""
     size, out, units = sizes_of(problem.src), sizes_of(problem.dst), setting.traits.compute_units
@@ -135,7 +144,9 @@ def _schedule(problem: RoiProblem, setting: Setting) -> int:
     if setting.family.tile_kib and not is_channels_last(problem.src) and out.n * size.c >= 100 * units:
         is_reread = problem.dst.size * math.sqrt(largest) >= problem.src.size
         has_items = out.n * bins >= 64 * size.n and bins <= 1024
-        if min(planes, size.c) * problem.src.dtype.itemsize >= 8 and size.c >= 8 and is_reread and has_items:
+        has_groups = size.c >= 8 and size.n * size.c * _most_shares(problem) >= 2 * units
+        is_small = size.h * size.w <= _STAGED_CELLS and planes * problem.src.dtype.itemsize >= 8
+        if is_small and is_reread and has_items and has_groups:
             best = _STAGED
         elif can[_PATCHES] and size.c >= 16 and largest <= 16 and 16 <= bins <= 256:
             best = _PATCHES
@@ -176,10 +187,8 @@ def _staged(defines: Defines, problem: RoiProblem, box: Dims, lanes: Lanes, sett
     size = sizes_of(problem.src)
     needed = size.h * size.w * lanes.width * problem.src.dtype.itemsize
     capacity = min(ceil_div(needed, 4096) * 4096, _room(problem, setting))
-    # Few planes would leave the device idle. Groups then share the boxes, while each repays its copy.
-    busy = setting.knob("x_fill", 1024, 1 << 16) * setting.traits.compute_units // _staged_group(setting)
-    lacking = busy // (size.n * lanes.cells)
-    shares = max(min(lacking, 2 * problem.dst.size // problem.src.size, box.n), 1)
+    lacking = _BUSY_ITEMS * setting.traits.compute_units // (_staged_group(setting) * size.n * lanes.cells)
+    shares = max(min(lacking, _most_shares(problem), box.n), 1)
     defines.passed(SHARES=shares)
     return _Launch("staged", size.n * lanes.cells * shares, _staged_group(setting), capacity)
 

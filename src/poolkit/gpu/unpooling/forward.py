@@ -11,7 +11,7 @@ from poolkit.gpu.pooling.scatter import Action, Scatter, sees_every_index
 from poolkit.gpu.runtime.step import MOST_SCREENS, Step
 from poolkit.ops.unpooling.problem import Unpooling
 
-_SEARCH = {"tile_kib": (8, 16, 24, 32, 48), "rows": (4, 8, 16), "work_group": (64, 128, 256, 512)}
+_SEARCH = {"tile_kib": (8, 16, 24, 32, 48, 72, 110), "rows": (4, 8, 16), "work_group": (64, 128, 256, 512)}
 
 ORDERED_GROUP = 128
 _SCREENED_PACKETS = 4
