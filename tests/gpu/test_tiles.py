@@ -54,12 +54,28 @@ def test_many_small_tiles(gpu, operator):
         ("float32", (1, 2, 45, 50), False, ((17, 17), 1, 8), "scatter"),
         ("bfloat16", (1, 5, 9, 14, 11), True, (3, 1, 1), "scatter"),
         ("float16", (2, 32, 13, 10), True, (3, 2, 1), "gather"),
-        ("float32", (1, 16, 5, 8, 7), True, ((2, 3, 2), (3, 1, 1), 0), "gather"),
+        ("float32", (1, 16, 5, 8, 7), True, ((2, 2, 2), (3, 1, 1), 0), "gather"),
+        ("float16", (3, 5, 41), True, (2, 1, 1), "gather"),
     ],
 )
 def test_the_gradient_of_a_max_from_narrow_indices(gpu, dtype, shape, channels_last, window, schedule):
     x = draws.dense(cases.values(np.random.default_rng(1), shape, dtype, special=False), channels_last)
     case = max_backward(x, window, narrow=True)
+    assert steps_of(case)[0].name.endswith(schedule)
+    check_with(gpu, case, {}, **NVIDIA)
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels_last", "request_", "schedule"),
+    [
+        ((1, 67, 14, 19), True, Sliding("max", 7, 1, 3, return_indices=True), "blocks"),
+        ((1, 68, 14, 19), True, Sliding("max", 7, 3, 3), "passes"),
+        ((2, 3, 40, 230), False, Adaptive("max", (None, 1), True), "teams"),
+    ],
+)
+def test_large_windows_take_the_quicker_schedule(gpu, shape, channels_last, request_, schedule):
+    x = draws.dense(cases.values(np.random.default_rng(1), shape, "float16"), channels_last)
+    case = cases.Case(request_, [x])
     assert steps_of(case)[0].name.endswith(schedule)
     check_with(gpu, case, {}, **NVIDIA)
 
