@@ -127,6 +127,8 @@ def test_nvrtc_compiles_every_kernel(capability):
         maps = np.ones((1, 16, side, side), np.float32)
         compile_all(problem_of(cases.Case(AlignBoxes(7, 1.0, 2), [maps, rois])))
     compile_all(problem_of(cases.Case(Backward(AlignBoxes(7), (1, 1, 8, 8), False), [bins, rois])))
+    by_position = Backward(AlignBoxes(7, position_sensitive=True), (1, 49, 500, 500), True)
+    compile_all(problem_of(cases.Case(by_position, [bins, rois])))
     assert files == {f"{file.parent.name}/{file.name}" for file in (needs.ROOT / "src").rglob("*.cl")}
     assert schedules >= {
         "blocks",
@@ -155,6 +157,8 @@ for number, case in enumerate(small):
     knobs = {{"staged": number % 2, "separable": number % 3 // 2, "passes": 1 - number % 5 // 3}}
     if "roi" not in "{operator}":
         knobs |= {{"tile_kib": 2, "parts": 3, "split": number % 3}}
+    else:
+        knobs |= {{"clears": number % 2}}
     plans.check_with("opencl", case, knobs, family="nvidia")
 print("checked")
 """
