@@ -268,6 +268,11 @@ class KernelBuilder(Builder):
             self.parameters[name] = Value(self, f"%{name}.value", I64)
         return self.parameters[name]
 
+    def hint(self, name: str) -> Pointer:
+        """A parameter's own word, which a job's threads and later calls share. No result may depend on it."""
+        self[name]
+        return Pointer(self, f"%{name}.at")
+
     def float32(self, name: str) -> Value:
         """A run-time parameter that is given as a Python float."""
         return self[name].view(F64).to(F32)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from poolkit.cpu.codegen import float_mode
-from poolkit.cpu.codegen.builder import Builder, KernelBuilder
+from poolkit.cpu.codegen.builder import Builder, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT
@@ -21,6 +21,10 @@ class _Specialised(KernelBuilder):
 
     def __getitem__(self, name: str) -> Value:
         return self.constant(I64, as_word(self._values[name]))
+
+    def hint(self, name: str) -> Pointer:
+        """An export keeps no state between calls."""
+        return Pointer(self, self.variable(self[name]).slot)
 
 
 def workspace_bytes(plans: Sequence[Plan]) -> int:
