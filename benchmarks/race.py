@@ -96,7 +96,8 @@ def on_cuda(call: Call) -> float:
         return (time.perf_counter() - start) / count
 
     first = burst(1)
-    return first if first > _BURST_SECONDS else burst(max(int(_BURST_SECONDS / first), 2))
+    # A lone call does not overlap with the next, which only a long one can ignore.
+    return first if first > 10 * _BURST_SECONDS else burst(max(int(_BURST_SECONDS / first), 2))
 
 
 def in_cuda_kernels(call: Call) -> float:

@@ -79,6 +79,8 @@ LAYERS = {
         9,
         {"shares": 1, "clears": 1},
     ),
+    "narrow": (AlignBoxes((9, 3)), (2, 3, 300, 7), False, 300, {"tiling": 99}),
+    "narrow by position": (PoolBoxes(3, position_sensitive=True), (2, 9, 300, 13), True, 300, {"tiling": 99}),
     "ps_roi_align": (AlignBoxes(3, aligned=True, position_sensitive=True), (2, 18, 70, 90), False, 40, {}),
 }
 

@@ -55,6 +55,8 @@ def test_many_small_tiles(gpu, operator):
         ("bfloat16", (1, 5, 9, 14, 11), True, (3, 1, 1), "scatter"),
         ("float16", (2, 32, 13, 10), True, (3, 2, 1), "gather"),
         ("float32", (1, 16, 5, 8, 7), True, ((2, 2, 2), (3, 1, 1), 0), "gather"),
+        ("float16", (2, 32, 13, 10), True, (3, 1, 1), "gather"),
+        ("float16", (2, 32, 13, 10), True, (5, 2, 2), "scatter"),
         ("float16", (3, 5, 41), True, (2, 1, 1), "gather"),
     ],
 )

@@ -12,7 +12,8 @@ from poolkit.gpu.pooling.scatter import Action, Scatter
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.problem import PoolingBackward
 
-_MOST_GATHERED = 4  # Windows on a cell.
+#: Windows on a cell: for any stride, and for stride 1, where a scatter has the most windows to visit.
+_MOST_GATHERED, _MOST_GATHERED_DENSE = 4, 9
 
 
 def steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[Step]:
@@ -31,7 +32,8 @@ def _gathers_max(problem: PoolingBackward, setting: Setting) -> bool:
     forward, itemsize = problem.forward, problem.src.dtype.itemsize
     windows = math.prod(layer.covering(axis, 1) for axis in forward.axes)
     has_taps = forward.epilogue.indices == "window" and problem.inputs[1].dtype.itemsize <= itemsize
-    if not has_taps or forward.dilated or windows > _MOST_GATHERED:
+    most = _MOST_GATHERED_DENSE if all(axis.stride == 1 for axis in forward.axes) else _MOST_GATHERED
+    if not has_taps or forward.dilated or windows > most:
         return False
     is_wide = setting.dense_lanes(itemsize, problem.pixel) >= 4 and problem.pixel * itemsize >= 32
     is_short_line = len(forward.axes) == 1 and windows <= 2 and problem.pixel > 1

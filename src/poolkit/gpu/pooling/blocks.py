@@ -167,8 +167,8 @@ def are_quickest(problem: Pooling, setting: Setting) -> bool:
     overlaps_little = all(2 * a.extent <= 3 * a.stride for a in axes)
     keeps_much = problem.has_indices and itemsize == 4 and extent <= 5 and overlaps_little and not is_line
     if is_channels_last(problem.src):
-        # Strided blocks are short, so under large windows many of them meet the padding.
-        if extent > 5 and any(a.before and a.stride > 1 for a in axes):
+        # Strided blocks are short, so under large windows they share few cells, and many meet the padding.
+        if extent > 5 and any(a.stride > 1 and (a.before or a.extent > 3 * a.stride) for a in axes):
             return False
         cell_bytes = layer.channel_lanes(problem, setting, ORIGIN, size) * itemsize
         is_short = extent <= 5 or is_small(*(axis.size for axis in axes))

@@ -19,6 +19,8 @@ _SCATTER = Costs(group=0.81, listed_box=0.0003, work_item=0.0038, overheads=(0, 
 _STRIP = 8
 #: The strips down and the columns across a tile of ``gather.cl``.
 _SHAPES = (1, 4), (1, 8), (1, 16), (1, 32), (2, 16), (2, 32), (2, 64), (4, 32), (4, 64)
+#: Those for a map that is no wider. Without them its tiles would be many, and each reads all the boxes.
+_TALL_SHAPES = (4, 8), (16, 8), (8, 16)
 _CANVAS_CELLS = 2048
 #: The local memory for the weights of ``gather.cl``, for each work-item.
 _WEIGHT_BYTES = 128
@@ -76,8 +78,8 @@ def _gather(defines: Defines, problem: RoiBackward, setting: Setting, work_group
 
     # The narrowest tiles write the planes of a large map in pieces that are too short.
     narrowest = 4 if problem.channels_last or problem.dst.size < 1 << 22 else 8
-    tilings = []
-    for (strips, width), block in product(_SHAPES, (1, 2, 4, 8, 16, 32)):
+    shapes, tilings = [*_SHAPES, *(shape for shape in _TALL_SHAPES if shape[1] >= size.w)], []
+    for (strips, width), block in product(shapes, (1, 2, 4, 8, 16, 32)):
         teams, blocks = work_group // (strips * width * block), ceil_div(lanes.cells, block)
         is_used = block < 2 * lanes.cells and width < 2 * max(size.w, 8) and _STRIP * (strips // 2) < size.h
         # Channels share the weights, so a tile grows large only once it has them all.
