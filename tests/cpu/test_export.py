@@ -110,6 +110,14 @@ def test_a_c_program_gets_the_python_calls_results(tmp_path, target, cpu):
     check_calls(tmp_path, [*drawn(2)], target, cpu)
 
 
+@pytest.mark.heavy
+def test_a_large_maximum_with_a_stretch_of_nans(tmp_path):
+    x = np.random.default_rng(0).standard_normal((1, 32, 100, 100), np.float32)
+    x[:, 3:20, ::3, ::5] = np.nan
+    case = cases.Case("max_pool2d", [x], (3, 2, 1))
+    check_calls(tmp_path, [(name, case, problem_of(case)) for name in ("whole", "in_parts")], None, None)
+
+
 def neon_cases():
     """Layers whose NEON code differs from x86's, on data with NaNs of both signs, infinities and zeros."""
     rng = np.random.default_rng(0)
