@@ -52,6 +52,7 @@ def every_size(rng, count, shape, rotated=False):
     return np.column_stack([rng.integers(0, shape[0], count), *numbers]).astype(np.float32)
 
 
+CLEARED = {"shares": 1, "clears": 1}
 #: The request, the map's shape, whether it is channels-last, the boxes, and knobs.
 LAYERS = {
     "huge bins": (PoolBoxes(2), (2, 3, 150, 190), False, 9, {}),
@@ -59,26 +60,16 @@ LAYERS = {
     "many boxes": (PoolBoxes(3), (3, 2, 20, 90), False, 1500, {"shares": 2}),
     "staged": (PoolBoxes(2), (2, 6, 20, 25), False, 700, {"staged": 1, "work_group": 32}),
     "huge samples": (AlignBoxes(2, aligned=True), (2, 1, 150, 190), False, 9, {"tiling": 0}),
-    "tiny samples": (
-        AlignBoxes((21, 40)),
-        (1, 37, 12, 30),
-        True,
-        12,
-        {"shares": 1, "tiling": 2, "clears": 1},
-    ),
+    "tiny samples": (AlignBoxes((21, 40)), (1, 37, 12, 30), True, 12, {"shares": 1, "tiling": 2}),
+    "cleared": (AlignBoxes((21, 40)), (1, 37, 12, 30), True, 12, {**CLEARED, "tiling": 2}),
     "many samples": (AlignBoxes(3, 1.0, 2), (3, 8, 20, 40), True, 1500, {"shares": 2}),
     "patches": (AlignBoxes((7, 5), 1.0, 2), (2, 38, 120, 170), False, 24, {"staged": 2}),
     "adaptive patches": (AlignBoxes((7, 5), aligned=True), (2, 38, 60, 170), False, 24, {"staged": 2}),
     "max": (AlignBoxes(9, mode="max"), (2, 5, 70, 90), False, 40, {}),
     "rotated": (AlignBoxes((3, 2), aligned=True, rotated=True), (2, 5, 70, 90), True, 40, {}),
     "3-D": (AlignBoxes((2, 5, 3), rank=3), (2, 3, 9, 30, 40), False, 30, {}),
-    "ps_roi_pool": (
-        PoolBoxes((2, 3), position_sensitive=True),
-        (2, 30, 70, 90),
-        True,
-        9,
-        {"shares": 1, "clears": 1},
-    ),
+    "ps_roi_pool": (PoolBoxes((2, 3), position_sensitive=True), (2, 30, 70, 90), True, 40, {}),
+    "cleared by position": (PoolBoxes((2, 3), position_sensitive=True), (2, 30, 70, 90), True, 9, CLEARED),
     "narrow": (AlignBoxes((9, 3)), (2, 3, 300, 7), False, 300, {"tiling": 99}),
     "narrow by position": (PoolBoxes(3, position_sensitive=True), (2, 9, 300, 13), True, 300, {"tiling": 99}),
     "ps_roi_align": (AlignBoxes(3, aligned=True, position_sensitive=True), (2, 18, 70, 90), False, 40, {}),

@@ -54,6 +54,7 @@ def test_many_small_tiles(gpu, operator):
         ("float32", (1, 2, 45, 50), False, ((17, 17), 1, 8), "scatter"),
         ("bfloat16", (1, 5, 9, 14, 11), True, (3, 1, 1), "scatter"),
         ("float16", (2, 32, 13, 10), True, (3, 2, 1), "gather"),
+        ("float32", (1, 16, 5, 8, 7), True, ((2, 3, 2), (3, 1, 1), 0), "scatter"),
         ("float32", (1, 16, 5, 8, 7), True, ((2, 2, 2), (3, 1, 1), 0), "gather"),
         ("float16", (2, 32, 13, 10), True, (3, 1, 1), "gather"),
         ("float16", (2, 32, 13, 10), True, (5, 2, 2), "scatter"),
