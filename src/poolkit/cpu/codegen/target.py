@@ -28,10 +28,17 @@ _SCALABLE = ("sve", "sve2", "sme")
 @dataclass(frozen=True)
 class Target:
     name: str
+    """A level of x86, ``"neon"`` for AArch64, or for 32-bit Arm ``"neon32"``, ``"helium"`` or ``"thumb"``."""
     vector_bytes: int
     model: str
     features: str
     triple: str
+    general: bool = False
+    """Asks a planner for its one kernel that serves every size and stride, chosen without looking at them."""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.name in _X86_LEVELS
 
     @property
     def converts_half(self) -> bool:
@@ -39,7 +46,7 @@ class Target:
 
     @property
     def registers(self) -> int:
-        return 32 if self.name in ("avx512", "neon") else 16
+        return {"avx512": 32, "neon": 32, "helium": 8, "thumb": 8}.get(self.name, 16)
 
 
 def x86_target(level: str, triple: str, model: str | None = None) -> Target:
