@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.values import I64, U32, Value
-from poolkit.cpu.pooling.arrangement import is_still
+from poolkit.ops.pooling.canonical import is_still
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling
 

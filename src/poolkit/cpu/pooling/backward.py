@@ -5,7 +5,7 @@ from dataclasses import replace
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import forward, routing, spreading_plan
-from poolkit.cpu.pooling.arrangement import FEW_CHANNELS
+from poolkit.cpu.pooling.layer import FEW_CHANNELS
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.unpooling import forward as unpooling
 from poolkit.ops.pooling.geometry import Axis

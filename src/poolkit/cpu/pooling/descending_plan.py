@@ -5,13 +5,13 @@ from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import ceil_power_of_two, has_masks
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling.arrangement import Arranged, dense_channels
 from poolkit.cpu.pooling.descending import Descending
-from poolkit.cpu.pooling.layer import Layer, layer_parameters
+from poolkit.cpu.pooling.layer import Layer, dense_channels, layer_parameters
 from poolkit.cpu.pooling.ordered import OrderedExtreme
 from poolkit.cpu.pooling.pieces import UNROLLED_TAPS, Pieces
 from poolkit.cpu.pooling.reducers import FirstExtreme
 from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import Stacks
 
 _TILE_BYTES = 12 << 10
 _WIDEST_ROW_BYTES = 2048  # For windows that overlap, whose bands must be tall.
@@ -21,7 +21,7 @@ _MOST_TAPS = 48  # The same for an ordered maximum, which shuffles each tap.
 _BAND_ROWS = 64
 
 
-def plan(problem: Arranged, target: Target, cost: int) -> Plan | None:
+def plan(problem: Stacks, target: Target, cost: int) -> Plan | None:
     """None for a layer that does not fit. Floats add as in the separable schedule, so sizes may decide."""
     (slices, rows, columns), width = problem.axes, problem.box.w
     regular = problem.has_fixed_window and not (problem.dilated or problem.placement.border)
@@ -70,7 +70,7 @@ def plan(problem: Arranged, target: Target, cost: int) -> Plan | None:
     return Plan(variant, layer_parameters(problem) | parameters, items, cost)
 
 
-def _capacity(problem: Arranged, layer: Layer, channels: int, lanes: int, registers: int) -> int:
+def _capacity(problem: Stacks, layer: Layer, channels: int, lanes: int, registers: int) -> int:
     """The most windows in a row of a block, where a vector of totals takes so many registers."""
     slices, rows, columns = problem.axes
     kept, entering = max(rows.kernel - rows.stride, 0), slices.kernel * min(rows.kernel, rows.stride)
@@ -89,7 +89,7 @@ def _capacity(problem: Arranged, layer: Layer, channels: int, lanes: int, regist
     return (loads * lanes // channels - columns.kernel) // columns.stride + 1
 
 
-def _tiles(problem: Arranged, channels: int, block: int) -> tuple[dict[str, float], int]:
+def _tiles(problem: Stacks, channels: int, block: int) -> tuple[dict[str, float], int]:
     """The parameters that cut the region into tiles, and their number."""
     (slices, rows, _), corner, box = problem.axes, problem.corner, problem.box
     early = (rows.kernel - 1) // rows.stride
@@ -118,5 +118,5 @@ def _tiles(problem: Arranged, channels: int, block: int) -> tuple[dict[str, floa
     return parameters, box.n * planes * stacks * bands * strips
 
 
-def _row_bytes(problem: Arranged, channels: int) -> int:
+def _row_bytes(problem: Stacks, channels: int) -> int:
     return problem.box.w * problem.columns.stride * channels * problem.src.dtype.itemsize

@@ -8,20 +8,21 @@ from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import descending_plan, pixels_plan, planes, retrying, ribbon, separable_plan, tiled
-from poolkit.cpu.pooling.arrangement import FEW_CHANNELS, Arranged, arrange
 from poolkit.cpu.pooling.blocks import forward as blocks
+from poolkit.cpu.pooling.layer import FEW_CHANNELS
 from poolkit.cpu.pooling.neon import NativeExtreme
 from poolkit.cpu.pooling.ordered import QuickOrderedMaximum
 from poolkit.cpu.pooling.ranged import RangedExtreme
 from poolkit.cpu.pooling.reducers import QuickMaximum, Reducer
 from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import Stacks, as_stacks
 from poolkit.ops.pooling.problem import Pooling
 
 
 def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     if problem.placement.blocks:
         return blocks.plans(problem, target)
-    plan = _plan(arrange(problem, region), target)
+    plan = _plan(as_stacks(problem, region), target)
     variant: Any = plan.variant
     reducer = variant.layer.reducer
     if problem.taps == 1:  # The reducers below do their work in combining.
@@ -39,7 +40,7 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     return retrying.plans(using(quick), exact) if quick else [exact]
 
 
-def _plan(problem: Arranged, target: Target) -> Plan:
+def _plan(problem: Stacks, target: Target) -> Plan:
     """The schedule follows from the whole problem, so every region adds its floats in the same order."""
     cost = _cost(problem)
     if planes.applies(problem):
@@ -59,7 +60,7 @@ def _plan(problem: Arranged, target: Target) -> Plan:
     return pixels_plan.plan(problem, target, False, _cost(problem, every_tap=True))
 
 
-def _suits_pixels(problem: Arranged) -> bool:
+def _suits_pixels(problem: Stacks) -> bool:
     """Whether the channels fill vectors, and windows overlap so little that each may load all its taps."""
     size, channels = problem.src.dtype.itemsize, sizes_of(problem.src).c
     if strides_of(problem.src).c != size or channels * size < 16 or channels <= FEW_CHANNELS:
@@ -72,7 +73,7 @@ def _suits_pixels(problem: Arranged) -> bool:
     return problem.taps <= most_taps or not overlaps or problem.is_global
 
 
-def _cost(problem: Arranged, every_tap: bool = False) -> int:
+def _cost(problem: Stacks, every_tap: bool = False) -> int:
     """Overlapping windows share most of their work, unless they are dilated or ``every_tap`` is loaded."""
     size = problem.src.dtype.itemsize
     if every_tap:

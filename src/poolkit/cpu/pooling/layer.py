@@ -4,16 +4,31 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.cpu.codegen import rounding, tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.values import F64, I32, I64, U32, Type, Value
 from poolkit.cpu.pooling import power
 from poolkit.cpu.pooling.along import AXES, Along, Steps, axis_parameters
-from poolkit.cpu.pooling.arrangement import Arranged
 from poolkit.cpu.pooling.ordered import OrderedExtreme
 from poolkit.cpu.pooling.reducers import Extreme, FirstExtreme, FloatSum, IntegerMean, Reducer
+from poolkit.ops.pooling.canonical import Stacks
 from poolkit.ops.pooling.problem import Pooling
+
+#: Up to so many channels of a pixel are compiled in, so that shuffles can serve them.
+FEW_CHANNELS = 4
+
+
+def dense_channels(problem: Stacks) -> int:
+    """Those of a pixel, if all the tensors' rows are dense runs of them; else 0."""
+    tensors, channels = problem.inputs + problem.outputs, sizes_of(problem.src).c
+    if strides_of(problem.src).c != problem.src.dtype.itemsize:
+        channels = 1
+    elif problem.box.c < channels or any(strides_of(t).c != t.dtype.itemsize for t in tensors):
+        return 0
+    dense = all(strides_of(t).w == channels * t.dtype.itemsize or sizes_of(t).w == 1 for t in tensors)
+    return channels if dense and channels <= FEW_CHANNELS else 0
 
 
 @dataclass(frozen=True)
@@ -38,7 +53,7 @@ class Layer:
     indices: Indices | None
 
     @classmethod
-    def of(cls, problem: Arranged, fixed: bool, rows_spanned: int) -> "Layer":
+    def of(cls, problem: Stacks, fixed: bool, rows_spanned: int) -> "Layer":
         """``rows_spanned`` bounds the input rows over which the schedule compares positions."""
         reducer, indices = make_reducer(problem, problem.positions(rows_spanned)), None
         if problem.has_indices:
@@ -94,7 +109,7 @@ def make_reducer(problem: Pooling, positions: int = 0) -> Reducer:
     return FloatSum(*common, problem.reduction.divides) if element.is_float else IntegerMean(*common)
 
 
-def layer_parameters(problem: Arranged) -> dict[str, float]:
+def layer_parameters(problem: Stacks) -> dict[str, float]:
     corner, steps = problem.corner, problem.index_steps
     parameters = rounding.rescale_parameters(problem.epilogue.rescale)
     for name, tensor in zip(("src", "dst", "idx"), problem.inputs + problem.outputs, strict=False):

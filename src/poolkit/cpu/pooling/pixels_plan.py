@@ -5,11 +5,11 @@ from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import Run, has_masks
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling.arrangement import Arranged
 from poolkit.cpu.pooling.layer import Layer, layer_parameters
 from poolkit.cpu.pooling.ordered import OrderedExtreme
 from poolkit.cpu.pooling.pixels import STREAMS, Interior, Pixels
 from poolkit.cpu.runtime.job import SHARED_COST, Plan
+from poolkit.ops.pooling.canonical import Stacks
 
 _TILE_BYTES = 96 << 10
 _PREFETCH_BYTES = 768
@@ -23,7 +23,7 @@ _NEON_REGISTERS = 8
 _CROWDING_PIXEL_BYTES = 1024
 
 
-def _interior(problem: Arranged, register: int, target: Target, masks: bool) -> Interior:
+def _interior(problem: Stacks, register: int, target: Target, masks: bool) -> Interior:
     columns, size, indexed = problem.columns, problem.src.dtype.itemsize, problem.has_indices
     channels = problem.box.c
     # Positions and wide windows make a long body, which compiles slowly and gains nothing.
@@ -46,7 +46,7 @@ def _interior(problem: Arranged, register: int, target: Target, masks: bool) -> 
     )
 
 
-def plan(problem: Arranged, target: Target, unrolled: bool, cost: int) -> Plan:
+def plan(problem: Stacks, target: Target, unrolled: bool, cost: int) -> Plan:
     rows, columns, corner, box = problem.rows, problem.columns, problem.corner, problem.box
     layer = Layer.of(problem, unrolled or not problem.placement.adaptive, rows.extent).ordered()
     size, stride = layer.element.size, strides_of(problem.src)

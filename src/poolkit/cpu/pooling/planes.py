@@ -15,9 +15,9 @@ from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.shuffles import folded
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, Value
-from poolkit.cpu.pooling.arrangement import Arranged, is_still, is_whole
 from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
 from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import Stacks, is_still, is_whole
 
 _GROUP = 8
 _LARGE_PLANE = 1024
@@ -68,7 +68,7 @@ class Planes:
         reducer.conclude(b)
 
 
-def applies(problem: Arranged) -> bool:
+def applies(problem: Stacks) -> bool:
     columns, packed = problem.columns, strides_of(problem.src).w == problem.src.dtype.itemsize
     return (
         packed
@@ -79,7 +79,7 @@ def applies(problem: Arranged) -> bool:
     )
 
 
-def plan(problem: Arranged, target: Target, cost: int) -> Plan:
+def plan(problem: Stacks, target: Target, cost: int) -> Plan:
     layer, cells, box = Layer.of(problem, False, 1), problem.taps, problem.box
     large = cells >= _LARGE_PLANE
     lanes = min(

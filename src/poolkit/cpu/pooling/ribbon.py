@@ -15,9 +15,9 @@ from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.runs import has_masks
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import BOOL, I32, U32, Type, Value
-from poolkit.cpu.pooling.arrangement import Arranged, dense_channels, is_still
-from poolkit.cpu.pooling.layer import Frame, Layer, layer_parameters
+from poolkit.cpu.pooling.layer import Frame, Layer, dense_channels, layer_parameters
 from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import Stacks, is_still
 
 _TILE_BYTES = 32 << 10
 #: A window's height and width together. Larger ones do better to share their rows.
@@ -145,7 +145,7 @@ def _count(b: KernelBuilder, masks: list[Value | None]) -> Value:
     return total
 
 
-def _is_flat(problem: Arranged, row: int) -> bool:
+def _is_flat(problem: Stacks, row: int) -> bool:
     (slices, rows, columns), tensors = problem.axes, problem.inputs + problem.outputs
     return (
         is_still(slices)
@@ -156,7 +156,7 @@ def _is_flat(problem: Arranged, row: int) -> bool:
     )
 
 
-def _suits(problem: Arranged) -> bool:
+def _suits(problem: Stacks) -> bool:
     """A cell is lifted once for each row of a window, which is too dear for powers and 16-bit floats."""
     (_, rows, columns), element = problem.axes, Element(problem.src.dtype)
     is_dear = problem.reduction.power or (element.is_float and element.size == 2)
@@ -169,7 +169,7 @@ def _suits(problem: Arranged) -> bool:
     )
 
 
-def plan(problem: Arranged, target: Target, cost: int) -> Plan | None:
+def plan(problem: Stacks, target: Target, cost: int) -> Plan | None:
     """None for a layer that does not fit. Floats add as in the separable schedule, so sizes may decide."""
     (_, rows, columns), corner, box = problem.axes, problem.corner, problem.box
     channels = dense_channels(problem)

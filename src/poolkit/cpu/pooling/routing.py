@@ -10,7 +10,7 @@ from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, U8, Value
 from poolkit.cpu.pooling.along import covering, covering_parameters
-from poolkit.cpu.pooling.arrangement import FEW_CHANNELS
+from poolkit.cpu.pooling.layer import FEW_CHANNELS
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.problem import PoolingBackward
 

@@ -6,13 +6,13 @@ from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import Run, ceil_power_of_two, has_masks
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import Type
-from poolkit.cpu.pooling.arrangement import FEW_CHANNELS, Arranged
 from poolkit.cpu.pooling.band import MAX_FLAT_LINE, Depth, Form, Horizontal, Vertical
-from poolkit.cpu.pooling.layer import Layer, layer_parameters
+from poolkit.cpu.pooling.layer import FEW_CHANNELS, Layer, layer_parameters
 from poolkit.cpu.pooling.pieces import UNROLLED_TAPS, Pieces
 from poolkit.cpu.pooling.reducers import IntegerMean
 from poolkit.cpu.pooling.separable import Separable
 from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import Stacks
 from poolkit.ops.pooling.geometry import Axis
 
 _BAND_BYTES = 6 << 10  # With the rows being read and written, this stays in the first-level cache.
@@ -29,7 +29,7 @@ _SLIDES = 2  # A sliding tile is at least this many windows tall.
 _SLACK = 2 << 10  # The horizontal pass reads whole vectors past the last cell it needs.
 
 
-def applies(problem: Arranged) -> bool:
+def applies(problem: Stacks) -> bool:
     """The band holds padding, so a window that is mostly padding is better clipped by another schedule."""
     return all(axis.extent <= 2 * axis.size + 256 for axis in (problem.rows, problem.columns)) and not (
         problem.has_indices and problem.positions(_rows_spanned(problem.rows)) >= 2**31 - 1
@@ -57,7 +57,7 @@ def _real_cells(columns: Axis, first: int, outputs: int) -> int:
     return min(left + columns.span(outputs), columns.size) - max(left, 0)
 
 
-def _form(problem: Arranged, size: int, target: Target) -> tuple[int, Form]:
+def _form(problem: Stacks, size: int, target: Target) -> tuple[int, Form]:
     """The channels of a cell, each of ``size`` bytes in the band, and the form."""
     tensors, channels = problem.inputs + problem.outputs, problem.box.c
     packed = [strides_of(t).c == t.dtype.itemsize for t in tensors]
@@ -81,7 +81,7 @@ def _form(problem: Arranged, size: int, target: Target) -> tuple[int, Form]:
 class _Planner:
     """The order of a float sum follows from the window and the channels, never from the sizes."""
 
-    def __init__(self, problem: Arranged, target: Target) -> None:
+    def __init__(self, problem: Stacks, target: Target) -> None:
         self.problem, self.target, columns, width = problem, target, problem.columns, problem.box.w
         self.layer = Layer.of(problem, problem.has_fixed_window, _rows_spanned(problem.rows))
         self.height = problem.slices.kernel * problem.rows.kernel  # The input cells in a cell of the band.
@@ -292,5 +292,5 @@ class _Planner:
         return Plan(variant, parameters, items, cost, slab + stack * self._slab_bytes(band_rows))
 
 
-def plan(problem: Arranged, target: Target, cost: int) -> Plan:
+def plan(problem: Stacks, target: Target, cost: int) -> Plan:
     return _Planner(problem, target).plan(cost)

@@ -8,9 +8,9 @@ from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.runs import Run, ceil_power_of_two, has_masks
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling.along import AXES, Steps, axis_parameters, covering_parameters
-from poolkit.cpu.pooling.arrangement import is_still, is_whole
 from poolkit.cpu.pooling.spreading import Pass, Spreading
 from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import is_still, is_whole
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import PoolingBackward
 

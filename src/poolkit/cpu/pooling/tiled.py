@@ -11,10 +11,10 @@ from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, Value
-from poolkit.cpu.pooling.arrangement import Arranged, is_still
 from poolkit.cpu.pooling.layer import Frame, Layer, every, layer_parameters
 from poolkit.cpu.pooling.reducers import IntegerMean
 from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import Stacks, is_still
 
 _TILE_BYTES = 32 << 10
 _PREFETCH_BYTES = 2048
@@ -76,7 +76,7 @@ class Tiled:
         return total
 
 
-def applies(problem: Arranged) -> bool:
+def applies(problem: Stacks) -> bool:
     rows, columns = problem.rows, problem.columns
     return (
         problem.has_fixed_window
@@ -90,7 +90,7 @@ def applies(problem: Arranged) -> bool:
     )
 
 
-def plan(problem: Arranged, target: Target, cost: int) -> Plan:
+def plan(problem: Stacks, target: Target, cost: int) -> Plan:
     rows, columns, corner, box = problem.rows, problem.columns, problem.corner, problem.box
     layer = Layer.of(problem, True, rows.extent)
     row_bytes = box.w * columns.kernel * layer.element.size

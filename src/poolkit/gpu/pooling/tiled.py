@@ -1,19 +1,16 @@
 """Plans block reduction: ``pooling/tiled_fold.cl`` and ``pooling/tiled_select.cl``."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from poolkit.core import dtypes
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import SPATIAL, TensorInfo
 from poolkit.gpu.common.planning import Defines, Setting
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling import blocks
-from poolkit.ops.pooling.geometry import Axis
-from poolkit.ops.pooling.grid import Course, Grid, grid_of
+from poolkit.ops.pooling.canonical import Grid, as_grid, blocks_as_windows
 from poolkit.ops.pooling.problem import Pooling
 
 #: A work-item passes over its block once for each value in it, so the time grows with the square.
@@ -29,26 +26,13 @@ _TOTAL_BYTES = 24
 
 def as_image(problem: Pooling) -> Pooling | None:
     """The same memory as a batch of images, if their schedules can do the work."""
-    grid = grid_of(problem.axes, problem.inputs + problem.outputs)
-    spatial = [course for course in grid.courses if course.kernel > 1]
-    others = [course for course in grid.courses if course.kernel == 1 and course.size > 1]
-    fits = len(spatial) in SPATIAL and len(others) <= 2 and max(c.size for c in grid.courses) <= 2**30
-    if not (fits and blocks.is_plain(problem)):
-        return None
-    courses = [*[Course(1, 1, 1, (0, 0))] * (2 - len(others)), *others, *spatial]
-    layout = "NC" + SPATIAL[len(spatial)]
-    src = TensorInfo(
-        [c.size for c in courses], problem.src.dtype, layout, None, [c.steps[0] for c in courses]
-    )
-    dst = TensorInfo([c.out for c in courses], problem.dst.dtype, layout, None, [c.steps[1] for c in courses])
-    axes = [Axis(course.size, course.out, course.kernel, course.kernel) for course in spatial]
-    return replace(problem, inputs=(src,), outputs=(dst,)).over_images(axes)
+    return blocks_as_windows(problem) if blocks.is_plain(problem) else None
 
 
 def step(problem: Pooling, setting: Setting) -> Step:
     if problem.dst.dtype == np.float64:
         raise BadTypeError("dtype=float64 is only for 'cpu' and 'reference'")
-    grid, op = grid_of(problem.axes, problem.inputs + problem.outputs), problem.reduction.op
+    grid, op = as_grid(problem.axes, problem.inputs + problem.outputs), problem.reduction.op
     defines, lanes = Defines(problem), _lanes(problem, grid, setting)
     _arithmetic(defines, problem)
     _geometry(defines, grid, len(problem.inputs))

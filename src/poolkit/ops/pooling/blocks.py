@@ -16,8 +16,8 @@ from poolkit.core.integers import ceil_div
 from poolkit.core.quantization import Quantization, Rescale
 from poolkit.core.tensor import TensorInfo, dense_strides, spatial_rank
 from poolkit.ops.pooling import problem as pooling
+from poolkit.ops.pooling.canonical import stored_order
 from poolkit.ops.pooling.geometry import UNIT, Axis
-from poolkit.ops.pooling.grid import stored_order
 from poolkit.ops.pooling.info import PoolingInfo
 from poolkit.ops.pooling.problem import MAX_TAPS, POOLING_TYPES, Placement, Pooling
 from poolkit.ops.pooling.reduction import Epilogue, Reduction

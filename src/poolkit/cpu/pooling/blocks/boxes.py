@@ -10,7 +10,7 @@ from poolkit.core.integers import floor_power_of_two
 from poolkit.core.tensor import TensorInfo
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import Type, Value, join
-from poolkit.ops.pooling.grid import Grid
+from poolkit.ops.pooling.canonical import Grid
 
 COLUMN, CHANNEL = -2, -1
 

@@ -10,7 +10,7 @@ from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.values import Type, Value
 from poolkit.cpu.pooling.blocks.boxes import CHANNEL, COLUMN, Box, Extent, Shape, Stream, View
-from poolkit.ops.pooling.grid import Grid, grid_of
+from poolkit.ops.pooling.canonical import Grid, as_grid
 from poolkit.ops.pooling.problem import Pooling
 
 _BOX_BYTES = 64 << 10
@@ -56,7 +56,7 @@ def boxes(b: KernelBuilder, shape: Shape, inputs: Sequence[Type], output: Type) 
 
 def problem_grid(problem: Pooling, outputs: Sequence[TensorInfo] = ()) -> Grid:
     """Single planes and stacks of them share a kernel, since both get two outer axes."""
-    return grid_of(problem.axes, (*problem.inputs, *(outputs or problem.outputs)), least_outer=2)
+    return as_grid(problem.axes, (*problem.inputs, *(outputs or problem.outputs)), least_outer=2)
 
 
 def cost_of(problem: Pooling) -> int:

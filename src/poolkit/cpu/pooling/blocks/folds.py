@@ -19,7 +19,7 @@ from poolkit.cpu.pooling.blocks.lines import Lines
 from poolkit.cpu.pooling.blocks.results import Fields, mark_parameters
 from poolkit.cpu.pooling.blocks.tallies import Running, Tally
 from poolkit.cpu.runtime.job import Plan
-from poolkit.ops.pooling.grid import Grid
+from poolkit.ops.pooling.canonical import Grid
 from poolkit.ops.pooling.problem import Pooling
 
 #: With more rows to a block, the processor cannot follow them all at once, and they go through a line.

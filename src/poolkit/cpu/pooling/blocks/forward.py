@@ -13,7 +13,7 @@ from poolkit.cpu.pooling.blocks.searching import Searching
 from poolkit.cpu.pooling.blocks.selection import Selection
 from poolkit.cpu.pooling.blocks.sorting import Registers, Sorting
 from poolkit.cpu.runtime.job import Plan
-from poolkit.ops.pooling.grid import Grid
+from poolkit.ops.pooling.canonical import Grid
 from poolkit.ops.pooling.problem import Pooling
 
 _MOST_SIDE_IN_REGISTERS = 5

@@ -25,7 +25,7 @@ from poolkit.cpu.pooling.blocks.tallies import Total
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan
 from poolkit.ops.pooling import blocks
-from poolkit.ops.pooling.grid import Grid
+from poolkit.ops.pooling.canonical import Grid
 from poolkit.ops.pooling.problem import Pooling
 from poolkit.ops.pooling.totals import Totals
 
@@ -200,7 +200,9 @@ def _variant(problem: Pooling, grid: Grid, levels: int) -> Levels:
     carried = Total.fields(total.cells, problem.taps**levels, total.types[0])
     first = Carrying(total.cells, total.results, total.op, total.types, carried)
     later = Continuing(total.cells, replace(total.results, real=F64), total.op, carried, carried)
-    narrow = grid.column._replace(size=grid.column.size // _shrinks(grid, levels))
+    narrow = grid.column._replace(
+        axis=replace(grid.column.axis, size=grid.column.size // _shrinks(grid, levels))
+    )
     return Levels(
         shape,
         schedule(first, grid, shape, host_target()),
