@@ -154,8 +154,12 @@ class GpuExecutable(Executable):
 def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
     """A planner's steps, each taking the problem's arrays and any workspace."""
     more = any(step.workspace for step in steps)
-    arrays = max(len(problem.inputs + problem.outputs) + more, ARRAYS)
-    return [replace(step, arrays=arrays, outputs=step.outputs + more) for step in steps]
+    numbered = tuple(map(str, range(max(len(problem.inputs + problem.outputs) + more, ARRAYS))))
+
+    def operands(step: Step) -> tuple[str, ...]:
+        return numbered if step.operands[0] == "0" else step.operands + ("WORKSPACE",) * more
+
+    return [replace(step, operands=operands(step), outputs=step.outputs + more) for step in steps]
 
 
 def _address(kind: Kind | None, array: Any) -> int:

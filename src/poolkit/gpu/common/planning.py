@@ -1,7 +1,7 @@
 """What every operator's plan starts from, and the defines that the shared kernel text needs."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,6 +38,11 @@ class Setting:
     knobs: Mapping[str, int]
     alignments: tuple[int, ...]
     """For each array, the power of two up to `PACKET` that divides its address."""
+    any_size: bool = False
+    """Whether the kernels must serve all sizes of their layer. If not, they are fitted to the size at hand.
+
+    Both plans give the same bits, so nothing that decides the order of a float sum may depend on this.
+    """
 
     @property
     def family(self) -> Family:
@@ -77,8 +82,13 @@ class Planner:
 class Defines:
     """Collects the values that a kernel text names, each compiled in or passed at launch."""
 
-    def __init__(self, problem: Problem, small: bool = False) -> None:
-        self._problem, self._small = problem, small
+    def __init__(
+        self, problem: Problem, setting: Setting | None = None, operands: Sequence[str] = "0123"
+    ) -> None:
+        """``operands`` are the text's names for the problem's inputs and outputs."""
+        self._problem = problem
+        self._operands = tuple(operands)
+        self.any_size = setting is None or setting.any_size
         self.constants: dict[str, Define] = {}
         self.parameters: dict[str, float] = {}
         self.files = ["common/packet.cl", "common/element.cl"]
@@ -102,7 +112,13 @@ class Defines:
 
     def sized(self, **values: int) -> None:
         """Values that follow the image's size."""
-        (self.fixed if self._small else self.passed)(**values)
+        (self.passed if self.any_size else self.fixed)(**values)
+
+    def divisor(self, **values: int) -> None:
+        """Sizes that the text divides by, with ``TAKE``."""
+        for name, value in values.items():
+            self.sized(**{name: value, f"{name}_INVERSE": inverse_of(value)})
+            self.fixed(**{f"{name}_IS_PASSED": self.any_size})
 
     def element(self, dtype: DType, prefix: str = "") -> None:
         values = {
@@ -180,12 +196,17 @@ class Defines:
         texts = (*self.files, *files)
         outputs, constants = len(self._problem.outputs), {**self.constants, "LOCAL_BYTES": local_bytes}
         step = Step(name, texts, self.types, constants, self.parameters, groups, work_group, outputs)
-        return replace(step, local_bytes=local_bytes)
+        return replace(step, operands=self._operands, local_bytes=local_bytes)
 
     def step_over(self, name: str, files: tuple[str, ...], items: int, work_group: int) -> Step:
         """A launch with one work-item for each of ``items``."""
         self.passed(ITEMS=items)
         return self.step(name, files, ceil_div(items, work_group), work_group)
+
+
+def inverse_of(size: int) -> int:
+    """What a kernel multiplies by, in units of ``2**-31``, to divide by a size."""
+    return (2**31 - 1) // size
 
 
 def named_axes(problem: Windowed) -> list[tuple[str, Axis]]:

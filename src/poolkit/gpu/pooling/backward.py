@@ -42,7 +42,7 @@ def _gathers_max(problem: PoolingBackward, setting: Setting) -> bool:
 
 def _gather(problem: PoolingBackward, name: str, setting: Setting) -> Step:
     forward, lanes = problem.forward, setting.dense_lanes(problem.src.dtype.itemsize, PACKET)
-    defines = Defines(problem, layer.has_fixed_sizes(forward))
+    defines = Defines(problem)
     defines.axes(forward, follow_size=not forward.has_fixed_window)
     defines.divisors(forward)
     defines.fixed(INDICES=0, PIXEL=problem.pixel, LANES=lanes, SHARING=math.gcd(lanes, problem.pixel))

@@ -21,7 +21,7 @@ def has_fixed_sizes(problem: Windowed) -> bool:
 
 def window_defines(problem: Pooling, lanes: int, follow_size: bool = False) -> Defines:
     """For the reducer and ``windows.cl``. Windows that ``follow_size`` are compiled in only with it."""
-    taps, defines = problem.taps, Defines(problem, has_fixed_sizes(problem))
+    taps, defines = problem.taps, Defines(problem)
     defines.reducer(problem.reduction.op, problem.epilogue.rescale, problem.epilogue.ties, taps)
     reducer = power.reducer_files(defines, problem) if problem.reduction.power else ("pooling/reducer.cl",)
     defines.files += ["common/rounding.cl", *reducer, "pooling/windows.cl"]

@@ -120,7 +120,7 @@ class Scatter:
         covering, cells = self._covering(tile), self._cells.staged(tile, False)
         runs = min(self._runs(covering, axis, way) for axis in range(len(tile)) for way in (False, True))
 
-        defines = Defines(self._problem, layer.has_fixed_sizes(windows))
+        defines = Defines(self._problem)
         defines.axes(windows, follow_size=isinstance(windows, Pooling) and not windows.has_fixed_window)
         space = windows.epilogue.indices if isinstance(windows, Pooling) else windows.space
         defines.numbering(windows.numbering, space, self._problem.inputs[1])

@@ -26,7 +26,7 @@ typedef unsigned long long u64;
 #define atomic_max atomicMax
 #define atomic_add atomicAdd
 #define atomic_or atomicOr
-#define ARRAY(i) array##i
+#define ARRAY(name) array_##name
 #define nearest_int __float2int_rn
 #define clz __clz
 #define mul_hi __umulhi
@@ -49,7 +49,7 @@ typedef ulong u64;
 #define GROUP_ID ((int)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define LOCAL_ADDRESS(p) ((uint)(size_t)(p))
-#define ARRAY(i) (array##i + args.offsets[i])
+#define ARRAY(name) (array_##name + args.offsets[OPERAND_##name])
 #define nearest_int(x) (isnan(x) ? 0 : convert_int_sat_rte(x))
 #define absolute abs
 
@@ -67,6 +67,9 @@ INLINE int late_zero(void) { return 0; }
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
 #define KERNEL(name) ENTRY name(ARRAY_PARAMETERS, GLOBAL uint* __restrict__ status, const Args args)
+// A function that is declared to take OPERANDS, and is passed WITH_OPERANDS, can name arrays as a kernel does.
+#define OPERANDS ARRAY_PARAMETERS, const Args args
+#define WITH_OPERANDS ARRAY_ARGUMENTS, args
 #define AT(tensor, n, c, h, w) \
     ((offset)(n) * tensor##_N + (offset)(c) * tensor##_C + (offset)(h) * tensor##_H + (offset)(w) * tensor##_W)
 #define AT_3D(tensor, n, c, p) (AT(tensor, n, c, (p).h, (p).w) + (offset)(p).d * tensor##_D)
@@ -112,6 +115,18 @@ INLINE int take(count* rest, int extent) {
     *rest = outer;
     return digit;
 }
+
+// The same without a division, for an extent that comes with its inverse: (2^31 - 1) / extent, rounded down.
+// Under 2^31, multiplying by that gives a quotient that is at most one too small.
+INLINE int take_by_inverse(count* rest, int extent, int inverse) {
+    if (sizeof(count) > 4) return take(rest, extent);
+    const uint low = mul_hi(2 * (uint)*rest, (uint)inverse), excess = (uint)*rest - low * extent;
+    *rest = low + (excess >= (uint)extent);
+    return (int)(excess >= (uint)extent ? excess - extent : excess);
+}
+
+// This is for a size that the planner has defined as a divisor. Dividing by a constant is left to the compiler.
+#define TAKE(rest, name) (name##_IS_PASSED ? take_by_inverse(rest, name, name##_INVERSE) : take(rest, name))
 
 #if PTX
 

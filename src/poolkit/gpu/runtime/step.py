@@ -32,9 +32,14 @@ class Step:
     screens: int = 0
     """How many of its first groups only look for bad input. For such a step, ``status`` is a receipt with a
     word for each of them. Unless the epoch is 0, one that finds nothing writes the epoch there."""
-    arrays: int = ARRAYS
+    operands: tuple[str, ...] = ("0", "1", "2", "3")
+    """What the text calls its arrays, as in ``ARRAY(SRC)``: the inputs, the outputs, and any workspace."""
     local_bytes: int = 0
     """Those of its ``SHARED_PIECES``, which CUDA sets aside at the launch."""
+
+    @property
+    def arrays(self) -> int:
+        return len(self.operands)
 
     @property
     def head(self) -> struct.Struct:
@@ -44,9 +49,10 @@ class Step:
     def source(self, dialect: Mapping[str, int]) -> str:
         fields = {name: _c_type(value) for name, value in self._fields().items()}
         constants = {"NAME": self.name, "WORK_GROUP": self.work_group, **dialect, **self.constants}
-        constants["ARRAY_PARAMETERS"] = ", ".join(
-            f"GLOBAL uchar* __restrict__ array{number}" for number in range(self.arrays)
-        )
+        arrays = [f"array_{name}" for name in self.operands]
+        constants["ARRAY_ARGUMENTS"] = ", ".join(arrays)
+        constants["ARRAY_PARAMETERS"] = ", ".join(f"GLOBAL uchar* __restrict__ {array}" for array in arrays)
+        constants |= {f"OPERAND_{name}": number for number, name in enumerate(self.operands)}
         prelude, marker, rest = _read("runtime/prelude.cl").partition("// DECLARATIONS\n")
         assert marker
         return "\n".join(
@@ -70,7 +76,7 @@ class Step:
             self.name,
             self.files,
             self.work_group,
-            self.arrays,
+            self.operands,
             fields,
             *((*m.items(),) for m in (self.types, self.constants, dialect)),
         )
