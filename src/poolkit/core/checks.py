@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from poolkit.core import sizes
 from poolkit.core.errors import BadTypeError, BadValueError
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ _FLOAT32 = np.finfo(np.float32)
 def integer(name: str, value: Any, lowest: int, highest: int = MAX_PARAMETER) -> int:
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, numbers.Integral)):
         raise BadTypeError(f"{name}={value!r} must be an integer")
-    number = operator.index(value)
+    number = value if isinstance(value, int) else operator.index(value)  # A traced size stays one.
     if not lowest <= number <= highest:
         raise BadValueError(f"{name}={number} must lie between {lowest} and {highest}")
     return number
@@ -54,7 +55,7 @@ def positive_float32(name: str, value: Any) -> float:
         raise BadTypeError(f"{name}={value!r} must be a number")
     if value < float(_FLOAT32.tiny) or not value <= float(_FLOAT32.max):
         raise BadValueError(f"{name}={value!r} must be positive, finite and within the range of float32")
-    return float(np.float32(float(value)))
+    return sizes.float32(value if isinstance(value, float) else float(value))
 
 
 def flag(name: str, value: Any) -> bool:

@@ -2,9 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from poolkit.core import checks, dtypes
+from poolkit.core import checks, dtypes, sizes
 from poolkit.core.errors import BadTypeError, BadValueError
 
 
@@ -55,7 +53,7 @@ class Rescale:
                 f"out_quant has scale={dst.scale}; it must be within a factor of 2**40 of the "
                 f"input's scale={src.scale}"
             )
-        return cls(src.zero_point, dst.zero_point, float(np.float32(src.scale) / np.float32(dst.scale)))
+        return cls(src.zero_point, dst.zero_point, sizes.float32(src.scale / dst.scale))
 
     @property
     def changes(self) -> bool:

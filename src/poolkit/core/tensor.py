@@ -12,6 +12,7 @@ from poolkit.core import checks
 from poolkit.core.dtypes import DType, NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, check_quantization
+from poolkit.core.sizes import least, most
 
 #: The spatial axes of lines, images and volumes.
 SPATIAL = {1: "L", 2: "HW", 3: "DHW"}
@@ -77,7 +78,7 @@ class TensorInfo:
     ) -> None:
         sizes = _integers("shape", shape, 0)
         element = _element_type(dtype)
-        if math.prod(max(size, 1) for size in sizes) * element.itemsize > MAX_BYTES:
+        if math.prod(most(size, 1) for size in sizes) * element.itemsize > MAX_BYTES:
             raise BadValueError(f"shape={sizes} of {element.name} is past the limit of 2**48 bytes")
         if layout is None:
             layout = _DEFAULT_LAYOUTS.get(len(sizes))
@@ -129,7 +130,7 @@ def dense_strides(shape: Sequence[int], itemsize: int, order: Sequence[int]) -> 
     step = itemsize
     for axis in reversed(order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= most(shape[axis], 1)
     return tuple(strides)
 
 
@@ -150,7 +151,7 @@ def byte_span(tensor: TensorInfo) -> tuple[int, int]:
     if not tensor.size:
         return 0, 0
     reach = [(size - 1) * stride for size, stride in zip(tensor.shape, tensor.strides, strict=True)]
-    return sum(r for r in reach if r < 0), sum(r for r in reach if r > 0) + tensor.dtype.itemsize
+    return sum(least(r, 0) for r in reach), sum(most(r, 0) for r in reach) + tensor.dtype.itemsize
 
 
 def may_overlap_itself(tensor: TensorInfo) -> bool:
