@@ -44,7 +44,7 @@ WRONG_TYPES = {
     "kernel_size=2.0 must be an integer": lambda: (pk.max_pool2d(X, 2), pk.max_pool2d(X, 2.0)),
     "kernel_size[0]=2.5 must be an integer": lambda: pk.max_pool2d(X, (2.5, 2)),
     "ceil_mode='yes'": lambda: pk.max_pool2d(X, 2, ceil_mode="yes"),
-    "x must be an array": lambda: pk.max_pool2d([[1, 2]], 1),
+    "x must be an array": lambda: pk.max_pool2d("a picture", 1),
     "x has dtype complex64": lambda: pk.max_pool2d(X.astype(np.complex64), 2),
     "x has dtype object": lambda: pk.max_pool2d(X.astype(object), 2),
     "x has dtype uint8": lambda: pk.l2_pool2d(BYTES, 2),

@@ -27,7 +27,6 @@ def random_chunks(rng, shape):
     return tuple(tuple(np.diff([0, *at, size]).tolist()) for at, size in zip(cuts, shape, strict=True))
 
 
-@pytest.mark.filterwarnings("ignore:some sums")
 @pytest.mark.parametrize(
     ("operator", "seed"),
     [
@@ -44,7 +43,7 @@ def test_any_chunks_give_the_same_bytes(da, operator, seed):
         expected = case("cpu")
     except pk.PoolkitError as refusal:
         with pytest.raises(type(refusal)):
-            case(None, lazy)
+            da.compute(*case(None, lazy), scheduler="sync")
         return
     for result, wanted in zip(case(None, lazy), expected, strict=True):
         assert (result.shape, result.dtype) == (wanted.shape, wanted.dtype)
@@ -83,7 +82,6 @@ def test_masked_blocks(da):
         pk.max_pool2d(da.from_array(x, 7, asarray=False), 2)
 
 
-@pytest.mark.filterwarnings("ignore:some sums")
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.heavy] * (n >= 1)) for n in range(16)])
 def test_a_pyramid_of_any_chunks(da, seed, monkeypatch):
     monkeypatch.setattr("poolkit.integrations.dask.blocks._SMALL_TILE", 64)

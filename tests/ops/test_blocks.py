@@ -17,7 +17,7 @@ EXACT = {
     "mean": lambda cells: round(Fraction(sum(cells), len(cells))),
     "max": max,
     "min": min,
-    "mode": lambda cells: min(statistics.multimode(cells)),
+    "mode": lambda cells: statistics.multimode(cells)[0],
     "median": lambda cells: round(statistics.median(map(Fraction, cells))),
 }
 
@@ -39,10 +39,10 @@ def test_a_wide_no_data_value_is_not_rounded(device):
 
 def test_modes_and_medians(device):
     x = np.array([[7, 3, 3, 7, 9, 1, 2, 9, 4, 4, 5]], np.uint8)
-    assert pk.block_reduce(x, 4, "mode", device=device).tolist() == [[3, 9, 4]]
+    assert pk.block_reduce(x, 4, "mode", device=device).tolist() == [[7, 9, 4]]
     assert pk.block_reduce(x, 4, "median", device=device).tolist() == [[5, 6, 4]]
     assert pk.block_reduce(x, 4, "median", dtype="float32", device=device).tolist() == [[5, 5.5, 4]]
-    assert pk.block_reduce(x, 4, "mode", nodata=9, device=device).tolist() == [[3, 1, 4]]
+    assert pk.block_reduce(x, 4, "mode", nodata=9, device=device).tolist() == [[7, 1, 4]]
 
 
 def test_nan_and_zeros_in_modes_and_medians(device):
@@ -61,7 +61,7 @@ def test_medians_and_modes_of_any_size(dtype, side):
     x = np.random.default_rng(side).integers(0, 200, (3 * side, 70 * side)).astype(dtype)
     cells = x.reshape(3, side, 70, side).swapaxes(1, 2).reshape(3, 70, -1)
     assert_array_equal(pk.block_reduce(x, side, "median", dtype="float64"), np.median(cells, -1))
-    wanted = np.apply_along_axis(lambda block: np.bincount(block.astype(int)).argmax(), -1, cells)
+    wanted = np.apply_along_axis(lambda block: statistics.multimode(block.tolist())[0], -1, cells)
     assert_array_equal(pk.block_reduce(x, side, "mode"), wanted)
 
 
@@ -76,17 +76,6 @@ def test_a_valid_result_steps_off_the_no_data_value(device, op):
 def test_a_pyramid_does_not_build_on_a_moved_value(device):
     levels = pk.pyramid(np.array([[-3, 3, 5, 7]], np.int16), 2, nodata=0, device=device)
     assert [level.tolist() for level in levels] == [[[1, 6]], [[3]]]
-
-
-def test_a_sum_that_looks_like_no_data_is_reported():
-    x = np.array([[-3, 3, 0, 0]], np.int16)
-    for call in (
-        lambda: pk.block_reduce(x, 2, "sum", nodata=0),
-        lambda: pk.pyramid(x, 1, 2, "sum", nodata=0)[0],
-    ):
-        with pytest.warns(UserWarning, match="sums of valid cells equal nodata=0"):
-            assert call().tolist() == [[0, 0]]
-    assert pk.block_reduce(abs(x), 2, "sum", nodata=0).tolist() == [[6, 0]]
 
 
 def test_any_axes(device):
@@ -152,7 +141,6 @@ def test_a_masked_nan_is_skipped_and_another_is_not(device):
     assert_array_equal(pk.block_reduce(x, 2, device=device), [2, nan])
 
 
-@pytest.mark.filterwarnings("ignore:some sums")
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=[pytest.mark.heavy] * (n >= 6)) for n in range(40)])
 def test_each_level_is_a_block_reduction(seed):
     x, count, block, op, options = random_pyramid(seed)

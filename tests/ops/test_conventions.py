@@ -9,6 +9,8 @@ from support import needs
 
 pytestmark = pytest.mark.heavy
 SEEDS = pytest.mark.parametrize("seed", range(40))
+#: The fused kernel of ONNX Runtime rounds after it has added the zero point.
+FUSED = pk.Convention(ties="even_stored")
 
 
 def layer(seed, dtype):
@@ -41,7 +43,7 @@ def test_onnx_runtime(seed, dtype):
     x, quant, kernel, stride, padding = layer(seed, dtype)
     last, counted = seed % 2, seed // 2 % 2
     attributes = {"kernel_shape": kernel, "strides": stride, "pads": padding * 2}
-    options = {"layout": "NHWC" if last else "NCHW", "quant": quant, "convention": "onnx"}
+    options = {"layout": "NHWC" if last else "NCHW", "quant": quant, "convention": FUSED}
     x = x if last else np.ascontiguousarray(x.transpose(0, 3, 1, 2))
     constants = [np.float32(quant.scale), np.array(quant.zero_point, dtype)] * 2
     model = models.model(

@@ -17,7 +17,7 @@ def row(values, dtype=np.float32):
 def both_layouts(function, values, *args, channels=5, **options):
     """The result for a row that is repeated in every channel, which must not depend on either."""
     x = np.tile(values, (channels, 1, 1))
-    planar = function(x, *args, **options)
+    planar = function(x, *args, layout="CHW", **options)
     interleaved = function(np.ascontiguousarray(x.transpose(1, 2, 0)), *args, layout="HWC", **options)
     assert_array_equal(planar, interleaved.transpose(2, 0, 1))
     assert_array_equal(planar, np.broadcast_to(planar[0], planar.shape))
@@ -78,7 +78,8 @@ def test_sums_are_wider_than_their_terms(device):
         ("int8", 0, "torch", [0, 2, 2, 0, -2, -2]),
         ("int8", 0, "tflite", [1, 2, 3, -1, -2, -3]),
         ("uint8", 11, "torch", [0, 2, 2, 0, -2, -2]),
-        ("uint8", 11, "onnx", [1, 1, 3, -1, -1, -3]),
+        ("uint8", 11, "onnx", [0, 2, 2, 0, -2, -2]),
+        ("uint8", 11, pk.Convention(ties="even_stored"), [1, 1, 3, -1, -1, -3]),
         ("uint8", 11, "tflite", [1, 2, 3, 0, -1, -2]),
         ("uint8", 11, "acl", [1, 2, 3, -1, -2, -3]),
     ],

@@ -1,7 +1,5 @@
 """Lines, volumes and borders mean what PyTorch and a padded copy say."""
 
-import warnings
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -83,15 +81,3 @@ def test_tflite_does_not_count_padding_unless_asked(device):
     x, options = np.full((2, 2), 90, np.uint8), {"convention": "tflite", "device": device}
     assert_array_equal(pk.avg_pool2d(x, 3, 1, "same", **options), 90)
     assert_array_equal(pk.avg_pool2d(x, 3, 1, "same", count_include_pad=True, **options), 40)
-
-
-def test_onnx_warns_each_time_that_padding_matters_and_was_not_chosen():
-    x = np.full((2, 2), 90, np.uint8)
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="count_include_pad=False") as caught:
-            assert_array_equal(pk.avg_pool2d(x, 3, 1, 1, convention="onnx"), 40)
-        assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        pk.avg_pool2d(x, 3, 1, 1, convention="onnx", count_include_pad=True)
-        pk.avg_pool2d(x, 2, 1, "valid", convention="onnx")
-        pk.max_pool2d(x, 3, 1, 1, convention="onnx")

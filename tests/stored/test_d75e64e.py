@@ -12,13 +12,16 @@ from poolkit.gpu import store
 from support import needs
 
 FILES = needs.TESTS / "data" / "released_d75e64e"
+#: What these names meant then.
+ONNX = pk.Convention(indices="tensor", ties="even_stored")
+TFLITE = pk.Convention("mean", "item", ties="away_stored", count_include_pad=False)
 
 
 def test_pickles_of_the_public_classes():
     found, quant = pickle.loads((FILES / "classes.pickle").read_bytes()), pk.Quantization(0.5, 3)
     functions = found.pop("functions")
     assert len(functions) == 36 and all(value is getattr(pk, value.__name__) for value in functions)
-    options = {"ceil_mode": True, "count_include_pad": False, "out_quant": quant, "convention": "onnx"}
+    options = {"ceil_mode": True, "count_include_pad": False, "out_quant": quant, "convention": ONNX}
     assert found == {
         "quant": quant,
         "convention": pk.Convention.named("acl"),
@@ -27,7 +30,7 @@ def test_pickles_of_the_public_classes():
         "status": pk.Status("no"),
         "sliding": pk.PoolingInfo("avg", (3, 2), 2, (1, 0, 1, 1), **options),
         "adaptive": pk.PoolingInfo("max", output_size=(None, 2), return_indices=True),
-        "tflite": pk.PoolingInfo("avg", 3, 2, "same", count_include_pad=True, convention="tflite"),
+        "tflite": pk.PoolingInfo("avg", 3, 2, "same", count_include_pad=True, convention=TFLITE),
         "roi_pool": pk.RoiPoolingInfo(7, 0.25),
         "roi_align": pk.RoiAlignInfo((2, 3), 0.5, sampling_ratio=2, aligned=True),
         "gradient": pk.GradientInfo("scharr", norm="l1"),

@@ -9,7 +9,6 @@ import faulthandler
 import multiprocessing
 import os
 import sys
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -92,7 +91,6 @@ def run(device, numbers):
     """The number of calls that had a result, and a line for each fault."""
     faulthandler.enable()
     pk.set_num_threads(2)
-    warnings.filterwarnings("ignore", "some sums of valid cells equal nodata")
     answered, faults = 0, []
     for number in numbers:
         case = draw(number)

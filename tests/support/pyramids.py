@@ -25,11 +25,16 @@ def random_pyramid(seed):
     )
     shape = [size - int(rng.integers(size // 2)) for size in shape]
     x = scatter(rng, cases.values(rng, shape, cases.pick(rng, TYPES), special=False))
-    if rng.random() < 0.2 and x.dtype.name != "bfloat16":  # NumPy cannot mask those.
+    op = cases.pick(rng, ["mean"] * 5 + OPS)
+    if op == "sum" and x.dtype.name.endswith("int64"):
+        x >>= 20  # So that no sum overflows.
+    if rng.random() < 0.2:
         x = np.ma.array(x, mask=rng.random(shape) < 0.8)
     nodata = cases.pick(rng, [None, None, np.asarray(x).flat[0].item()])
+    if op == "sum" and not np.ma.isMaskedArray(x):  # So that no sum equals it.
+        nodata = 0 if x.dtype.kind == "u" else None
     options = {"nodata": nodata, "dtype": cases.pick(rng, [None, None, None, "float32"])}
-    return x, int(cases.pick(rng, [1, 3, 4, 9])), block, cases.pick(rng, ["mean"] * 5 + OPS), options
+    return x, int(cases.pick(rng, [1, 3, 4, 9])), block, op, options
 
 
 def assert_same_level(level, wanted, exact):

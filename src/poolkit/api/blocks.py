@@ -1,4 +1,4 @@
-"""What block reduction adds to a call: masks, and a warning for sums that look like no data."""
+"""What block reduction adds to a call: masks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from poolkit.api.call import call, call_as
 from poolkit.api.requests.blocks import Blocks
 from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
-from poolkit.core.errors import BadValueError, warn
+from poolkit.core.errors import BadValueError
 from poolkit.ops.pooling import blocks
 
 
@@ -19,15 +19,9 @@ def is_masked(x: Any) -> bool:
 
 def reduce_blocks(fields: Sequence[Any], x: Any, device: Any, out: Any = None) -> Any:
     """``fields`` are those of `Blocks`."""
-    op = fields[1]
-    if type(op) is str and op != "sum" and (type(x) is np.ndarray or not is_masked(x)):
+    if type(x) is np.ndarray or not is_masked(x):
         return call_as(Blocks, fields, (x,), device, out)
     request = Blocks(*fields)
-    if not is_masked(x):
-        result = call(request, (x,), device, out)
-        if op == "sum" and request.nodata is not None and isinstance(x, np.ndarray):
-            warn_of_hidden_sums(request, x, np.asarray(result))
-        return result
     if not (request.quant is None and request.out_quant is None and out is None):
         raise BadValueError("x is a masked array, which cannot go with quant, out_quant or out")
     mask = skipped_cells(request, x)
@@ -44,25 +38,12 @@ def skipped_cells(request: Blocks, x: Any) -> NDArray:
 
 def of_mask(request: Blocks) -> Blocks:
     """The request that finds the blocks in which every cell is skipped."""
-    return request._replace(op="min", nodata=None, dtype=None)
+    return request._replace(op="min", nodata=None, dtype=None, fill=None)
 
 
 def masked_like(x: Any, result: NDArray, mask: NDArray) -> Any:
+    if result.dtype.name == "bfloat16":  # NumPy has no default fill value for it.
+        return np.ma.MaskedArray(result, mask, fill_value=np.array(np.nan, result.dtype))
     keeps_type = result.dtype == x.dtype.newbyteorder("=")
     with np.errstate(over="ignore"):  # NumPy's default fill value is too large for float16.
         return np.ma.MaskedArray(result, mask, fill_value=x.fill_value if keeps_type else None)
-
-
-def warn_of_hidden_sums(request: Blocks, x: NDArray, sums: NDArray) -> None:
-    """A sum is exact, so it cannot step aside as a mean does."""
-    nodata = blocks.as_nodata(request.nodata, x.dtype.newbyteorder("="))
-    if nodata is None or nodata != nodata or (nodata == 0 and x.dtype.kind in "ub"):
-        return
-    if (suspects := ~blocks.is_data(sums, nodata)).any():
-        highest = call(request._replace(op="max", dtype=None), (x,))
-        warn_of_sums(suspects & blocks.is_data(highest, nodata), nodata)
-
-
-def warn_of_sums(hidden: NDArray, nodata: float | None) -> None:
-    if hidden.any():
-        warn(f"some sums of valid cells equal nodata={nodata}; a masked array would keep them apart")

@@ -8,7 +8,7 @@ import numpy as np
 
 from poolkit.api.prepare import Elsewhere, Request, Run, prepare
 from poolkit.core import checks
-from poolkit.core.arrays import HOST, KINDS, NUMPY, Kind, Place, adopt, describe, restore
+from poolkit.core.arrays import HOST, KINDS, NUMPY, VIEWS, Kind, Place, adopt, describe, restore
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import TensorInfo, dense_like
 
@@ -69,7 +69,7 @@ def _call_slowly(request: Request, values: tuple[Any, ...], device: Any, out: An
         if wrapper := WRAPPERS.get(type(value).__module__.partition(".")[0]):
             return wrapper(request, values, device, out)
     names = request.names
-    adopted = [adopt(name, value) for name, value in zip(names, values, strict=True)]
+    adopted = [adopt(name, value, may_copy=True) for name, value in zip(names, values, strict=True)]
     kind, first = adopted[0]
     place = describe(names[0], kind, first).place
     outs = [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
@@ -102,7 +102,7 @@ def _run_from_host(
     targets = [
         view if view.dtype.isnative else np.empty_like(view, view.dtype.newbyteorder()) for view in views
     ]
-    results = run(NUMPY, *map(kind.to_numpy, inputs), *targets)
+    results = run(VIEWS[kind.order], *map(kind.to_numpy, inputs), *targets)
     for (out_kind, array), view, result in zip(outs, views, results, strict=False):
         out_kind.mark_written(array)
         if place != HOST or result is not view:
@@ -122,7 +122,7 @@ def _move(name: str, source: Kind, array: Any, kind: Kind, place: Place, model: 
     values = source.to_numpy(array)
     if not dtype.isnative:
         values = values.astype(dtype.newbyteorder())
-    if kind is NUMPY:
+    if kind in VIEWS.values():
         return values
     if dtype.kind not in "biuf" and dtype.name != "bfloat16":
         raise BadTypeError(f"{name} has dtype {dtype}; it must hold numbers")

@@ -4,17 +4,17 @@ The functions, PyTorch and Dask all come this way.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from poolkit.api import backends, operands
 from poolkit.core import checks
 from poolkit.core.arrays import HOST, Description, Kind
 from poolkit.core.device import parse_device
-from poolkit.core.errors import BadValueError, warn
+from poolkit.core.errors import BadValueError
 from poolkit.core.executable import Launch
 from poolkit.core.quantization import Quantization
-from poolkit.core.tensor import TensorInfo
+from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
 from poolkit.core.window import whole
 from poolkit.ops.problem import Problem
 
@@ -27,6 +27,8 @@ class Given(NamedTuple):
 
     inputs: Sequence[Description]
     outputs: Sequence[Description] = ()
+    order: str | None = CHANNELS_FIRST
+    """Where the first input's library keeps the channels, if it has a rule."""
 
     def input(self, index: int, layout: str | None = None, quant: Quantization | None = None) -> TensorInfo:
         shape, dtype, strides, _ = self.inputs[index]
@@ -68,7 +70,7 @@ def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: 
     in_place = backend == place.backend and (number is None or backends.is_device(place, number))
     if any(d.place != place or not d.dtype.isnative for d in described) or not (in_place or place == HOST):
         raise Elsewhere
-    problem = request.resolve(Given(described[:count], described[count:]))
+    problem = request.resolve(Given(described[:count], described[count:], kind.order))
     if len(keys) - count not in (0, len(problem.outputs)):
         raise BadValueError(
             f"out has {len(keys) - count} array(s); this call has {len(problem.outputs)} result(s)"
@@ -76,17 +78,10 @@ def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: 
     executable = backends.build_at(problem, place) if in_place else backends.build(problem, device)
     check = checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
-    if launch and problem.warning:
-        launch = partial(_warning, problem.warning, launch)
     if len(keys) == count:
         return _allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])
     names[count:] = ["out"] if len(problem.outputs) == 1 else ["out[0]", "out[1]"]
     return _writing(operands.guarded(launch, names, kind, place, problem), len(problem.outputs))
-
-
-def _warning(message: str, launch: Launch, *arguments: Any) -> None:
-    warn(message)
-    launch(*arguments)
 
 
 def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]]) -> Run:

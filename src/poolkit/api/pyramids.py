@@ -2,20 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from poolkit.api.blocks import (
-    is_masked,
-    masked_like,
-    of_mask,
-    reduce_blocks,
-    skipped_cells,
-    warn_of_hidden_sums,
-    warn_of_sums,
-)
+from poolkit.api.blocks import is_masked, masked_like, of_mask, reduce_blocks, skipped_cells
 from poolkit.api.call import WRAPPERS
 from poolkit.api.prepare import Given
 from poolkit.api.requests.blocks import Blocks
@@ -30,11 +23,14 @@ from poolkit.ops.pooling.totals import Totals, stored, total_type
 def reduce_levels(request: Blocks, x: Any, device: Any) -> list[Any]:
     if wrapper := WRAPPERS.get(type(x).__module__.partition(".")[0]):
         return list(wrapper(request, (x,), device, None))
-    described = describe("x", *adopt("x", x.data if is_masked(x) else x))
+    kind, array = adopt("x", x.data if is_masked(x) else x, may_copy=True)
+    if not hasattr(x, "__dlpack__"):
+        x = array
+    described = describe("x", kind, array)
     try:
-        request, problem = _settled_before(described, *request)
+        request, problem = _settled_before(described, kind.order, *request)
     except TypeError:  # Options that cannot be hashed; any real fault is raised again.
-        request, problem = settled(request, described)
+        request, problem = settled(request, described, kind.order)
     if not request.levels:
         return []
     if not adds_up(request):
@@ -45,14 +41,15 @@ def reduce_levels(request: Blocks, x: Any, device: Any) -> list[Any]:
 
 
 @lru_cache(maxsize=256, typed=True)
-def _settled_before(x: Description, *fields: Any) -> tuple[Blocks, Pooling]:
-    return settled(Blocks(*fields), x)
+def _settled_before(x: Description, order: str | None, *fields: Any) -> tuple[Blocks, Pooling]:
+    return settled(Blocks(*fields), x, order)
 
 
-def settled(request: Blocks, x: Description) -> tuple[Blocks, Pooling]:
+def settled(request: Blocks, x: Description, order: str | None = None) -> tuple[Blocks, Pooling]:
     """The checked request, with a side for each axis and a definite type, and its first level."""
-    problem = request.resolve(Given([x._replace(dtype=x.dtype.newbyteorder("="))]))
-    block = request.block(len(x.shape))
+    given = Given([x._replace(dtype=x.dtype.newbyteorder("="))], order=order)
+    problem = request.resolve(given)
+    block = request.block(given)
     cells = math.prod(coarsened(block, request.levels or 1, x.shape))
     dtype = blocks.result_type(problem.src.dtype, request.op, request.dtype, cells)
     return request._replace(block_size=block, nodata=problem.reduction.nodata, dtype=dtype), problem
@@ -102,10 +99,6 @@ def from_cells(request: Blocks, problem: Pooling, x: Any, carries: bool) -> tupl
     if is_masked(x):
         masks = _cascade(of_mask(first), inputs[-1], None)
         levels = [masked_like(x, *pair) for pair in zip(levels, masks, strict=True)]
-    elif request.op == "sum":
-        for level, sums in enumerate(levels, 1):
-            size = coarsened(request.block_size, level, x.shape)
-            warn_of_hidden_sums(request._replace(block_size=size), values, sums)
     if carried is None:
         return levels, None
     later, carried = from_totals(request._replace(levels=count - depth), problem, carried, x)
@@ -115,6 +108,8 @@ def from_cells(request: Blocks, problem: Pooling, x: Any, carries: bool) -> tupl
 def from_totals(request: Blocks, problem: Pooling, carried: Totals, model: Any) -> tuple[list[Any], Totals]:
     """The levels after the one that has these totals. ``model`` is an array of the input's kind."""
     levels, counts = [], carried.counts
+    if is_masked(model):  # A second input says that a mask, and no mark, tells the holes apart.
+        problem = replace(problem, inputs=(problem.src, problem.src))
     cells = int(counts.max()) * math.prod(request.block_size) ** (request.levels or 0)
     sums = carried.sums.astype(total_type(problem.src.dtype, min(cells, problem.src.size)))
     for _ in range(request.levels or 0):
@@ -123,7 +118,5 @@ def from_totals(request: Blocks, problem: Pooling, carried: Totals, model: Any) 
             with np.errstate(all="ignore"):
                 sums, counts = np.add.reduceat(sums, starts, axis), np.add.reduceat(counts, starts, axis)
         level = stored(problem, sums, counts if request.op == "mean" else np.ones_like(counts), counts > 0)
-        if request.op == "sum" and request.nodata is not None and not is_masked(model):
-            warn_of_sums((counts > 0) & (level == request.nodata), request.nodata)
         levels.append(masked_like(model, level, counts == 0) if is_masked(model) else level)
     return levels, Totals(sums, counts)

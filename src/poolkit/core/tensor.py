@@ -19,6 +19,9 @@ SPATIAL = {1: "L", 2: "HW", 3: "DHW"}
 LAYOUTS = tuple(
     form.format(axes) for axes in SPATIAL.values() for form in ("NC{}", "N{}C", "C{}", "{}C", "{}")
 )
+#: What stands for a layout where only the place of the channels is known.
+CHANNELS_FIRST = "channels_first"
+CHANNELS_LAST = "channels_last"
 MAX_BYTES = 2**48
 MAX_SIDE = 2**30
 

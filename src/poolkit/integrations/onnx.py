@@ -131,7 +131,7 @@ class MaxRoiPool(OpRun):
     def _run(
         self, x: NDArray, rois: NDArray, pooled_shape: Any, spatial_scale: float = 1.0
     ) -> tuple[NDArray]:
-        return (roi_pool(x, rois, pooled_shape, spatial_scale, convention="onnx"),)
+        return (roi_pool(x, rois, pooled_shape, spatial_scale, layout="NCHW", convention="onnx"),)
 
 
 class RoiAlign(OpRun):
@@ -146,6 +146,7 @@ class RoiAlign(OpRun):
             sampling_ratio=attributes["sampling_ratio"],
             aligned=shifts and attributes["coordinate_transformation_mode"] == "half_pixel",
             mode=attributes["mode"],
+            layout="NCHW",
             convention="onnx",
         )
         return (y,)

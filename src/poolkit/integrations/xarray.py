@@ -68,7 +68,7 @@ def _by_name(request: Blocks, x: Any) -> Sizes:
         return {dim: checks.integer(f"block_size[{dim!r}]", side, 1, MAX_TAPS) for dim, side in given.items()}
     if request.layout is None and (len(dims) == 0 or len(checks.sequence(given) or ()) != len(dims)):
         dims = (*(dim for dim in dims if dim not in _map_axes(x)), *_map_axes(x))
-    return dict(zip(dims, request.block(len(dims)), strict=True))
+    return dict(zip(dims, blocks.block_shape(given, len(dims), request.layout), strict=True))
 
 
 def _levels(request: Blocks, name: Hashable, variable: Any, block: Sizes, device: Any) -> list[Any]:

@@ -1,6 +1,6 @@
 """What all operators have in common."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import ClassVar
 
 from poolkit.core import checks
@@ -16,8 +16,6 @@ class Problem:
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
-    warning: str = field(default="", kw_only=True)
-    """What the caller should know about the result."""
 
     operator: ClassVar[str]
     """The start of `config_id`."""
@@ -39,6 +37,11 @@ class Problem:
     def border(self) -> tuple[int, ...]:
         """How far windows reach before and after each spatial axis of the input."""
         return 0, 0, 0, 0
+
+    @property
+    def failure(self) -> str:
+        """The error to raise if a kernel flags a result that it cannot store. Empty if there is none."""
+        return ""
 
     @property
     def settings(self) -> str:

@@ -18,6 +18,8 @@ def _length(rng, block):
 
 def _case(rng, x, block, options):
     op, dtype = pick(rng, OPS), x.dtype.name
+    if op == "sum" and dtype.endswith("int64") and rng.random() < 0.8:
+        x >>= 14  # Otherwise most sums overflow, and are refused.
     # The last is a value that means fall on.
     nodata = pick(rng, [None, None, np.nan, 0, x.flat[0].item(), x.flat[0].item(), 1])
     if nodata is not None and (nodata == nodata or dtype in FLOATS):

@@ -11,7 +11,7 @@ import numpy as np
 from poolkit.api import backends, operands
 from poolkit.core import checks
 from poolkit.core.arrays import HOST, NUMPY, Kind, Place, adopt
-from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError, Status, warn
+from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError, Status
 from poolkit.core.executable import Executable, Launch
 from poolkit.core.tensor import TensorInfo
 from poolkit.core.window import Window, check_inside, whole
@@ -55,8 +55,6 @@ class Kernel(Generic[P]):
         work_group: int | None = None,
         batch_size: int | None = None,
     ) -> None:
-        if problem.warning:
-            warn(problem.warning)
         self._problem = problem
         self._executable = backends.build(
             problem, device, context, work_group=work_group, batch_size=batch_size

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from poolkit.api.prepare import Given
+from poolkit.api.ranks import layout_of
 from poolkit.core.convention import as_convention
 from poolkit.ops.edges import polar, sobel
 
@@ -23,7 +24,7 @@ class Filter(NamedTuple):
 
     def resolve(self, given: Given) -> sobel.Sobel:
         options = self._asdict()
-        layout, _ = options.pop("layout"), as_convention(options.pop("convention"))
+        layout = layout_of(given, options.pop("layout"), as_convention(options.pop("convention")), "image")
         outputs = given.output(0, layout), given.output(1, layout)
         return sobel.resolve(given.input(0, layout), *outputs, sobel.GradientInfo(**options))
 

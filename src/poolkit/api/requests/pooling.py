@@ -10,7 +10,14 @@ from poolkit.core.tensor import spatial_rank
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling import gem
 from poolkit.ops.pooling.info import PoolingInfo
-from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward, resolve, with_narrow_indices
+from poolkit.ops.pooling.problem import (
+    Pooling,
+    PoolingBackward,
+    PowerBackward,
+    resolve,
+    with_divisor,
+    with_narrow_indices,
+)
 from poolkit.ops.pooling.reduction import Power
 
 _SAVED = {"max": ("indices",), "avg": ()}
@@ -35,6 +42,8 @@ class Sliding(NamedTuple):
     """Whether Lp pooling keeps the signs of cells, as PyTorch does."""
     narrow_indices: bool = False
     """For a GPU's own backward pass: indices that count within the window, in as few bytes as will do."""
+    divisor: Any = None
+    """PyTorch's ``divisor_override``."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -99,12 +108,20 @@ class Gem(NamedTuple):
 
 
 def _resolve(
-    given: Given, layout: Any, quant: Any, signed: bool = False, narrow_indices: bool = False, **options: Any
+    given: Given,
+    layout: Any,
+    quant: Any,
+    signed: bool = False,
+    narrow_indices: bool = False,
+    divisor: Any = None,
+    **options: Any,
 ) -> Pooling:
-    layout = layout_of(given, layout)
+    layout = layout_of(given, layout, options["convention"])
     info = PoolingInfo(**options, rank=spatial_rank(layout))
     indices = given.output(1, layout) if info.return_indices else None
     problem = resolve(given.input(0, layout, quant), given.output(0, layout), info, indices)
     if signed and (power := problem.reduction.power):
         return replace(problem, reduction=replace(problem.reduction, power=Power(power.value, signed)))
+    if divisor is not None:
+        return with_divisor(problem, divisor)
     return with_narrow_indices(problem) if narrow_indices else problem

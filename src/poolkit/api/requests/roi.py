@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from poolkit.api.prepare import Given
-from poolkit.core.tensor import TensorInfo, layout_in_rank
+from poolkit.api.ranks import Ranked, layout_of
+from poolkit.core.tensor import TensorInfo
 from poolkit.ops.roi import problem as roi
 
 
@@ -83,8 +84,7 @@ def _options(request: PoolBoxes | AlignBoxes) -> dict[str, Any]:
 def _tensors(
     given: Given, request: PoolBoxes | AlignBoxes
 ) -> tuple[TensorInfo, TensorInfo, TensorInfo | None]:
-    layout = request.layout
-    if isinstance(request, AlignBoxes) and request.rank == 3:
-        layout = layout_in_rank("x", given.inputs[0].shape, layout, 3)
+    rank = request.rank if isinstance(request, AlignBoxes) else 2
+    layout = layout_of(given, Ranked(rank, request.layout), request.convention)
     src = given.input(0, layout, request.quant)
     return src, given.input(1), given.output(0, roi.output_layout(src))

@@ -31,7 +31,7 @@ class Unpool(NamedTuple):
         return UnpoolingBackward, ("indices",)
 
     def resolve(self, given: Given) -> Unpooling:
-        layout = layout_of(given, self.layout)
+        layout = layout_of(given, self.layout, self.convention)
         src, dst = given.input(0, layout, self.quant), given.output(0, layout)
         if self.output_size is not None:
             dst = match_output("out", dst, described_output(src, self.output_size))

@@ -2,26 +2,44 @@
 
 import importlib
 import importlib.util
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from poolkit.core.arrays.kind import HOST, Description, Kind, Place
-from poolkit.core.arrays.numpy_kind import NUMPY
+from poolkit.core.arrays.numpy_kind import NUMPY, VIEWS
 from poolkit.core.errors import BadTypeError
+from poolkit.core.tensor import CHANNELS_LAST
 
-__all__ = ["HOST", "KINDS", "NUMPY", "Description", "Kind", "Place", "adopt", "describe", "restore"]
+__all__ = [
+    "HOST",
+    "KINDS",
+    "NUMPY",
+    "VIEWS",
+    "Description",
+    "Kind",
+    "Place",
+    "adopt",
+    "describe",
+    "masked_error",
+    "restore",
+]
 
 #: The array types seen so far that kernels address directly.
 KINDS: dict[type, Kind] = {np.ndarray: NUMPY}
 
 _ADAPTERS = {("torch", "Tensor"): "torch", ("cupy", "ndarray"): "cupy", ("pyopencl", "Array"): "pyopencl"}
+_TO_NUMPY = ("__array__", "__array_interface__")
 _DLPACK_HOST = (1, 3)
 _DLPACK_CUDA = (2, 13)
 
 
-def adopt(name: str, value: Any) -> tuple[Kind, Any]:
-    """The adapter for ``value``, and ``value`` itself or a view of it that the adapter understands."""
+def adopt(name: str, value: Any, may_copy: bool = False) -> tuple[Kind, Any]:
+    """The adapter for ``value``, and ``value`` itself or a view of it that the adapter understands.
+
+    With ``may_copy``, which is for inputs, anything else that NumPy takes for an array will do.
+    """
     kind = KINDS.get(type(value))
     if kind is not None:
         return kind, value
@@ -30,7 +48,9 @@ def adopt(name: str, value: Any) -> tuple[Kind, Any]:
         if library:
             kind = KINDS[type(value)] = importlib.import_module(f"{__name__}.{library}_kind").KIND
             return kind, value
-    return adopt(name, _view(name, value))
+    if may_copy and hasattr(value, "getbands"):  # Pillow's images have their channels last.
+        return VIEWS[CHANNELS_LAST], np.asarray(value)
+    return adopt(name, _view(name, value, may_copy))
 
 
 def describe(name: str, kind: Kind, array: Any) -> Description:
@@ -56,10 +76,16 @@ def restore(result: Any, model: Any) -> Any:
     )
 
 
-def _view(name: str, value: Any) -> Any:
+def masked_error(name: str) -> BadTypeError:
+    return BadTypeError(
+        f"{name} is a masked array, whose mask would be ignored here; block_reduce skips masked cells"
+    )
+
+
+def _view(name: str, value: Any, may_copy: bool) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         if hasattr(value, "mask"):
-            raise BadTypeError(f"{name} is a masked array, whose mask would be ignored; pass {name}.filled()")
+            raise masked_error(name)
         return np.asarray(value)
     try:
         if hasattr(value, "__dlpack__"):
@@ -68,15 +94,15 @@ def _view(name: str, value: Any) -> Any:
     except BadTypeError:
         raise
     except (AttributeError, TypeError, ValueError, BufferError, RuntimeError) as error:
+        if may_copy and (isinstance(value, list | tuple) or any(hasattr(value, way) for way in _TO_NUMPY)):
+            with suppress(TypeError, ValueError, RuntimeError):
+                return np.asanyarray(value)
         if hasattr(value, "shape") and hasattr(value, "dtype"):
             raise BadTypeError(
                 f"{name} is a {type(value).__name__} of {value.dtype} that does not hand over its "
                 "data; it must be a concrete array of numbers, not one that is being traced or was deleted"
             ) from error
-        raise BadTypeError(
-            f"{name} must be an array that offers DLPack or the buffer protocol, "
-            f"not {type(value).__name__} {value!r:.60}"
-        ) from error
+        raise BadTypeError(f"{name} must be an array, not {type(value).__name__} {value!r:.60}") from error
 
 
 def _from_dlpack(name: str, value: Any) -> Any:

@@ -37,6 +37,9 @@ class OpenMp(NamedTuple):
 class Kind(ABC):
     """An adapter for one array library. ``key``, ``address`` and ``stream`` run on every call."""
 
+    order: str | None = None
+    """`CHANNELS_FIRST` or `CHANNELS_LAST`, if the library has a rule for the axes of its images."""
+
     @abstractmethod
     def key(self, array: Any) -> Hashable:
         """A cheap value from which ``describe`` can tell all but the address."""

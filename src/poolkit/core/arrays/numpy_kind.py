@@ -10,11 +10,14 @@ from poolkit.core.arrays.fields import DATA_FIELD, word_at
 from poolkit.core.arrays.kind import HOST, Description, Kind, Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import OutOfMemoryError
-from poolkit.core.tensor import TensorInfo, dense_strides
+from poolkit.core.tensor import CHANNELS_FIRST, CHANNELS_LAST, TensorInfo, dense_strides
 
 
 class NumpyKind(Kind):
     key = operator.attrgetter("shape", "dtype", "strides")  # type: ignore[assignment]
+
+    def __init__(self, order: str | None) -> None:
+        self.order = order
 
     def describe(self, name: str, key: Any) -> Description:
         shape, dtype, strides = key
@@ -46,4 +49,6 @@ class NumpyKind(Kind):
         return bool(array.flags.writeable)
 
 
-NUMPY = NumpyKind()
+#: By `Kind.order`. A view of another library's array keeps that library's order of axes.
+VIEWS = {order: NumpyKind(order) for order in (None, CHANNELS_FIRST, CHANNELS_LAST)}
+NUMPY = VIEWS[None]

@@ -12,7 +12,7 @@ import torch
 from poolkit.core.arrays.kind import HOST, Description, Kind, OpenMp, Place
 from poolkit.core.dtypes import NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
-from poolkit.core.tensor import TensorInfo
+from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
 
 
 def _openmp_functions() -> list[int]:
@@ -53,6 +53,8 @@ _current_stream = getattr(
 
 
 class TorchKind(Kind):
+    order = CHANNELS_FIRST
+
     def key(self, array: Any) -> Hashable:
         if array.requires_grad and torch.is_grad_enabled():
             raise BadValueError(

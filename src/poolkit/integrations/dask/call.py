@@ -9,15 +9,17 @@ import numpy as np
 from poolkit.api.blocks import is_masked
 from poolkit.api.prepare import Given, Request
 from poolkit.api.pyramids import settled
+from poolkit.api.ranks import Ranked
 from poolkit.api.requests.blocks import Blocks
-from poolkit.core.arrays import HOST, Description
+from poolkit.core.arrays import HOST, Description, masked_error
 from poolkit.core.device import parse_device
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.tensor import dense_strides
+from poolkit.core.tensor import dense_strides, spatial_rank
 from poolkit.integrations.dask import blocks, graph, tiles
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
 from poolkit.ops.pooling.problem import Pooling
+from poolkit.ops.problem import Problem
 
 
 def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> Any:
@@ -32,15 +34,15 @@ def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> An
         parse_device(device)
     arrays = [_checked(name, value) for name, value in zip(request.names, values, strict=True)]
     described = [_described(array) for array in arrays]
-    problem = request.resolve(Given(described))
+    given = Given(described, order=None)
+    problem = request.resolve(given)
+    request = _with_axes_settled(request, problem, given)
     if isinstance(request, Blocks) and isinstance(problem, Pooling) and problem.placement.blocks:
         if request.levels is not None:
             return blocks.pyramid(*settled(request, described[0]), arrays[0], device)
         return blocks.block_reduce(request, problem, arrays[0], device)
     if any(is_masked(array._meta) for array in arrays):
-        raise BadTypeError(
-            f"{request.names[0]} is a masked array, whose mask would be ignored; fill it first"
-        )
+        raise masked_error(request.names[0])
 
     if isinstance(problem, Polar):
         arrays[1] = arrays[1].rechunk(arrays[0].chunks)
@@ -53,6 +55,15 @@ def call(request: Request, values: tuple[Any, ...], device: Any, out: Any) -> An
     run = partial(tiles.compute, request, problem, device)
     results = graph.build(problem.operator, arrays, pieces, run, outputs, placed=True)
     return results[0] if len(results) == 1 else tuple(results)
+
+
+def _with_axes_settled(request: Any, problem: Problem, given: Given) -> Any:
+    """The request with nothing left to guess from a shape, since a tile's may look like a picture's."""
+    if isinstance(request, Blocks):
+        return request._replace(block_size=request.block(given))
+    if isinstance(problem, Polar):
+        return request
+    return request._replace(layout=Ranked(spatial_rank(problem.src.layout), problem.src.layout))
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -18,7 +18,7 @@ def forward(problem: Pooling, x: NDArray, mask: NDArray | None = None) -> list[N
     if op in ("avg", "sum"):
         total, divisor = np.where(valid, cells, 0).sum(-1), count if op == "avg" else divisor
     elif op == "mode":
-        total = _mode(_sorted(cells, valid), count)
+        total = _mode(cells + 0, valid)
     elif op == "median":
         total, divisor = _middle(_sorted(cells, valid), count)
     elif dtypes.is_float(x.dtype):
@@ -48,12 +48,13 @@ def _at(cells: NDArray, index: NDArray) -> NDArray:
     return np.take_along_axis(cells, index[..., None], -1)[..., 0]
 
 
-def _mode(cells: NDArray, count: NDArray) -> NDArray:
-    """The first value to reach the longest run. All NaNs are one value."""
-    position, before = np.arange(cells.shape[-1]), np.roll(cells, 1, -1)
-    starts = (cells != before) & (before == before)
-    runs = position - np.maximum.accumulate(np.where(starts, position, 0), -1)
-    return _at(cells, np.argmax(np.where(position < count[..., None], runs, -1), -1))
+def _mode(cells: NDArray, valid: NDArray) -> NDArray:
+    """The first cell to hold one of the most frequent values. All NaNs are one value."""
+    values = np.unique(cells, return_inverse=True)[1].reshape(cells.shape)
+    block = np.arange(cells[..., 0].size).reshape(*cells.shape[:-1], 1)
+    pairs = np.where(valid, block * (values.max() + 1) + values, -1)
+    _, pair, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+    return _at(cells, np.argmax(np.where(valid, counts[pair].reshape(cells.shape), 0), -1))
 
 
 def _middle(cells: NDArray, count: NDArray) -> tuple[NDArray, NDArray]:

@@ -93,6 +93,14 @@ def as_nodata(value: Any, dtype: DType) -> float | None:
     raise BadValueError(f"nodata={value!r} must be a value that {dtype.name} can hold")
 
 
+def sum_mark(dtype: DType) -> float:
+    """A mark for missing sums that no sum of narrower cells can be."""
+    if dtypes.is_float(dtype):
+        return math.nan
+    lowest, highest = dtypes.integer_range(dtype)
+    return lowest or highest
+
+
 def is_data(values: NDArray, nodata: float | None) -> NDArray:
     if nodata is None:
         return np.ones_like(values, bool)
@@ -113,7 +121,7 @@ class Marks(NamedTuple):
     @classmethod
     def of(cls, problem: Pooling) -> "Marks":
         nodata, dtype = np.array(problem.reduction.nodata or 0, problem.src.dtype), problem.dst.dtype
-        empty = nodata.astype(dtype)
+        empty = np.array(problem.reduction.mark or 0, dtype)
         if dtypes.is_float(dtype):
             with np.errstate(all="ignore"):
                 below, above = (np.nextafter(empty, np.array(end, dtype)) for end in (-np.inf, np.inf))
@@ -131,9 +139,8 @@ def avoids_nodata(problem: Pooling) -> bool:
     """Whether a valid result could round to the no-data value, and so must be moved off it."""
     reduction = problem.reduction
     rounds = reduction.op in ("avg", "median") or problem.dst.dtype != problem.src.dtype
-    return (
-        rounds and reduction.op != "sum" and reduction.nodata is not None and math.isfinite(reduction.nodata)
-    )
+    mark = reduction.mark
+    return rounds and reduction.op != "sum" and mark is not None and math.isfinite(mark)
 
 
 def reduced(src: TensorInfo, shape: Sequence[int], dtype: DType) -> TensorInfo:
@@ -168,20 +175,23 @@ def resolve(
     edge: Any,
     dtype: Any,
     convention: Convention | str,
+    fill: Any = None,
 ) -> Pooling:
     """A second input is a mask, true for the cells to skip."""
     src, op = inputs[0], checks.choice("op", op, OPS)
     dtypes.require("x", src.dtype, BLOCK_TYPES)
     axes, skipped = _axes(src.shape, block, edge), as_nodata(nodata, src.dtype)
     output = result_type(src.dtype, op, dtype, math.prod(min(axis.kernel, axis.size) for axis in axes))
-    as_nodata(skipped, output)
+    as_nodata(skipped if fill is None else fill, output)
     is_narrow = math.prod(block) <= _MOST_NARROW_CELLS and np.float64 not in (src.dtype, output)
     return Pooling(
         inputs,
         (match_output("out", dst, reduced(src, [axis.out for axis in axes], output)),),
         axes,
         Placement(False, False, any(axis.out * axis.kernel > axis.size for axis in axes), blocks=True),
-        Reduction("avg" if op == "mean" else op, nodata=skipped, narrow_sums=is_narrow),
+        Reduction(
+            "avg" if op == "mean" else op, nodata=skipped, narrow_sums=is_narrow, fill=as_nodata(fill, output)
+        ),
         Epilogue(Rescale.between(None, None), as_convention(convention).ties, "plane"),
     )
 

@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from poolkit.core import checks
@@ -29,7 +29,7 @@ class PoolingInfo:
     Attributes:
         op: ``"max"``, ``"min"``, ``"avg"``, ``"l2"``, or ``"lp"`` with a ``norm_type``.
         kernel_size: None pools adaptively to ``output_size``, which defaults to 1: global pooling.
-        rank: The number of spatial axes. The default is 3 if an argument has entries for three, and else 2.
+        rank: The number of spatial axes. The default follows the lengths of the tuples, and is else 2.
             A layer that is the same along every axis fits a tensor of any rank.
     """
 
@@ -47,7 +47,6 @@ class PoolingInfo:
     # A field with a default here may be missing from a pickle.
     border: str | None = None
     norm_type: float | None = None
-    _counting_is_chosen: bool = field(default=True, repr=False, compare=False)
 
     def __init__(
         self,
@@ -68,19 +67,21 @@ class PoolingInfo:
         rank: int | None = None,
     ) -> None:
         if rank is None:
-            sizes = kernel_size, stride, padding, dilation, output_size
-            rank = 3 if any(len(checks.sequence(size) or ()) in (3, 6) for size in sizes) else 2
-        rank, rules = checks.integer("rank", rank, 1, 3), as_convention(convention)
+            rank = _implied_rank((kernel_size, stride, dilation, output_size), padding)
+        rank = checks.integer("rank", rank, 1, 3)
+        rules = as_convention(convention)
+        pads = as_padding(padding, rank)
         kernel = None if kernel_size is None else checks.per_axis("kernel_size", kernel_size, 1, rank)
         counts = count_include_pad
         if counts is None:
-            counts = border is not None or rules != Convention.named("tflite")
+            # The libraries that have the word "same" never count the cells that it adds.
+            counts = border is not None or (rules.count_include_pad and not isinstance(pads, str))
         checks.normalise(
             self,
             op=checks.choice("op", op, ("max", "min", "avg", "l2", "lp")),
             kernel_size=kernel,
             stride=kernel if stride is None else checks.per_axis("stride", stride, 1, rank),
-            padding=as_padding(padding, rank),
+            padding=pads,
             dilation=checks.per_axis("dilation", dilation, 1, rank),
             ceil_mode=checks.flag("ceil_mode", ceil_mode),
             count_include_pad=checks.flag("count_include_pad", counts),
@@ -90,7 +91,6 @@ class PoolingInfo:
             convention=rules,
             border=None if border is None else checks.choice("border", border, BORDERS),
             norm_type=_norm_type(norm_type) if op == "lp" else None,
-            _counting_is_chosen=count_include_pad is not None or border is not None,
         )
         if kernel and output_size is not None:
             raise BadValueError(f"output_size={output_size!r} needs kernel_size=None, not {kernel_size!r}")
@@ -126,9 +126,13 @@ def in_rank(info: PoolingInfo, rank: int) -> PoolingInfo:
     return adapted
 
 
-def leaves_counting_open(info: PoolingInfo) -> bool:
-    """ONNX can count padding or not, and by default does not, where we do."""
-    return not info._counting_is_chosen and info.convention == Convention.named("onnx")
+def _implied_rank(sizes: Sequence[Any], padding: Any) -> int:
+    """The longest tuple decides. Padding may have one entry for each axis or two."""
+    longest = max(len(checks.sequence(size) or ()) for size in sizes)
+    pads = len(checks.sequence(padding) or ())
+    if longest == 3 or pads in (3, 6):
+        return 3
+    return 1 if longest == 1 and pads <= 2 else 2
 
 
 def _norm_type(value: Any) -> float:

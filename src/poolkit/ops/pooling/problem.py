@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from poolkit.core.tensor import (
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.geometry import Axis, Windowed, adaptive_axis, axis_padding, sliding_axis
 from poolkit.ops.pooling.indices import INDEX_TYPES, Numbering, index_dtype
-from poolkit.ops.pooling.info import PoolingInfo, in_rank, leaves_counting_open
+from poolkit.ops.pooling.info import PoolingInfo, in_rank
 from poolkit.ops.pooling.reduction import Epilogue, Power, Reduction
 from poolkit.ops.problem import Problem, match_output, output_quantization
 
@@ -31,11 +31,6 @@ POOLING_TYPES = (*FEATURE_TYPES, "uint16", "int16", "int32", "bool")
 MAX_TAPS = 2**31 - 1
 #: Kernels keep an argmax as a 31-bit offset from the first row of its window.
 MAX_INDEXED_CELLS = 2**30
-
-_COUNTING_WARNING = (
-    "convention='onnx' counts padding here, but ONNX's own default is not to; "
-    "pass count_include_pad=False for that, or True to keep this result"
-)
 
 
 class Placement(NamedTuple):
@@ -96,6 +91,36 @@ class Pooling(Problem, Windowed):
         return f"{'arg' * self.has_indices}{self.reduction.name}_{self.geometry}"
 
     @property
+    def may_overflow(self) -> bool:
+        """Whether an exact sum can lie outside the range of the result's type."""
+        is_widest = self.src.dtype.name in ("int64", "uint64") and not dtypes.is_float(self.dst.dtype)
+        return self.reduction.op == "sum" and is_widest
+
+    @property
+    def may_hit_mark(self) -> bool:
+        """Whether a sum of valid cells can equal the mark of a block without any, and so look like one."""
+        mark = self.reduction.mark
+        if self.reduction.op != "sum" or mark is None or math.isnan(mark) or len(self.inputs) > 1:
+            return False
+        if dtypes.is_float(self.src.dtype) or dtypes.is_float(self.dst.dtype):
+            return True
+        if self.src.dtype.kind in "ub" and mark == self.reduction.nodata == 0:
+            return False
+        return self.may_overflow or abs(mark) < 2**63
+
+    @property
+    def failure(self) -> str:
+        causes = []
+        if self.may_overflow:
+            causes.append(f"does not fit {self.dst.dtype.name}; pass a float dtype to have it rounded")
+        if self.may_hit_mark:
+            causes.append(
+                f"equals nodata={self.reduction.mark}, and would read as a hole; pass x as a masked array, "
+                "or as floats with NaN for its holes"
+            )
+        return f"a sum of valid cells {'. Or it '.join(causes)}" if causes else ""
+
+    @property
     def has_indices(self) -> bool:
         return len(self.outputs) > 1
 
@@ -122,10 +147,15 @@ class Pooling(Problem, Windowed):
         return self.placement.padded or self.placement.ceil_mode
 
     @property
+    def divisor(self) -> int:
+        """What the sum of a whole window is divided by."""
+        return self.reduction.divisor or self.taps
+
+    @property
     def divisor_varies(self) -> bool:
-        """Whether a divisor can differ from ``taps``."""
+        """Whether some window has another divisor than `divisor`."""
         clipped = self.placement.ceil_mode or (self.placement.padded and not self.reduction.counts_padding)
-        return self.reduction.divides and (clipped or self.uneven)
+        return self.reduction.divides and not self.reduction.divisor and (clipped or self.uneven)
 
     def counted(self, axis: Axis) -> tuple[int, int]:
         """The half-open range of cells that count towards a divisor."""
@@ -202,12 +232,6 @@ def resolve(
     )
     if info.return_indices:
         _check_index_range(problem)
-    if (
-        divides
-        and leaves_counting_open(info)
-        and any(axis.before or min(axis.after, axis.overhang) for axis in axes)
-    ):
-        return replace(problem, warning=_COUNTING_WARNING)
     return problem
 
 
@@ -216,6 +240,15 @@ def with_narrow_indices(problem: Pooling) -> Pooling:
     return replace(
         problem, outputs=(problem.dst, indices), epilogue=replace(problem.epilogue, indices="window")
     )
+
+
+def with_divisor(problem: Pooling, divisor: Any) -> Pooling:
+    """A mean of floats that divides every window's sum by the same number."""
+    dtypes.require("x", problem.src.dtype, dtypes.FLOATS)
+    number = checks.integer("divisor_override", divisor, -MAX_TAPS, MAX_TAPS)
+    if not number:
+        raise BadValueError("divisor_override=0 must not be zero")
+    return replace(problem, reduction=replace(problem.reduction, divisor=number))
 
 
 def _border(info: PoolingInfo, axes: tuple[Axis, ...]) -> str | None:

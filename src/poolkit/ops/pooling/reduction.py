@@ -47,6 +47,15 @@ class Reduction:
     """Of ``"lp"``."""
     narrow_sums: bool = False
     """Whether float32 is precise enough for the sums of blocks."""
+    divisor: int = 0
+    """If not 0, what a mean of floats divides every sum by, whatever cells its window has."""
+    fill: float | None = None
+    """What a window without data gives, if that is not ``nodata``."""
+
+    @property
+    def mark(self) -> float | None:
+        """What a window without data gives."""
+        return self.nodata if self.fill is None else self.fill
 
     @property
     def is_extreme(self) -> bool:

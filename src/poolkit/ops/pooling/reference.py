@@ -108,7 +108,7 @@ def _divisors(problem: Pooling) -> NDArray:
         )
         return counted.sum(axis=1)
 
-    return np.asarray(reduce(np.multiply.outer, map(counts, problem.axes)))
+    return np.asarray(problem.reduction.divisor or reduce(np.multiply.outer, map(counts, problem.axes)))
 
 
 def _mean(problem: Pooling, terms: NDArray) -> NDArray:

@@ -6,6 +6,7 @@ import numpy as np
 
 from poolkit.core import dtypes
 from poolkit.core.dtypes import DType, NDArray
+from poolkit.core.errors import BadValueError
 from poolkit.ops import arithmetic
 from poolkit.ops.pooling.blocks import Marks, avoids_nodata
 from poolkit.ops.pooling.problem import Pooling
@@ -32,7 +33,10 @@ def stored(problem: Pooling, total: NDArray, divisor: NDArray, has_data: NDArray
         if dtypes.is_float(dtype):
             result = arithmetic.narrow(np.asarray(total / divisor, np.float64), dtype)
         elif problem.reduction.op == "sum":
-            result = (total % 2**64 if total.dtype == object else total).astype(np.uint64).astype(dtype)
+            lowest, highest = dtypes.integer_range(dtype)
+            if total.dtype == object and ((total < lowest) | (total > highest)).any():
+                raise BadValueError(problem.failure)
+            result = total.astype(dtype)
         else:
             result = arithmetic.store_mean(
                 total, divisor, problem.epilogue.rescale, problem.epilogue.ties, dtype
@@ -40,4 +44,6 @@ def stored(problem: Pooling, total: NDArray, divisor: NDArray, has_data: NDArray
         if avoids_nodata(problem):
             is_under = total < divisor.astype(total.dtype) * marks.empty.item()
             result = np.where(result == marks.empty, np.where(is_under, marks.below, marks.above), result)
+    if problem.may_hit_mark and (has_data & (result == marks.empty)).any():
+        raise BadValueError(problem.failure)
     return np.where(has_data, result, marks.empty)
