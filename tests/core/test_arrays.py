@@ -7,8 +7,6 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import poolkit as pk
-from poolkit.api.call import call
-from poolkit.api.requests.unpooling import Unpool
 from support import needs
 
 X = np.random.default_rng(0).standard_normal((2, 5, 12, 14), np.float32)
@@ -139,12 +137,10 @@ def test_pyopencl_arrays_are_used_in_place():
 @pytest.mark.parametrize(
     ("index_type", "start", "step"), [("int64", 0, 1), ("uint32", 1, 1), ("int64", 1, 2)]
 )
-@pytest.mark.parametrize("screened", [False, True])
-def test_bad_data_in_pyopencl_arrays_is_reported(monkeypatch, screened, index_type, start, step):
+def test_bad_data_in_pyopencl_arrays_is_reported(index_type, start, step):
     needs.backend("opencl")
     arrays = needs.module("pyopencl.array")
     queue = needs.queue()
-    monkeypatch.setattr("poolkit.gpu.runtime.opencl.OpenClDevice.runs_ahead", screened)
 
     def on_device(values):
         return arrays.to_device(queue, np.repeat(np.insert(values, [0] * start, 0, 0), step, -1))[
@@ -153,11 +149,11 @@ def test_bad_data_in_pyopencl_arrays_is_reported(monkeypatch, screened, index_ty
 
     x = np.random.default_rng(0).standard_normal((31, 45), np.float32)
     indices = np.arange(x.size, dtype=index_type).reshape(x.shape) * 4 + 3
-    unpooled = call(Unpool(2, trains=True), (on_device(x), on_device(indices)))
+    unpooled = pk.max_unpool2d(on_device(x), on_device(indices), 2)
     assert_array_equal(unpooled.get(), pk.max_unpool2d(x, indices, 2))
     indices[-1, -1] += 1
     with pytest.raises(ValueError, match=r"indices\[30, 44\]"):
-        call(Unpool(2, trains=True), (on_device(x), on_device(indices)))
+        pk.max_unpool2d(on_device(x), on_device(indices), 2)
     boxes = np.tile(np.float32([0, 1, 1, 9, 9]), (300, 1))
     assert_array_equal(pk.roi_pool(on_device(x), on_device(boxes), 2).get(), pk.roi_pool(x, boxes, 2))
     boxes[299, 4] = np.inf

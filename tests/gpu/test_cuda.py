@@ -113,6 +113,44 @@ def test_a_check_follows_earlier_work_and_refuses_capture(torch):
             pk.roi_align(x, boxes, 2)
 
 
+def test_a_late_check_never_waits_and_reports_from_a_graph(torch):
+    x, boxes = torch.from_numpy(X).cuda(), torch.from_numpy(BOXES).cuda()
+    pk.roi_align(x, boxes, 2, check=None)
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        keep_busy(torch)
+        pk.roi_align(x, boxes, 2, check=None)
+        assert not stream.query()
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = pk.roi_align(x, boxes, 2, check=None)
+    for row in (7, 3):
+        boxes.copy_(torch.from_numpy(BOXES))[row, 2] = np.nan
+        graph.replay()
+        assert y.isnan().flatten(1).all(1).nonzero().tolist() == [[row]]
+        with pytest.raises(ValueError, match=rf"earlier call .* rois\[{row}\]"):
+            pk.max_pool2d(x, 2)
+    assert pk.max_pool2d(x, 2).isfinite().all()
+
+
+@pytest.mark.parametrize("names_stream", [False, True])
+def test_a_graph_captures_a_kernel_with_a_workspace(cupy, names_stream):
+    x, y = cupy.ones((1, 1, 2000, 2000), "float32"), cupy.zeros((1, 1, 1, 1), "float32")
+    src, info = pk.TensorInfo(x.shape, x.dtype), pk.PoolingInfo("avg", 2000)
+    kernel = pk.Pool2dKernel.configure(src, None, info, device="cuda")
+    assert any(step.workspace for step in kernel._executable.steps)
+    with cupy.cuda.Stream() as stream:
+        options = {"stream": stream} if names_stream else {}
+        kernel.run(x, y, **options)
+        stream.begin_capture()
+        with cupy.cuda.Stream.null if names_stream else stream:
+            kernel.run(x, y, **options)
+        graph = stream.end_capture()
+        for value in (2, 3):
+            x.fill(value)
+            graph.launch(stream)
+            assert y.get().item() == pytest.approx(value)
+
+
 @pytest.mark.parametrize("library", ["torch", "cupy", "host"])
 def test_running_out_of_memory_leaves_the_device_usable(torch, cupy, library):
     x = {"torch": torch.from_numpy(X).cuda(), "cupy": cupy.asarray(X), "host": X}[library]

@@ -11,7 +11,6 @@ import pytest
 import poolkit as pk
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes
-from poolkit.api.requests.unpooling import Unpool
 from poolkit.core.window import whole
 from poolkit.gpu import store
 from poolkit.gpu.common.families import FAMILIES
@@ -108,7 +107,7 @@ def test_nvrtc_compiles_every_kernel(capability):
         setting = Setting(traits, {}, (16,) * 4)
         planner = OPERATORS[type(problem)]
         steps = with_arrays(problem, planner.steps(problem, whole(problem.dst), setting))
-        for step in filter(None, [*steps, planner.screen and planner.screen(problem, setting)]):
+        for step in steps:
             assert nvrtc.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
             files.update(["runtime/prelude.cl", *step.files])
             schedules.add(step.name.rpartition("_")[2])
@@ -118,8 +117,6 @@ def test_nvrtc_compiles_every_kernel(capability):
             problem = problem_of(cases.draw(operator, seed))
             if problem and problem.src.dtype != np.float64:
                 compile_all(problem)
-    x = np.ones((8, 8), np.float16)
-    compile_all(problem_of(cases.Case(Unpool(2, trains=True), [x, x.astype(np.int64)])))
     for side, kernel in ((400, 151), (32, 3)):
         compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((side, side), np.int8)], (kernel, 1))))
     rois, bins = np.ones((200, 5), np.float32), np.ones((200, 1, 7, 7), np.float32)
@@ -141,7 +138,6 @@ def test_nvrtc_compiles_every_kernel(capability):
         "direct",
         "patches",
         "separable",
-        "indices",
     }
 
 

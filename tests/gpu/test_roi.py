@@ -20,7 +20,7 @@ from poolkit.gpu.operators import OPERATORS
 from poolkit.gpu.roi.tiles import WORKSPACE_BYTES
 from poolkit.gpu.runtime import open_device
 from poolkit.gpu.runtime.device import Traits
-from support import cases, needs
+from support import cases, skewed
 from support.draws import dense
 from support.plans import problem_of
 
@@ -158,22 +158,21 @@ def test_parts_of_a_window_add_floats_in_the_same_order(gpu):
     assert entire.all() and np.array_equal(pieced, entire)
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("name", ["many boxes", "rotated", "3-D"])
-def test_one_bad_row_among_thousands_on_the_device(gpu, name):
-    """Several groups share the check, and the bad row falls to the last."""
-    (request, shape, *_), rng = LAYERS[name], np.random.default_rng(0)
-    x, rois = np.full(shape, np.nan, np.float32), every_size(rng, 1500, shape, name == "rotated")
-    rois[1499, -1] = 5000 if name == "rotated" else np.inf
-    if gpu == "cuda":
-        arrays = tuple(map(needs.module("cupy").asarray, (x, rois)))
-    else:
-        cl = needs.module("pyopencl")
-        queue = cl.CommandQueue(cl.create_some_context(interactive=False))
-        arrays = tuple(needs.module("pyopencl.array").to_device(queue, a) for a in (x, rois))
-    with pytest.raises(ValueError, match=r"rois\[1499\]"):
-        call(request, arrays)
-    assert not call(request, arrays, check=False).get()[1499].any()
+@pytest.mark.parametrize("name", ["staged", "many boxes", "rotated", "3-D", "patches"])
+def test_one_bad_row_among_hundreds_under_each_check(gpu, name):
+    (request, shape, _, _, knobs), rng = LAYERS[name], np.random.default_rng(0)
+    x, rois = np.ones(shape, np.float32), every_size(rng, 300, shape, name == "rotated")
+    rois[299, -1] = 5000 if name == "rotated" else np.inf
+    arrays = skewed.copy(x, gpu, 0), skewed.copy(rois, gpu, 0)
+    with planned_for_an_h100(gpu, **knobs):
+        with pytest.raises(ValueError, match=r"^rois\[299\]"):
+            call(request, arrays)
+        ignored = call(request, arrays, check=False).get()
+        marked = call(request, arrays, check=None).get()
+        with pytest.raises(ValueError, match=r"earlier call .* rois\[299\]"):
+            call(request, arrays, check=False)
+    assert not ignored[299].any() and np.isnan(marked[299]).all()
+    assert_array_equal(marked[:299], ignored[:299])
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: 
             f"out has {len(keys) - count} array(s); this call has {len(problem.outputs)} result(s)"
         )
     executable = backends.build_at(problem, place) if in_place else backends.build(problem, device)
-    check = checks.flag("check", check)
+    check = None if check is None else checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
     if len(keys) == count:
         return _allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])

@@ -13,6 +13,10 @@ class BadValueError(PoolkitError, ValueError):
     """An argument has the right type and a wrong value."""
 
 
+class BadContentError(BadValueError, RuntimeError):
+    """An array holds a bad box or index. PyTorch raises a `RuntimeError` for those."""
+
+
 class BadTypeError(PoolkitError, TypeError):
     """An argument, or its element type, is of the wrong kind."""
 

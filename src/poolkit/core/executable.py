@@ -2,10 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from poolkit.core.arrays import HOST, Kind, Place
 from poolkit.core.window import Window
+
+#: What becomes of a bad box or index. True raises an error, for which a GPU's host must wait. False ignores
+#: it. None is True on the host; on a GPU it marks the result, and a later call raises the error.
+Check: TypeAlias = bool | None
 
 
 class Launch(Protocol):
@@ -21,8 +25,8 @@ class Executable(ABC):
     """Where arrays must be, if they are not on the host."""
 
     @abstractmethod
-    def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
-        """The launch for a non-empty region, on arrays of one kind. ``check`` reports bad device data."""
+    def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
+        """The launch for a non-empty region, on arrays of one kind."""
 
     @abstractmethod
     def source(self) -> str: ...

@@ -5,7 +5,7 @@ from typing import Any
 
 from poolkit.core.arrays import NUMPY, Kind, Place
 from poolkit.core.errors import OutOfMemoryError
-from poolkit.core.executable import Executable, Launch
+from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.operators import OPERATORS
@@ -35,15 +35,16 @@ class CpuExecutable(Executable):
     def working_size(self, threads: int) -> int:
         return self._job.working_size(threads)
 
-    def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
+    def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
         plans = self._plans if region == self._whole else self._plan(region)
         job = self._job if region == self._whole else Job(plans[0])
         problem, address, run = self._problem, None if kind is NUMPY else kind.address, job.runner(kind)
+        checked = None if check is False else problem.checked_input
 
         def recover(status: int, arrays: Sequence[Any], memory: Sequence[Any], workspace: Any) -> None:
             nonlocal job, run
-            if status != NO_MEMORY and status & INVALID and check and problem.checked_input is not None:
-                problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
+            if status != NO_MEMORY and status & INVALID and checked is not None:
+                problem.check_values(kind.to_numpy(arrays[checked]))
             if status != NO_MEMORY and status & IRREGULAR:
                 successor = Job(plans[1])
                 if plans[1].lasts:

@@ -12,12 +12,13 @@ from poolkit.core import checks
 from poolkit.core.arrays import HOST, NUMPY, Kind, Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.executable import Executable, Launch
+from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.tensor import TensorInfo, dense_like, memory_order
 from poolkit.core.window import Window, whole
 from poolkit.gpu import store
 from poolkit.gpu.common.planning import PACKET, Setting
 from poolkit.gpu.operators import OPERATORS
+from poolkit.gpu.receipts import late_error
 from poolkit.gpu.runtime.device import Device, GroupTooLarge, Launcher, Memory
 from poolkit.gpu.runtime.step import ARRAYS, Step
 from poolkit.ops.problem import Problem
@@ -60,69 +61,61 @@ class GpuExecutable(Executable):
         return with_arrays(problem, OPERATORS[type(problem)].steps(problem, region, setting))
 
     def _compile(
-        self, problem: Problem, region: Window, alignments: tuple[int, ...], kind: Kind | None = None,
-        lends: bool = False, check: bool = False,
-    ) -> tuple[Launcher, int]:  # fmt: skip
-        """The launches on arrays of a kind, or on memory of our own, and the screens that come first.
-
-        If the kind ``lends`` any workspace, they are sound only on its current stream.
-        """
+        self, problem: Problem, region: Window, alignments: tuple[int, ...], kind: Kind | None = None
+    ) -> Launcher:
+        """The launches on arrays of a kind, or on memory of our own."""
         is_usual = (problem, region, alignments) == (self._problem, self._whole, self._aligned)
-        steps, device = self.steps if is_usual else self._plan(problem, region, alignments), self._device
-        screen = OPERATORS[type(problem)].screen if check and device.runs_ahead else None
-        if screen and (first := screen(problem, Setting(self._traits, {}, alignments))):
-            steps = [first, *steps]
+        steps = self.steps if is_usual else self._plan(problem, region, alignments)
         nbytes = max(step.workspace for step in steps)
-        address = kind.address if kind and (lends or not nbytes) else partial(_address, kind)
+        address = kind.address if kind and not nbytes else partial(_address, kind)
         try:
-            launcher = device.launcher(steps, address, alignments, self._batch_size)
+            launcher = self._device.launcher(steps, address, alignments, self._batch_size)
         except GroupTooLarge as error:
             if error.most >= self._traits.max_work_group:
                 raise
             self._traits = replace(self._traits, max_work_group=error.most)
             self.steps = self._plan(self._problem, self._whole, self._aligned)
-            return self._compile(problem, region, alignments, kind, lends, check)
-        if not nbytes:
-            return launcher, steps[0].screens
-        lend = kind.allocator(TensorInfo((nbytes,), "uint8"), self.place) if kind and lends else None
-
-        def launch(arrays: tuple[Any, ...], stream: Any, epoch: int) -> bool:
-            return launcher((*arrays, lend(arrays[0]) if lend else device.allocate(nbytes)), stream, epoch)
-
-        return launch, steps[0].screens
+            return self._compile(problem, region, alignments, kind)
+        return _with_workspace(launcher, nbytes, self._device, kind) if nbytes else launcher
 
     def source(self) -> str:
         return self.steps[0].source(self._device.traits.dialect)
 
-    def launch_on(self, memories: Sequence[Memory], region: Window | None = None, stream: Any = None) -> None:
+    def launch_on(
+        self, memories: Sequence[Memory], region: Window | None = None, stream: Any = None, receipt: Any = 0
+    ) -> None:
         """Run on memory of our own, which holds the tensors without gaps."""
-        launcher, _ = self._launchers(self._dense, region or self._whole, self._aligned)
-        launcher(tuple(memories), stream or 0, self._device.next_epoch())
+        launcher = self._launchers(self._dense, region or self._whole, self._aligned)
+        launcher(tuple(memories), stream or 0, self._device.next_epoch(), receipt)
 
-    def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
+    def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
         if place == HOST:
-            return self._bind_host(kind, region, check)
+            return self._bind_host(kind, region, check is not False)
         problem, device, current_stream = self._problem, self._device, kind.stream
-        checked = problem.checked_input if check else None
-        compiled = cache(partial(self._launchers, problem, region, kind=kind, check=checked is not None))
-        usual, usual_screens = compiled(self._aligned, lends=True)
-        raises_flags = len(self.steps) > 1 or (problem.checked_input is not None and not usual_screens)
-        uses_epoch = raises_flags or checked is not None
+        compiled = cache(partial(self._launchers, problem, region, kind=kind))
+        usual, unread = compiled(self._aligned), device.unread
+        checked = None if check is False else problem.checked_input
+        failure = problem.failure
+        raises_flags = len(self.steps) > 1
+
+        def run(arrays: tuple[Any, ...], queue: Any, receipt: Any) -> None:
+            epoch = device.next_epoch() if raises_flags else 0
+            if usual(arrays, queue, epoch, receipt):
+                alignments = tuple([math.gcd(kind.address(array), PACKET) for array in arrays])
+                compiled(alignments)(arrays, queue, epoch, receipt)
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+            if unread and (receipt := device.take_late_receipt()):
+                raise late_error(receipt, device.traits.name)
             queue = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
-            epoch, screens = device.next_epoch() if uses_epoch else 0, usual_screens
-            if stream is not None or usual(tuple(arrays), queue, epoch):
-                alignments = tuple([math.gcd(kind.address(array), PACKET) for array in arrays])
-                launcher, screens = compiled(alignments, lends=stream is None)
-                launcher(tuple(arrays), queue, epoch)
-            if checked is None:
-                return
-            if screens:
-                is_valid = device.has_receipt(epoch, screens, queue)
-            else:
-                is_valid = not device.may_be_invalid(epoch, queue)
-            if not is_valid:
+            if failure:
+                if device.run_and_wait(partial(run, tuple(arrays), queue), queue):
+                    raise BadValueError(failure)
+            elif checked is None:
+                run(tuple(arrays), queue, 0)
+            elif check is None:
+                device.run_and_leave(partial(run, tuple(arrays), queue), queue)
+            elif device.run_and_wait(partial(run, tuple(arrays), queue), queue):
                 problem.check_values(kind.to_numpy(arrays[checked]))
 
         return launch
@@ -141,7 +134,10 @@ class GpuExecutable(Executable):
                 for view, tensor in zip(views, problem.inputs, strict=False)
             ]
             memories += [device.allocate(tensor.nbytes) for tensor in problem.outputs]
-            self.launch_on(memories, region, stream)
+            if not problem.failure:
+                self.launch_on(memories, region, stream)
+            elif device.run_and_wait(partial(self.launch_on, memories, region, stream), stream):
+                raise BadValueError(problem.failure)
             for view, tensor, memory in zip(views[count:], problem.outputs, memories[count:], strict=True):
                 if view.strides == tensor.strides and region.shape == tensor.shape:
                     device.read(_flat(view, tensor), memory, stream)
@@ -160,6 +156,19 @@ def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
         return numbered if step.operands[0] == "0" else step.operands + ("WORKSPACE",) * more
 
     return [replace(step, operands=operands(step), outputs=step.outputs + more) for step in steps]
+
+
+def _with_workspace(launcher: Launcher, nbytes: int, device: Device, kind: Kind | None) -> Launcher:
+    """The arrays' library lends the workspace from its cache where it can, and else the driver does."""
+    lend = kind.allocator(TensorInfo((nbytes,), "uint8"), device.place) if kind else None
+
+    def launch(arrays: tuple[Any, ...], stream: Any, epoch: int, receipt: Any) -> bool:
+        if kind and lend and kind.can_lend(arrays[0], stream):
+            return launcher((*arrays, lend(arrays[0])), stream, epoch, receipt)
+        with device.scratch(nbytes, stream) as memory:
+            return launcher((*arrays, memory), stream, epoch, receipt)
+
+    return launch
 
 
 def _address(kind: Kind | None, array: Any) -> int:

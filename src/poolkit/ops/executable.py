@@ -9,7 +9,7 @@ import numpy as np
 from poolkit.core.arrays import Kind, Place
 from poolkit.core.dtypes import NDArray, short_name
 from poolkit.core.errors import OutOfMemoryError
-from poolkit.core.executable import Executable, Launch
+from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.tensor import channels_first
 from poolkit.core.window import Window
 from poolkit.ops.operators import OPERATORS
@@ -25,7 +25,7 @@ class ReferenceExecutable(Executable):
     def source(self) -> str:
         return inspect.getsource(self._operator)
 
-    def bind(self, kind: Kind, place: Place, region: Window, check: bool) -> Launch:
+    def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
         problem = self._problem
 
         def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:

@@ -52,7 +52,7 @@ def roi_pool(
     convention: Convention | str = "torch",
     device: str | None = None,
     out: Any = None,
-    check: bool = True,
+    check: bool | None = True,
 ) -> Any:
     """Cut each box, a row of (batch, x1, y1, x2, y2), into bins and take the maximum of each.
 
@@ -79,7 +79,7 @@ def roi_align(
     convention: Convention | str = "torch",
     device: str | None = None,
     out: Any = None,
-    check: bool = True,
+    check: bool | None = True,
 ) -> Any:
     """Cut each box into bins and average bilinear samples in each. ``aligned`` shifts boxes by half a pixel.
 
@@ -107,7 +107,7 @@ def ps_roi_pool(
     convention: Convention | str = "torch",
     device: str | None = None,
     out: Any = None,
-    check: bool = True,
+    check: bool | None = True,
 ) -> Any:
     """Position-sensitive pooling: each bin is the mean of its cells, in a channel of its own.
 
@@ -132,7 +132,7 @@ def ps_roi_align(
     convention: Convention | str = "torch",
     device: str | None = None,
     out: Any = None,
-    check: bool = True,
+    check: bool | None = True,
 ) -> Any:
     """Position-sensitive `roi_align`: each bin samples a channel of its own. Boxes are always aligned.
 
@@ -160,7 +160,7 @@ def roi_align_rotated(
     convention: Convention | str = "torch",
     device: str | None = None,
     out: Any = None,
-    check: bool = True,
+    check: bool | None = True,
 ) -> Any:
     """`roi_align` of rows (batch, cx, cy, width, height, radians), as in mmcv.
 
@@ -187,7 +187,7 @@ def roi_align3d(
     convention: Convention | str = "torch",
     device: str | None = None,
     out: Any = None,
-    check: bool = True,
+    check: bool | None = True,
 ) -> Any:
     """`roi_align` of a volume, with rows (batch, x1, y1, z1, x2, y2, z2) and (depth, height, width) bins.
 

@@ -24,7 +24,7 @@ def max_unpool2d(
     convention: Convention | str = "torch",
     device: str | None = None,
     out: Any = None,
-    check: bool = True,
+    check: bool | None = True,
 ) -> Any:
     """Put each value where its index says, and real zero elsewhere. Of repeated indices the last wins.
 

@@ -12,7 +12,7 @@ from poolkit.api import backends, operands
 from poolkit.core import checks
 from poolkit.core.arrays import HOST, NUMPY, Kind, Place, adopt
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError, Status
-from poolkit.core.executable import Executable, Launch
+from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.tensor import TensorInfo
 from poolkit.core.window import Window, check_inside, whole
 from poolkit.cpu.runtime.threads import MAX_THREADS
@@ -44,7 +44,7 @@ class Kernel(Generic[P]):
     - ``window``: the part of the output to compute. The rest is left as it is.
     - ``stream`` or ``queue``: where to order the work on a GPU. The default is the arrays' current one.
     - ``workspace``: a buffer of ``working_size(threads)`` bytes for the CPU, in place of the kernel's own.
-    - ``check``: False skips reporting bad indices or boxes, which on a GPU saves a synchronisation.
+    - ``check``: False ignores bad indices and boxes. With None a GPU does not wait, and a later call raises.
     """
 
     def __init__(
@@ -124,7 +124,7 @@ class Kernel(Generic[P]):
         stream: Any = None,
         queue: Any = None,
         workspace: Any = None,
-        check: bool = True,
+        check: Check = True,
     ) -> None:
         problem = self._problem
         given = {name: array for name, array in outputs.items() if array is not None}
@@ -142,7 +142,8 @@ class Kernel(Generic[P]):
             checks.instance("window", window, Window)
         names = (*problem.input_names, *given)
         kind, arrays = operands.common_kind(names, (*inputs, *given.values()))
-        check = check is True or checks.flag("check", check)
+        if check is not True and check is not None:
+            check = checks.flag("check", check)
         launch, place = self._prepare(names, kind, tuple(map(kind.key, arrays)), window, check)
         if workspace is not None:
             workspace = _as_workspace(workspace, names, [kind.to_numpy(a) for a in arrays if place == HOST])
@@ -156,7 +157,7 @@ def _prepare(
     kind: Kind,
     keys: Sequence[Any],
     window: Window | None,
-    check: bool,
+    check: Check,
 ) -> tuple[Launch, Place]:
     """The checks that depend only on the arrays' descriptions, and the launch that makes the others."""
     window = whole(problem.dst) if window is None else window

@@ -17,4 +17,4 @@ class RunOptions(TypedDict, total=False):
     stream: Any
     queue: Any
     workspace: Any
-    check: bool
+    check: bool | None

@@ -1,6 +1,5 @@
 """The request of unpooling."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from poolkit.api.prepare import Given
@@ -20,7 +19,6 @@ class Unpool(NamedTuple):
     quant: Any = None
     out_quant: Any = None
     convention: Any = "torch"
-    trains: bool = False
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -42,4 +40,4 @@ class Unpool(NamedTuple):
         indices = given.input(1, layout if len(given.inputs[1].shape) == len(src.shape) else None)
         if dst is not None and self.output_size is None:
             match_output("out", dst, resolve(src, indices, None, info).dst)
-        return replace(resolve(src, indices, dst, info), trains=self.trains)
+        return resolve(src, indices, dst, info)

@@ -47,5 +47,10 @@ class CupyKind(Kind):
     def stream(self, array: Any) -> Any:
         return cupy.cuda.get_current_stream(array.data.device_id).ptr
 
+    def can_lend(self, model: Any, stream: Any) -> bool:
+        """CuPy's pool would hand out memory again that a captured graph still uses."""
+        own = cupy.cuda.get_current_stream(model.data.device_id)
+        return bool(stream == own.ptr and not own.is_capturing())
+
 
 KIND = CupyKind()

@@ -68,6 +68,10 @@ class Kind(ABC):
         """The stream or queue that orders work on a device array."""
         return None
 
+    def can_lend(self, model: Any, stream: Any) -> bool:
+        """Whether an array from `allocator` may be dropped as soon as work on it is queued on a stream."""
+        return False
+
     def openmp(self) -> OpenMp | None:
         return None
 

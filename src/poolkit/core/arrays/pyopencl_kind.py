@@ -72,6 +72,9 @@ class PyOpenClKind(Kind):
             raise BadValueError("a PyOpenCL array has queue=None; give it one with with_queue()")
         return array.queue
 
+    def can_lend(self, model: Any, stream: Any) -> bool:
+        return model.queue is stream
+
     def is_writable(self, array: Any) -> bool:
         return array.base_data is None or not array.base_data.flags & cl.mem_flags.READ_ONLY
 

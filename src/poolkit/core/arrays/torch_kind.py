@@ -126,6 +126,9 @@ class TorchKind(Kind):
     def stream(self, array: Any) -> Any:
         return _current_stream(array.get_device())
 
+    def can_lend(self, model: Any, stream: Any) -> bool:
+        return bool(stream == self.stream(model))
+
     def openmp(self) -> OpenMp | None:
         return _openmp(torch.get_num_threads()) if _OPENMP else None
 

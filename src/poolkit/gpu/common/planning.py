@@ -75,8 +75,6 @@ class Planner:
     """The launches that compute a region of a problem's output."""
     search: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The values of each knob that the tuner tries."""
-    screen: Callable[[Any, Setting], Step | None] | None = None
-    """A launch that only looks for bad input. It goes first, and the host waits for its receipt alone."""
 
 
 class Defines:

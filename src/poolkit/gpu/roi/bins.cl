@@ -5,17 +5,10 @@
 //   write_bin(args, ...)                      stores the whole team's
 //   bin_size(args, box)                       about how many cells or samples a bin has along each axis
 
-// The first SCREENS groups of every schedule do only this.
-INLINE void screen(const Args args, GLOBAL const uchar* rois, GLOBAL uint* status, LOCAL int* faults) {
-    if (LOCAL_ID == 0) *faults = 0;
-    BARRIER();
-    bool valid = true;
-    _Pragma("unroll 4") for (count index = GLOBAL_ID; index < (count)BOXES; index += SCREENS * WORK_GROUP) {
-        valid &= read_row(args, rois, (int)index).valid;
-    }
-    if (!valid) atomic_or(faults, 1);
-    BARRIER();
-    if (LOCAL_ID == 0 && args.epoch && !*faults) *(volatile GLOBAL uint*)FLAG(GROUP_ID) = args.epoch;
+// Whether a box's bins must be marked as those of a bad box. Of all that do the box, one work-item `reports` it.
+INLINE bool is_marked(GLOBAL u64* receipt, Row row, int index, bool reports) {
+    if (!row.valid && reports) REPORT(BAD_BOX, index);
+    return FLOAT && !row.valid && IS_CHECKED;
 }
 
 // In a pyramid, a box has the map of its level, and arguments that describe that map.
@@ -194,8 +187,10 @@ INLINE Total reduce_bin(const Args args, Cells map, Box box, Point bin, Member m
 
 #endif
 
-// An empty bin is real zero, and has the index -1. Indices are int32, and laid out as the output is.
-INLINE void write_bin(const Args args, GLOBAL uchar* dst, GLOBAL uchar* indices, int index, int c, Box box, Point bin, Total total) {
+// An empty bin is real zero, and has the index -1. A marked one is NaN.
+// Indices are int32, and laid out as the output is.
+INLINE void write_bin(const Args args, GLOBAL uchar* dst, GLOBAL uchar* indices, int index, int c, Box box, Point bin, Total total,
+                      bool marked) {
     const offset at = AT_3D(DST, index, c, bin);
     const int terms = terms_in(args, box, bin), divisor = TAKES_MAXIMUM ? 1 : max(terms, 1);
 #if ALIGNS || INDICES
@@ -203,7 +198,8 @@ INLINE void write_bin(const Args args, GLOBAL uchar* dst, GLOBAL uchar* indices,
 #else
     const Packet result = finish(args, total, divisor, divisor);
 #endif
-    store_cell(args, dst + at, terms ? result : packet_of(FLOAT ? 0 : EVERY(ZERO_OUT & MASK)));
+    const uint blank = marked ? NAN_BITS : FLOAT ? 0 : ZERO_OUT & MASK;
+    store_cell(args, dst + at, terms && !marked ? result : packet_of(EVERY(blank)));
 #if INDICES
     const int together = !DST_PACKED ? 1 : LANES < 4 ? LANES : 4;
     EACH(k, LANES / together) {

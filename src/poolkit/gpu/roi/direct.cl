@@ -22,7 +22,7 @@ INLINE Member team_for(const Args args, Point size, int terms, int chunk) {
 }
 
 INLINE void run_chunk(const Args args, GLOBAL const uchar* map, GLOBAL uchar* dst, GLOBAL uchar* indices, Row row, int index,
-                      count chunks_before, LOCAL Total* totals) {
+                      bool marked, count chunks_before, LOCAL Total* totals) {
     const Box box = box_of(args, row);
     const Point size = bin_size(args, box);
     const int terms = min(size.h, 1 << 15) * min(size.w, 1 << 15), chunk = chunk_for(args, terms);
@@ -53,20 +53,16 @@ INLINE void run_chunk(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
             if (distance == 1) BARRIER();
         }
 #endif
-        if (exists && !number) write_bin(args, dst, indices, index, c, box, bin, total);
+        if (exists && !number) write_bin(args, dst, indices, index, c, box, bin, total, marked);
     }
 }
 
 KERNEL(NAME) {
     SHARED Total totals[HAS_TEAMS ? WORK_GROUP : 1];
-    SHARED int faults;
-    if (GROUP_ID < SCREENS) {
-        screen(args, ROIS, status, &faults);
-        return;
-    }
-    count rest = GROUP_ID - SCREENS;
+    count rest = GROUP_ID;
     const int index = FIRST_N + take(&rest, BOX_N);
     const Row row = read_row(args, ROIS, index);
+    const bool marked = is_marked(receipt, row, index, !rest && !LOCAL_ID);
     const int level = level_of(args, row);
-    run_chunk(at_level(args, level), MAP_OF(level), OUTPUT, ARRAY(3), row, index, rest, totals);
+    run_chunk(at_level(args, level), MAP_OF(level), OUTPUT, ARRAY(3), row, index, marked, rest, totals);
 }

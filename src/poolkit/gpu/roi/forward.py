@@ -1,7 +1,6 @@
 """Plans the forward pass of every ROI operator, on one of three schedules."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 from poolkit.core.dtypes import is_float, short_name
@@ -11,7 +10,7 @@ from poolkit.core.window import Window, image_box
 from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting, packet_lanes
 from poolkit.gpu.roi import levels
 from poolkit.gpu.roi.boxes import Lanes, box_bytes, box_defines, choose_lanes, map_defines, takes_maximum
-from poolkit.gpu.runtime.step import MOST_SCREENS, Step
+from poolkit.gpu.runtime.step import Step
 from poolkit.ops.roi.problem import MAX_SAMPLES, UPRIGHT, RoiAlign, RoiProblem
 
 _DIRECT, _STAGED, _PATCHES = range(3)
@@ -24,8 +23,6 @@ _SEARCH = {
     "tile_kib": (16, 24, 32, 44),
     "work_group": (32, 64, 128, 256, 512),
 }
-#: The boxes that one group checks.
-_SCREENED_EACH = 512
 #: At least the size of any ``Total``.
 _TOTAL_BYTES = 128
 #: Boxes may touch too little of a larger plane to repay its copy.
@@ -53,12 +50,9 @@ def steps(problem: RoiProblem, region: Window, setting: Setting) -> list[Step]:
     schedule = _schedule(problem, setting)
     lanes = _lanes(defines, problem, setting, schedule, corner.c, box.c)
     launch = (_direct, _staged, _patches)[schedule](defines, problem, box, lanes, setting)
-    screens = min(ceil_div(problem.rois.shape[0], _SCREENED_EACH), MOST_SCREENS)
-    defines.passed(SCREENS=screens)
     name = f"{problem.operator}_{short_name(problem.src.dtype)}_{launch.schedule}"
     files = "common/rounding.cl", *_reducer(problem), "roi/bins.cl", f"roi/{launch.schedule}.cl"
-    step = defines.step(name, files, screens + launch.groups, launch.work_group, launch.local_bytes)
-    return [replace(step, screens=screens)]
+    return [defines.step(name, files, launch.groups, launch.work_group, launch.local_bytes)]
 
 
 def _reducer(problem: RoiProblem) -> tuple[str, ...]:

@@ -71,7 +71,8 @@ INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Sp
 
 #endif
 
-INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* dst, Row row, int index, int first, LOCAL uchar* held) {
+INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* dst, Row row, int index, bool marked, int first,
+                      LOCAL uchar* held) {
     const Box box = box_of(args, row);
     const Span down = under(box.rows, BIN_ROWS, HEIGHT), across = under(box.columns, BIN_COLUMNS, WIDTH);
     const bool fits = (i64)HELD_ROWS * across.taps <= MAP_CAPACITY / HELD_BYTES &&
@@ -94,21 +95,17 @@ INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
             const Point bin = point_of(0, i, j);
             const Total total = fits ? reduce_held(args, held + k * bytes, down, across, box, bin)
                                      : reduce_bin(args, in_map(map + AT(SRC, row.image, c, 0, 0)), box, bin, alone());
-            write_bin(args, dst, 0, index, c, box, bin, total);
+            write_bin(args, dst, 0, index, c, box, bin, total, marked);
         }
     }
 }
 
 KERNEL(NAME) {
     SHARED uint4 memory[MAP_CAPACITY / 16];
-    SHARED int faults;
-    if (GROUP_ID < SCREENS) {
-        screen(args, ROIS, status, &faults);
-        return;
-    }
-    count rest = GROUP_ID - SCREENS;
+    count rest = GROUP_ID;
     const int index = FIRST_N + take(&rest, BOX_N);
     const Row row = read_row(args, ROIS, index);
+    const bool marked = is_marked(receipt, row, index, !rest && !LOCAL_ID);
     const int level = level_of(args, row);
-    run_cells(at_level(args, level), MAP_OF(level), OUTPUT, row, index, (int)rest * CELLS_EACH, (LOCAL uchar*)memory);
+    run_cells(at_level(args, level), MAP_OF(level), OUTPUT, row, index, marked, (int)rest * CELLS_EACH, (LOCAL uchar*)memory);
 }

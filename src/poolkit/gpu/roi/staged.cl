@@ -4,14 +4,10 @@
 KERNEL(NAME) {
     SHARED_PIECES(memory, LOCAL_BYTES);
     SHARED Box boxes[WORK_GROUP];
-    SHARED int chosen[WORK_GROUP];
+    SHARED int chosen[WORK_GROUP];  // Each box's number, with its bits inverted if it is marked.
     SHARED int found;
-    if (GROUP_ID < SCREENS) {
-        screen(args, ROIS, status, &found);
-        return;
-    }
     LOCAL uchar* map = (LOCAL uchar*)memory;
-    count rest = GROUP_ID - SCREENS;
+    count rest = GROUP_ID;
     const int share = take(&rest, SHARES), cell = take(&rest, CELLS), c = FIRST_C + CHANNEL_OF(cell), image = (int)rest;
     _Pragma("unroll 4") for (int at = LOCAL_ID; at < HEIGHT * WIDTH; at += WORK_GROUP) {
         store_local(map + at * CELL_BYTES, CELL_BYTES, load_cell(args, ARRAY(0) + AT(SRC, image, c, at / WIDTH, at % WIDTH)));
@@ -21,10 +17,12 @@ KERNEL(NAME) {
         if (LOCAL_ID == 0) found = 0;
         BARRIER();
         if (own < BOX_N) {
-            const Row row = read_row(args, ROIS, FIRST_N + (int)own);
+            const int index = FIRST_N + (int)own;
+            const Row row = read_row(args, ROIS, index);
             if (row.image == image) {
                 const int slot = atomic_add(&found, 1);
-                chosen[slot] = FIRST_N + (int)own, boxes[slot] = box_of(args, row);
+                chosen[slot] = is_marked(receipt, row, index, !cell) ? ~index : index;
+                boxes[slot] = box_of(args, row);
             }
         }
         BARRIER();
@@ -33,7 +31,8 @@ KERNEL(NAME) {
             const int j = FIRST_W + take(&slot, BOX_W), i = FIRST_H + take(&slot, BOX_H);
             const Box box = boxes[slot];
             const Total total = reduce_bin(args, in_patch(map, 0, 0, WIDTH), box, point_of(0, i, j), alone());
-            write_bin(args, OUTPUT, ARRAY(3), chosen[slot], c, box, point_of(0, i, j), total);
+            const bool marked = FLOAT && chosen[slot] < 0;
+            write_bin(args, OUTPUT, ARRAY(3), marked ? ~chosen[slot] : chosen[slot], c, box, point_of(0, i, j), total, marked);
         }
         BARRIER();
     }

@@ -1,8 +1,10 @@
 """CUDA devices."""
 
 import ctypes
+import threading
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -10,7 +12,7 @@ from poolkit.core.arrays import Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError
 from poolkit.gpu.runtime import cuda_launch, libcuda, nvrtc
-from poolkit.gpu.runtime.device import Address, Device, Launcher, Memory, Traits
+from poolkit.gpu.runtime.device import Address, Device, Launcher, Memory, Reporting, Traits
 from poolkit.gpu.runtime.libcuda import call, current, get
 from poolkit.gpu.runtime.step import Step
 
@@ -18,8 +20,6 @@ nvrtc.packages_folder()  # Without the extra, this module fails to import, as Op
 
 _STATIC_SHARED_BYTES = 48 << 10
 _PORTABLE_AND_MAPPED = 3
-#: Looks at a receipt before the driver is asked too: about 50 µs, in which an idle GPU answers.
-_GLANCES = 1000
 
 
 @cache
@@ -69,7 +69,23 @@ def _open(number: int, context: int) -> Device:
 def _refuse_capture(stream: Any) -> None:
     call("cuStreamIsCapturing", stream or 0, ctypes.byref(state := ctypes.c_int()))
     if state.value:
-        raise DeviceError("this call waits for the GPU, which a graph cannot capture; pass check=False")
+        raise DeviceError(
+            "this call waits for the GPU, which a graph cannot capture; pass check=None or check=False"
+        )
+
+
+def _load(code: bytes) -> int:
+    """A driver loads the code of any NVRTC up to its own major version."""
+    try:
+        return get("cuModuleLoadData", code)
+    except DeviceError as error:
+        major, minor = divmod(get("cuDriverGetVersion") // 10, 100)
+        if major >= int(nvrtc.version().partition(".")[0]):
+            raise
+        raise DeviceError(
+            f"NVRTC {nvrtc.version()} is too new for this driver, which supports CUDA {major}.{minor} "
+            f"({error}); install poolkit[cuda12] in place of poolkit[cuda], or upgrade the driver"
+        ) from error
 
 
 class _Allocation(Memory):
@@ -79,20 +95,24 @@ class _Allocation(Memory):
         weakref.finalize(self, libcuda.status_of, "cuMemFree_v2", self.address).atexit = False
 
 
-class _Mapped(Memory):
-    """Zeroed host memory that kernels can write. It is never freed, since captured graphs may point at it."""
+class _Receipt:
+    """A word of host memory that kernels can write. It is never freed, since graphs may point at it."""
 
-    def __init__(self, context: int, nbytes: int) -> None:
+    def __init__(self, context: int) -> None:
         with current(context):
-            host = get("cuMemHostAlloc", nbytes, _PORTABLE_AND_MAPPED)
+            host = get("cuMemHostAlloc", 8, _PORTABLE_AND_MAPPED)
             self.address = get("cuMemHostGetDevicePointer_v2", host, 0)
-        ctypes.memset(host, 0, nbytes)
-        self.view = memoryview((ctypes.c_char * nbytes).from_address(host)).cast("B")
+        self.word = ctypes.c_uint64.from_address(host)
+        self.word.value = 0
+
+    def take(self) -> int:
+        value = self.word.value
+        if value:  # Clearing a word that was read as 0 could erase a report that has just arrived.
+            self.word.value = 0
+        return value
 
 
 class CudaDevice(Device):
-    runs_ahead = True
-
     def __init__(self, number: int, context: int) -> None:
         def attribute(name: str) -> int:
             return get("cuDeviceGetAttribute", libcuda.ATTRIBUTES[name], number)
@@ -110,25 +130,43 @@ class CudaDevice(Device):
         )
         # Never unloaded: a captured graph may launch a function at any later time.
         self._functions: dict[Hashable, int] = {}
+        # All calls that do not wait share one receipt. A call that waits borrows a spare one.
+        self._late = _Receipt(context)
+        self._late_lock = threading.Lock()
+        self._spare_receipts: list[_Receipt] = []
+        self.unread = self._late.word
         super().__init__()
 
-    def _zeros_for_receipts(self, nbytes: int) -> Memory:
-        return _Mapped(self._context, nbytes)
-
-    def has_receipt(self, epoch: int, screens: int, stream: Any) -> bool:
-        """The receipt comes as the kernel starts, so the host is free again while the kernel runs."""
-        at, view = self._receipts.offset(epoch), self._receipts.memory.view
-        receipt, passed = view[at : at + 4 * screens], epoch.to_bytes(4, "little") * screens
-        for _ in range(_GLANCES):
-            if receipt == passed:
-                return True
+    def run_and_wait(self, work: Reporting, stream: Any) -> int:
         with current(self._context):
             _refuse_capture(stream)
-            while (status := libcuda.status_of("cuStreamQuery", stream or 0)) == libcuda.NOT_READY:
-                if receipt == passed:
-                    return True
-        libcuda.check(status)
-        return bool(receipt == passed)
+            try:
+                receipt = self._spare_receipts.pop()
+            except IndexError:
+                receipt = _Receipt(self._context)
+            work(receipt.address)
+            call("cuStreamSynchronize", stream or 0)
+        value = receipt.take()
+        self._spare_receipts.append(receipt)
+        return value
+
+    def run_and_leave(self, work: Reporting, stream: Any) -> None:
+        work(self._late.address)
+
+    def take_late_receipt(self) -> int:
+        with self._late_lock:
+            return self._late.take()
+
+    @contextmanager
+    def scratch(self, nbytes: int, stream: Any) -> Iterator[Memory]:
+        """It is allocated and freed in the stream's order, which a graph can capture."""
+        memory = Memory()
+        with current(self._context):
+            memory.address = get("cuMemAllocAsync", nbytes, stream or 0)
+            try:
+                yield memory
+            finally:
+                libcuda.status_of("cuMemFreeAsync", memory.address, stream or 0)
 
     def holds(self, place: Place) -> bool:
         return place == self.place
@@ -148,7 +186,7 @@ class CudaDevice(Device):
         if key not in self._functions:
             code = nvrtc.compile_source(step.source(self.traits.dialect), self.traits.dialect["PTX"])
             with current(self._context):
-                module = get("cuModuleLoadData", code)
+                module = _load(code)
                 function = get("cuModuleGetFunction", module, step.name.encode())
                 call("cuFuncSetAttribute", function, libcuda.MAX_DYNAMIC_SHARED_SIZE_BYTES, step.local_bytes)
             self._functions[key] = function
@@ -157,8 +195,8 @@ class CudaDevice(Device):
     def launcher(
         self, steps: Sequence[Step], address: Address, alignments: Sequence[int], batch_size: int | None
     ) -> Launcher:
-        launches = [(step, self._function(step), self._ring(step)) for step in steps]
-        return cuda_launch.launcher(self._context, launches, address, alignments)
+        launches = [(step, self._function(step)) for step in steps]
+        return cuda_launch.launcher(self._context, launches, self._flags, address, alignments)
 
     def allocate(self, nbytes: int) -> Memory:
         return _Allocation(self._context, nbytes)
@@ -168,16 +206,10 @@ class CudaDevice(Device):
             call("cuMemcpyHtoDAsync_v2", memory.address, values.ctypes.data, values.nbytes, stream or 0)
             call("cuStreamSynchronize", stream or 0)
 
-    def read(self, values: NDArray, memory: Memory, stream: Any, offset: int = 0) -> None:
+    def read(self, values: NDArray, memory: Memory, stream: Any) -> None:
         with current(self._context):
             _refuse_capture(stream)
-            call(
-                "cuMemcpyDtoHAsync_v2",
-                values.ctypes.data,
-                memory.address + offset,
-                values.nbytes,
-                stream or 0,
-            )
+            call("cuMemcpyDtoHAsync_v2", values.ctypes.data, memory.address, values.nbytes, stream or 0)
             call("cuStreamSynchronize", stream or 0)
 
     def time(self, work: Callable[[], object], stream: Any = None) -> float:

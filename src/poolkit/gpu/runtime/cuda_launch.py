@@ -21,9 +21,9 @@ from poolkit.gpu.runtime.step import Step
 
 _DRIVER = "cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"
 #: The words that an image starts with. Each array's address and alignment follow, and then the launches.
-_HEADER = *_DRIVER, "context", "previous_context", "first_launch"
+_HEADER = *_DRIVER, "context", "previous_context", "first_launch", "ring_at", "slots", "flags", "receipt"
 #: Those of a launch. A ``CUlaunchConfig`` follows, then the places of the parameters, and then ``Args``.
-_LAUNCH = "bytes", "function", "parameters", "epoch_at", "ring_at", "slots", "slot_words", "status"
+_LAUNCH = "bytes", "function", "parameters", "epoch_at"
 _CONFIG = struct.Struct("7I4x24x")
 _STREAM_AT = 32
 _ARRAY_BYTES = 16
@@ -42,17 +42,17 @@ class _Words(NamedTuple):
 
 
 def _build() -> Builder:
-    """``(image, address, arrays, stream, epoch)``. Its ``self`` raises the error for a status."""
+    """``(image, address, arrays, stream, epoch, receipt)``. Its ``self`` raises the error for a status."""
     b = Builder("poolkit_cuda_launch", host_target(), 3)
     python, (fail, given, _) = partial(native.call, b), b.arguments
-    image, address, arrays, stream, epoch = ((b.pointer(given) + 8 * i).load(I64) for i in range(5))
+    image, address, arrays, *words = ((b.pointer(given) + 8 * i).load(I64) for i in range(6))
     size, status = python("PyBytes_Size", image), b.variable(0)
     copy = python("PyBytes_FromStringAndSize", python("PyBytes_AsString", image), size)
     with b.when(copy.ne(0)):
         start = python("PyBytes_AsString", copy)
         _fill_addresses(b, start, address, arrays, status)
         with b.when(status.eq(0)):
-            numbers = [python("PyLong_AsUnsignedLongLongMask", number) for number in (stream, epoch)]
+            numbers = [python("PyLong_AsUnsignedLongLongMask", number) for number in words]
             state = python("PyEval_SaveThread")
             status.set(_launch_all(b, start, start + size, *numbers))
             python("PyEval_RestoreThread", state)
@@ -80,13 +80,15 @@ def _fill_addresses(b: Builder, start: Value, address: Value, arrays: Value, sta
                 status.set((word & ((place + 8).load(I64) - 1)).eq(0).select(b.word(0), _MISALIGNED))
 
 
-def _launch_all(b: Builder, start: Value, stop: Value, stream: Value, epoch: Value) -> Value:
+def _launch_all(b: Builder, start: Value, stop: Value, stream: Value, epoch: Value, receipt: Value) -> Value:
     """Returns the driver's status."""
     header, status = _Words(b.pointer(start), _HEADER), b.variable(0)
 
     def driver(name: str, *arguments: Value | int) -> Value:
         return b.call(header(name), *arguments) & 0xFFFFFFFF
 
+    header.at("flags").store(b.pointer(header("ring_at")).load(I64))
+    header.at("receipt").store(receipt)
     previous = start + 8 * _HEADER.index("previous_context")
     driver("cuCtxGetCurrent", previous)
     is_foreign = header("previous_context").ne(header("context"))
@@ -100,10 +102,9 @@ def _launch_all(b: Builder, start: Value, stop: Value, stream: Value, epoch: Val
         for index in b.range(0, launch("parameters")):
             (b.pointer(table) + index * 8).accumulate(start)
         (b.pointer(config) + _STREAM_AT).store(stream)
-        launch.at("status").store(b.pointer(launch("ring_at")).load(I64))
         head = b.pointer(start + launch("epoch_at"))
         head.store(epoch.to(U32))
-        (head + 4).store((epoch % launch("slots") * launch("slot_words")).to(U32))
+        (head + 4).store((epoch % header("slots")).to(U32))
         status.set(driver("cuLaunchKernelEx", config, launch("function"), table, 0))
         position.set(position + launch("bytes"))
     with b.when(is_pushed):
@@ -121,16 +122,22 @@ def _words(names: Sequence[str], **values: int) -> bytes:
 
 
 def launcher(
-    context: int, launches: Sequence[tuple[Step, int, Ring]], address: Address, alignments: Sequence[int]
+    context: int,
+    launches: Sequence[tuple[Step, int]],
+    ring: Ring,
+    address: Address,
+    alignments: Sequence[int],
 ) -> Launcher:
-    """Each launch is a step, its loaded function, and the ring that it reports to."""
-    arrays = max(step.arrays for step, _, _ in launches)
+    """Each launch is a step and its loaded function."""
+    arrays = max(step.arrays for step, _ in launches)
     places = [8 * len(_HEADER) + _ARRAY_BYTES * index for index in range(arrays + 1)]
     functions = {name: libcuda.address_of(name) for name in _DRIVER}
-    image = _words(_HEADER, **functions, context=context, first_launch=places[-1])
+    flags = {"ring_at": ctypes.addressof(ring.address), "slots": ring.slots}
+    image = _words(_HEADER, **functions, **flags, context=context, first_launch=places[-1])
+    shared = [8 * _HEADER.index(name) for name in ("flags", "receipt")]
     image += b"".join(struct.pack("8xQ", n) for n in [*alignments, *[1] * arrays][:arrays])
-    for step, function, ring in launches:
-        start, parameters = len(image), step.arrays + 2
+    for step, function in launches:
+        start, parameters = len(image), step.arrays + 3
         args_at = start + 8 * len(_LAUNCH) + _CONFIG.size + 8 * parameters
         args = bytes(step.head.size) + step.tail()
         image += _words(
@@ -139,11 +146,7 @@ def launcher(
             function=function,
             parameters=parameters,
             epoch_at=args_at + 8 * step.arrays,
-            ring_at=ctypes.addressof(ring.address),
-            slots=ring.slots,
-            slot_words=ring.slot_bytes // 4,
         )
         image += _CONFIG.pack(step.groups, 1, 1, step.work_group, 1, 1, step.local_bytes)
-        status_at = start + 8 * _LAUNCH.index("status")
-        image += struct.pack(f"{parameters}Q", *places[: step.arrays], status_at, args_at) + args
+        image += struct.pack(f"{parameters}Q", *places[: step.arrays], *shared, args_at) + args
     return partial(_builtin(), image, address)

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,11 +13,14 @@ import numpy as np
 from poolkit.core.arrays import Place
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import DeviceError
-from poolkit.gpu.runtime.step import MOST_SCREENS, Step
+from poolkit.gpu.runtime.step import Step
 
 Address: TypeAlias = Callable[[Any], int]
-#: ``(arrays, stream, epoch)``. It returns True, and launches nothing, if an array lacks its alignment.
-Launcher: TypeAlias = Callable[[tuple[Any, ...], Any, int], bool]
+#: ``(arrays, stream, epoch, receipt)``. It returns True, and launches nothing, if an array lacks its
+#: alignment. The receipt is the device's handle for one, or 0 if bad input is to go unreported.
+Launcher: TypeAlias = Callable[[tuple[Any, ...], Any, int, Any], bool]
+#: Queues a call's kernels, given the handle of their receipt.
+Reporting: TypeAlias = Callable[[Any], None]
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,11 @@ class Memory:
 
 
 class Ring:
-    """Memory that kernels report to. Each call takes the next slot, by its epoch."""
+    """The flags that one kernel of a call raises for the next. Each call has the slot of its epoch."""
 
-    def __init__(self, slots: int, slot_bytes: int, zeros: Callable[[int], Memory]) -> None:
-        self.slots, self.slot_bytes, self._zeros = slots, slot_bytes, zeros
+    def __init__(self, slots: int, zeros: Callable[[int], Memory]) -> None:
+        self.slots = slots
+        self._zeros = zeros
         self.address = ctypes.c_uint64()
         """The memory's, where generated code can read it."""
         self._kept: list[Memory] = []
@@ -59,37 +64,27 @@ class Ring:
 
     def renew(self) -> None:
         """Captured graphs may still point at the old memory, so it stays allocated."""
-        self.memory: Any = self._zeros(self.slots * self.slot_bytes)
+        self.memory: Any = self._zeros(4 * self.slots)
         self.address.value = self.memory.address
         self._kept.append(self.memory)
 
-    def offset(self, epoch: int) -> int:
-        return epoch % self.slots * self.slot_bytes
-
 
 class Device(ABC):
-    """A kernel reports through a ring of flags or, if its step has screens, through one of receipts."""
+    """A kernel tells the next through a ring of flags, and tells the host of bad input through a receipt."""
 
     place: Place
     traits: Traits
-    runs_ahead = False
-    """Whether the host can see a receipt without waiting for the launches after it."""
+    unread: Any
+    """False if `take_late_receipt` would certainly give 0. Every launch tests it, so that must be cheap."""
 
     def __init__(self) -> None:
         self._epochs = itertools.count(1)
-        self._flags = Ring(1 << 14, 8, self._zeros)
-        self._receipts = Ring(1 << 10, 4 * MOST_SCREENS, self._zeros_for_receipts)
+        self._flags = Ring(1 << 14, self._zeros)
 
     def _zeros(self, nbytes: int) -> Memory:
         memory = self.allocate(nbytes)
         self.write(memory, np.zeros(nbytes, np.uint8), None)
         return memory
-
-    def _zeros_for_receipts(self, nbytes: int) -> Memory:
-        return self._zeros(nbytes)
-
-    def _ring(self, step: Step) -> Ring:
-        return self._receipts if step.screens else self._flags
 
     def next_epoch(self) -> int:
         epoch = next(self._epochs) % 2**32
@@ -98,17 +93,21 @@ class Device(ABC):
         self._flags.renew()  # The old ones would now look raised.
         return self.next_epoch()
 
-    def may_be_invalid(self, epoch: int, stream: Any) -> bool:
-        """Wait for the stream, and tell whether the call may have raised INVALID."""
-        word = np.zeros(1, np.uint32)
-        self.read(word, self._flags.memory, stream, self._flags.offset(epoch))
-        return int(word[0]) >= epoch
+    @abstractmethod
+    def run_and_wait(self, work: Reporting, stream: Any) -> int:
+        """Run the work with a receipt of its own, wait for the stream, and return that receipt."""
 
-    def has_receipt(self, epoch: int, screens: int, stream: Any) -> bool:
-        """Wait for a call's screens, and tell whether all have passed its input."""
-        words = np.zeros(screens, np.uint32)
-        self.read(words, self._receipts.memory, stream, self._receipts.offset(epoch))
-        return bool((words == epoch).all())
+    @abstractmethod
+    def run_and_leave(self, work: Reporting, stream: Any) -> None:
+        """Run the work without waiting. `take_late_receipt` finds what it reports."""
+
+    @abstractmethod
+    def take_late_receipt(self) -> int:
+        """A receipt that such work has written so far, or 0. Only one caller gets it, and none waits."""
+
+    @abstractmethod
+    def scratch(self, nbytes: int, stream: Any) -> AbstractContextManager[Memory]:
+        """Memory for the work that the stream is given inside the ``with``. Nothing waits for it."""
 
     @abstractmethod
     def holds(self, place: Place) -> bool:
@@ -132,7 +131,7 @@ class Device(ABC):
         """Copy a contiguous array to the device, and wait. A stream of None is the device's own."""
 
     @abstractmethod
-    def read(self, values: NDArray, memory: Memory, stream: Any, offset: int = 0) -> None:
+    def read(self, values: NDArray, memory: Memory, stream: Any) -> None:
         """Copy into a contiguous array, after the stream's earlier work, and wait."""
 
     @abstractmethod

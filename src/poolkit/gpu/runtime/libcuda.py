@@ -12,7 +12,7 @@ from typing import Any
 
 from poolkit.core.errors import DeviceError, OutOfMemoryError
 
-OUT_OF_MEMORY, NOT_READY = 2, 600
+OUT_OF_MEMORY = 2
 ATTRIBUTES = {
     "MAX_THREADS_PER_BLOCK": 1,
     "MULTIPROCESSOR_COUNT": 16,

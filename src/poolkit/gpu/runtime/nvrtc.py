@@ -25,7 +25,7 @@ def packages_folder() -> Path:
 
 
 @cache
-def _version() -> str:
+def version() -> str:
     """Loading NVRTC takes long, so it is asked again only after a package or a search path has changed."""
 
     def ask() -> bytes:
@@ -52,14 +52,14 @@ def compile_source(source: str, capability: int) -> bytes:
                 else "upgrade NVRTC"
             )
             raise DeviceError(
-                f"NVRTC {_version()} compiles for compute capabilities {min(known) / 10} to "
+                f"NVRTC {version()} compiles for compute capabilities {min(known) / 10} to "
                 f"{max(known) / 10}, and this GPU has {capability / 10}; {advice}, or use device='opencl'"
             )
         return bytes(Program(source, "c++", ProgramOptions(**options)).compile("cubin").code)
 
     options = {"arch": f"sm_{capability}", "fma": False, "disable_warnings": True}
     try:
-        return cached(repr((_version(), options, source)).encode(), make)
+        return cached(repr((version(), options, source)).encode(), make)
     except DeviceError:
         raise
     except Exception as error:  # NVRTC's own error, with its log, or a missing NVRTC library.

@@ -3,8 +3,9 @@
 import os
 import threading
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache, lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from poolkit.core.arrays import Place
 from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
-from poolkit.gpu.runtime.device import Address, Device, GroupTooLarge, Launcher, Memory, Traits
+from poolkit.gpu.runtime.device import Address, Device, GroupTooLarge, Launcher, Memory, Reporting, Traits
 from poolkit.gpu.runtime.step import Step
 
 _FAMILIES = {"nvidia": "nvidia", "mali": "mali", "adreno": "adreno", "qualcomm": "adreno", "intel": "intel"}
@@ -124,7 +125,43 @@ class OpenClDevice(Device):
         self._queue = cl.CommandQueue(context, self._device, cl.command_queue_properties.PROFILING_ENABLE)
         self.place, self.traits = Place("opencl", context), _traits(self._device)
         self._compile = lru_cache(maxsize=256)(self._build)
+        # For each call that did not wait, the event of its receipt's copy, and the word that receives it.
+        self.unread: deque[tuple[Any, NDArray]] = deque()
+        self._late_lock = threading.Lock()
         super().__init__()
+
+    def _run_reporting(self, work: Reporting, stream: Any) -> tuple[Any, NDArray]:
+        """OpenCL 1.2 has no memory that both sides see, so a copy of the receipt follows the work."""
+        word, queue = np.zeros(1, np.uint64), stream or self._queue
+        with _translated():
+            receipt = cl.Buffer(self._context, cl.mem_flags.COPY_HOST_PTR, hostbuf=word)
+            work(receipt)
+            earlier = [cl.enqueue_marker(queue)]  # The caller's queue may be out of order.
+            event = cl.enqueue_copy(queue, word, receipt, wait_for=earlier, is_blocking=False)
+            queue.flush()
+        return event, word
+
+    def run_and_wait(self, work: Reporting, stream: Any) -> int:
+        event, word = self._run_reporting(work, stream)
+        with _translated():
+            event.wait()
+        return int(word[0])
+
+    def run_and_leave(self, work: Reporting, stream: Any) -> None:
+        self.unread.append(self._run_reporting(work, stream))
+
+    def take_late_receipt(self) -> int:
+        """Receipts are read in the order of their calls. Of several faults, the first is returned."""
+        receipt, complete = 0, cl.command_execution_status.COMPLETE
+        with self._late_lock:
+            while self.unread and self.unread[0][0].command_execution_status <= complete:
+                _, word = self.unread.popleft()
+                receipt = receipt or int(word[0])
+        return receipt
+
+    def scratch(self, nbytes: int, stream: Any) -> AbstractContextManager[Memory]:
+        """The driver keeps a released buffer until the work on it has ended."""
+        return nullcontext(self.allocate(nbytes))
 
     def holds(self, place: Place) -> bool:
         return bool(place.handle.devices[0] == self._device)
@@ -181,31 +218,31 @@ class OpenClDevice(Device):
     ) -> Launcher:
         enqueuers = [self._enqueuer(step, batch_size) for step in steps]
 
-        def launch(arrays: tuple[Any, ...], stream: Any, epoch: int) -> bool:
+        def launch(arrays: tuple[Any, ...], stream: Any, epoch: int, receipt: Any) -> bool:
             if any(address(array) % alignment for array, alignment in zip(arrays, alignments, strict=False)):
                 return True
             for enqueue in enqueuers:
-                enqueue(arrays, stream, epoch)
+                enqueue(arrays, stream, epoch, receipt)
             return False
 
         return launch
 
-    def _enqueuer(self, step: Step, batch_size: int | None) -> Callable[[tuple[Any, ...], Any, int], None]:
+    def _enqueuer(self, step: Step, batch_size: int | None) -> Callable[..., None]:
         kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
         # NVIDIA's compiler fits a kernel to its work-group, and its driver always answers 256.
         if not self.traits.dialect["PTX"] and (most := self._largest_group(kernel)) < step.work_group:
             raise GroupTooLarge(step.name, most)
-        pack, tail, ring = step.head.pack, step.tail(), self._ring(step)
+        pack, tail, ring = step.head.pack, step.tail(), self._flags
         sizes = (step.groups * step.work_group,), (step.work_group,)
 
-        def enqueue(arrays: tuple[Any, ...], stream: Any, epoch: int) -> None:
+        def enqueue(arrays: tuple[Any, ...], stream: Any, epoch: int, receipt: Any) -> None:
             spare = step.arrays - len(arrays)
-            head = pack(*(array.offset for array in arrays), *[0] * spare, epoch, ring.offset(epoch) // 4)
+            head = pack(*(array.offset for array in arrays), *[0] * spare, epoch, epoch % ring.slots)
             buffers = [*(array.base_data for array in arrays), *[None] * spare, ring.memory.base_data]
             earlier = [event for array in arrays for event in array.events]
             try:
                 with lock:
-                    for index, argument in enumerate([*buffers, head + tail]):
+                    for index, argument in enumerate([*buffers, receipt or None, head + tail]):
                         kernel.set_arg(index, argument)
                     event = cl.enqueue_nd_range_kernel(
                         stream or self._queue, kernel, *sizes, wait_for=earlier
@@ -226,13 +263,11 @@ class OpenClDevice(Device):
         with _translated():
             cl.enqueue_copy(stream or self._queue, memory.base_data, values.view(np.uint8))
 
-    def read(self, values: NDArray, memory: Any, stream: Any, offset: int = 0) -> None:
+    def read(self, values: NDArray, memory: Any, stream: Any) -> None:
         queue = stream or self._queue
         with _translated():
             earlier = [cl.enqueue_marker(queue)]  # The caller's queue may be out of order.
-            cl.enqueue_copy(
-                queue, values.view(np.uint8), memory.base_data, src_offset=offset, wait_for=earlier
-            )
+            cl.enqueue_copy(queue, values.view(np.uint8), memory.base_data, wait_for=earlier)
 
     def time(self, work: Callable[[], object], stream: Any = None) -> float:
         with _translated():

@@ -66,7 +66,7 @@ INLINE int late_zero(void) { return 0; }
 #define UNROLL_16 _Pragma("unroll 16")
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
-#define KERNEL(name) ENTRY name(ARRAY_PARAMETERS, GLOBAL uint* __restrict__ status, const Args args)
+#define KERNEL(name) ENTRY name(ARRAY_PARAMETERS, GLOBAL uint* __restrict__ status, GLOBAL u64* receipt, const Args args)
 // A function that is declared to take OPERANDS, and is passed WITH_OPERANDS, can name arrays as a kernel does.
 #define OPERANDS ARRAY_PARAMETERS, const Args args
 #define WITH_OPERANDS ARRAY_ARGUMENTS, args
@@ -87,8 +87,15 @@ INLINE int late_zero(void) { return 0; }
 #define FLAG(which) (status + args.flags + (which))
 #define RAISE(which) atomic_max(FLAG(which), args.epoch)
 #define IS_RAISED(which) (*FLAG(which) >= args.epoch)
-#define INVALID 0
-#define IRREGULAR 1
+#define IRREGULAR 0
+
+// Bad input is reported to the host in one store, so that two reports never mix. gpu/receipts.py reads it.
+// A call that does not check its input has no receipt.
+#define IS_CHECKED (receipt != 0)
+#define REPORT(fault, position) (IS_CHECKED ? (void)(*(volatile GLOBAL u64*)receipt = (u64)(position) << 8 | (fault)) : (void)0)
+#define BAD_BOX 1
+#define BAD_INDEX 2
+#define BAD_RESULT 3
 
 #define INFINITE as_float(0x7F800000u)
 

@@ -11,7 +11,6 @@ Define: TypeAlias = int | float | str
 
 #: A kernel text may name so many arrays, even if it gets fewer.
 ARRAYS = 4
-MOST_SCREENS = 128
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,6 @@ class Step:
     """How many of the last arrays it writes."""
     workspace: int = 0
     """The bytes that it needs in one more array, after the outputs. A problem's steps share that array."""
-    screens: int = 0
-    """How many of its first groups only look for bad input. For such a step, ``status`` is a receipt with a
-    word for each of them. Unless the epoch is 0, one that finds nothing writes the epoch there."""
     operands: tuple[str, ...] = ("0", "1", "2", "3")
     """What the text calls its arrays, as in ``ARRAY(SRC)``: the inputs, the outputs, and any workspace."""
     local_bytes: int = 0
@@ -43,7 +39,7 @@ class Step:
 
     @property
     def head(self) -> struct.Struct:
-        """The start of ``Args``: each array's offset in its buffer, the epoch, and its word of status."""
+        """The start of ``Args``: each array's offset in its buffer, the epoch, and the place of its flag."""
         return struct.Struct(f"{self.arrays}qII")
 
     def source(self, dialect: Mapping[str, int]) -> str:

@@ -36,10 +36,17 @@ INLINE count cell_of_tap(const Args args, Point window, count tap) {
     return inside ? (count)((z * ROW_SIZE + y) * COLUMN_SIZE + x) : NOWHERE;
 }
 
+// Where an input is in the flattened array of indices.
+INLINE count position_of(const Args args, int n, int c, Point window) {
+    const count cells = (count)SLICE_OUT * ROW_OUT * COLUMN_OUT, cell = ((count)window.d * ROW_OUT + window.h) * COLUMN_OUT + window.w;
+    return LAYOUT_CHANNELS_LAST ? (n * cells + cell) * CHANNELS + c : ((count)n * CHANNELS + c) * cells + cell;
+}
+
 // A domain is a plane, an image or the whole tensor: the inputs whose indices can collide. Each of its
 // SHARES, a part of its outputs, belongs to one group, which takes the inputs in order.
 KERNEL(NAME) {
     SHARED count targets[WORK_GROUP];
+    SHARED int is_spoiled;
     // Another stream can raise the flag at any time, so one work-item decides for its group.
     if (LOCAL_ID == 0) targets[0] = ALONE || IS_RAISED(IRREGULAR) ? (count)ITEMS : 0;
     BARRIER();
@@ -51,6 +58,7 @@ KERNEL(NAME) {
         const count first = take(&domain, SHARES) * share, last = min(first + share, outputs);
         const int first_c = take(&domain, CHANNELS / DOMAIN_C), first_n = (int)domain;
         for (count cell = first + LOCAL_ID; cell < last; cell += WORK_GROUP) write_output(args, ARRAY(2), first_n, first_c, cell, packet_of(FILL));
+        count bad = NOWHERE;
         for (count start = 0; start < inputs; start += WORK_GROUP) {
             count rest = min(start + LOCAL_ID, inputs - 1);
             int n = first_n, c = first_c;
@@ -59,7 +67,7 @@ KERNEL(NAME) {
             const Packet value = load_global(ARRAY(0) + AT_3D(SRC, n, c, window), SIZE);
             count target = index_in(load_global(ARRAY(1) + AT_3D(IDX, n, c, window), INDICES));
             if (WINDOW_INDICES) target = cell_of_tap(args, window, target);
-            if (target >= outputs) RAISE(INVALID);
+            if (target >= outputs) bad = min(bad, position_of(args, n, c, window));
             BARRIER();
             targets[LOCAL_ID] = target;
             BARRIER();
@@ -69,5 +77,12 @@ KERNEL(NAME) {
                 if (!overwritten) write_output(args, ARRAY(2), first_n, first_c, target, value);
             }
         }
+        // A bad index names no cell that could be marked, so its whole domain becomes NaN.
+        if (LOCAL_ID == 0) is_spoiled = 0;
+        BARRIER();
+        if (bad != NOWHERE && IS_CHECKED && !atomic_or(&is_spoiled, 1) && !first) REPORT(BAD_INDEX, bad);
+        BARRIER();
+        const count spoiled = FLOAT && is_spoiled ? last : 0;
+        for (count cell = first + LOCAL_ID; cell < spoiled; cell += WORK_GROUP) write_output(args, ARRAY(2), first_n, first_c, cell, packet_of(NAN_BITS));
     }
 }

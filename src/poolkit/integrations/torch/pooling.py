@@ -92,7 +92,7 @@ def _unpool(
     trains: bool,
 ) -> Unpool:  # fmt: skip
     padding = padding if same is None else same
-    return Unpool(kernel_size, stride, padding, output_size, Ranked(rank), trains=trains)
+    return Unpool(kernel_size, stride, padding, output_size, Ranked(rank))
 
 
 def unpooled_sides(

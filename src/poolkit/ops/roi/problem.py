@@ -9,7 +9,7 @@ import numpy as np
 from poolkit.core import checks, dtypes
 from poolkit.core.convention import Convention, as_convention
 from poolkit.core.dtypes import NDArray
-from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.errors import BadContentError, BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, Rescale
 from poolkit.core.tensor import TensorInfo, image_like, require_image, sides_of, sizes_of
 from poolkit.ops.backward import Backward
@@ -214,7 +214,7 @@ class RoiProblem(Problem):
         if not valid.all():
             row = int(valid.argmin())
             rule = next(rule for rule, holds in rules.items() if not holds[row])
-            raise BadValueError(f"rois[{row}]={values[row].tolist()}: in row {row}, {rule}")
+            raise BadContentError(f"rois[{row}]={values[row].tolist()}: in row {row}, {rule}")
 
 
 @dataclass(frozen=True)

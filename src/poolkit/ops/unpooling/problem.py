@@ -7,7 +7,7 @@ import numpy as np
 
 from poolkit.core import checks, dtypes
 from poolkit.core.dtypes import NDArray
-from poolkit.core.errors import BadValueError
+from poolkit.core.errors import BadContentError, BadValueError
 from poolkit.core.tensor import (
     MAX_SIDE,
     TensorInfo,
@@ -32,8 +32,6 @@ class Unpooling(Problem, Windowed):
 
     space: str
     axes: tuple[Axis, ...]
-    trains: bool = False
-    """Whether a backward pass will follow, which the host can queue once it knows the indices are good."""
 
     operator = "unpool2d"
     input_names = ("x", "indices")
@@ -65,7 +63,7 @@ class Unpooling(Problem, Windowed):
             rule = f"points into the padding; it must name a cell of the output {self.dst.shape}"
         if bad.any():
             where = tuple(np.argwhere(bad)[0].tolist())
-            raise BadValueError(f"indices{list(where)}={values[where]} {rule}")
+            raise BadContentError(f"indices{list(where)}={values[where]} {rule}")
 
 
 @dataclass(frozen=True)
