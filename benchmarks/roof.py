@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.race import Call, on_one_thread, race, warmed
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.values import U32
-from poolkit.cpu.runtime.job import Job, Plan
+from poolkit.cpu.runtime.job import Job, Plan, job_for
 
 _LINE = 64
 _PIECE = 256
@@ -39,7 +39,7 @@ class _Stream:
         pieces = max(min(sizes) // _PIECE, 1)
         read, written = (max(size // pieces // _LINE, 1) * _LINE for size in sizes)
         parameters = {"read": read, "written": written, "apart": read * pieces}
-        return Job(Plan(self, parameters, pieces, read_bytes + written_bytes))
+        return job_for(Plan(self, parameters, pieces, read_bytes + written_bytes))
 
 
 _STREAMS = (_Stream(1, 0), _Stream(2, 1024), _Stream(4, 0))

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit.api.prepare import prepare
+from poolkit.api.prepare import forget
 from poolkit.cpu.runtime import job
 from support import cases, needs
 
 INTERRUPT_EVERYWHERE = """
 import itertools, sys, threading
-from poolkit.api.prepare import prepare
+from poolkit.api.prepare import forget, prepare
 from poolkit.cpu.runtime.job import compile_variant
 x = np.arange(4, dtype=np.uint8).reshape(2, 2)
 pk.max_pool2d(x, 1)
@@ -23,7 +23,7 @@ def interrupted(at):
         name = frame.f_globals["__name__"]
         if any(part in name for part in ("llvmlite", "runtime", "shield", "cache")) and next(calls) == at:
             raise KeyboardInterrupt
-    prepare.cache_clear(), compile_variant.cache_clear()
+    forget(), compile_variant.cache_clear()
     sys.setprofile(profile)
     try:
         pk.max_pool2d(x, 2)
@@ -68,8 +68,8 @@ def test_a_call_that_would_take_an_hour_ends_on_ctrl_c(threads):
 @pytest.mark.parametrize("operator", ["pool2d", "unpool2d", "roi_pool", "polar"])
 def test_a_job_in_slices_gives_the_same_result(monkeypatch, operator):
     monkeypatch.setattr(job, "_SLICE_COST", 64), monkeypatch.setattr(job, "_SLICE_SECONDS", 0)
-    prepare.cache_clear()
+    forget()
     assert sum(cases.check(cases.draw(operator, seed), "cpu") for seed in range(3))
     with pytest.raises(ValueError, match="row 40"):
         pk.roi_pool(np.ones((9, 9)), [[0, 0, 0, 5, 5]] * 40 + [[1, 0, 0, 5, 5]], 2)
-    prepare.cache_clear()
+    forget()

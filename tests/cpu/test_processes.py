@@ -124,11 +124,11 @@ def test_a_kernel_dropped_from_the_caches_while_it_runs():
 import gc
 from concurrent.futures import ThreadPoolExecutor
 from poolkit.cpu.runtime.job import compile_variant
-from poolkit.api.prepare import prepare
+from poolkit.api.prepare import forget, prepare
 ones = np.ones((40, 900, 900), np.float32)
 outcome = ThreadPoolExecutor(1).submit(lambda: all((pk.avg_pool2d(ones, 31, 1) == 1).all() for _ in range(8)))
 while not outcome.done():
-    compile_variant.cache_clear(), prepare.cache_clear(), gc.collect()
+    compile_variant.cache_clear(), forget(), gc.collect()
 print(outcome.result())
 """
     assert needs.python(LARGE + script) == "True"

@@ -26,7 +26,7 @@ def test_trials_grow_rare_among_dense_nans_and_return_without_them(threads):
     clean = np.random.default_rng(0).random((64, 200, 200), np.float32)
     holed, out = np.where(clean < 0.1, np.nan, clean), np.empty((64, 100, 100), np.float32)
     plan = plans_of(clean)[-1]
-    both = job.Job(plan)
+    both = job.job_for(plan)
 
     def trials_in_period_after(x):
         with mock.patch.object(job, "get_num_threads", return_value=threads):

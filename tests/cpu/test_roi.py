@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit.api.prepare import prepare
+from poolkit.api.prepare import forget
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.cpu.roi import backward, channels, lines, work
@@ -44,9 +44,9 @@ def plans(monkeypatch):
         Job, "__init__", lambda job, plan, make=Job.__init__: made.append(plan) or make(job, plan)
     )
     monkeypatch.setattr(Job, "runner", lambda *_: lambda *_: 0)
-    prepare.cache_clear()
+    forget()
     yield made
-    prepare.cache_clear()
+    forget()
 
 
 @pytest.mark.parametrize(

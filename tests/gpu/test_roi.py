@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import poolkit as pk
 from poolkit.api.call import call
-from poolkit.api.prepare import prepare
+from poolkit.api.prepare import forget
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, AlignLevels, PoolBoxes
 from poolkit.core.window import whole
@@ -30,13 +30,13 @@ H100 = {"family": "nvidia", "local_bytes": 48 << 10, "compute_units": 132}
 @contextmanager
 def planned_for_an_h100(gpu, **knobs):
     device = open_device(gpu)
-    prepare.cache_clear()
+    forget()
     with (
         mock.patch.object(device, "traits", replace(device.traits, **H100)),
         mock.patch.object(store, "tuned_knobs", return_value=knobs),
     ):
         yield
-    prepare.cache_clear()
+    forget()
 
 
 def every_size(rng, count, shape, rotated=False):

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import poolkit as pk
-from poolkit.api.prepare import prepare
+from poolkit.api.prepare import forget
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import byte_span
 from poolkit.cpu.codegen.builder import KernelBuilder
@@ -81,12 +81,12 @@ def fenced_scratch(at_end, short_by=0):
 
         job._enter = enter
 
-    prepare.cache_clear()
+    forget()
     try:
         with mock.patch.object(Job, "__init__", make_fenced):
             yield ran
     finally:
-        prepare.cache_clear()
+        forget()
 
 
 def run(case, models, at_end, short_by=0):

@@ -8,7 +8,7 @@ import pytest
 
 import poolkit as pk
 from poolkit.api import backends
-from poolkit.api.prepare import prepare
+from poolkit.api.prepare import forget
 from poolkit.gpu import store
 from poolkit.gpu.runtime import open_device
 from support import cases, needs
@@ -31,10 +31,10 @@ def under_oclgrind(script):
 def check_with(gpu, case, knobs, **traits):
     """Hold a case to the reference, as planned for a device with other traits."""
     device = open_device(gpu)
-    prepare.cache_clear()
+    forget()
     with (
         mock.patch.object(device, "traits", replace(device.traits, **traits)),
         mock.patch.object(store, "tuned_knobs", return_value=knobs),
     ):
         cases.check(case, gpu)
-    prepare.cache_clear()
+    forget()

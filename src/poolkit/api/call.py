@@ -52,7 +52,7 @@ def call_as(
 
 def runner(request: Request, arrays: tuple[Any, ...], check: Any = True) -> Run:
     """`call` for a caller who can itself tell that later arrays have the same descriptions as these."""
-    kind = adopt(request.names[0], arrays[0])[0]
+    kind = KINDS.get(type(arrays[0])) or adopt(request.names[0], arrays[0])[0]
     try:
         return _prepared(request, kind, arrays, None, check)
     except Elsewhere:
@@ -60,8 +60,13 @@ def runner(request: Request, arrays: tuple[Any, ...], check: Any = True) -> Run:
 
 
 def _prepared(request: Request, kind: Kind, arrays: tuple[Any, ...], device: Any, check: Any) -> Run:
-    device, check, *fields = map(_hashable, (device, check, *request))
-    return prepare(kind, tuple(map(kind.key, arrays)), device, check, type(request), *fields)
+    keys = tuple(map(kind.key, arrays))
+    try:
+        hash((device, check, request))
+    except TypeError:
+        device, check, *fields = map(_hashable, (device, check, *request))
+        return prepare(kind, keys, device, check, type(request), *fields)
+    return prepare(kind, keys, device, check, type(request), *request)
 
 
 def _call_slowly(request: Request, values: tuple[Any, ...], device: Any, out: Any, check: Any) -> Any:

@@ -1,6 +1,6 @@
 """Checks on the arrays of one run, made before anything is written."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from poolkit.core.arrays import HOST, KINDS, NUMPY, Description, Kind, Place, ad
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Launch
 from poolkit.core.tensor import TensorInfo, byte_span
+from poolkit.core.tracing.replay import deferred, replayed
 from poolkit.ops.problem import Problem
 
 
@@ -56,7 +57,19 @@ def guarded(
         for j in range(i)
         if tensors[i].size and tensors[j].size
     ]
+    return _checking(launch, names, kind, place, outputs, pairs, deferred(tensors))
 
+
+@replayed
+def _checking(
+    launch: Launch | None,
+    names: Sequence[str],
+    kind: Kind,
+    place: Place,
+    outputs: range,
+    pairs: Sequence[tuple[int, int, int, int]],
+    tensors: Callable[[], Sequence[TensorInfo]],
+) -> Launch:
     def checked(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
         for i in outputs:
             if not kind.is_writable(arrays[i]):
@@ -66,7 +79,7 @@ def guarded(
             if (
                 least < addresses[i] - addresses[j] < most
                 and (place.backend != "opencl" or arrays[i].base_data == arrays[j].base_data)
-                and _share_elements(addresses[i], tensors[i], addresses[j], tensors[j])
+                and _share_elements(addresses[i], tensors()[i], addresses[j], tensors()[j])
             ):
                 raise BadValueError(f"{names[i]} overlaps {names[j]} in memory; an output must have its own")
         if launch:

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-from poolkit.api import backends, operands
+from poolkit.api import backends, operands, size_classes
 from poolkit.core import checks
-from poolkit.core.arrays import HOST, Description, Kind
+from poolkit.core.arrays import HOST, Description, Kind, Place
 from poolkit.core.device import parse_device
 from poolkit.core.errors import BadValueError
 from poolkit.core.executable import Launch
 from poolkit.core.quantization import Quantization
 from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
+from poolkit.core.tracing.replay import replayed
 from poolkit.core.window import whole
 from poolkit.ops.problem import Problem
 
@@ -61,13 +62,45 @@ class Elsewhere(Exception):
 
 @lru_cache(maxsize=1024, typed=True)
 def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: Any, *fields: Any) -> Run:
-    """The request comes as its type and its fields, so that the cache tells 2 from 2.0 and 1 from True."""
-    request: Request = record(*fields)
+    """The request comes as its type and its fields, so that the caches tell 2 from 2.0 and 1 from True."""
+    numbers: list[float] = []
+    arrays = size_classes.split_keys(keys, numbers)
+    options = size_classes.split_fields(record, fields, numbers)
+    classes = _size_classes(kind, arrays, device, check, record, *options)
+    if run := classes.replay(numbers):
+        return run
+
+    def plan(numbers: Sequence[float]) -> Run:
+        rest = iter(numbers)
+        keys = size_classes.joined_keys(arrays, rest)
+        return _plan(kind, keys, device, check, size_classes.joined_request(record, options, rest))
+
+    # Planning is a small part of a call that copies its arrays to a GPU, or that runs the reference.
+    place = kind.describe(record(*fields).names[0], keys[0]).place
+    return classes.plan(numbers, plan) if _runs_in_place(place, device) and place == HOST else plan(numbers)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _size_classes(*form: Any) -> size_classes.SizeClasses[Run]:
+    return size_classes.SizeClasses()
+
+
+def forget() -> None:
+    """Makes every later call plan anew, for tests and benchmarks that steer the planners."""
+    prepare.cache_clear()
+    _size_classes.cache_clear()
+
+
+def _runs_in_place(place: Place, device: Any) -> bool:
+    backend, number = (place.backend, None) if device is None else parse_device(device)
+    return backend == place.backend and (number is None or backends.is_device(place, number))
+
+
+def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Request) -> Run:
     names, count = [*request.names, "out", "out"], len(request.names)
     described = [kind.describe(name, key) for name, key in zip(names, keys, strict=False)]
     place = described[0].place
-    backend, number = (place.backend, None) if device is None else parse_device(device)
-    in_place = backend == place.backend and (number is None or backends.is_device(place, number))
+    in_place = _runs_in_place(place, device)
     if any(d.place != place or not d.dtype.isnative for d in described) or not (in_place or place == HOST):
         raise Elsewhere
     problem = request.resolve(Given(described[:count], described[count:], kind.order))
@@ -84,6 +117,7 @@ def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: 
     return _writing(operands.guarded(launch, names, kind, place, problem), len(problem.outputs))
 
 
+@replayed
 def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]]) -> Run:
     allocate, allocate_last = allocators[0], allocators[-1]
 
@@ -102,6 +136,7 @@ def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]
     return (run_for_one, run_for_two)[len(allocators) - 1]
 
 
+@replayed
 def _writing(launch: Launch, outputs: int) -> Run:
     def run(arrays: tuple[Any, ...]) -> Any:
         launch(arrays)

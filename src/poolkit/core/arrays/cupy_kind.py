@@ -6,9 +6,10 @@ from typing import Any
 import cupy
 
 from poolkit.core.arrays.kind import Description, Kind, Place
-from poolkit.core.dtypes import NDArray
+from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.tensor import TensorInfo
+from poolkit.core.tracing.replay import replayed
 
 
 class CupyKind(Kind):
@@ -23,18 +24,7 @@ class CupyKind(Kind):
         return int(array.data.ptr)
 
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
-        shape, dtype, strides, nbytes = tensor.shape, tensor.dtype, tensor.strides, tensor.nbytes
-
-        def allocate(model: Any) -> Any:
-            try:
-                with model.device:
-                    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
-            except MemoryError as error:
-                raise OutOfMemoryError(
-                    f"no memory on cuda:{place.handle} for a {dtype.name} array of shape {shape}"
-                ) from error
-
-        return allocate
+        return _allocator(tensor.shape, tensor.dtype, tensor.strides, tensor.nbytes, place)
 
     def to_numpy(self, array: Any) -> NDArray:
         values: NDArray = array.get()
@@ -51,6 +41,22 @@ class CupyKind(Kind):
         """CuPy's pool would hand out memory again that a captured graph still uses."""
         own = cupy.cuda.get_current_stream(model.data.device_id)
         return bool(stream == own.ptr and not own.is_capturing())
+
+
+@replayed
+def _allocator(
+    shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...], nbytes: int, place: Place
+) -> Callable[[Any], Any]:
+    def allocate(model: Any) -> Any:
+        try:
+            with model.device:
+                return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
+        except MemoryError as error:
+            raise OutOfMemoryError(
+                f"no memory on cuda:{place.handle} for a {dtype.name} array of shape {shape}"
+            ) from error
+
+    return allocate
 
 
 KIND = CupyKind()

@@ -42,7 +42,7 @@ class Kind(ABC):
 
     @abstractmethod
     def key(self, array: Any) -> Hashable:
-        """A cheap value from which ``describe`` can tell all but the address."""
+        """A cheap tuple from which ``describe`` can tell all but the address: (shape, type, strides, ...)."""
 
     @abstractmethod
     def describe(self, name: str, key: Any) -> Description:

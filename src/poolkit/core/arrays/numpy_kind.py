@@ -8,9 +8,10 @@ import numpy as np
 
 from poolkit.core.arrays.fields import DATA_FIELD, word_at
 from poolkit.core.arrays.kind import HOST, Description, Kind, Place
-from poolkit.core.dtypes import NDArray
+from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.tensor import CHANNELS_FIRST, CHANNELS_LAST, TensorInfo, dense_strides
+from poolkit.core.tracing.replay import replayed
 
 
 class NumpyKind(Kind):
@@ -30,14 +31,7 @@ class NumpyKind(Kind):
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
         shape, dtype, strides = tensor.shape, tensor.dtype, tensor.strides
         row_major = strides == dense_strides(shape, dtype.itemsize, range(len(shape)))
-
-        def allocate(_: Any) -> NDArray:
-            try:
-                return np.empty(shape, dtype) if row_major else np.ndarray(shape, dtype, None, 0, strides)
-            except MemoryError:
-                raise OutOfMemoryError(f"no host memory for a {dtype.name} array of shape {shape}") from None
-
-        return allocate
+        return _allocator(shape, dtype, None if row_major else strides)
 
     def to_numpy(self, array: Any) -> NDArray:
         return np.asarray(array)
@@ -47,6 +41,17 @@ class NumpyKind(Kind):
 
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.writeable)
+
+
+@replayed
+def _allocator(shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...] | None) -> Callable[[Any], Any]:
+    def allocate(_: Any) -> NDArray:
+        try:
+            return np.ndarray(shape, dtype, None, 0, strides) if strides else np.empty(shape, dtype)
+        except MemoryError:
+            raise OutOfMemoryError(f"no host memory for a {dtype.name} array of shape {shape}") from None
+
+    return allocate
 
 
 #: By `Kind.order`. A view of another library's array keeps that library's order of axes.

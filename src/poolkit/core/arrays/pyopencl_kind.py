@@ -8,9 +8,10 @@ import pyopencl as cl
 import pyopencl.array
 
 from poolkit.core.arrays.kind import Description, Kind, Place
-from poolkit.core.dtypes import NDArray
+from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
 from poolkit.core.tensor import TensorInfo, byte_span
+from poolkit.core.tracing.replay import replayed
 
 
 def _span(array: Any) -> tuple[int, int]:
@@ -35,18 +36,7 @@ class PyOpenClKind(Kind):
         return int(array.offset + buffer.get_host_array((1,), np.uint8).ctypes.data)
 
     def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
-        shape, dtype, strides = tensor.shape, tensor.dtype, tensor.strides
-
-        def allocate(model: Any) -> Any:
-            try:
-                home = model.queue or model.context
-                return cl.array.Array(home, shape, dtype, allocator=model.allocator, strides=strides)
-            except cl.Error as error:
-                raise OutOfMemoryError(
-                    f"no memory on the OpenCL device for a {dtype.name} array of shape {shape} ({error})"
-                ) from error
-
-        return allocate
+        return _allocator(tensor.shape, tensor.dtype, tensor.strides)
 
     def _read_span(self, array: Any) -> tuple[NDArray, NDArray]:
         """The bytes that an array spans, and the array as a view of them; ``get`` refuses gaps."""
@@ -77,6 +67,20 @@ class PyOpenClKind(Kind):
 
     def is_writable(self, array: Any) -> bool:
         return array.base_data is None or not array.base_data.flags & cl.mem_flags.READ_ONLY
+
+
+@replayed
+def _allocator(shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...]) -> Callable[[Any], Any]:
+    def allocate(model: Any) -> Any:
+        try:
+            home = model.queue or model.context
+            return cl.array.Array(home, shape, dtype, allocator=model.allocator, strides=strides)
+        except cl.Error as error:
+            raise OutOfMemoryError(
+                f"no memory on the OpenCL device for a {dtype.name} array of shape {shape} ({error})"
+            ) from error
+
+    return allocate
 
 
 KIND = PyOpenClKind()

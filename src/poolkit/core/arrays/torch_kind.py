@@ -13,6 +13,7 @@ from poolkit.core.arrays.kind import HOST, Description, Kind, OpenMp, Place
 from poolkit.core.dtypes import NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
 from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
+from poolkit.core.tracing.replay import replayed
 
 
 def _openmp_functions() -> list[int]:
@@ -99,16 +100,7 @@ class TorchKind(Kind):
         strides = tuple(stride // tensor.dtype.itemsize for stride in tensor.strides)
         device = torch.device("cpu") if place == HOST else torch.device("cuda", place.handle)
         empty = _allocator_on(device)
-
-        def allocate(_: Any) -> torch.Tensor:
-            try:
-                return empty(shape, strides, dtype)
-            except RuntimeError as error:
-                if "memory" not in str(error):
-                    raise
-                raise OutOfMemoryError(f"no memory on {device} for a {dtype} tensor of {shape}") from error
-
-        return allocate
+        return _allocator(empty, shape, strides, dtype, device)
 
     def to_numpy(self, array: Any) -> NDArray:
         host = array.detach().cpu()
@@ -134,6 +126,25 @@ class TorchKind(Kind):
 
     def mark_written(self, array: Any) -> None:
         torch.autograd.graph.increment_version(array)
+
+
+@replayed
+def _allocator(
+    empty: Callable[..., torch.Tensor],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> Callable[[Any], Any]:
+    def allocate(_: Any) -> torch.Tensor:
+        try:
+            return empty(shape, strides, dtype)
+        except RuntimeError as error:
+            if "memory" not in str(error):
+                raise
+            raise OutOfMemoryError(f"no memory on {device} for a {dtype} tensor of {shape}") from error
+
+    return allocate
 
 
 KIND = TorchKind()

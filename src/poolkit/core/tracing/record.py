@@ -129,6 +129,12 @@ class Traced:
             self.bounds = self.value, self.value
         return self.value
 
+    def __getattr__(self, name: str) -> Any:
+        """The plain number's other methods, such as ``is_integer``."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.pin(), name)
+
     def __index__(self) -> int:
         return operator.index(self.pin())
 

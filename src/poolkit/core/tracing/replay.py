@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import partial, wraps
+from operator import is_
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from poolkit.core.tracing.record import OPERATIONS, Guard, Record, Traced
@@ -39,7 +40,7 @@ _INPUTS = object()
 def replayed(function: Callable[P, T]) -> Callable[P, T]:
     """Marks a function that needs plain numbers. Its arguments hold traced ones only in tuples and lists."""
 
-    @wraps(function)
+    @wraps(function, updated=())
     def call_or_record(*arguments: Any) -> Any:
         return function(*arguments) if _record.get() is None else _Call(function, arguments)  # type: ignore[call-arg]
 
@@ -50,7 +51,7 @@ def deferred(value: T) -> Callable[[], T]:
     """For a `replayed` function, a way to get a whole problem or plan that costs nothing until it is used."""
     if (record := _record.get()) is None:
         return lambda: value
-    return cast(Callable[[], T], _Call(partial, (_rebuilt, record, value, _INPUTS)))
+    return cast(Callable[[], T], _Call(partial(_rebuilder, record, value), (_INPUTS,)))
 
 
 def pinned(value: T) -> T:
@@ -59,19 +60,32 @@ def pinned(value: T) -> T:
 
 
 def mapped(value: Any, change: Callable[[Traced], Any]) -> Any:
-    """A copy of nested tuples, lists, dictionaries and dataclasses, with each traced number changed."""
+    """Nested tuples, lists, dictionaries and dataclasses, copied wherever they hold a traced number."""
     kind = type(value)
     if kind is Traced:
         return change(value)
-    if kind is dict:
-        return {key: mapped(item, change) for key, item in value.items()}
     if issubclass(kind, tuple | list):
-        return getattr(kind, "_make", kind)([mapped(item, change) for item in value])
-    if is_dataclass(kind):
+        items = [mapped(item, change) for item in value]
+        return value if all(map(is_, items, value)) else getattr(kind, "_make", kind)(items)
+    if kind is dict:
+        items = [mapped(item, change) for item in value.values()]
+        return value if all(map(is_, items, value.values())) else dict(zip(value, items, strict=True))
+    if is_dataclass(kind) and (fields := mapped(vars(value), change)) is not vars(value):
         copy = object.__new__(kind)  # Its fields have been checked, and its `__init__` may take others.
-        vars(copy).update(mapped(vars(value), change))
+        vars(copy).update(fields)
         return copy
     return value
+
+
+def _rebuilder(record: Record, value: Any, inputs: Sequence[float]) -> Callable[[], Any]:
+    kept: list[Any] = []
+
+    def rebuild() -> Any:
+        if not kept:
+            kept.append(_rebuilt(record, value, inputs))
+        return kept[0]
+
+    return rebuild
 
 
 def _rebuilt(record: Record, value: Any, inputs: Sequence[float]) -> Any:

@@ -1,10 +1,10 @@
 """A generated kernel, bound to its run-time parameters and ready to call."""
 
-import ctypes
 import struct
 import time
+from array import array
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -15,7 +15,10 @@ import numpy as np
 from poolkit.core.arrays import HOST, NUMPY, Kind
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadValueError
+from poolkit.core.integers import round_up
+from poolkit.core.sizes import clamp, most, operation, where
 from poolkit.core.tensor import TensorInfo
+from poolkit.core.tracing.replay import pinned, replayed
 from poolkit.cpu.codegen import float_mode
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.target import Target, host_target
@@ -85,51 +88,70 @@ def _large_scratch(size: int) -> Iterator[NDArray]:
     _spare.append(memory)
 
 
-class Job:
-    def __init__(self, plan: Plan) -> None:
-        self.compiled = compile_variant(plan.variant, host_target())
-        self._useful_threads = (
-            max(min(plan.cost // _COST_PER_THREAD, plan.items), 1) if plan.cost >= SHARED_COST else 1
-        )
-        self._scratch_bytes = -(-plan.scratch_bytes // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
-        # Chunks are small enough to balance the load, and large enough that claiming one costs nothing.
-        chunk = max(plan.items * _CHUNK_COST // max(plan.cost, _CHUNK_COST), plan.items // 1024, 1)
-        header = (self.compiled.address, 0, plan.items, chunk, self._scratch_bytes)
-        words = [*header, *(as_word(plan.parameters[name]) for name in self.compiled.parameters)]
-        self._words = (ctypes.c_int64 * len(words))(*words)
-        self._enter: Callable[..., int] = partial(entry(), ctypes.addressof(self._words))
-        if plan.cost > _SLICE_COST or plan.stage:
-            self._enter = partial(
-                _in_slices, words, plan.stage or plan.items, max(plan.items * _SLICE_COST // plan.cost, 1)
-            )
+def compiled_for(plan: Plan) -> Compiled:
+    return compile_variant(pinned(plan.variant), host_target())
 
-    def working_size(self, threads: int) -> int:
-        return self._scratch_bytes and self._scratch_bytes * threads + SCRATCH_ALIGNMENT
+
+def working_size(scratch_bytes: int, threads: int) -> int:
+    """The bytes of a workspace, which need not be aligned."""
+    return scratch_bytes and round_up(scratch_bytes, SCRATCH_ALIGNMENT) * threads + SCRATCH_ALIGNMENT
+
+
+def job_for(plan: Plan) -> "Job":
+    compiled, items, cost = compiled_for(plan), plan.items, plan.cost
+    useful_threads = where(cost >= SHARED_COST, clamp(items, 1, cost // _COST_PER_THREAD), 1)
+    # Chunks are small enough to balance the load, and large enough that claiming one costs nothing.
+    chunk = most(items * _CHUNK_COST // most(cost, _CHUNK_COST), items // 1024, 1)
+    header = compiled.address, 0, items, chunk, round_up(plan.scratch_bytes, SCRATCH_ALIGNMENT)
+    words = [*header, *(plan.parameters[name] for name in compiled.parameters)]
+    words = [as_word(word) if isinstance(word, float) else word for word in words]
+    return _new_job(compiled, words, useful_threads, cost, plan.stage)
+
+
+class Job:
+    def __init__(
+        self, compiled: Compiled, words: Sequence[Any], useful_threads: int, cost: int, stage: int
+    ) -> None:
+        """The words are `pool.HEADER`, and then the kernel's parameters."""
+        self.compiled = compiled
+        self._useful_threads = useful_threads
+        self._scratch_bytes: int = words[4]
+        try:
+            self._words = array("q", words)
+        except OverflowError:  # An unsigned parameter has its top bit set.
+            self._words = array("q", map(as_word, words))
+        self._enter: Callable[..., int] = partial(entry(), self._words.buffer_info()[0])
+        if cost > _SLICE_COST or stage:
+            items = words[2]
+            first_slice = max(items * _SLICE_COST // cost, 1)
+            self._enter = partial(_in_slices, self._words.tolist(), stage or items, first_slice)
 
     def runner(self, kind: Kind = NUMPY, workspace: NDArray | None = None) -> Callable[..., int]:
         """A function from NumPy arrays or addresses to the status. A workspace limits the threads."""
-        enter, most, openmp = self._enter, self._useful_threads, kind.openmp
+        enter, limit, openmp = self._enter, self._useful_threads, kind.openmp
         if workspace is not None and self._scratch_bytes:
-            most = min(most, (workspace.nbytes - SCRATCH_ALIGNMENT) // self._scratch_bytes)
-            if most < 1:
-                raise BadValueError(
-                    f"workspace has {workspace.nbytes} bytes; one thread needs {self.working_size(1)}"
-                )
+            limit = min(limit, (workspace.nbytes - SCRATCH_ALIGNMENT) // self._scratch_bytes)
+            if limit < 1:
+                one = working_size(self._scratch_bytes, 1)
+                raise BadValueError(f"workspace has {workspace.nbytes} bytes; one thread needs {one}")
         memory, needed = (0, self._scratch_bytes) if workspace is None else (workspace, 0)
-        if most == 1 and needed < _LARGE_SCRATCH:
+        if limit == 1 and needed < _LARGE_SCRATCH:
             alone = partial(enter, 1, 0, memory)
             vars(alone)["job"] = self  # It holds only the addresses of the code and the parameters.
             return alone
 
         def run(*arrays: Any) -> int:
-            threads = min(most, get_num_threads())
+            threads = min(limit, get_num_threads())
             team = pool.team(threads, openmp()) if threads > 1 else 0
             if needed * threads < _LARGE_SCRATCH:
                 return enter(threads, team, memory, *arrays)
-            with _large_scratch(self.working_size(threads)) as spare:
+            with _large_scratch(working_size(needed, threads)) as spare:
                 return enter(threads, team, spare, *arrays)
 
         return run
+
+
+_new_job = replayed(Job)
 
 
 def _in_slices(words: list[int], stage: int, items: int, threads: int, *arguments: Any) -> int:
@@ -146,6 +168,7 @@ def _in_slices(words: list[int], stage: int, items: int, threads: int, *argument
     return status
 
 
+@operation
 def as_word(value: float) -> int:
     bits = struct.pack("d", value) if isinstance(value, float) else struct.pack("Q", int(value) % 2**64)
     return int.from_bytes(bits, "little", signed=True)

@@ -23,7 +23,7 @@ from poolkit.cpu.pooling.blocks.lines import Lines
 from poolkit.cpu.pooling.blocks.results import Fields, mark_parameters
 from poolkit.cpu.pooling.blocks.tallies import Total
 from poolkit.cpu.runtime.entry import NO_MEMORY
-from poolkit.cpu.runtime.job import Job, Plan
+from poolkit.cpu.runtime.job import Plan, job_for
 from poolkit.ops.pooling import blocks
 from poolkit.ops.pooling.canonical import Grid
 from poolkit.ops.pooling.problem import Pooling
@@ -164,7 +164,7 @@ class Pyramid:
         self._table, scratch = _table(problem, division, carried, line_cells, carries)
         parameters = division.parameters() | mark_parameters(problem)
         parameters |= {"levels": levels, "line_cells": line_cells}
-        self._run = Job(Plan(variant, parameters, division.boxes, 2 * cost_of(problem), scratch)).runner()
+        self._run = job_for(Plan(variant, parameters, division.boxes, 2 * cost_of(problem), scratch)).runner()
 
     def __call__(self, x: NDArray, mask: NDArray | None = None) -> tuple[list[NDArray], Totals | None]:
         results, table = [allocate(x) for allocate in self._allocators], self._table.copy()
