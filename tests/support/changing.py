@@ -1,7 +1,7 @@
 """Layers that meet a new size at every call, prepared from descriptions alone.
 
-``python -m support.changing [NAME...]``, in this folder's parent, lists what each layer costs and the lines of
-the planners that split its sizes into classes.
+In ``tests``, ``python -m support.changing [--usual] [NAME...]`` lists what each layer costs, and the lines of
+the planners that split its sizes into classes. ``--usual`` keeps the sides between 32 and 600.
 """
 
 import math
@@ -20,7 +20,7 @@ from poolkit.api import prepare, size_classes
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.blocks import Blocks
-from poolkit.api.requests.edges import Gradient, MagnitudePhase
+from poolkit.api.requests.edges import Filter, ToPolar
 from poolkit.api.requests.pooling import Adaptive, Gem, Sliding
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.api.requests.unpooling import Unpool
@@ -70,7 +70,7 @@ def _requantising(draw):
 
 
 def _pair(draw):
-    return MagnitudePhase(), [key((draw.side(), draw.side()), "int16")] * 2
+    return ToPolar("both", "l2", True, None, "torch"), [key((draw.side(), draw.side()), "int16")] * 2
 
 
 def _trained(last):
@@ -98,7 +98,10 @@ LAYERS = {
     "requantise": images(_requantising, 32, dtype="uint8", last=True),
     "block_mean": lambda draw: (Blocks(4, "mean"), [key((draw.side(), draw.side()), "uint16")]),
     "block_mode": lambda draw: (Blocks(2, "mode", 0), [key((draw.side(), draw.side()), "uint8")]),
-    "sobel": lambda draw: (Gradient(), [key((draw.side(), draw.side()), "uint8")]),
+    "sobel": lambda draw: (
+        Filter("polar", "sobel", 3, "reflect", None, "torch"),
+        [key((draw.side(), draw.side()), "uint8")],
+    ),
     "polar": _pair,
 }
 for _last, _suffix in (False, ""), (True, "_last"):
