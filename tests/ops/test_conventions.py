@@ -68,3 +68,31 @@ def test_pytorch_channels_last(seed, dtype):
     )
     theirs = torch.nn.functional.max_pool2d(tensor, *window)
     assert_array_equal(pk.max_pool2d(stored, *window, quant=quant), theirs.int_repr())
+
+
+@SEEDS
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_the_quantised_graph_of_onnx(seed, dtype):
+    """With ONNX's own defaults, and with no optimiser to fuse the three nodes into another operator."""
+    parser, runtime = needs.module("onnx.parser"), needs.module("onnxruntime")
+    x, quant, kernel, stride, padding = layer(seed, dtype)
+    x = np.ascontiguousarray(x.transpose(0, 3, 1, 2))
+    out_quant = pk.Quantization(quant.scale * 2.0 ** (seed % 3 - 1), 7) if seed % 2 else quant
+    is_same = seed % 4 == 0 and max(stride) <= min(kernel)
+    pads = 'auto_pad = "SAME_UPPER"' if is_same else f"pads = {padding * 2}"
+    model = parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 19]>
+        mean ({dtype}[N, C, H, W] x) => ({dtype}[N, C, P, Q] y)
+        <float scale = {{{quant.scale}}}, {dtype} zero = {{{quant.zero_point}}},
+         float out_scale = {{{out_quant.scale}}}, {dtype} out_zero = {{{out_quant.zero_point}}}>
+        {{
+            real = DequantizeLinear(x, scale, zero)
+            means = AveragePool<kernel_shape = {kernel}, strides = {stride}, {pads}>(real)
+            y = QuantizeLinear(means, out_scale, out_zero)
+        }}""")
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    (wanted,) = runtime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
+    window = kernel, stride, "same" if is_same else padding
+    ours = pk.avg_pool2d(x, *window, quant=quant, out_quant=out_quant, convention="onnx", device="reference")
+    assert_array_equal(ours, wanted, strict=True)

@@ -73,6 +73,7 @@ def _cascade(request: Blocks, x: Any, device: Any) -> list[Any]:
     levels = [x]
     for _ in range(request.levels or 0):
         levels.append(reduce_blocks(request._replace(levels=None), levels[-1], device))
+        request = request.of_its_result()
     return levels[1:]
 
 

@@ -12,7 +12,7 @@ def _dask(*arguments: Any) -> Any:
 
 
 def _xarray(*arguments: Any) -> Any:
-    from poolkit.integrations.xarray import call
+    from poolkit.integrations.xarray.call import call
 
     return call(*arguments)
 

@@ -29,6 +29,10 @@ class Blocks(NamedTuple):
     def names(self) -> tuple[str, ...]:
         return ("x", "mask") if self.masked else ("x",)
 
+    def of_its_result(self) -> "Blocks":
+        """The same reduction of what this one gives, whose holes may have another mark."""
+        return self if self.fill is None else self._replace(nodata=self.fill)
+
     def block(self, given: Given) -> tuple[int, ...]:
         """A side for each axis of the first input."""
         rank = len(given.inputs[0].shape)

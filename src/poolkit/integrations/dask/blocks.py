@@ -82,6 +82,7 @@ def pyramid(request: Blocks, problem: Pooling, x: Any, device: Any) -> list[Any]
             run = partial(_from_cells, stage, problem, device, carries)
         results = graph.build("pyramid", sources, pieces, run, outputs)
         levels, sources = levels + results[:depth], results[depth:] or results[-1:]
+        request = request if adds_up else request.of_its_result()
     return levels
 
 

@@ -1,0 +1,1 @@
+"""xarray's arrays and data sets. Reducing and then decoding equals decoding and then reducing."""
