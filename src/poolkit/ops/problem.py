@@ -1,7 +1,7 @@
 """What all operators have in common."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from poolkit.core import checks
 from poolkit.core.dtypes import NDArray, short_name
@@ -16,6 +16,8 @@ class Problem:
 
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
+    options: Any = field(default=None, kw_only=True, compare=False, repr=False)
+    """What `resolve` was given besides tensors, unless an ``info`` holds it. An export resolves it anew."""
 
     operator: ClassVar[str]
     """The start of `config_id`."""

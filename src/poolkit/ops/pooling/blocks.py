@@ -193,6 +193,7 @@ def resolve(
             "avg" if op == "mean" else op, nodata=skipped, narrow_sums=is_narrow, fill=as_nodata(fill, output)
         ),
         Epilogue(Rescale.between(None, None), as_convention(convention).ties, "plane"),
+        options=(block, op, nodata, edge, dtype, convention, fill),
     )
 
 

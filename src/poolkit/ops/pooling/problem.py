@@ -229,6 +229,7 @@ def resolve(
         Placement(not slides, any(info.padding), slides and info.ceil_mode, _border(info, axes)),
         Reduction("lp" if power else info.op, divides, info.count_include_pad, power=power),
         Epilogue(Rescale.between(src.quant, quant), rules.ties, rules.indices),
+        options=info,
     )
     if info.return_indices:
         _check_index_range(problem)

@@ -113,7 +113,8 @@ def resolve(src: TensorInfo, indices: TensorInfo, dst: TensorInfo | None, info: 
     given = (None,) * len(sides) if dst is None else sizes_of(dst)[-len(sides) :]
     axes = tuple(_axis(info, axis, side, given[axis]) for axis, side in enumerate(sides))
     inferred = image_like(src, sizes_of(src).with_spatial([axis.size for axis in axes]), src.dtype, quant)
-    return Unpooling((src, indices), (match_output("out", dst, inferred),), info.convention.indices, axes)
+    outputs = (match_output("out", dst, inferred),)
+    return Unpooling((src, indices), outputs, info.convention.indices, axes, options=info)
 
 
 def _axis(info: PoolingInfo, axis: int, pooled: int, size: int | None) -> Axis:
