@@ -18,7 +18,7 @@ def run(case, arrays, device):
     if case["op"] == "magnitude":
         return pk.magnitude(*inputs, norm=params["norm"], device=device)
     if case["op"] == "phase":
-        return pk.phase(*inputs, signed=params["phase_type"] == "signed", device=device)
+        return pk.phase(*inputs, signed=params["phase_type"] == "signed", convention="acl", device=device)
     options = {"layout": case["layout"], "convention": pk.Convention.named("acl"), "device": device}
     for name, end in (("quant", "input"), ("out_quant", "output")) if case["quantization"] else ():
         options[name] = pk.Quantization(*map(case["quantization"][end].get, ("scale", "offset")))

@@ -70,6 +70,15 @@ def test_a_step_across_all_of_int16(device):
     assert (magnitude.max(), phase.max()) == (640 * 65535, 128)
 
 
+@pytest.mark.parametrize(("convention", "leftwards"), [("torch", 0), ("acl", 180)])
+def test_an_unsigned_angle_stays_under_180_except_for_acl(device, convention, leftwards):
+    options = {"signed": False, "convention": convention, "device": device}
+    bright_to_dark = np.uint8([[200, 200, 0, 0]] * 3)
+    assert pk.gradient(bright_to_dark, **options)[1][1].tolist() == [0, leftwards, leftwards, 0]
+    gx, gy = np.int32([[-9000, -9000, -9000, 9000, 9000], [0, 1, -1, 0, -1]])
+    assert pk.phase(gx, gy, **options).tolist() == [leftwards, 179, 0, 0, 179]
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("size", [3, 5, 7])
 @pytest.mark.parametrize("dtype", ["int16", "float64"])

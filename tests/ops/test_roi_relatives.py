@@ -33,6 +33,14 @@ def assert_like(request, x, rois, peer, tolerance):
     )
 
 
+def test_the_gradient_of_ps_roi_pool_is_its_slope_at_the_far_edges(device):
+    shape, rois = (1, 4, 5, 6), np.float32([[0, 1, 1, 6, 5], [0, 3, 2, 9, 9], [0, 5, 4, 6, 5]])
+    request, grad = PoolBoxes(2, position_sensitive=True), np.arange(1, 13, dtype="f4").reshape(3, 1, 2, 2)
+    cells = np.eye(math.prod(shape), dtype="f4").reshape(-1, *shape)
+    slopes = [(call(request, (cell, rois), "reference") * grad).sum() for cell in cells]
+    assert_allclose(call(Backward(request, shape, False), (grad, rois), device).ravel(), slopes, rtol=1e-6)
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("seed", range(6))
 def test_position_sensitive_operators_equal_torchvisions(seed):
@@ -41,7 +49,13 @@ def test_position_sensitive_operators_equal_torchvisions(seed):
     x = rng.standard_normal((2, 3 * math.prod(bins), 11, 14), np.float32)
     rois = boxes(rng, 9, 2, (11, 14), 0.5).astype(np.float32)
     request, rows = PoolBoxes(bins, 0.5, position_sensitive=True), torch.from_numpy(rois)
-    assert_like(request, x, rois, lambda x: ops.ps_roi_pool(x, rows, bins, 0.5), 1e-5)
+    assert_allclose(
+        call(request, (x, rois), "reference"),
+        ops.ps_roi_pool(torch.from_numpy(x), rows, bins, 0.5),
+        atol=1e-5,
+    )
+    inner = np.minimum(rois, 18)  # At the far edges, torchvision's gradient is not its result's slope.
+    assert_like(request, x, inner, lambda x: ops.ps_roi_pool(x, torch.from_numpy(inner), bins, 0.5), 1e-5)
     rois[:, 1:] = np.sort(rois[:, 1:].reshape(-1, 2, 2), axis=1).reshape(-1, 4)
     request = AlignBoxes(bins, 0.5, ratio, True, position_sensitive=True)
     assert_like(request, x, rois, lambda x: ops.ps_roi_align(x, rows, bins, 0.5, ratio), 2e-5)

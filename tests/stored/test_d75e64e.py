@@ -34,7 +34,7 @@ def test_pickles_of_the_public_classes():
         "roi_pool": pk.RoiPoolingInfo(7, 0.25),
         "roi_align": pk.RoiAlignInfo((2, 3), 0.5, sampling_ratio=2, aligned=True),
         "gradient": pk.GradientInfo("scharr", norm="l1"),
-        "polar": pk.MagnitudePhaseInfo("l1", False, "phase"),
+        "polar": pk.MagnitudePhaseInfo("l1", False, "phase", pk.Convention(phase_reaches_180=True)),
         "device": pk.devices()[-1],
     }
     assert pk.Pool2dKernel.configure(found["tensor"], None, found["sliding"]).dst.shape == (1, 2, 4, 3)

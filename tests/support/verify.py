@@ -57,8 +57,8 @@ def exact_rows(size):
     turn, floor = passed(True), passed(False) if size else np.where(y > 0, 90, 0)
     ceiling = floor + ((y > 0) & (y != size) & (size > 0))
     lengths = [mirrored(m, m) for m in (np.minimum(root, 32767), np.minimum(size + y, 32767))]
-    right = [*lengths, mirrored(-turn, turn) % 256, mirrored(180 - ceiling, floor)]
-    left = [*lengths, mirrored(128 + turn, 128 - turn), mirrored(floor, 180 - ceiling)]
+    right = [*lengths, mirrored(-turn, turn) % 256, mirrored(180 - ceiling, floor) % 180]
+    left = [*lengths, mirrored(128 + turn, 128 - turn), mirrored(floor, 180 - ceiling) % 180]
     return [(gx, row) for gx, row in {-size: left, size: right}.items() if gx < 2**15]
 
 

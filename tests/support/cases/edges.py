@@ -28,6 +28,7 @@ def polar(rng):
         options["norm"] = pick(rng, ["l1", "l2"])
     if function != "magnitude":
         options["signed"] = bool(rng.random() < 0.5)
+        options["convention"] = "acl" if gx.size % 2 else "torch"
     return Case(function, [scatter(rng, gx), scatter(rng, gy)], (), options, 0.0 if dtype in FLOATS else None)
 
 

@@ -82,7 +82,8 @@ def phase(
 ) -> Any:
     """The direction of each gradient.
 
-    Integers give uint8: 256 steps a turn to nearest, or if unsigned whole degrees from 0 to 180, truncated.
+    Integers give uint8: 256 steps a turn to nearest, or if unsigned whole degrees from 0 to 179, truncated.
+    Under ``convention="acl"`` a gradient that points straight left has 180 in place of 0.
     Floats give radians in [0, 2π), or if unsigned in [0, π).
 
     >>> phase(np.array([7, 0], np.int16), np.array([7, -1], np.int16))

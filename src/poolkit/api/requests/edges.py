@@ -1,4 +1,4 @@
-"""The requests of gradients, magnitude and phase. No convention bears on them, but a bad one is refused."""
+"""The requests of gradients, magnitude and phase."""
 
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ class Filter(NamedTuple):
 
     def resolve(self, given: Given) -> sobel.Sobel:
         options = self._asdict()
-        layout = layout_of(given, options.pop("layout"), as_convention(options.pop("convention")), "image")
+        layout = layout_of(given, options.pop("layout"), as_convention(self.convention), "image")
         outputs = given.output(0, layout), given.output(1, layout)
         return sobel.resolve(given.input(0, layout), *outputs, sobel.GradientInfo(**options))
 
@@ -42,7 +42,6 @@ class ToPolar(NamedTuple):
 
     def resolve(self, given: Given) -> polar.Polar:
         given.input(0, self.layout)
-        as_convention(self.convention)
         targets = (None, given.output(0)) if self.outputs == "phase" else (given.output(0), given.output(1))
-        info = polar.MagnitudePhaseInfo(self.norm, self.signed, self.outputs)
+        info = polar.MagnitudePhaseInfo(self.norm, self.signed, self.outputs, self.convention)
         return polar.resolve(given.input(0), given.input(1), *targets, info)

@@ -14,7 +14,7 @@ from poolkit.cpu.codegen.values import I16, U16, Value
 from poolkit.cpu.edges import polar_floats, polar_integers
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.edges.angles import SMALL_GRADIENT
-from poolkit.ops.edges.polar import MagnitudePhaseInfo, Polar
+from poolkit.ops.edges.polar import MagnitudePhaseInfo, Polar, wraps_at_180
 
 _RUN = 4096
 _PREFETCH_BYTES = 2048
@@ -39,7 +39,8 @@ def outputs(
     if info.outputs != "phase":
         yield gradients.magnitude(info.norm)
     if info.outputs != "magnitude":
-        yield gradients.phase(info.signed)
+        phase = gradients.phase(info.signed)
+        yield phase.eq(180).select(0, phase) if wraps_at_180(info) else phase
 
 
 def prefetch(pointer: Pointer, size: int, distance: int = _PREFETCH_BYTES) -> None:

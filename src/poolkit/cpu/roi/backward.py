@@ -41,7 +41,7 @@ class _Planner:
         layer, size = problem.forward, sizes_of(problem.dst)
         self.problem, self.layer, self.element = problem, layer, Element(problem.dst.dtype)
         self.footprint: Footprint = (
-            forward.samples(layer) if isinstance(layer, RoiAlign) else forward.cells(layer, backward=True)
+            forward.samples(layer) if isinstance(layer, RoiAlign) else forward.cells(layer)
         )
         self.reader = Reader(Element(layer.rois.dtype), layer.columns, self.footprint.real)
         self.vector, self.last = target.vector_bytes // self.element.real.size, problem.channels_last

@@ -19,10 +19,10 @@ from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.roi.problem import RoiAlign, RoiProblem
 
 
-def cells(problem: RoiProblem, backward: bool = False) -> Cells:
-    """As in torchvision, position-sensitive bins stop before the map's edge, and their gradients do not."""
+def cells(problem: RoiProblem) -> Cells:
+    """As in torchvision, position-sensitive bins stop before the map's last row and column."""
     by_position = problem.info.position_sensitive
-    return Cells("hw", F32, problem.info.convention.roi_bins, not by_position, by_position and not backward)
+    return Cells("hw", F32, problem.info.convention.roi_bins, not by_position, by_position)
 
 
 def samples(problem: RoiAlign) -> Samples:

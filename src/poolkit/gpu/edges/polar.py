@@ -8,7 +8,7 @@ from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Defines, Planner, Setting, packet_lanes
 from poolkit.gpu.runtime.step import ARRAYS, Step, literal
 from poolkit.ops.edges import angles
-from poolkit.ops.edges.polar import Loop, MagnitudePhaseInfo, Polar
+from poolkit.ops.edges.polar import Loop, MagnitudePhaseInfo, Polar, wraps_at_180
 
 _SEARCH = {"packet_bytes": (4, 8, 16), "work_group": (32, 64, 128, 256, 512)}
 
@@ -21,6 +21,7 @@ def math_defines(defines: Defines, info: MagnitudePhaseInfo, dtype: DType) -> No
         PHASE=info.outputs != "magnitude",
         L1_NORM=info.norm == "l1",
         PHASE_SIGNED=info.signed,
+        WRAPS_AT_180=wraps_at_180(info),
         DOUBT=angles.DOUBT,
         ATAN_IN_STEPS=", ".join(literal(c * steps * 4 / math.pi) for c in angles.ATAN_COARSE),
         ATAN_FINE=", ".join(map(literal, angles.ATAN_FINE)),

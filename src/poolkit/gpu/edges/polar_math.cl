@@ -50,7 +50,7 @@ INLINE uint integer_phase(int gx, int gy, int bits) {
     const int octant = PHASE_SIGNED ? 32 : 90;
     if (!PHASE_SIGNED) angle = !on_line ? 2 * angle + 1 : low ? octant : 0;
     if (bits == 16 ? y > x : ay > ax) angle = 2 * octant - angle;
-    if (gx < 0) angle = 4 * octant - angle;
+    if (gx < 0 && !(WRAPS_AT_180 && gy == 0)) angle = 4 * octant - angle;
     if (gy < 0) angle = (PHASE_SIGNED ? 8 : 4) * octant - angle;
     return PHASE_SIGNED ? angle : angle >> 1;
 }

@@ -149,9 +149,8 @@ INLINE Point bin_size(const Args args, Box box) {
     return point_of(1, (int)fmin(ceil(box.rows.length), (float)HEIGHT), (int)fmin(ceil(box.columns.length), (float)WIDTH));
 }
 
-// Position-sensitive bins stop before the map's last row and column.
-INLINE Span rows_of(const Args args, Box box, Point bin) { return cells_of(box.rows, bin.h, BIN_ROWS, HEIGHT - BY_POSITION); }
-INLINE Span columns_of(const Args args, Box box, Point bin) { return cells_of(box.columns, bin.w, BIN_COLUMNS, WIDTH - BY_POSITION); }
+INLINE Span rows_of(const Args args, Box box, Point bin) { return cells_of(box.rows, bin.h, BIN_ROWS, HEIGHT); }
+INLINE Span columns_of(const Args args, Box box, Point bin) { return cells_of(box.columns, bin.w, BIN_COLUMNS, WIDTH); }
 
 INLINE int terms_in(const Args args, Box box, Point bin) {
     const int height = rows_of(args, box, bin).taps, width = columns_of(args, box, bin).taps;

@@ -100,7 +100,9 @@ INLINE int bin_edge(Side side, int bin, int end, int bins, int limit) {
     return (int)fmin(fmax((end && !DISJOINT ? ceil(edge) : floor(edge)) + side.start, 0.0f), (float)limit);
 }
 
-INLINE Span cells_of(Side side, int bin, int bins, int limit) {
+// Position-sensitive bins stop before the map's last row and column.
+INLINE Span cells_of(Side side, int bin, int bins, int size) {
+    const int limit = size - BY_POSITION;
     return span_of(bin_edge(side, bin, 0, bins, limit), bin_edge(side, bin, 1, bins, limit));
 }
 

@@ -1,8 +1,10 @@
 """Gradient magnitude and phase: parameters, validation and output types."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from poolkit.core import checks, dtypes
+from poolkit.core.convention import Convention, as_convention
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import TensorInfo, dense_like, memory_order
 from poolkit.core.window import Window
@@ -20,22 +22,39 @@ class MagnitudePhaseInfo:
 
     Attributes:
         outputs: ``"both"``, ``"magnitude"`` or ``"phase"``.
+        convention: Under ``"acl"`` an unsigned phase of integers can be 180, which is otherwise 0.
     """
 
     norm: str = "l2"
     signed: bool = True
     outputs: str = "both"
+    convention: Convention | str = "torch"
 
     def __post_init__(self) -> None:
         checks.choice("norm", self.norm, ("l1", "l2"))
         checks.choice("outputs", self.outputs, ("both", "magnitude", "phase"))
         checks.normalise(self, signed=checks.flag("signed", self.signed))
+        checks.normalise(self, convention=as_convention(self.convention))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore_description(self, state)
 
     @property
     def name(self) -> str:
         """The outputs and their variants, as in the name of a kernel."""
         magnitude, phase = f"magnitude_{self.norm}", f"phase_{'signed' if self.signed else 'unsigned'}"
         return {"magnitude": magnitude, "phase": phase}.get(self.outputs, f"{magnitude}_{phase}")
+
+
+def restore_description(info: object, state: dict[str, Any]) -> None:
+    """Unpickle. Version 0.1 stored no convention, and its unsigned phase reached 180."""
+    implied = Convention(phase_reaches_180=not state["signed"])
+    checks.normalise(info, **{"convention": implied} | state)
+
+
+def wraps_at_180(info: MagnitudePhaseInfo) -> bool:
+    """Whether an integer phase of 180 degrees is stored as 0."""
+    return not (info.signed or as_convention(info.convention).phase_reaches_180)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
 from poolkit.ops.edges.angles import largest_phase
-from poolkit.ops.edges.polar import MagnitudePhaseInfo, Polar
+from poolkit.ops.edges.polar import MagnitudePhaseInfo, Polar, wraps_at_180
 from poolkit.ops.edges.sobel import Sobel
 
 
@@ -55,7 +55,8 @@ def polar(info: MagnitudePhaseInfo, gx: NDArray, gy: NDArray) -> list[NDArray]:
             radians = np.where(y == 0, radians % turn, np.where(flip * y < 0, radians + turn, radians))
             results.append(np.minimum(radians, largest_phase(gx.dtype, info.signed)).astype(gx.dtype))
         else:
-            results.append(_integer_phase(x, y, info.signed))
+            phase = _integer_phase(x, y, info.signed)
+            results.append(phase % 180 if wraps_at_180(info) else phase)
     return [result.reshape(gx.shape) for result in results]
 
 

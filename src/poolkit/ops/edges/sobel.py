@@ -1,14 +1,16 @@
 """Image gradients: parameters, validation and output types."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from poolkit.core import checks, dtypes
+from poolkit.core.convention import Convention, as_convention
 from poolkit.core.dtypes import DType
 from poolkit.core.errors import BadValueError
 from poolkit.core.tensor import TensorInfo, image_like, require_image, sizes_of
-from poolkit.ops.edges.polar import MagnitudePhaseInfo
+from poolkit.ops.edges.polar import MagnitudePhaseInfo, restore_description
 from poolkit.ops.problem import Problem, match_output
 
 IMAGE_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
@@ -31,6 +33,7 @@ class GradientInfo:
 
     Attributes:
         outputs: ``"polar"`` for the magnitude and the phase, or ``"components"`` for gx and gy.
+        convention: As for `MagnitudePhaseInfo`.
     """
 
     operator: str = "sobel"
@@ -39,6 +42,7 @@ class GradientInfo:
     norm: str = "l2"
     signed: bool = True
     outputs: str = "polar"
+    convention: Convention | str = "torch"
 
     def __post_init__(self) -> None:
         checks.choice("operator", self.operator, ("sobel", "scharr"))
@@ -46,8 +50,12 @@ class GradientInfo:
         checks.choice("outputs", self.outputs, ("polar", "components"))
         signed = MagnitudePhaseInfo(self.norm, self.signed).signed
         checks.normalise(self, size=checks.integer("size", self.size, 0), signed=signed)
+        checks.normalise(self, convention=as_convention(self.convention))
         if (self.operator, self.size) not in _WEIGHTS:
             raise BadValueError(f"size={self.size} must be 3, 5 or 7 for 'sobel', and 3 for 'scharr'")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore_description(self, state)
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,9 @@ class Sobel(Problem):
 
     @property
     def polar(self) -> MagnitudePhaseInfo | None:
-        return MagnitudePhaseInfo(self.info.norm, self.info.signed) if self.info.outputs == "polar" else None
+        if self.info.outputs != "polar":
+            return None
+        return MagnitudePhaseInfo(self.info.norm, self.info.signed, convention=self.info.convention)
 
     @property
     def settings(self) -> str:

@@ -33,7 +33,7 @@ def pool(problem: RoiPool, x: NDArray, rois: NDArray) -> list[NDArray]:
         return [_cell_means(problem, x, rois)]
     result = np.full(_pooled_shape(problem), float(problem.rescale.zero_in))
     indices, numbers = np.full(result.shape, -1), np.arange(x.shape[2] * x.shape[3]).reshape(x.shape[2:])
-    for at, planes, area in _areas(problem, rois, sides_of(problem.src)):
+    for at, planes, area in _areas(problem, rois):
         cells = x[planes][:, *area].astype(np.float64)
         if cells.size and problem.has_indices:
             first = cells.reshape(len(cells), -1).argmax(axis=1)
@@ -47,12 +47,11 @@ def pool(problem: RoiPool, x: NDArray, rois: NDArray) -> list[NDArray]:
 
 
 def _cell_means(problem: RoiPool, x: NDArray, rois: NDArray) -> NDArray:
-    """As in torchvision, bins stop before the map's last row and column, though their gradients do not."""
     values = (
         x.astype(np.float64) if dtypes.is_float(x.dtype) else x.astype(np.int64) - problem.rescale.zero_in
     )
     totals, counts = np.zeros(_pooled_shape(problem), values.dtype), np.ones(_pooled_shape(problem), np.int64)
-    for at, planes, area in _areas(problem, rois, (x.shape[2] - 1, x.shape[3] - 1)):
+    for at, planes, area in _areas(problem, rois):
         cells = values[planes][:, *area]
         totals[at], counts[at] = cells.sum(axis=(1, 2)), max(math.prod(cells.shape[1:]), 1)
     if dtypes.is_float(x.dtype):
@@ -122,7 +121,7 @@ def backward(problem: RoiBackward, grad: NDArray, rois: NDArray, *indices: NDArr
         cells = np.unravel_index(indices[0][chosen], result.shape[2:])
         np.add.at(result, (rois[box, 0].astype(np.int64), c, *cells), terms[chosen])
     else:
-        for at, planes, area in _areas(forward, rois, result.shape[2:]):
+        for at, planes, area in _areas(forward, rois):
             covered = result[planes][:, *area]
             covered += terms[at][:, None, None] / math.prod(covered.shape[1:])
     return [result]
@@ -144,8 +143,10 @@ def _bins(problem: RoiProblem, box: int, batch: Any) -> Iterator[tuple[Index, An
         yield place, (box, slice(None), *place), (int(batch), channels)
 
 
-def _areas(problem: RoiProblem, rois: NDArray, limits: Index) -> Iterator[tuple[Any, Any, Any]]:
+def _areas(problem: RoiProblem, rois: NDArray) -> Iterator[tuple[Any, Any, Any]]:
     """For each bin, where its results go, the planes that it reads, and its rows and columns."""
+    # As in torchvision, position-sensitive bins stop before the map's last row and column.
+    limits = [side - problem.info.position_sensitive for side in sides_of(problem.src)]
     for box, (batch, x1, y1, x2, y2) in enumerate(_float32_boxes(rois)):
         rows = _cuts(problem, y1, y2, problem.info.output_size[0], limits[0])
         columns = _cuts(problem, x1, x2, problem.info.output_size[1], limits[1])
