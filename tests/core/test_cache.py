@@ -1,11 +1,15 @@
 """The cache of compiled kernels."""
 
 import os
+import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
+import poolkit as pk
 from poolkit.core import cache
 from support import needs
 
@@ -82,3 +86,40 @@ def test_writers_at_once_never_show_half_an_entry(folder):
     assert [set(code) for code in ThreadPoolExecutor(8).map(fetch, range(64))] == [
         {t // 8} for t in range(64)
     ]
+
+
+def test_a_write_that_fails_leaves_no_draft(folder):
+    with mock.patch.object(os, "replace", side_effect=OSError):
+        assert cache.cached(b"key", lambda: b"code") == b"code"
+    assert not entries(folder)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"HOME": tmp_path, "USERPROFILE": tmp_path, "POOLKIT_CACHE": "~/x"}.items():
+        monkeypatch.setenv(name, str(value))
+    cache.cached(b"key", lambda: b"code")
+    assert os.listdir(tmp_path) == ["x"]
+
+
+def run_from(place, script):
+    """Runs a script with the copy of poolkit that is in a folder or an archive."""
+    start = f"import sys; sys.path.insert(0, {str(place)!r}); import numpy as np, poolkit as pk\n"
+    start += "assert pk.__file__.startswith(sys.path[0])\n"
+    return subprocess.check_output([sys.executable, "-c", start + script], text=True).strip()
+
+
+@pytest.mark.heavy
+def test_old_code_is_never_stored_under_an_upgrades_key(folder, tmp_path):
+    shutil.copytree(pk.__path__[0], tmp_path / "site" / "poolkit")
+    upgrade = "import os; os.utime(pk.cpu.codegen.builder.__file__)"
+    assert run_from(tmp_path / "site", upgrade + COUNT_COMPILATIONS) == "True"
+    assert [run_from(tmp_path / "site", COUNT_COMPILATIONS) for _ in range(2)] == ["True", "False"]
+
+
+@pytest.mark.heavy
+def test_poolkit_runs_from_a_zip_file(folder, tmp_path):
+    archive = shutil.make_archive(tmp_path / "site", "zip", os.path.dirname(pk.__path__[0]), "poolkit")
+    assert [run_from(archive, COUNT_COMPILATIONS) for _ in range(2)] == ["True", "False"]
+    os.utime(archive)
+    assert run_from(archive, COUNT_COMPILATIONS) == "True"

@@ -6,6 +6,7 @@ appears by a rename, so processes need no lock. Whatever goes wrong here costs o
 
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,6 +39,27 @@ def cached(key: bytes, make: Callable[[], bytes]) -> bytes:
     return contents
 
 
+def _stamp_source() -> bytes:
+    """Tells this copy of poolkit from any other, by its files' sizes and dates, which are quick to read."""
+    package = Path(__file__).absolute().parents[1]
+    files = []
+    for folder, folders, names in os.walk(package):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        files += [os.path.join(folder, name) for name in names]
+    # A package without a folder lies in an archive, or in a frozen program.
+    files = files or [str(path) for path in package.parents if path.is_file()] or [sys.executable]
+    stamps = []
+    for file in sorted(files):
+        with suppress(OSError):
+            status = os.stat(file)
+            stamps.append((file, status.st_size, status.st_mtime_ns))
+    return hashlib.sha256(repr(stamps).encode()).digest()
+
+
+#: Taken on import. Later, the files may be those of a newer release than the one that is running.
+SOURCE_STAMP = _stamp_source()
+
+
 def _seal(digest: bytes, contents: bytes) -> bytes:
     return hashlib.sha256(digest + contents).digest()
 
@@ -47,7 +69,7 @@ def _folder() -> Path | None:
     named = os.environ.get("POOLKIT_CACHE", "").strip()
     if named.lower() in ("off", "0", "false", "no"):
         return None
-    folder = Path(named or platformdirs.user_cache_dir("poolkit")) / "kernels"
+    folder = Path(os.path.expanduser(named) or platformdirs.user_cache_dir("poolkit")) / "kernels"
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)
         status = folder.stat()
@@ -60,9 +82,13 @@ def _folder() -> Path | None:
 def _write(path: Path, entry: bytes) -> None:
     """A draft has the suffix too, so one that a dead process left behind ages out like an entry."""
     path.parent.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=_SUFFIX, delete=False) as draft:
-        draft.write(entry)
-    os.replace(draft.name, path)
+    handle, draft = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(entry)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
     room, files = LIMIT_BYTES // _SHARDS, {file: file.stat() for file in path.parent.glob(f"*{_SUFFIX}")}
     for file in sorted(files, key=lambda file: -files[file].st_mtime_ns):
         room -= files[file].st_size

@@ -1,7 +1,6 @@
 """From IR text to machine code in this process, by way of the cache on disk."""
 
 import json
-import os
 import pickle
 import weakref
 from collections import deque
@@ -10,13 +9,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from io import BytesIO
-from pathlib import Path
 from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
 
-from poolkit.core.cache import cached
+from poolkit.core.cache import SOURCE_STAMP, cached
 from poolkit.cpu.codegen.builder import Builder
 from poolkit.cpu.codegen.shield import shielded
 from poolkit.cpu.codegen.target import Target
@@ -52,7 +50,8 @@ class Compiled:
             code: bytes = shielded(partial(_emit, b.text(), target, not symbols, "object"))
             return f"{header}\n".encode() + code
 
-        header, _, code = cached(_flattened((key, target, _generator())), make).partition(b"\n")
+        generator = SOURCE_STAMP, llvmlite.__version__, llvm.llvm_version_info
+        header, _, code = cached(_flattened((key, target, generator)), make).partition(b"\n")
         self.name, self.parameters = json.loads(header)
         self.address: int = shielded(partial(self._load, code, symbols or {}))
 
@@ -89,20 +88,6 @@ def _flattened(key: object) -> bytes:
     pickler.fast = True
     pickler.dump(key)
     return file.getvalue()
-
-
-@cache
-def _generator() -> list[Any]:
-    """What tells this copy of the generator from any other. Reading its files would take too long."""
-    stamps: list[Any] = [llvmlite.__version__, llvm.llvm_version_info]
-    folders = [str(Path(__file__).parents[2] / layer) for layer in ("core", "ops", "cpu")]
-    for folder in folders:
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-            if entry.name.endswith(".py"):
-                stamps.append((entry.name, entry.stat().st_size, entry.stat().st_mtime_ns))
-            elif entry.is_dir() and entry.name != "__pycache__":
-                folders.append(entry.path)
-    return stamps
 
 
 def relocatable(ir: str, target: Target, form: str = "object") -> Any:

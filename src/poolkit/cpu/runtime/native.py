@@ -1,7 +1,6 @@
 """CPython's C functions, and generated functions that live as long as the process."""
 
 import ctypes
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -55,9 +54,8 @@ def allocate_forever(*words: int, size: int = 0) -> int:
 @cache
 def permanent(build: Callable[[], Builder]) -> int:
     """The address of a function that is compiled once and never unloaded."""
-    source = os.stat(build.__code__.co_filename)
     symbols = {f"poolkit_{name}": c_function(name) for name in _SYMBOLS}
-    compiled = Compiled((build, source.st_size, source.st_mtime_ns), build, host_target(), symbols)
+    compiled = Compiled(build, build, host_target(), symbols)
     compiled.keep_forever()
     return compiled.address
 
