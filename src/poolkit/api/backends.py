@@ -22,7 +22,10 @@ class DeviceInfo:
     description: str
 
 
-def build(problem: Problem, device: Any, context: Any = None, **hints: Any) -> Executable:
+def build(
+    problem: Problem, device: Any, context: Any = None, any_size: bool = False, **hints: Any
+) -> Executable:
+    """With ``any_size``, a GPU's kernels serve other sizes too, as the CPU's always do."""
     backend, number = parse_device(device)
     hints = {name: hint for name, hint in hints.items() if hint is not None}
     if backend in ("cpu", "reference"):
@@ -39,14 +42,18 @@ def build(problem: Problem, device: Any, context: Any = None, **hints: Any) -> E
     from poolkit.gpu.runtime import open_device
 
     gpu = open_device(backend, number, context)
-    return GpuExecutable(problem, gpu, **hints) if problem.dst.size else ReferenceExecutable(problem)
+    return (
+        GpuExecutable(problem, gpu, any_size=any_size, **hints)
+        if problem.dst.size
+        else ReferenceExecutable(problem)
+    )
 
 
-def build_at(problem: Problem, place: Place) -> Executable:
+def build_at(problem: Problem, place: Place, any_size: bool = False) -> Executable:
     """For the device that holds the arrays."""
     if place.backend == "opencl":
-        return build(problem, "opencl", place.handle)
-    return build(problem, "cpu" if place == HOST else f"cuda:{place.handle}")
+        return build(problem, "opencl", place.handle, any_size)
+    return build(problem, "cpu" if place == HOST else f"cuda:{place.handle}", None, any_size)
 
 
 def is_device(place: Place, number: int) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from poolkit.api import backends, operands, size_classes
 from poolkit.core import checks
-from poolkit.core.arrays import HOST, Description, Kind, Place
+from poolkit.core.arrays import HOST, Description, Kind
 from poolkit.core.device import parse_device
 from poolkit.core.errors import BadValueError
 from poolkit.core.executable import Launch
@@ -70,14 +70,13 @@ def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: 
     if run := classes.replay(numbers):
         return run
 
-    def plan(numbers: Sequence[float]) -> Run:
+    def plan(numbers: Sequence[float], any_size: bool) -> Run:
         rest = iter(numbers)
         keys = size_classes.joined_keys(arrays, rest)
-        return _plan(kind, keys, device, check, size_classes.joined_request(record, options, rest))
+        return _plan(kind, keys, device, check, size_classes.joined_request(record, options, rest), any_size)
 
-    # Planning is a small part of a call that copies its arrays to a GPU, or that runs the reference.
-    place = kind.describe(record(*fields).names[0], keys[0]).place
-    return classes.plan(numbers, plan) if _runs_in_place(place, device) and place == HOST else plan(numbers)
+    # The reference judges all the rest, so it owes nothing to tracing.
+    return plan(numbers, False) if device == "reference" else classes.plan(numbers, plan)
 
 
 @lru_cache(maxsize=256, typed=True)
@@ -91,16 +90,12 @@ def forget() -> None:
     _size_classes.cache_clear()
 
 
-def _runs_in_place(place: Place, device: Any) -> bool:
-    backend, number = (place.backend, None) if device is None else parse_device(device)
-    return backend == place.backend and (number is None or backends.is_device(place, number))
-
-
-def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Request) -> Run:
+def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Request, any_size: bool) -> Run:
     names, count = [*request.names, "out", "out"], len(request.names)
     described = [kind.describe(name, key) for name, key in zip(names, keys, strict=False)]
     place = described[0].place
-    in_place = _runs_in_place(place, device)
+    backend, number = (place.backend, None) if device is None else parse_device(device)
+    in_place = backend == place.backend and (number is None or backends.is_device(place, number))
     if any(d.place != place or not d.dtype.isnative for d in described) or not (in_place or place == HOST):
         raise Elsewhere
     problem = request.resolve(Given(described[:count], described[count:], kind.order))
@@ -108,7 +103,10 @@ def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Req
         raise BadValueError(
             f"out has {len(keys) - count} array(s); this call has {len(problem.outputs)} result(s)"
         )
-    executable = backends.build_at(problem, place) if in_place else backends.build(problem, device)
+    if in_place:
+        executable = backends.build_at(problem, place, any_size)
+    else:
+        executable = backends.build(problem, device, None, any_size)
     check = None if check is None else checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
     if len(keys) == count:

@@ -40,16 +40,21 @@ class SizeClasses(Generic[T]):
                 return result
         return None
 
-    def plan(self, numbers: Sequence[float], plan: Callable[[Sequence[float]], T]) -> T:
-        """For numbers that fit no class. Those that have never changed are pinned, for a short record."""
-        if self._first is None or len(self.replays) >= MOST_CLASSES:
-            result = plan(numbers)
+    def plan(self, numbers: Sequence[float], plan: Callable[[Sequence[float], bool], T]) -> T:
+        """For numbers that fit no class. ``plan`` is also told whether the layer has met other sizes."""
+        if self._first is None or self._first == numbers:
+            result = plan(numbers, False)
             self._first = numbers
             return result
+        if len(self.replays) >= MOST_CLASSES:
+            return plan(numbers, True)
         self._varied = varied = self._varied | {i for i, old in enumerate(self._first) if numbers[i] != old}
-        replay = trace(
-            lambda traced: plan([n if i in varied else n.pin() for i, n in enumerate(traced)]), numbers
-        )
+
+        def plan_traced(traced: Sequence[Any]) -> T:
+            """Numbers that have never changed are pinned, which keeps the record short."""
+            return plan([number if i in varied else number.pin() for i, number in enumerate(traced)], True)
+
+        replay = trace(plan_traced, numbers)
         self.replays = [replay, *self.replays]
         found = replay(numbers)
         assert found is not None

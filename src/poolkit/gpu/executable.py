@@ -1,27 +1,80 @@
 """A problem compiled for a GPU."""
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import cache, lru_cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from poolkit.core import checks
-from poolkit.core.arrays import HOST, NUMPY, Kind, Place
-from poolkit.core.dtypes import NDArray
+from poolkit.core.arrays import HOST, Kind, Place
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Check, Executable, Launch
-from poolkit.core.tensor import TensorInfo, dense_like, memory_order
+from poolkit.core.sizes import gcd, most
+from poolkit.core.tensor import TensorInfo
+from poolkit.core.tracing.replay import deferred, replayed
 from poolkit.core.window import Window, whole
-from poolkit.gpu import store
+from poolkit.gpu import binding, store
 from poolkit.gpu.common.planning import PACKET, Setting
 from poolkit.gpu.operators import OPERATORS
-from poolkit.gpu.receipts import late_error
+from poolkit.gpu.refitting import refitting
 from poolkit.gpu.runtime.device import Device, GroupTooLarge, Launcher, Memory
 from poolkit.gpu.runtime.step import ARRAYS, Step
+from poolkit.gpu.transfers import densely
 from poolkit.ops.problem import Problem
+
+_partial = replayed(partial)
+
+
+@dataclass(frozen=True)
+class _Compiler:
+    """Plans and compiles for one setting. It holds no size, so a replayed launch may keep it."""
+
+    device: Device
+    setting: Setting
+    batch_size: int | None
+
+    def steps(self, problem: Problem, region: Window) -> list[Step]:
+        """Compiled, but not yet loaded."""
+        setting = self.setting
+        for tensor, alignment in zip(problem.inputs + problem.outputs, setting.alignments, strict=True):
+            if gcd(alignment, *tensor.strides) % tensor.dtype.itemsize:
+                raise BadValueError(
+                    f"a {tensor.dtype.name} array on a GPU must be aligned to its element size"
+                )
+        steps = with_arrays(problem, OPERATORS[type(problem)].steps(problem, region, setting))
+        try:
+            self.device.compile(steps, self.batch_size)
+        except GroupTooLarge as error:
+            if error.most >= setting.traits.max_work_group:
+                raise
+            return self.changed(traits=replace(setting.traits, max_work_group=error.most)).steps(
+                problem, region
+            )
+        return steps
+
+    def launcher(self, steps: Sequence[Step], kind: Kind | None) -> Launcher:
+        """For arrays of a kind, or for memory of our own."""
+        device, nbytes = self.device, most(*(step.workspace for step in steps))
+        address = kind.address if kind and not nbytes else partial(_address, kind)
+        launcher = device.launcher(steps, address, self.setting.alignments, self.batch_size)
+        if not nbytes:
+            return launcher
+        lend = kind.allocator(TensorInfo((nbytes,), "uint8"), device.place) if kind else None
+        return binding.with_workspace(launcher, nbytes, device, kind, lend)
+
+    def changed(self, **fields: Any) -> "_Compiler":
+        return replace(self, setting=replace(self.setting, **fields))
+
+    def misaligned(
+        self, kind: Kind, work: Callable[[], tuple[Problem, Window]], alignments: tuple[int, ...]
+    ) -> Launcher:
+        compiler = self.changed(alignments=alignments)
+        return compiler.launcher(compiler.steps(*work()), kind)
+
+    def fitted(self, kind: Kind | None, work: Callable[[], tuple[Problem, Window]]) -> Callable[[], Launcher]:
+        return partial(self.launcher, self.changed(any_size=False).steps(*work()), kind)
 
 
 class GpuExecutable(Executable):
@@ -32,119 +85,54 @@ class GpuExecutable(Executable):
         work_group: int | None = None,
         batch_size: int | None = None,
         knobs: Mapping[str, int] | None = None,
+        any_size: bool = False,
     ) -> None:
-        """Without ``knobs``, those that were tuned for this device and problem apply."""
+        """Without ``knobs``, those that were tuned for this device and problem apply.
+
+        With ``any_size``, the kernels serve the layer's other sizes too, until this one proves hot.
+        """
         _check_supported(problem)
-        self._problem, self._device, self.place = problem, device, device.place
-        self._knobs = dict(
-            store.tuned_knobs(device.traits.name, problem.config_id) if knobs is None else knobs
-        )
+        traits = device.traits
+        any_size = any_size and not store.may_be_tuned(traits.name, problem.src.size)
+        if knobs is None:
+            knobs = {} if any_size else store.tuned_knobs(traits.name, problem.config_id)
         if work_group is not None:
-            self._knobs["work_group"] = checks.integer(
-                "work_group", work_group, 1, device.traits.max_work_group
-            )
-        self._dense, self._traits = densely(problem), device.traits
-        self._batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
-        self._aligned = (PACKET,) * len(problem.inputs + problem.outputs)
-        self._whole, self._launchers = whole(problem.dst), lru_cache(maxsize=256)(self._compile)
-        self.steps = self._plan(problem, self._whole, self._aligned)
+            knobs = {
+                **knobs,
+                "work_group": checks.integer("work_group", work_group, 1, traits.max_work_group),
+            }
+        if batch_size is not None:
+            batch_size = checks.integer("batch_size", batch_size, 1)
+        aligned = (PACKET,) * len(problem.inputs + problem.outputs)
+        self._problem, self._device, self.place = problem, device, device.place
+        self._compiler = _Compiler(device, Setting(traits, knobs, aligned, any_size), batch_size)
+        self.steps = self._compiler.steps(problem, whole(problem.dst))
         self.name = self.steps[0].name
-        self._launchers(problem, self._whole, self._aligned)
-
-    def _plan(self, problem: Problem, region: Window, alignments: tuple[int, ...]) -> list[Step]:
-        for tensor, alignment in zip(problem.inputs + problem.outputs, alignments, strict=True):
-            if math.gcd(alignment, *tensor.strides) % tensor.dtype.itemsize:
-                raise BadValueError(
-                    f"a {tensor.dtype.name} array on a GPU must be aligned to its element size"
-                )
-        setting = Setting(self._traits, self._knobs, alignments)
-        return with_arrays(problem, OPERATORS[type(problem)].steps(problem, region, setting))
-
-    def _compile(
-        self, problem: Problem, region: Window, alignments: tuple[int, ...], kind: Kind | None = None
-    ) -> Launcher:
-        """The launches on arrays of a kind, or on memory of our own."""
-        is_usual = (problem, region, alignments) == (self._problem, self._whole, self._aligned)
-        steps = self.steps if is_usual else self._plan(problem, region, alignments)
-        nbytes = max(step.workspace for step in steps)
-        address = kind.address if kind and not nbytes else partial(_address, kind)
-        try:
-            launcher = self._device.launcher(steps, address, alignments, self._batch_size)
-        except GroupTooLarge as error:
-            if error.most >= self._traits.max_work_group:
-                raise
-            self._traits = replace(self._traits, max_work_group=error.most)
-            self.steps = self._plan(self._problem, self._whole, self._aligned)
-            return self._compile(problem, region, alignments, kind)
-        return _with_workspace(launcher, nbytes, self._device, kind) if nbytes else launcher
+        self._on_own_memory = self._compiler.launcher(self.steps, None)
 
     def source(self) -> str:
         return self.steps[0].source(self._device.traits.dialect)
 
-    def launch_on(
-        self, memories: Sequence[Memory], region: Window | None = None, stream: Any = None, receipt: Any = 0
-    ) -> None:
-        """Run on memory of our own, which holds the tensors without gaps."""
-        launcher = self._launchers(self._dense, region or self._whole, self._aligned)
-        launcher(tuple(memories), stream or 0, self._device.next_epoch(), receipt)
+    def launch_on(self, memories: Sequence[Memory]) -> None:
+        """Run a dense problem on memory of our own."""
+        self._on_own_memory(tuple(memories), 0, self._device.next_epoch(), 0)
 
     def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
+        compiler, device = self._compiler, self._device
+        problem = densely(self._problem) if place == HOST else self._problem
+        is_planned = problem == self._problem and region == whole(problem.dst)
+        steps = self.steps if is_planned else compiler.steps(problem, region)
+        arrays, work = None if place == HOST else kind, deferred((problem, region))
+        launcher = compiler.launcher(steps, arrays)
+        if compiler.setting.any_size:
+            launcher = refitting(launcher, _partial(compiler.fitted, arrays, work))
         if place == HOST:
-            return self._bind_host(kind, region, check is not False)
-        problem, device, current_stream = self._problem, self._device, kind.stream
-        compiled = cache(partial(self._launchers, problem, region, kind=kind))
-        usual, unread = compiled(self._aligned), device.unread
-        checked = None if check is False else problem.checked_input
-        failure = problem.failure
-        raises_flags = len(self.steps) > 1
-
-        def run(arrays: tuple[Any, ...], queue: Any, receipt: Any) -> None:
-            epoch = device.next_epoch() if raises_flags else 0
-            if usual(arrays, queue, epoch, receipt):
-                alignments = tuple([math.gcd(kind.address(array), PACKET) for array in arrays])
-                compiled(alignments)(arrays, queue, epoch, receipt)
-
-        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            if unread and (receipt := device.take_late_receipt()):
-                raise late_error(receipt, device.traits.name)
-            queue = current_stream(arrays[0]) if stream is None else device.as_stream(stream)
-            if failure:
-                if device.run_and_wait(partial(run, tuple(arrays), queue), queue):
-                    raise BadValueError(failure)
-            elif checked is None:
-                run(tuple(arrays), queue, 0)
-            elif check is None:
-                device.run_and_leave(partial(run, tuple(arrays), queue), queue)
-            elif device.run_and_wait(partial(run, tuple(arrays), queue), queue):
-                problem.check_values(kind.to_numpy(arrays[checked]))
-
-        return launch
-
-    def _bind_host(self, kind: Kind, region: Window, check: bool) -> Launch:
-        """Host arrays travel as dense copies, which needs no more than their own size on the device."""
-        problem, device, count = self._dense, self._device, len(self._problem.inputs)
-
-        def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-            views = [kind.to_numpy(array) for array in arrays]
-            if check and problem.checked_input is not None:
-                problem.check_values(views[problem.checked_input])
-            stream = None if stream is None else device.as_stream(stream)
-            memories = [
-                upload(device, view, tensor, stream)
-                for view, tensor in zip(views, problem.inputs, strict=False)
-            ]
-            memories += [device.allocate(tensor.nbytes) for tensor in problem.outputs]
-            if not problem.failure:
-                self.launch_on(memories, region, stream)
-            elif device.run_and_wait(partial(self.launch_on, memories, region, stream), stream):
-                raise BadValueError(problem.failure)
-            for view, tensor, memory in zip(views[count:], problem.outputs, memories[count:], strict=True):
-                if view.strides == tensor.strides and region.shape == tensor.shape:
-                    device.read(_flat(view, tensor), memory, stream)
-                else:
-                    view[region.slices] = download(device, memory, tensor, stream)[region.slices]
-
-        return launch
+            return binding.from_host(device, kind, launcher, check, work)
+        misaligned = _partial(compiler.misaligned, kind, work)
+        check = False if problem.checked_input is None else check
+        return binding.in_place(
+            device, kind, launcher, misaligned, len(steps) > 1, check, problem.failure, work
+        )
 
 
 def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
@@ -158,46 +146,8 @@ def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
     return [replace(step, operands=operands(step), outputs=step.outputs + more) for step in steps]
 
 
-def _with_workspace(launcher: Launcher, nbytes: int, device: Device, kind: Kind | None) -> Launcher:
-    """The arrays' library lends the workspace from its cache where it can, and else the driver does."""
-    lend = kind.allocator(TensorInfo((nbytes,), "uint8"), device.place) if kind else None
-
-    def launch(arrays: tuple[Any, ...], stream: Any, epoch: int, receipt: Any) -> bool:
-        if kind and lend and kind.can_lend(arrays[0], stream):
-            return launcher((*arrays, lend(arrays[0])), stream, epoch, receipt)
-        with device.scratch(nbytes, stream) as memory:
-            return launcher((*arrays, memory), stream, epoch, receipt)
-
-    return launch
-
-
 def _address(kind: Kind | None, array: Any) -> int:
     return kind.address(array) if kind and not isinstance(array, Memory) else int(array.address)
-
-
-def densely(problem: Problem) -> Problem:
-    return replace(
-        problem,
-        inputs=tuple(map(dense_like, problem.inputs)),
-        outputs=tuple(map(dense_like, problem.outputs)),
-    )
-
-
-def upload(device: Device, values: NDArray, tensor: TensorInfo, stream: Any = None) -> Memory:
-    memory = device.allocate(tensor.nbytes)
-    device.write(memory, _flat(values, tensor), stream)
-    return memory
-
-
-def download(device: Device, memory: Memory, tensor: TensorInfo, stream: Any = None) -> NDArray:
-    values: NDArray = NUMPY.allocator(tensor, HOST)(None)
-    device.read(_flat(values, tensor), memory, stream)
-    return values
-
-
-def _flat(values: NDArray, tensor: TensorInfo) -> NDArray:
-    """In the memory order of a dense tensor: a view if ``values`` is laid out so, else a copy."""
-    return np.ascontiguousarray(values.transpose(memory_order(tensor))).reshape(-1)
 
 
 def _check_supported(problem: Problem) -> None:
@@ -205,5 +155,5 @@ def _check_supported(problem: Problem) -> None:
         raise BadTypeError(
             f"{problem.input_names[0]} has dtype float64, which only 'cpu' and 'reference' take"
         )
-    if problem.images and max(*problem.src.shape, *problem.dst.shape) >= 2**31:
+    if problem.images and most(*problem.src.shape, *problem.dst.shape) >= 2**31:
         raise BadValueError(f"x has shape {problem.src.shape}; on a GPU each axis must be under 2**31")

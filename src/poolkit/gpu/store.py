@@ -4,7 +4,9 @@ Format 1 is ``{"format": 1, "devices": {device: {config_id: {knob: integer}}}}``
 """
 
 import json
+import math
 import os
+import re
 import warnings
 from collections.abc import Mapping
 from functools import lru_cache
@@ -14,6 +16,7 @@ from typing import Any, TypeAlias
 import platformdirs
 
 from poolkit.core.errors import BadValueError
+from poolkit.core.sizes import operation
 
 FORMAT = 1
 _LARGEST_FILE = 64 << 20
@@ -27,7 +30,7 @@ def default_path() -> Path:
 
 @lru_cache(maxsize=4)
 def _path(named: str | None) -> Path:
-    return Path(named or platformdirs.user_data_path("poolkit") / "tuning.json")
+    return Path(os.path.expanduser(named or platformdirs.user_data_path("poolkit") / "tuning.json"))
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -57,12 +60,23 @@ def _is_nested(value: Any, depth: int) -> bool:
 
 
 def tuned_knobs(device: str, config_id: str) -> Mapping[str, int]:
+    return _current_winners(device).get(config_id, {})
+
+
+def may_be_tuned(device: str, elements: int) -> bool:
+    """Whether any layer with an input of so many elements was. Unlike a `config_id`, this pins no size."""
+    shapes = (re.search(r"_(\d{1,15}(x\d{1,15})*)$", config_id) for config_id in _current_winners(device))
+    tuned = {math.prod(map(int, shape[1].split("x"))) for shape in shapes if shape}
+    return bool(tuned and operation(tuned.__contains__)(elements))
+
+
+def _current_winners(device: str) -> dict[str, dict[str, int]]:
     path = default_path()
     try:
         status = path.stat()
     except OSError:
         return {}
-    return _winners(path, status.st_mtime_ns, status.st_size).get(device, {}).get(config_id, {})
+    return _winners(path, status.st_mtime_ns, status.st_size).get(device, {})
 
 
 @lru_cache(maxsize=4)

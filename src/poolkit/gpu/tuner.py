@@ -8,9 +8,10 @@ import numpy as np
 from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import DeviceError
-from poolkit.gpu.executable import GpuExecutable, densely, download, upload
+from poolkit.gpu.executable import GpuExecutable
 from poolkit.gpu.operators import OPERATORS
 from poolkit.gpu.runtime.device import Device
+from poolkit.gpu.transfers import densely, download, upload
 from poolkit.ops.problem import Problem
 
 _PASSES = 2

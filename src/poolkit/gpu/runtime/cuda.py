@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from poolkit.core.arrays import Place
@@ -72,6 +72,12 @@ def _refuse_capture(stream: Any) -> None:
         raise DeviceError(
             "this call waits for the GPU, which a graph cannot capture; pass check=None or check=False"
         )
+
+
+@lru_cache(maxsize=64)
+def _code(source: str, capability: int) -> bytes:
+    """It waits here between being compiled and being loaded."""
+    return nvrtc.compile_source(source, capability)
 
 
 def _load(code: bytes) -> int:
@@ -181,14 +187,24 @@ class CudaDevice(Device):
             )
         return int(handle)
 
+    def compile(self, steps: Sequence[Step], batch_size: int | None) -> None:
+        for step in steps:
+            if step.key(self.traits.dialect) not in self._functions:
+                _code(step.source(self.traits.dialect), self.traits.dialect["PTX"])
+
     def _function(self, step: Step) -> int:
         key = step.key(self.traits.dialect)
         if key not in self._functions:
-            code = nvrtc.compile_source(step.source(self.traits.dialect), self.traits.dialect["PTX"])
+            code = _code(step.source(self.traits.dialect), self.traits.dialect["PTX"])
             with current(self._context):
                 module = _load(code)
                 function = get("cuModuleGetFunction", module, step.name.encode())
-                call("cuFuncSetAttribute", function, libcuda.MAX_DYNAMIC_SHARED_SIZE_BYTES, step.local_bytes)
+                call(
+                    "cuFuncSetAttribute",
+                    function,
+                    libcuda.MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                    int(step.local_bytes),
+                )
             self._functions[key] = function
         return self._functions[key]
 

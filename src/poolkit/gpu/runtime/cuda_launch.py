@@ -9,8 +9,9 @@ import ctypes
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from poolkit.core.tracing.replay import replayed
 from poolkit.cpu.codegen.builder import Builder, Pointer, Variable
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, U32, Value
@@ -136,17 +137,27 @@ def launcher(
     image = _words(_HEADER, **functions, **flags, context=context, first_launch=places[-1])
     shared = [8 * _HEADER.index(name) for name in ("flags", "receipt")]
     image += b"".join(struct.pack("8xQ", n) for n in [*alignments, *[1] * arrays][:arrays])
+    # The image is packed in one go, so that another size costs only that.
+    form = f"={len(image)}s"
+    values: list[Any] = [image]
     for step, function in launches:
-        start, parameters = len(image), step.arrays + 3
+        start, parameters = struct.calcsize(form), step.arrays + 3
         args_at = start + 8 * len(_LAUNCH) + _CONFIG.size + 8 * parameters
-        args = bytes(step.head.size) + step.tail()
-        image += _words(
+        tail_form, tail = step.tail()
+        args_form = f"{step.head.size}x{tail_form}"
+        words = _words(
             _LAUNCH,
-            bytes=args_at + len(args) - start,
+            bytes=args_at + struct.calcsize(args_form) - start,
             function=function,
             parameters=parameters,
             epoch_at=args_at + 8 * step.arrays,
         )
-        image += _CONFIG.pack(step.groups, 1, 1, step.work_group, 1, 1, step.local_bytes)
-        image += struct.pack(f"{parameters}Q", *places[: step.arrays], *shared, args_at) + args
-    return partial(_builtin(), image, address)
+        table = struct.pack(f"{parameters}Q", *places[: step.arrays], *shared, args_at)
+        form += f"{len(words)}s{_CONFIG.format}{len(table)}s{args_form}"
+        values += words, step.groups, 1, 1, step.work_group, 1, 1, step.local_bytes, table, *tail
+    return _bound(struct.Struct(form), values, address)
+
+
+@replayed
+def _bound(form: struct.Struct, values: Sequence[Any], address: Address) -> Launcher:
+    return partial(_builtin(), form.pack(*values), address)

@@ -118,10 +118,14 @@ class Device(ABC):
         """Check a stream or queue from the caller."""
 
     @abstractmethod
+    def compile(self, steps: Sequence[Step], batch_size: int | None) -> None:
+        """Do the slow part of `launcher` ahead of it. Any thread may, at any time."""
+
+    @abstractmethod
     def launcher(
         self, steps: Sequence[Step], address: Address, alignments: Sequence[int], batch_size: int | None
     ) -> Launcher:
-        """Compile the steps, or find them compiled. The arrays are a library's, or `Memory` objects."""
+        """Load the steps, or find them loaded. The arrays are a library's, or `Memory` objects."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory: ...

@@ -1,6 +1,7 @@
 """OpenCL devices, through PyOpenCL."""
 
 import os
+import struct
 import threading
 import warnings
 from collections import deque
@@ -17,6 +18,7 @@ from poolkit.core.arrays import Place
 from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
+from poolkit.core.tracing.replay import replayed
 from poolkit.gpu.runtime.device import Address, Device, GroupTooLarge, Launcher, Memory, Reporting, Traits
 from poolkit.gpu.runtime.step import Step
 
@@ -119,6 +121,20 @@ class _Buffer(Memory):
         self.events: list[Any] = []
 
 
+@replayed
+def _in_turn(
+    enqueuers: Sequence[Callable[..., None]], address: Address, alignments: Sequence[int]
+) -> Launcher:
+    def launch(arrays: tuple[Any, ...], stream: Any, epoch: int, receipt: Any) -> bool:
+        if any(address(array) % alignment for array, alignment in zip(arrays, alignments, strict=False)):
+            return True
+        for enqueue in enqueuers:
+            enqueue(arrays, stream, epoch, receipt)
+        return False
+
+    return launch
+
+
 class OpenClDevice(Device):
     def __init__(self, context: Any) -> None:
         self._context, self._device = context, context.devices[0]
@@ -213,30 +229,41 @@ class OpenClDevice(Device):
     def _largest_group(self, kernel: Any) -> int:
         return int(kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device))
 
+    def compile(self, steps: Sequence[Step], batch_size: int | None) -> None:
+        for step in steps:
+            kernel, _ = self._compile(step.source(self.traits.dialect), step.name, batch_size)
+            # NVIDIA's compiler fits a kernel to its work-group, and its driver always answers 256.
+            if not self.traits.dialect["PTX"] and (most := self._largest_group(kernel)) < step.work_group:
+                raise GroupTooLarge(step.name, most)
+
     def launcher(
         self, steps: Sequence[Step], address: Address, alignments: Sequence[int], batch_size: int | None
     ) -> Launcher:
-        enqueuers = [self._enqueuer(step, batch_size) for step in steps]
+        enqueuers = []
+        for step in steps:
+            kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
+            sizes = (step.groups * step.work_group,), (step.work_group,)
+            form, values = step.tail()
+            tail = replayed(struct.pack)(form, *values)
+            enqueuers.append(self._enqueuer(kernel, lock, sizes, step.head, tail, step.arrays, step.outputs))
+        return _in_turn(enqueuers, address, alignments)
 
-        def launch(arrays: tuple[Any, ...], stream: Any, epoch: int, receipt: Any) -> bool:
-            if any(address(array) % alignment for array, alignment in zip(arrays, alignments, strict=False)):
-                return True
-            for enqueue in enqueuers:
-                enqueue(arrays, stream, epoch, receipt)
-            return False
-
-        return launch
-
-    def _enqueuer(self, step: Step, batch_size: int | None) -> Callable[..., None]:
-        kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
-        # NVIDIA's compiler fits a kernel to its work-group, and its driver always answers 256.
-        if not self.traits.dialect["PTX"] and (most := self._largest_group(kernel)) < step.work_group:
-            raise GroupTooLarge(step.name, most)
-        pack, tail, ring = step.head.pack, step.tail(), self._flags
-        sizes = (step.groups * step.work_group,), (step.work_group,)
+    @replayed
+    def _enqueuer(
+        self,
+        kernel: Any,
+        lock: threading.Lock,
+        sizes: tuple[tuple[int], tuple[int]],
+        head_form: struct.Struct,
+        tail: bytes,
+        count: int,
+        outputs: int,
+    ) -> Callable[..., None]:
+        """The kernel takes ``count`` arrays, and writes the last ``outputs`` of those that it gets."""
+        pack, ring = head_form.pack, self._flags
 
         def enqueue(arrays: tuple[Any, ...], stream: Any, epoch: int, receipt: Any) -> None:
-            spare = step.arrays - len(arrays)
+            spare = count - len(arrays)
             head = pack(*(array.offset for array in arrays), *[0] * spare, epoch, epoch % ring.slots)
             buffers = [*(array.base_data for array in arrays), *[None] * spare, ring.memory.base_data]
             earlier = [event for array in arrays for event in array.events]
@@ -250,7 +277,7 @@ class OpenClDevice(Device):
             except cl.Error as error:
                 raise _translate(error) from error
             # This event follows all the earlier ones, so it can stand for them.
-            for array in arrays[len(arrays) - step.outputs :]:
+            for array in arrays[len(arrays) - outputs :]:
                 array.events[:] = [event]
 
         return enqueue

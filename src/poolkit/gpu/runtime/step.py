@@ -77,12 +77,10 @@ class Step:
             *((*m.items(),) for m in (self.types, self.constants, dialect)),
         )
 
-    def tail(self) -> bytes:
-        """The rest of ``Args``, after `head`."""
-        values = self._fields().values()
-        return struct.pack(
-            "".join({"float": "f", "int": "i", "i64": "q"}[_c_type(v)] for v in values), *values
-        )
+    def tail(self) -> tuple[str, list[float]]:
+        """The rest of ``Args``, after `head`: its format for `struct`, and its values."""
+        values = [*self._fields().values()]
+        return "".join({"float": "f", "int": "i", "i64": "q"}[_c_type(value)] for value in values), values
 
     def _fields(self) -> dict[str, float]:
         """The parameters, arranged so that ``Args`` has no padding, which Rusticl leaves out of its size."""
@@ -102,7 +100,7 @@ def literal(value: Define) -> str:
 
 
 def _c_type(value: float) -> str:
-    return "float" if isinstance(value, float) else "int" if abs(value) < 2**31 else "i64"
+    return "float" if isinstance(value, float) else "int" if -(2**31) < value < 2**31 else "i64"
 
 
 @cache
