@@ -1,7 +1,7 @@
 """Layers that meet a new size at every call, prepared from descriptions alone.
 
-In ``tests``, ``python -m support.changing [--usual] [NAME...]`` lists what each layer costs, and the lines of
-the planners that split its sizes into classes. ``--usual`` keeps the sides between 32 and 600.
+In ``tests``, ``python -m support.changing [--nvidia | --pocl] [--usual] [NAME...]`` lists what each layer
+costs, and the planners' lines that split its sizes into classes. ``--usual`` keeps the sides in 32 to 600.
 """
 
 import math
@@ -24,12 +24,25 @@ from poolkit.api.requests.edges import Filter, ToPolar
 from poolkit.api.requests.pooling import Adaptive, Gem, Sliding
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.api.requests.unpooling import Unpool
-from poolkit.core.arrays import HOST, VIEWS, Description
+from poolkit.core.arrays import HOST, VIEWS, Description, Place
+from poolkit.core.arrays.numpy_kind import NumpyKind
 from poolkit.core.tensor import CHANNELS_FIRST, dense_strides
 from poolkit.core.tracing import record, replay
 from poolkit.cpu.runtime import job
+from poolkit.gpu.runtime.device import Traits
 
-KIND = VIEWS[CHANNELS_FIRST]
+
+class _OnGpu(NumpyKind):
+    def describe(self, name, key):
+        return super().describe(name, key)._replace(place=Place("cuda", 0))
+
+
+#: By the family of device that is planned for. The GPUs are stand-ins, which compile and run nothing.
+KINDS = {"cpu": VIEWS[CHANNELS_FIRST], "nvidia": _OnGpu(CHANNELS_FIRST), "pocl": _OnGpu(CHANNELS_FIRST)}
+_TRAITS = {
+    "nvidia": Traits("H100", "nvidia", 1024, 48 << 10, 132, {"PTX": 90, "EXACT_DIVISION": 1}, 179 << 10),
+    "pocl": Traits("PoCL", "cpu", 4096, 1 << 20, 2, {"PTX": 0, "EXACT_DIVISION": 1, "POCL": 1}),
+}
 
 
 def key(shape, dtype="float32", last=False):
@@ -130,7 +143,7 @@ class _AnyParameters:
 
 
 @contextmanager
-def counting():
+def counting(family):
     """Compiles nothing. Yields the set of kernels that would be compiled, and the list of plannings."""
     kernels, plannings, plan = set(), [], prepare._plan
 
@@ -138,8 +151,11 @@ def counting():
         kernels.add(replay.pinned(plan.variant))
         return _AnyParameters(plan)
 
+    gpu = mock.Mock(traits=_TRAITS.get(family), place=Place("cuda", 0))
+    gpu.compile = lambda steps, _: kernels.update(step.key({}) for step in steps)
     prepare.forget()
     with (
+        mock.patch("poolkit.gpu.runtime.open_device", return_value=gpu),
         mock.patch.object(job, "compiled_for", compiled_for),
         mock.patch("poolkit.cpu.executable.compiled_for", compiled_for),
         mock.patch.object(prepare, "_plan", lambda *given: plannings.append(1) or plan(*given)),
@@ -148,19 +164,19 @@ def counting():
     prepare.forget()
 
 
-def meet(layer, draw, count):
+def meet(family, layer, draw, count):
     """Prepares the layer for so many sizes. Those that it refuses do not count."""
     for _ in range(count):
         while True:
             try:
                 request, keys = layer(draw)
-                prepare.prepare(KIND, tuple(keys), None, False, type(request), *request)
+                prepare.prepare(KINDS[family], tuple(keys), None, False, type(request), *request)
                 break
             except pk.PoolkitError:
                 continue
 
 
-def _explain(name, draw, count):
+def _explain(family, name, draw, count):
     records, places, splits, guard = [], {}, Counter(), record.Record.guard
 
     def noting(self, condition):
@@ -188,11 +204,11 @@ def _explain(name, draw, count):
 
     lengths = []
     with (
-        counting() as (kernels, _),
+        counting(family) as (kernels, _),
         mock.patch.object(record.Record, "guard", noting),
         mock.patch.object(size_classes, "trace", tracing),
     ):
-        meet(LAYERS[name], draw, count)
+        meet(family, LAYERS[name], draw, count)
     print(f"{name}: {len(kernels)} kernels, {len(lengths)} classes, {max(lengths)} steps")
     for place, times in splits.most_common(4):
         if times > 1 and "size_classes" not in place.partition("<")[0]:
@@ -200,5 +216,6 @@ def _explain(name, draw, count):
 
 
 if __name__ == "__main__":
-    for _name in [name for name in sys.argv[1:] if name != "--usual"] or LAYERS:
-        _explain(_name, draws(0, *((32, 600) if "--usual" in sys.argv else ())), 150)
+    _family = next((family for family in KINDS if f"--{family}" in sys.argv), "cpu")
+    for _name in [name for name in sys.argv[1:] if not name.startswith("--")] or LAYERS:
+        _explain(_family, _name, draws(0, *((32, 600) if "--usual" in sys.argv else ())), 150)

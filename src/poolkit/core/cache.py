@@ -84,8 +84,8 @@ def _write(path: Path, entry: bytes) -> None:
     path.parent.mkdir(exist_ok=True)
     handle, draft = tempfile.mkstemp(_SUFFIX, dir=path.parent)
     try:
-        with open(handle, "wb") as file:
-            file.write(entry)
+        with open(handle, "wb") as stream:
+            stream.write(entry)
         os.replace(draft, path)
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -71,7 +71,7 @@ class Traced:
         self.index = len(record.entries)
         record.entries.append(self)
 
-    @property  # type: ignore[misc]
+    @property
     def __class__(self) -> type:
         """Makes `isinstance` answer as it would for the plain number."""
         return self.type
