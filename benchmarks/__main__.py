@@ -14,6 +14,7 @@ from benchmarks.options import Options
 #: For each suite, its function in ``benchmarks.suites`` and what it races.
 _SUITES = {
     "random": ("random.run", "layers drawn from a seed, against PyTorch and torchvision"),
+    "changing": ("changing.run", "a new size at every call, from an empty cache of kernels"),
     "calls": ("calls.run", "fixed layers, against the same: networks, awkward, boxes, heads, ranks"),
     "cpu": ("named.run", "the named rows against every CPU library"),
     "gpu": ("named.run", "the named rows against every CUDA library"),
@@ -52,7 +53,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--threads", type=int, default=1, help="for every library")
     add("--only", type=_words, default=[], help="kinds or names of rows, such as 'roi' or 'vgg uint8,photo'")
     add("--modes", type=_words, default=["forward", "training"], help="of forward, training and backward")
-    add("--kernels", action="store_true", help="give the time in CUDA kernels, not the wall time")
+    add("--kernels", action="store_true", help="give the time in CUDA kernels alone")
+    add("--wall", action="store_true", help="on CUDA, give the wall time of bursts of calls")
     add("--compile", action="store_true", help="race torch.compile too, which takes seconds a row")
     add("--jobs", type=int, default=16, help="threads that compile our CUDA kernels ahead")
     add("--json", type=Path, help="a file for every row's times")
@@ -69,7 +71,7 @@ def _title(suite: str, options: Options) -> str:
     device = next((device.description for device in pk.devices() if device.name == name), None)
     if device is None:
         sys.exit(f"there is no {options.device} device; `poolkit devices` says why")
-    seed = f", seed {options.seed}" * (suite == "random")
+    seed = f", seed {options.seed}" * (suite in ("random", "changing"))
     in_kernels = options.kernels or options.device == "opencl"
     return f"{suite}{seed}: {device}{', time in kernels' * in_kernels}"
 

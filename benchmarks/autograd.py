@@ -12,7 +12,7 @@ from torch import Tensor
 from benchmarks.checks import check
 from benchmarks.layers import Case, Function, Layer, noise
 from benchmarks.options import Options
-from benchmarks.race import Call, as_tuple, race
+from benchmarks.race import Call, as_tuple, race, settled
 from benchmarks.results import OURS, ROOF, Result
 from benchmarks.roof import roof
 
@@ -75,7 +75,7 @@ def _contenders(case: Case, result: Result, options: Options) -> dict[str, Call]
     reference, wanted = start(case.reference, plain)
     ours, outputs = start(case.ours, case.leaves)
     check(outputs, wanted)
-    calls = {OURS: ours}
+    calls = {OURS: ours if options.device == "cpu" else settled(ours)}
     with result.noting(ROOF):
         calls[ROOF] = _roof(case, result.mode, options.device)
     if options.compile:

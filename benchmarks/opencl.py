@@ -15,7 +15,7 @@ from torch import Tensor
 import poolkit as pk
 from benchmarks.checks import check
 from benchmarks.layers import Layer
-from benchmarks.race import Call, Clock, Timing, as_tuple, in_a_full_queue, race, warmed
+from benchmarks.race import Call, Clock, Timing, as_tuple, in_a_full_queue, race, settled
 from benchmarks.results import OURS, Result
 
 #: Each stalls a GPU for 5 to 10 ms, which is longer than the host takes to fill the queue.
@@ -55,7 +55,7 @@ def _times(layer: Layer, queue: Any, clock: Clock) -> dict[str, Timing]:
     unchecked = {"check": False} if len(tensors) > 1 else {}
 
     def call_on(x: Any, *others: Any) -> Call:
-        return warmed(partial(layer.function(pk, *others, layout=layer.layout, **unchecked), x))
+        return settled(partial(layer.function(pk, *others, layout=layer.layout, **unchecked), x))
 
     ours = call_on(*(cl.array.to_device(queue, _to_numpy(tensor), pool) for tensor in tensors))
     results = [_to_torch(y.get()).to(device).movedim(channels, 1) for y in as_tuple(ours())]

@@ -25,6 +25,7 @@ class Options:
     count: int
     rank: Sequence[int]
     rows: Sequence[int]
+    wall: bool = False
 
     def wants(self, *labels: str) -> bool:
         return matches(self.only, *labels)
@@ -32,7 +33,9 @@ class Options:
     @property
     def clock(self) -> race.Clock:
         if self.device == "cuda":
-            return race.in_cuda_kernels if self.kernels else race.on_cuda
+            return (
+                race.in_cuda_kernels if self.kernels else race.on_cuda if self.wall else race.in_a_busy_stream
+            )
         return race.on_one_thread if self.threads == 1 else race.on_threads
 
     @property

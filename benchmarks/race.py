@@ -12,6 +12,7 @@ Clock: TypeAlias = Callable[[Call], float]
 ROUNDS = 5
 _BURST_SECONDS = 0.003
 _QUEUED = 32
+_OTHER_WORK_BYTES = 256 << 20
 
 
 class Timing(NamedTuple):
@@ -45,6 +46,16 @@ def as_tuple(result: Any) -> tuple[Any, ...]:
 
 def warmed(call: Call) -> Call:
     call()
+    return call
+
+
+def settled(call: Call) -> Call:
+    """Our call on a GPU, once its size has the kernels that a size gets when it keeps coming back."""
+    from poolkit.gpu import refitting
+
+    for _ in range(refitting.HOT_CALLS + 1):
+        refitting.wait()
+        call()
     return call
 
 
@@ -98,6 +109,31 @@ def on_cuda(call: Call) -> float:
     first = burst(1)
     # A lone call does not overlap with the next, which only a long one can ignore.
     return first if first > 10 * _BURST_SECONDS else burst(max(int(_BURST_SECONDS / first), 2))
+
+
+def in_a_busy_stream(call: Call) -> float:
+    """The median time between two events around a call that is queued behind other work, as in a model.
+
+    That work clears the GPU's cache. A call that makes the host wait, or is slow to launch, pays for it.
+    """
+    import torch
+
+    other = torch.empty(_OTHER_WORK_BYTES, dtype=torch.uint8, device="cuda")
+
+    def spans(count: int) -> list[float]:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        for start, end in events:
+            other.zero_()
+            start.record()
+            call()
+            end.record()
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) * 1e-3 for start, end in events]
+
+    (first,) = spans(1)
+    if first > 10 * _BURST_SECONDS:
+        return first
+    return statistics.median(spans(min(max(int(_BURST_SECONDS / first), 3), _QUEUED)))
 
 
 def in_cuda_kernels(call: Call) -> float:
