@@ -159,7 +159,9 @@ def _axes(shape: tuple[int, ...], block: tuple[int, ...], edge: Any) -> tuple[Ax
             raise BadValueError(f"block_size={block} with edge='trim' must fit x, which has shape {shape}")
         kernel = min(side, max(size, _UNCUT_SIDE))
         axes.append(
-            UNIT if size == 1 else Axis(size, ceil_div(size, side) if keeps else size // side, kernel, kernel)
+            UNIT
+            if side > 1 and size == 1
+            else Axis(size, ceil_div(size, side) if keeps else size // side, kernel, kernel)
         )
     if math.prod(axis.kernel for axis in axes) > MAX_TAPS:
         raise BadValueError(f"block_size={block} must cover under 2**31 cells")
@@ -188,7 +190,7 @@ def resolve(
         inputs,
         (match_output("out", dst, reduced(src, [axis.out for axis in axes], output)),),
         axes,
-        Placement(False, False, any(axis.out * axis.kernel > axis.size for axis in axes), blocks=True),
+        Placement(False, False, sum(axis.overhang for axis in axes) > 0, blocks=True),
         Reduction(
             "avg" if op == "mean" else op, nodata=skipped, narrow_sums=is_narrow, fill=as_nodata(fill, output)
         ),

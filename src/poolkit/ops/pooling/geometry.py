@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from poolkit.core import checks
 from poolkit.core.errors import BadValueError
+from poolkit.core.sizes import least, most
 from poolkit.core.tensor import side_names
 
 Padding: TypeAlias = tuple[int, ...] | str
@@ -33,9 +34,16 @@ def axis_padding(padding: Padding, axis: int, size: int, extent: int, stride: in
     """The cells before and after a spatial axis of length ``size``."""
     if not isinstance(padding, str):
         return padding[2 * axis], padding[2 * axis + 1]
-    total = max((-(-size // stride) - 1) * stride + extent - size, 0)
+    total = most((-(-size // stride) - 1) * stride + extent - size, 0)
     before = total // 2 if padding == "same" else total - total // 2
     return before, total - before
+
+
+class Interior(NamedTuple):
+    """A range of windows. A `range` would pin traced sizes."""
+
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
@@ -62,12 +70,12 @@ class Axis:
     @property
     def overhang(self) -> int:
         """How far the last window reaches past the input."""
-        return max(self.stop(self.out - 1) - self.size, 0)
+        return most(self.stop(self.out - 1) - self.size, 0)
 
     @property
-    def interior(self) -> range:
+    def interior(self) -> Interior:
         """The regular windows that lie wholly in the input."""
-        return range(
+        return Interior(
             -(-self.before // self.stride), (self.size + self.before - self.extent) // self.stride + 1
         )
 
@@ -140,4 +148,4 @@ def adaptive_axis(size: int, out: int) -> Axis:
     step = -(-size // out)
     if size % out == 0:
         return Axis(size, out, step, step)
-    return Axis(size, out, min(step + 1, size), step, uneven=True)
+    return Axis(size, out, least(step + 1, size), step, uneven=True)
