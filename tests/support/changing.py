@@ -4,6 +4,7 @@ In ``tests``, ``python -m support.changing [--nvidia | --pocl] [--usual] [NAME..
 costs, and the planners' lines that split its sizes into classes. ``--usual`` keeps the sides in 32 to 600.
 """
 
+import dis
 import math
 import random
 import sys
@@ -195,7 +196,7 @@ def _explain(family, name, draw, count):
             pairs = zip(latest, (e for e in earlier.entries if isinstance(e, record.Guard)), strict=False)
             shared.append(next((i for i, pair in enumerate(pairs) if len({*map(identity, pair)}) > 1), 0))
         splits[places[id(latest[max(shared)].condition)]] += 1
-        lengths.append(len({line for *_, line in found.__code__.co_lines()}))
+        lengths.append(len([*dis.get_instructions(found)]) // 4)  # An operation takes about four.
         return found
 
     def identity(guard):

@@ -47,10 +47,11 @@ def of(operation: Any, operands: Sequence[Bounds]) -> Bounds:
             return _TRUE if high < other_low else _FALSE if low >= other_high else _EITHER
         case "<=":
             return _TRUE if high <= other_low else _FALSE if low > other_high else _EITHER
-        case "==":
-            return _FALSE if high < other_low or other_high < low else _EITHER
-        case "!=":
-            return _TRUE if high < other_low or other_high < low else _EITHER
+        case "==" | "!=":
+            are_equal = low == high == other_low == other_high
+            if are_equal or high < other_low or other_high < low:
+                return _TRUE if are_equal == (operation == "==") else _FALSE
+            return _EITHER
     return UNKNOWN
 
 

@@ -164,6 +164,16 @@ class Guard(NamedTuple):
     condition: Traced
     holds: bool
 
+    @property
+    def limits(self) -> Traced | None:
+        """The integer that it compares with a constant, if that integer's bounds now say all that it does."""
+        operation, operands = self.condition.operation, self.condition.operands
+        traced = [operand for operand in operands if type(operand) is Traced]
+        if operation not in _COMPARISONS or len(traced) > 1 or not all(map(_is_integer, operands)):
+            return None
+        answers = bounds.of(operation, [*map(_bounds_of, operands)])
+        return traced[0] if answers == (self.holds, self.holds) else None
+
 
 class Record:
     """The inputs, operations and guards of one run, in order. An entry counts on the guards before it."""

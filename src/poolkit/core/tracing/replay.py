@@ -1,40 +1,23 @@
-"""From a record to a Python function that makes the same launch for other sizes.
+"""Tracing a plan, so that a function can make the same launch for other sizes.
 
 Planning ends in a few calls that bind numbers to a kernel or to an allocation. Those are marked `replayed`.
 While a plan is traced they are only written down, and the function then makes them with each size's numbers.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import is_dataclass
 from functools import partial, wraps
 from operator import is_
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
+from poolkit.core.tracing.python import INPUTS, Call, as_function
 from poolkit.core.tracing.record import OPERATIONS, Guard, Record, Traced
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_TEMPLATES = {
-    "least": "{0} if {0} < {1} else {1}",
-    "most": "{0} if {0} > {1} else {1}",
-    "where": "{1} if {0} else {2}",
-}
-
 _record: ContextVar[Record | None] = ContextVar("record", default=None)
-
-
-class _Call(NamedTuple):
-    """Stands for the result of a `replayed` function. It can only be passed on to another."""
-
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
-
-
-#: Among the arguments of a `_Call`, it stands for the numbers that the replay was given.
-_INPUTS = object()
 
 
 def replayed(function: Callable[P, T]) -> Callable[P, T]:
@@ -42,7 +25,7 @@ def replayed(function: Callable[P, T]) -> Callable[P, T]:
 
     @wraps(function, updated=())
     def call_or_record(*arguments: Any) -> Any:
-        return function(*arguments) if _record.get() is None else _Call(function, arguments)  # type: ignore[call-arg]
+        return function(*arguments) if _record.get() is None else Call(function, arguments)  # type: ignore[call-arg]
 
     return cast(Callable[P, T], call_or_record)
 
@@ -51,7 +34,7 @@ def deferred(value: T) -> Callable[[], T]:
     """For a `replayed` function, a way to get a whole problem or plan that costs nothing until it is used."""
     if (record := _record.get()) is None:
         return lambda: value
-    return cast(Callable[[], T], _Call(partial(_rebuilder, record, value), (_INPUTS,)))
+    return cast(Callable[[], T], Call(partial(_rebuilder, record, value), (INPUTS,)))
 
 
 def pinned(value: T) -> T:
@@ -106,45 +89,4 @@ def trace(plan: Callable[[list[Any]], T], inputs: Sequence[float]) -> Callable[[
     finally:
         _record.reset(token)
         record.close()
-    return _Writer().function(record, result)
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self._objects: dict[str, Any] = {}
-        self._used: list[Traced] = []
-
-    def function(self, record: Record, result: Any) -> Callable[..., Any]:
-        last = f"return {self._expression(result)}"
-        lines = [f"{self._expression([*record.inputs])} = inputs"]
-        for entry in record.needed_by(self._used):
-            if isinstance(entry, Guard):
-                lines.append(f"if {'not ' * entry.holds}{self._expression(entry.condition)}: return None")
-            elif entry.operation is not None:
-                lines.append(f"v{entry.index} = {self._operation(entry)}")
-        source = "\n ".join(["def replay(inputs):", *lines, last])
-        exec(compile(source, "<poolkit plan>", "exec"), self._objects)
-        return cast(Callable[..., Any], self._objects.pop("replay"))
-
-    def _operation(self, traced: Traced) -> str:
-        operation, operands = traced.operation, [*map(self._expression, traced.operands)]
-        if not isinstance(operation, str):
-            return f"{self._expression(operation)}({', '.join(operands)})"
-        return _TEMPLATES.get(operation, f"{{}} {operation} {{}}").format(*operands)
-
-    def _expression(self, value: Any) -> str:
-        kind = type(value)
-        if kind is Traced:
-            self._used.append(value)
-            return f"v{value.index}"
-        if kind is _Call:
-            return self._expression(value.function) + self._expression(value.arguments)
-        if kind in (tuple, list):
-            return f"({''.join(f'{self._expression(item)}, ' for item in value)})"
-        if value is _INPUTS:
-            return "inputs"
-        if kind in (int, bool) or (kind is float and math.isfinite(value)):
-            return f"({value!r})"
-        name = f"object{len(self._objects)}"
-        self._objects[name] = value
-        return name
+    return as_function(record, result)
