@@ -27,7 +27,7 @@ test-all: $(VENV)/.all
 test-oldest: $(VENV)/.uv
 	$(BIN)/uv venv -q --clear -p $(BIN)/python $(VENV)/oldest
 	$(BIN)/uv pip install -q -p $(VENV)/oldest --resolution lowest-direct -e ".[$(EXTRAS)]" --group runner
-	$(VENV)/oldest/bin/python $(PYTEST) tests/test_extras.py
+	$(VENV)/oldest/bin/python $(PYTEST) tests/test_extras.py tests/integrations/torch/test_private.py
 	$(VENV)/oldest/bin/python $(PYTEST) $(CORE_TESTS)
 
 # The other Pythons come from conda-forge, so these three need micromamba.

@@ -3,9 +3,9 @@
 from typing import Any
 
 from poolkit.integrations.torch import levels, released  # noqa: F401  # Importing registers operators.
+from poolkit.integrations.torch.acceleration.marks import revive as _revive  # noqa: F401
 from poolkit.integrations.torch.acceleration.report import report
 from poolkit.integrations.torch.acceleration.swap import accelerate, restore
-from poolkit.integrations.torch.acceleration.twins import revive as _revive  # noqa: F401
 from poolkit.integrations.torch.functions import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -126,4 +126,5 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from poolkit.integrations.torch.pyramid import MultiScaleRoIAlign
 
+    released.unswap_when_loaded(MultiScaleRoIAlign, "torchvision.ops")
     return MultiScaleRoIAlign

@@ -154,7 +154,7 @@ def test_a_graph_captures_a_kernel_with_a_workspace(cupy, names_stream):
 @pytest.mark.parametrize("library", ["torch", "cupy", "host"])
 def test_running_out_of_memory_leaves_the_device_usable(torch, cupy, library):
     x = {"torch": torch.from_numpy(X).cuda(), "cupy": cupy.asarray(X), "host": X}[library]
-    with pytest.raises(pk.DeviceError, match="memory"):
+    with pytest.raises(torch.OutOfMemoryError if library == "torch" else pk.DeviceError, match="memory"):
         pk.adaptive_avg_pool2d(x, 40_000, device="cuda")
     assert float(pk.adaptive_max_pool2d(x, 1, device="cuda").max()) == X.max()
 

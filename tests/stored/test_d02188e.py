@@ -104,6 +104,7 @@ def test_an_accelerated_model(torch):
         ("volume", nn.AvgPool3d(2), [x]),
     ]:
         torch.testing.assert_close(model[name](*inputs), original(*inputs))
+        assert type(model[name]) is type(original)
         assert [call.swapped for call in report(model[name], *inputs)] == [True], name
     torch.testing.assert_close(model["functional"]([x], [], ["0"])[0][1], x[..., ::2, ::2])
 

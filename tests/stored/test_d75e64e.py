@@ -91,7 +91,8 @@ def test_an_accelerated_model(torch):
         ("roi_align", ops.RoIAlign(2, 1.0, 2), [x, boxes]),
         ("pyramid", ops.MultiScaleRoIAlign(["0"], 2, 2), [{"0": x}, [boxes[:, 1:]], [(8, 8)]]),
     ]:
-        assert type(model[name]).__module__ == "poolkit.torch"
+        assert type(model[name]) is type(original)
+        assert [call.swapped for call in needs.module("poolkit.torch").report(model[name], *inputs)] == [True]
         torch.testing.assert_close(model[name](*inputs), original(*inputs))
 
 

@@ -44,6 +44,11 @@ class Held(nn.Module):
         return self.pool(x, 2) * (2 if self.pool is F.max_pool2d else 3)
 
 
+class Indirect(nn.Module):
+    def forward(self, x):
+        return getattr(F, "avg_pool" + "2d".lower())(x, 1)
+
+
 class Plugin(nn.Module):
     registry = {}  # noqa: RUF012
 
@@ -87,3 +92,16 @@ class Unpooled(nn.Module):
 
     def forward(self, x):
         return self.unpool(*self.pool(x))
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.rand(3, 1, 1))
+
+    def forward(self, x):
+        return F.avg_pool2d(x * self.weight, 2)
+
+
+def call_inner(module, x):
+    return module.inner(x)

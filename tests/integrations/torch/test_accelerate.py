@@ -38,7 +38,7 @@ def test_mask_rcnn_pools_the_same_features(torch, ours, photograph):
         ours.accelerate(model)
         for pool, inputs, before in list(pooled):
             pool.scales = None
-            assert isinstance(pool, ours.MultiScaleRoIAlign) and len(before)
+            assert ours.report(pool)[0].swapped and len(before)
             torch.testing.assert_close(pool(*inputs), before, rtol=1e-5, atol=1e-6 * before.abs().max())
 
 

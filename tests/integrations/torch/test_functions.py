@@ -1,7 +1,6 @@
 """``poolkit.torch`` against PyTorch and torchvision: values, gradients, and the dispatcher's own checks."""
 
 import copy
-import gc
 import pickle
 from functools import partial
 
@@ -160,35 +159,6 @@ def test_a_layer_tells_apart_tensors_of_one_shape(torch, ours, place, name):
         run(x)
 
 
-def test_only_untouched_indices_of_our_own_go_unchecked(torch, ours, place):
-    from poolkit.integrations.torch import provenance
-
-    y, indices = ours.max_pool2d(features(torch, False, (2, 3, 8, 8), device=place), 2, return_indices=True)
-    assert provenance.vouches_for(indices, (8, 8)) == (place == "cuda")
-    assert not provenance.vouches_for(indices.clone(), (8, 8))
-    with pytest.raises(ValueError, match="indices"):
-        ours.max_unpool2d(y, indices, 2, output_size=(7, 7))
-    indices[1, 2, 3, 3] = 64
-    for recorded in (False, True):
-        with pytest.raises(ValueError, match=r"indices\[1, 2, 3, 3\]"):
-            ours.max_unpool2d(y.detach().requires_grad_(recorded), indices, 2)
-    with torch.inference_mode():
-        assert ours.max_unpool2d(*ours.max_pool2d(y + 0, 2, return_indices=True), 2).shape == y.shape
-
-
-def test_indices_are_forgotten_when_they_change_or_die(torch, ours):
-    from poolkit.integrations.torch import provenance
-
-    x = features(torch, False, (2, 3, 8, 8))
-    indices = provenance.noted(x, ours.max_pool2d(x, 2, return_indices=True), 2)[1]
-    assert provenance.vouches_for(indices, (8, 8)) and not provenance.vouches_for(indices, (7, 7))
-    assert not provenance.vouches_for(indices.add_(1), (8, 8))
-    key = id(indices)
-    del indices
-    gc.collect()
-    assert key not in provenance._made
-
-
 def test_a_saved_tensor_that_was_changed_is_refused(torch, ours):
     y, indices = ours.max_pool2d(features(torch, False), 2, return_indices=True)
     indices += 1
@@ -252,6 +222,30 @@ def test_our_padding_options(torch, ours):
         np.testing.assert_array_equal(pooled[0].detach(), pk.max_pool2d(x.detach(), 3, 2, padding))
         unpooled = ours.MaxUnpool2d(3, 2, padding)(*pooled, x.shape)
         assert torch.equal(ours.max_pool2d(unpooled.relu(), 3, 2, padding), pooled[0].relu())
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_the_edges_of_a_same_average_do_not_sag(torch, ours, rank):
+    flat = torch.full((1, 1, *[6] * rank), 200.0)
+    function = getattr(ours, f"avg_pool{rank}d")
+    module = getattr(ours, f"AvgPool{rank}d")
+    assert torch.equal(function(flat, 5, 1, "same"), flat) and torch.equal(module(5, 1, "same")(flat), flat)
+    counted = getattr(torch.nn.functional, f"avg_pool{rank}d")(flat, 5, 1, 2)
+    torch.testing.assert_close(module(5, 1, "same", count_include_pad=True)(flat), counted)
+    torch.testing.assert_close(module(5, 1, 2)(flat), counted)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_traced_size_gets_our_own_error(torch, ours):
+    x = torch.rand(1, 2, 4, 4)
+    for name, function in [
+        ("kernel_size", lambda x: ours.avg_pool2d(x, x.size(3))),
+        ("kernel_size", lambda x: ours.max_pool2d(x, x.shape[2:])),
+        ("output_size", lambda x: ours.adaptive_avg_pool2d(x, (None, 1))),
+        ("output_size", lambda x: ours.max_unpool2d(*ours.max_pool2d(x, 2, return_indices=True), 2)),
+    ]:
+        with pytest.raises(pk.PoolkitError, match=f"^{name}=.*torch.jit.trace"):
+            torch.jit.trace(function, x)
 
 
 def test_no_boxes_and_lists_of_boxes(torch, ours):

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.heavy
 def pytorchs_own(torch, call):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         call()
-    return {event.name for event in profile.events() if "pool" in event.name or "roi_" in event.name}
+    names = {event.name for event in profile.events() if not event.name.startswith("poolkit::")}
+    return {name for name in names if "pool" in name or "roi_" in name}
 
 
 def test_functions_helpers_subclasses_and_decorators_are_reached(torch, ours, networks):
@@ -31,7 +32,7 @@ def test_functions_helpers_subclasses_and_decorators_are_reached(torch, ours, ne
     torch.testing.assert_close(model(x), original(x))
     assert not pytorchs_own(torch, lambda: model(x))
     assert len(pytorchs_own(torch, lambda: original(x))) >= 3  # Code outside the model is as it was.
-    assert all(map(isinstance, model, map(type, original))) and repr(model) == repr(original)
+    assert [*map(type, model)] == [*map(type, original)] and repr(model) == repr(original)
     calls = ours.report(model, x)
     assert [call.name for call in calls] == ["0", "1", *"2" * 10, "3", "3"]
     assert all(call.swapped and call.before > 0 and call.after > 0 for call in calls)
@@ -39,28 +40,29 @@ def test_functions_helpers_subclasses_and_decorators_are_reached(torch, ours, ne
     assert {call.reason for call in ours.report(original, x)} == {"accelerate has not been called"}
 
 
-def test_a_helper_is_taken_as_it_is_at_the_time(torch, ours, networks, monkeypatch):
-    x = torch.rand(1, 1, 4, 4)
-    ours.accelerate(networks.Functional())
-    monkeypatch.setattr(networks, "halve", lambda x: -torch.nn.functional.max_pool2d(x, 2))
-    assert torch.equal(ours.accelerate(networks.Functional())(x), networks.Functional()(x))
+def test_functions_in_attributes_local_imports_and_other_methods_are_reached(torch, ours, networks):
+    class Importing(torch.nn.Module):
+        def forward(self, x):
+            from torch.nn.functional import avg_pool2d
+
+            return avg_pool2d(x, 2)
+
+        def encode(self, x):
+            return torch.nn.MaxPool2d(2)(x)
+
+    x = torch.rand(1, 2, 8, 8)
+    model = ours.accelerate(torch.nn.Sequential(networks.Held(), Importing()))
+    assert not pytorchs_own(torch, lambda: (model(x), model.forward(x), model[1].encode(x)))
 
 
-def test_a_patch_of_pytorch_is_honoured(torch, ours, monkeypatch):
-    model = ours.accelerate(torch.nn.AvgPool2d(2))
-    monkeypatch.setattr(torch.nn.functional, "avg_pool2d", lambda *_: "patched")
-    assert model(torch.ones(1, 2, 2)) == "patched"
-
-
-def test_an_unknown_python_is_left_alone(torch, ours, monkeypatch):
-    monkeypatch.setattr("poolkit.integrations.torch.acceleration.redirect.NEWEST_PYTHON", (3, 10))
-    with pytest.warns(UserWarning, match="up to 3.10"):
-        model = ours.accelerate(torch.nn.AvgPool2d(2))
-    assert type(model) is torch.nn.AvgPool2d and "up to 3.10" in ours.report(model)[0].reason
+def test_a_model_without_pooling_is_not_touched(torch, ours):
+    model = torch.nn.TransformerEncoderLayer(8, 2)
+    before = [dict(vars(module)) for module in model.modules()]
+    assert [*map(vars, ours.accelerate(model).modules())] == before
 
 
 def test_what_is_left_says_why(torch, ours, networks, capsys):
-    nn, x = torch.nn, torch.rand(1, 2, 32, 32)
+    nn, x = torch.nn, torch.rand(2, 2, 32, 32)
     kinds = [
         nn.MaxPool2d(2),
         nn.MaxPool2d(1),
@@ -68,20 +70,21 @@ def test_what_is_left_says_why(torch, ours, networks, capsys):
         nn.FractionalMaxPool2d(2, 4),
         nn.Conv2d(2, 2, 1),
     ]
-    model = nn.Sequential(*kinds, networks.Registered(), nn.BatchNorm2d(2))
+    model = nn.Sequential(*kinds, networks.Registered(), nn.BatchNorm2d(2), networks.Indirect())
     model[1].forward = model[1].forward
     assert ours.accelerate(model, verbose=True) is model
     assert capsys.readouterr().out.splitlines() == [
         "0 (MaxPool2d): swapped",
         "1 (MaxPool2d): left; its forward was replaced",
+        "2 (Held): swapped",
         "3 (FractionalMaxPool2d): left; it makes no call that poolkit has and can reach",
         "5 (Registered): swapped",
     ]
     state, seed = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     assert [(call.name, call.reason) for call in ours.report(model, x) if not call.swapped] == [
         ("1", "its forward was replaced"),
-        ("2", "the methods of the module's class do not name this function"),
         ("3", "poolkit has no such function"),
+        ("7", "the module's methods do not name this function"),
     ]
     torch.testing.assert_close(model.state_dict(), state)
     assert torch.equal(torch.get_rng_state(), seed)
@@ -129,10 +132,10 @@ def test_copies_stay_accelerated_and_restore_gives_the_original(torch, ours, net
     stored = pickle.dumps(ours.accelerate(ours.accelerate(model)))
     assert b"integrations.torch.acc" not in stored
     for twin in (pickle.loads(stored), copy.deepcopy(model), copy.copy(model)):
-        assert all(map(isinstance, twin.modules(), types)) and all(e.swapped for e in ours.report(twin))
-        assert isinstance(twin[1], ours.MaxPool3d) and isinstance(twin[2], ours.RoIAlign)
+        assert [*map(type, twin.modules())] == types and ours.report(twin) == ours.report(model)
+    assert [entry.swapped for entry in ours.report(model)] == [True] * 9
     assert ours.restore(model) is model and [*map(type, model.modules())] == types
-    assert [*map(vars, model[2:4])] == [*map(vars, pickle.loads(state)[2:4])]
+    assert [[*vars(m)] for m in model.modules()] == [[*vars(m)] for m in pickle.loads(state).modules()]
     model[1].register_forward_hook(lambda *_: seen.append(1))
     ours.accelerate(model)[1](torch.ones(1, 2, 2, 2))
     assert seen == [1]
@@ -164,24 +167,6 @@ def test_deterministic_training_gives_equal_bits(torch, ours, networks, place, d
         lambda x: pyramid({"0": x, "1": x[..., ::2, ::2]}, boxes, [(256, 256)] * 2),
     ):
         assert torch.equal(*(torch.autograd.grad(run(x).square().sum(), x)[0] for _ in range(2)))
-
-
-def test_missing_private_names_cost_only_speed(ours):
-    script = """
-import torch
-from unittest import mock
-gone = "_len_torch_dispatch_stack", "_are_functorch_transforms_active", "_get_tracing_state"
-with mock.patch.dict(vars(torch._C)), mock.patch.dict(vars(torch._C._dynamo.guards)):
-    for name in (*gone, "_dispatch_tls_is_dispatch_key_included"):
-        del vars(torch._C)[name]
-    del torch._C._dynamo.guards._empty_strided_cpu
-    import poolkit.torch
-    poolkit.max_pool2d(torch.ones(2, 2), 2)
-x = torch.tensor([[[1.0, 9]]], requires_grad=True)
-(poolkit.torch.max_pool1d(x, 2) + poolkit.torch.accelerate(torch.nn.AvgPool1d(2))(x)).backward()
-print(x.grad.tolist())
-"""
-    assert needs.python(script) == "[[[0.5, 1.5]]]"
 
 
 def test_rocm_is_refused_by_name(torch, ours, monkeypatch):

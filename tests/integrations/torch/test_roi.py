@@ -89,7 +89,7 @@ def test_relatives_trace_as_one_graph(torch, ours, name):
 
 @pytest.mark.parametrize(("name", "more"), [("PSRoIPool", ()), ("PSRoIAlign", (2,))])
 def test_position_sensitive_modules_are_torchvisions(torch, ours, name, more):
-    x, rois = inputs(torch, "ps_roi_align")
+    x, rois = inputs(torch, "ps_roi_pool" if name == "PSRoIPool" else "ps_roi_align")
     modules = [getattr(library, name)(2, 0.5, *more) for library in (ours, needs.module("torchvision.ops"))]
     assert repr(modules[0]) == repr(modules[1])
     torch.testing.assert_close(*(with_gradients(torch, lambda x, m=m: m(x, rois), x) for m in modules))

@@ -39,6 +39,12 @@ def through_onnx(torch, model, x):
     return session.run(None, {session.get_inputs()[0].name: x.numpy()})
 
 
+def through_dynamo_onnx(torch, model, x):
+    needs.module("onnxscript")
+    graph = torch.onnx.export(model, (x,), dynamo=True, verbose=False).model_proto.graph
+    return [[*node.op_type.encode()] for node in graph.node]
+
+
 def per_sample_gradients(torch, model, x):
     return torch.func.vmap(torch.func.grad(lambda x: model(x[None]).sum()))(x)
 
@@ -83,12 +89,15 @@ def quantised(torch, model, x):
 
 
 def distributed(torch, model, x):
-    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
-    try:
-        torch.nn.parallel.DistributedDataParallel(model)(x).sum().backward()
-    finally:
-        torch.distributed.destroy_process_group()
+    torch.nn.parallel.DistributedDataParallel(model)(x).sum().backward()
     return model.conv.weight.grad
+
+
+def sharded(torch, model, x):
+    model = copy.deepcopy(model)
+    mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (1,))
+    needs.module("torch.distributed.fsdp").fully_shard(model, mesh=mesh)(x).sum().backward()
+    return model.conv.weight.grad.full_tensor()
 
 
 def counted(torch, model, x):
@@ -104,13 +113,14 @@ def in_inference_mode(torch, model, x):
 @pytest.mark.parametrize(
     "tool",
     [
-        scripted, traced, symbolically_traced, exported, through_onnx, per_sample_gradients, forward_mode,
-        vectorised_jacobian, gradient_penalty, checkpointed, offloaded, quantised, distributed, counted,
-        in_inference_mode,
+        scripted, traced, symbolically_traced, exported, through_onnx, through_dynamo_onnx,
+        per_sample_gradients, forward_mode, vectorised_jacobian, gradient_penalty, checkpointed, offloaded,
+        quantised, distributed, sharded, counted, in_inference_mode,
     ],
 )  # fmt: skip
-def test_a_tool(torch, ours, networks, tool, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+def test_a_tool(torch, ours, networks, tool, request):
+    if tool in (distributed, sharded):
+        request.getfixturevalue("process_group")
     original, x = networks.Net().eval(), torch.randn(2, 3, 12, 12)
     model = ours.accelerate(copy.deepcopy(original))
     entries = ours.report(model)
@@ -184,6 +194,29 @@ def test_dynamic_shapes_compile_once(torch, ours):
     model = torch.nn.Sequential(torch.nn.MaxPool2d(9, 2, 4), torch.nn.AdaptiveAvgPool2d(1))
     before = len(graphs_of(torch, model, inputs, dynamic=True))
     assert len(graphs_of(torch, ours.accelerate(model), inputs, dynamic=True)) <= before
+
+
+def test_many_models_compile_whole_and_a_graph_may_break(torch, ours):
+    torch.compiler.reset()
+    x = torch.rand(1, 2, 12, 12)
+    for side in range(1, 11):
+        scope = {"torch": torch}
+        exec(f"def forward(self, x): return torch.max_pool2d(x, {side}) + 1", scope)
+        model = ours.accelerate(type("Model", (torch.nn.Module,), {"forward": scope["forward"]})())
+        found = torch.compile(model, backend="eager", fullgraph=True)(x)
+        assert torch.equal(found, torch.max_pool2d(x, side) + 1)
+
+    class Breaking(torch.nn.Module):
+        def forward(self, x):
+            y = torch.max_pool2d(x, 9, 1, 4)
+            return torch.max_pool2d(y * len(y.unique().tolist()), 7, 1, 3)
+
+    graphs = []
+    model = ours.accelerate(torch.nn.Sequential(Breaking()))
+    assert torch.equal(
+        torch.compile(model, backend=lambda g, _: graphs.append(g.code) or g)(x), Breaking()(x)
+    )
+    assert sum("poolkit" in graph for graph in graphs) == 2 * hasattr(torch.compiler, "is_exporting")
 
 
 def test_a_compiled_transform_is_handed_back(torch, ours):

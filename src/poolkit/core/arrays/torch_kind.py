@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from poolkit.core.arrays import torch_private as private
 from poolkit.core.arrays.kind import HOST, Description, Kind, OpenMp, Place
 from poolkit.core.dtypes import NDArray, named
-from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
+from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
 from poolkit.core.tracing.replay import replayed
 
@@ -19,7 +20,7 @@ from poolkit.core.tracing.replay import replayed
 def _openmp_functions() -> list[int]:
     """As PyTorch's own extension resolves them; none if it was built with other threads."""
     try:
-        library = ctypes.CDLL(torch._C.__file__)
+        library = private.extension()
         functions = [library.GOMP_parallel, library.omp_get_thread_num]
     except (OSError, AttributeError):
         return []
@@ -37,20 +38,7 @@ def _openmp(threads: int) -> OpenMp:
     return OpenMp(_OPENMP[0], _OPENMP[1], threads)
 
 
-@cache
-def _allocator_on(device: torch.device) -> Callable[[Any, Any, torch.dtype], torch.Tensor]:
-    """What compiled graphs allocate with, in a third of the time. It knows only the current GPU."""
-    guards = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
-    quick = getattr(guards, f"_empty_strided_{device.type}", None)
-    if quick and (device.type == "cpu" or torch.cuda.device_count() == 1):
-        return quick  # type: ignore[no-any-return]
-    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
-
-
-# The public way builds a Python object, which takes longer than a launch.
-_current_stream = getattr(
-    torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
-)
+_allocator_on = cache(private.allocator_on)
 
 
 class TorchKind(Kind):
@@ -100,7 +88,7 @@ class TorchKind(Kind):
         strides = tuple(stride // tensor.dtype.itemsize for stride in tensor.strides)
         device = torch.device("cpu") if place == HOST else torch.device("cuda", place.handle)
         empty = _allocator_on(device)
-        return _allocator(empty, shape, strides, dtype, device)
+        return _allocator(empty, shape, strides, dtype)
 
     def to_numpy(self, array: Any) -> NDArray:
         host = array.detach().cpu()
@@ -116,7 +104,7 @@ class TorchKind(Kind):
         array.copy_(torch.from_numpy(bits).view(array.dtype))
 
     def stream(self, array: Any) -> Any:
-        return _current_stream(array.get_device())
+        return private.current_stream(array.get_device())
 
     def can_lend(self, model: Any, stream: Any) -> bool:
         return bool(stream == self.stream(model))
@@ -130,21 +118,10 @@ class TorchKind(Kind):
 
 @replayed
 def _allocator(
-    empty: Callable[..., torch.Tensor],
-    shape: tuple[int, ...],
-    strides: tuple[int, ...],
-    dtype: torch.dtype,
-    device: torch.device,
+    empty: Callable[..., Any], shape: Any, strides: Any, dtype: torch.dtype
 ) -> Callable[[Any], Any]:
-    def allocate(_: Any) -> torch.Tensor:
-        try:
-            return empty(shape, strides, dtype)
-        except RuntimeError as error:
-            if "memory" not in str(error):
-                raise
-            raise OutOfMemoryError(f"no memory on {device} for a {dtype} tensor of {shape}") from error
-
-    return allocate
+    """PyTorch's own error for a lack of memory passes, since programs catch it to choose a batch size."""
+    return lambda _: empty(shape, strides, dtype)
 
 
 KIND = TorchKind()

@@ -1,26 +1,19 @@
 """A differentiable request as an eager call, an autograd function and a pair of custom operators."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor, is_grad_enabled
-from torch.compiler import is_dynamo_compiling
 
 from poolkit.api.requests.backward import RESULTS, Differentiable
+from poolkit.core.arrays.torch_private import is_in_forward_mode, without_wrappers
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
-from poolkit.integrations.torch import eager, shortcuts, strides
+from poolkit.core.executable import Check
+from poolkit.integrations.torch import eager, strides
 from poolkit.integrations.torch.eager import describe
-from poolkit.integrations.torch.tracing import (
-    PLAIN_TYPES,
-    is_capturing,
-    is_eager,
-    may_have_tangent,
-    needs_gradient,
-)
+from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_capturing, is_eager, needs_gradient, profiled
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 Options: TypeAlias = tuple[Any, ...]
@@ -70,34 +63,37 @@ class Operator:
         others: Callable[..., Sequence[Tensor | None]] | None = None,
     ) -> None:  # fmt: skip
         self._name, self._inputs, self._request, self._shape = name, inputs, request, shape
+        self._backward_name = f"{name}_backward"
         self._second, self._has_second = second, second is not None
         self._transpose, self._formula, self._others = transpose, formula, others
         self._names = *inputs, *RESULTS[: 1 + self._has_second]
+        self._options = [option.split()[1] for option in options.split(",")]
         self._types = [option.split()[0] for option in options.split(",")]
         given = ", ".join(f"Tensor {name}" for name in inputs)
         saved = ", ".join(f"Tensor? {name}" for name in self._names)
         self._forward_op = _register(
             name,
-            f"({given}, {options}, bool indexed, bool check, bool channels_last) -> (Tensor, Tensor)",
+            f"({given}, {options}, bool indexed, bool? check, bool channels_last) -> (Tensor, Tensor)",
             (self._run_op, self._fake_op, self._save, self._differentiate),
         )
         self._backward_op = _register(
-            f"{name}_backward",
+            self._backward_name,
             f"(Tensor grad, {saved}, {options}, SymInt[] shape, bool channels_last) -> Tensor",
             (self._run_backward_op, _fake_backward_op, self._save_again, self._differentiate_again),
         )
 
-    def __call__(self, tensors: Tensors, options: Options, indexed: bool = False, check: bool = False) -> Any:
-        """The result, or with ``indexed`` the result and its indices. ``check`` reports bad input values."""
+    def __call__(
+        self, tensors: Tensors, options: Options, indexed: bool = False, check: Check = False
+    ) -> Any:
+        """The result, or with ``indexed`` the result and its indices. ``check`` is for boxes and indices."""
         x = tensors[0]
         if not is_eager(x) or (len(tensors) > 1 and type(tensors[1]) not in PLAIN_TYPES):
             return self._dispatch(tensors, options, indexed, check)
         trains = (x.requires_grad or (self._others and tensors[1].requires_grad)) and is_grad_enabled()
         layer = self._layer(tensors, options, self._has_second if trains else indexed, check)
-        run = partial(_recorded, (self, layer, indexed)) if trains else None
-        result = (run or layer.run)(tensors)
-        shortcuts.witness(run or layer.run, tensors, result)
-        return result
+        if trains:
+            return profiled(self._name, _record, (self, layer, indexed), *tensors)
+        return profiled(self._name, layer.run, tensors)
 
     def backward(
         self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
@@ -115,11 +111,11 @@ class Operator:
         tensors: Tensors,
         options: Options,
         indexed: bool,
-        check: bool,
+        check: Check,
         channels_last: bool | None = None,
     ) -> eager.Layer:
         x = tensors[0]
-        check = check and not is_capturing(x)
+        check = None if check and is_capturing(x) else check
         keys = describe(x) if len(tensors) == 1 else (*map(describe, tensors),)
         context = self._request, indexed, check, channels_last, keys
         try:
@@ -137,21 +133,32 @@ class Operator:
             for kind, option in zip(self._types, options, strict=True)
         ]
 
-    def _dispatch(self, tensors: Tensors, options: Options, indexed: bool, check: bool) -> Any:
+    def _dispatch(self, tensors: Tensors, options: Options, indexed: bool, check: Check) -> Any:
         x = tensors[0]
         for name, tensor in zip(self._inputs, tensors, strict=True):
             if not isinstance(tensor, Tensor):
                 raise BadTypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
-        if not torch.compiler.is_compiling() and may_have_tangent(x):
+        if not torch.compiler.is_compiling() and is_in_forward_mode():
             # A custom operator would drop the tangent without a word.
             raise PoolkitError("poolkit.torch has no forward-mode gradients; use backward mode")
+        if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+            self._refuse_traced_sizes(options)
         keeps_indices = bool(indexed) or (self._has_second and any(needs_gradient(t) for t in tensors))
         results = self._forward_op(
             *tensors, *self._converted(options), keeps_indices, check, strides.is_channels_last(x)
         )
         return results if indexed else results[0]
 
-    def _split(self, arguments: Sequence[Any]) -> tuple[Tensors, Options, bool, bool, bool]:
+    def _refuse_traced_sizes(self, options: Options) -> None:
+        """`torch.jit.trace` makes tensors of sizes, and can pass those only to PyTorch's own operators."""
+        for name, option in zip(self._options, options, strict=True):
+            if any(isinstance(item, Tensor) for item in as_list(option)):
+                raise BadTypeError(
+                    f"{name}={option!r} follows from a tensor's size, which torch.jit.trace cannot record "
+                    "for poolkit's operators; pass plain integers, pool adaptively, or use torch.export"
+                )
+
+    def _split(self, arguments: Sequence[Any]) -> tuple[Tensors, Options, bool, Check, bool]:
         *given, indexed, check, channels_last = arguments
         count = len(self._inputs)
         return tuple(given[:count]), tuple(given[count:]), indexed, check, channels_last
@@ -238,32 +245,28 @@ class _Recorded(torch.autograd.Function):
             return _padded(ctx)
         operator, layer, _ = ctx.call
         tensors = (grad, *ctx.saved_tensors) if layer.saved else (grad,)
-        is_plain = not (is_dynamo_compiling() or is_grad_enabled())
-        if is_plain and (run := shortcuts.find(layer.shortcuts, tensors)):
-            return None, run(tensors), *layer.no_gradients
-        return None, *_gradients(operator, layer, tensors, is_plain and is_eager(grad))
+        return profiled(operator._backward_name, _gradients, operator, layer, tensors)
 
 
-def _gradients(operator: Operator, layer: eager.Layer, tensors: Tensors, at_once: bool) -> list[Any]:
-    """Of a layer's inputs, where it has no shortcut yet."""
+def _gradients(operator: Operator, layer: eager.Layer, tensors: Tensors) -> tuple[Tensor | None, ...]:
+    """Of the inputs of `_Recorded`, from the gradient of its result and the tensors that it saved."""
+    grad = tensors[0]
+    first = None
+    if not is_grad_enabled() and is_eager(grad):
+        try:  # noqa: SIM105  # `suppress` would take half a microsecond.
+            first = layer.gradient(tensors)
+        except BadTypeError:
+            pass  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
+    if first is not None and not operator._others:
+        return None, first, *layer.no_gradients
     request = layer.gradient.request
-    grad, saved = tensors[0], dict(zip(request.names[1:], tensors[1:], strict=True))
-    rest = operator._rest(grad, saved, layer.options)
-    if at_once:
-        # A vectorised Jacobian's batch of gradients looks plain, but has no data.
-        with suppress(BadTypeError):
-            run, first = layer.gradient.with_run(tensors)
-            if all(gradient is None for gradient in rest):
-                shortcuts.learn(layer.shortcuts, run, tensors)
-            return [first, *rest]
-    return [operator.backward(grad, saved, layer.options, request.shape, request.channels_last), *rest]
+    saved = dict(zip(request.names[1:], tensors[1:], strict=True))
+    if first is None:
+        first = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
+    return None, first, *operator._rest(grad, saved, layer.options)
 
 
-_record = eager.without_wrappers(_Recorded)
-
-
-def _recorded(call: tuple[Operator, eager.Layer, bool], tensors: Tensors) -> Any:
-    return _record(call, *tensors)
+_record = without_wrappers(_Recorded)
 
 
 def _register(name: str, schema: str, methods: Sequence[Callable[..., Any]]) -> Any:

@@ -16,8 +16,8 @@ from poolkit.api.call import runner
 from poolkit.api.prepare import Run
 from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
 from poolkit.core.arrays.torch_kind import KIND
+from poolkit.core.executable import Check
 from poolkit.integrations.torch import strides
-from poolkit.integrations.torch.shortcuts import Shortcuts
 from poolkit.integrations.torch.tracing import is_capturing, is_eager
 
 describe = KIND.description
@@ -31,16 +31,12 @@ class Gradient:
         self._last: tuple[list[Any], Run | None] = [], None
 
     def __call__(self, tensors: tuple[Tensor, ...]) -> Any:
-        return self.with_run(tensors)[1]
-
-    def with_run(self, tensors: tuple[Tensor, ...]) -> tuple[Run, Any]:
-        """What makes the gradient from any tensors of these descriptions, and the gradient."""
         keys, (known, run) = [*map(describe, tensors)], self._last
         if run and keys == known:
-            return run, run(tensors)
+            return run(tensors)
         run, result = _with_strides(self._prepare(tensors), tensors, self.request.channels_last)
         self._last = keys, run
-        return run, result
+        return result
 
     def _prepare(self, tensors: tuple[Tensor, ...]) -> Run:
         shape, channels_last = self.request.shape, self.request.channels_last
@@ -86,14 +82,12 @@ class Layer:
     """For the inputs after the first."""
 
     def __init__(
-        self, request: Differentiable, options: tuple[Any, ...], check: bool, order: bool | None
+        self, request: Differentiable, options: tuple[Any, ...], check: Check, order: bool | None
     ) -> None:
         self.options = options
-        self.shortcuts: Shortcuts = []
-        """For the backward pass."""
         self.run: Run = partial(self._run_first, request, check, order)
 
-    def _run_first(self, request: Differentiable, check: bool, order: bool | None, tensors: Any) -> Any:
+    def _run_first(self, request: Differentiable, check: Check, order: bool | None, tensors: Any) -> Any:
         channels_last = strides.is_channels_last(tensors[0]) if order is None else order
         run, results = _with_strides(runner(request, tensors, check), tensors, channels_last)
         self.gradient = Gradient(Backward(request, tuple(tensors[0].shape), channels_last))
@@ -112,7 +106,7 @@ def _saving(places: list[int], result: int) -> Callable[[tuple[Tensor, ...]], Se
 
 @lru_cache(maxsize=1024, typed=True)
 def layer(
-    context: tuple[Callable[..., Differentiable], bool, bool, bool | None, Any], *options: Any
+    context: tuple[Callable[..., Differentiable], bool, Check, bool | None, Any], *options: Any
 ) -> Layer:
     """The options come one by one, so that the cache tells 2 from 2.0 and 1 from True.
 
@@ -126,13 +120,6 @@ def layer(
 @lru_cache(maxsize=256)
 def gradient(forward: Any, shape: tuple[int, ...], channels_last: bool) -> Gradient:
     return Gradient(Backward(forward, shape, channels_last))
-
-
-def without_wrappers(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """``function.apply``, less the Python around both passes, which only transforms and checks need."""
-    if node := getattr(function, "_backward_cls", None):
-        node.apply = function.backward
-    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
 @lru_cache(maxsize=64)

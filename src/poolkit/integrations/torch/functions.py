@@ -15,11 +15,11 @@ from torch import Tensor
 
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.executable import Check
 from poolkit.core.tensor import SPATIAL
-from poolkit.integrations.torch import borders, pooling, provenance
+from poolkit.integrations.torch import borders, pooling
 from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis
 from poolkit.integrations.torch.eager import constant
-from poolkit.integrations.torch.shortcuts import repeating, repeating_pair
 from poolkit.integrations.torch.tracing import is_eager, needs_gradient
 
 Size: TypeAlias = int | Sequence[int]
@@ -28,7 +28,7 @@ Padding: TypeAlias = int | Sequence[int] | str
 P = ParamSpec("P")
 
 
-def _in_ranks(general: Callable[Concatenate[int, P], Any], tensors: int = 1) -> list[Callable[P, Any]]:
+def _in_ranks(general: Callable[Concatenate[int, P], Any]) -> list[Callable[P, Any]]:
     signature = inspect.signature(general)
 
     def in_rank(rank: int) -> Callable[P, Any]:
@@ -38,7 +38,7 @@ def _in_ranks(general: Callable[Concatenate[int, P], Any], tensors: int = 1) -> 
         name = function.__name__ = function.__qualname__ = f"{general.__name__[1:]}{rank}d"
         function.__doc__ = f"As ``torch.nn.functional.{name}``. {general.__doc__ or ''}".strip()
         vars(function)["__signature__"] = signature.replace(parameters=[*signature.parameters.values()][1:])
-        return repeating(function, tensors)
+        return function
 
     return [*map(in_rank, SPATIAL)]
 
@@ -54,7 +54,7 @@ def _sides(x: Tensor, rank: int) -> Sequence[int]:
 
 def _run(
     operator: Operator, tensors: tuple[Tensor, ...], options: Options, indexed: bool = False,
-    check: bool = False,
+    check: Check = False,
 ) -> Any:  # fmt: skip
     """On inputs with or without a batch. The first option is the rank."""
     x, rank = tensors[0], options[0]
@@ -80,19 +80,19 @@ def _max_pool(
     options = *_window(rank, kernel_size, stride, padding), dilation, ceil_mode, True
     if border is not None:
         return _bordered("max", input, options, border, return_indices)
-    on_cuda = isinstance(input, Tensor) and input.is_cuda
-    if return_indices:
-        results = _run(pooling.MAX, (input,), options, True)
-        return provenance.noted(input, results, rank) if on_cuda else results
-    return _run(pooling.MAX_BY_TAPS if on_cuda and input.requires_grad else pooling.MAX, (input,), options)
+    by_taps = not return_indices and isinstance(input, Tensor) and input.is_cuda and input.requires_grad
+    return _run(pooling.MAX_BY_TAPS if by_taps else pooling.MAX, (input,), options, return_indices)
 
 
 def _avg_pool(
     rank: int, input: Tensor, kernel_size: Size, stride: Size | None = None, padding: Padding = 0,
-    ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
+    ceil_mode: bool = False, count_include_pad: bool | None = None, divisor_override: int | None = None,
     *, border: str | None = None,
 ) -> Any:  # fmt: skip
+    """Padding counts unless ``count_include_pad`` says otherwise, or it is given by a word."""
     window = _window(rank, kernel_size, stride, padding)
+    if count_include_pad is None:
+        count_include_pad = border is not None or not isinstance(padding, str)
     if border is not None:
         return _bordered(
             "avg", input, (*window, 1, ceil_mode, count_include_pad), border, divisor=divisor_override
@@ -170,9 +170,9 @@ def _adaptive_max_pool(
 
 def _max_unpool(
     rank: int, input: Tensor, indices: Tensor, kernel_size: Size, stride: Size | None = None,
-    padding: Padding = 0, output_size: Sequence[int] | None = None, *, check: bool = True,
+    padding: Padding = 0, output_size: Sequence[int] | None = None, *, check: Check = None,
 ) -> Any:  # fmt: skip
-    """Of repeated indices only the last counts. With ``check=False`` a bad one is ignored."""
+    """Of repeated indices only the last counts. ``check`` is as for `roi_align`."""
     sides, window = _sides(input, rank), _window(rank, kernel_size, stride, padding)
     if not isinstance(indices, Tensor):
         raise BadTypeError(f"indices must be a tensor, not {type(indices).__name__}")
@@ -180,11 +180,9 @@ def _max_unpool(
         size = pooling.unpooled_sides(sides, *window)
     else:
         size = tuple(per_axis("output_size", as_list(output_size)[-rank:], rank))
-    check = check and not (indices.is_cuda and provenance.vouches_for(indices, size))
-    trains = needs_gradient(input)
-    if trains and indices.dtype == torch.uint32:
+    if needs_gradient(input) and indices.dtype == torch.uint32:
         indices = indices.long()
-    return _run(pooling.UNPOOL, (input, indices), (*window, size, trains), False, check)
+    return _run(pooling.UNPOOL, (input, indices), (*window, size, False), False, check)
 
 
 def gem(x: Tensor, p: float | Tensor = 3.0, eps: float = 1e-6) -> Any:
@@ -203,13 +201,8 @@ def gem(x: Tensor, p: float | Tensor = 3.0, eps: float = 1e-6) -> Any:
         raise BadValueError(f"p={p!r} must be a positive, finite number, or a tensor that holds one")
     else:
         power = constant(float(p), real, x)
-    return _gem(x, power, eps, isinstance(p, Tensor))
-
-
-@repeating_pair
-def _gem(x: Tensor, power: Tensor, eps: float, learns: bool) -> Any:
     is_dense = x.is_contiguous() or x.movedim(1, -1).is_contiguous()
-    return pooling.GEM((x if is_dense else x.contiguous(), power), (eps, learns))
+    return pooling.GEM((x if is_dense else x.contiguous(), power), (eps, isinstance(p, Tensor)))
 
 
 max_pool1d, max_pool2d, max_pool3d = _in_ranks(_max_pool)
@@ -217,4 +210,4 @@ avg_pool1d, avg_pool2d, avg_pool3d = _in_ranks(_avg_pool)
 lp_pool1d, lp_pool2d, lp_pool3d = _in_ranks(_lp_pool)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _in_ranks(_adaptive_avg_pool)
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _in_ranks(_adaptive_max_pool)
-max_unpool1d, max_unpool2d, max_unpool3d = _in_ranks(_max_unpool, 2)
+max_unpool1d, max_unpool2d, max_unpool3d = _in_ranks(_max_unpool)

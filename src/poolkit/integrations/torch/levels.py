@@ -1,7 +1,7 @@
 """``torch.ops.poolkit.align_levels``: ROI align of each box on its own level of a feature pyramid.
 
 A box's level is the number of ``areas`` that its own area reaches. As in torchvision, the result is
-contiguous and has the first map's type. A bad box gives zeros.
+contiguous and has the first map's type. ``check`` is as for `roi_align`.
 """
 
 from collections.abc import Sequence
@@ -12,16 +12,28 @@ from torch import Tensor
 
 from poolkit.api.call import call
 from poolkit.api.requests.roi import AlignBoxes, AlignLevels
+from poolkit.core.arrays.torch_private import without_wrappers
+from poolkit.core.executable import Check
 from poolkit.integrations.torch import eager, roi, strides
 from poolkit.integrations.torch.differentiable import per_axis
-from poolkit.integrations.torch.tracing import is_eager, needs_gradient
+from poolkit.integrations.torch.tracing import is_eager, needs_gradient, profiled
 
 
 def align(maps: Sequence[Tensor], rois: Tensor, size: Any, ratio: int, scales: Any, areas: Any) -> Any:
-    others = rois, per_axis("output_size", size, 2), ratio, [*scales], [*areas]
+    others = rois, per_axis("output_size", size, 2), ratio, [*scales], [*areas], None
     if not all(map(is_eager, maps)):
         return _OPERATOR([*maps], *others)
-    return _record(others, *maps) if any(map(needs_gradient, maps)) else _run([*maps], *others)
+    if any(map(needs_gradient, maps)):
+        return profiled("align_levels", _record, others, *maps)
+    return profiled("align_levels", _run, [*maps], *others)
+
+
+def checked(x: Tensor, rois: Tensor, check: Check = None) -> Any:
+    """A zero for each box, to add to a result that is put together from parts.
+
+    Only a call on all the boxes knows the row of a bad one. It raises the error, or on CUDA gives NaN.
+    """
+    return roi.roi_align(x.new_zeros((x.shape[0], 1, 1, 1)), rois, 1, 1.0, 1, check=check)
 
 
 def only_where(rois: Tensor, chosen: Tensor) -> Tensor:
@@ -36,19 +48,21 @@ def _levels(rois: Tensor, areas: Sequence[float]) -> Tensor:
 
 
 def _run(
-    maps: list[Tensor], rois: Tensor, size: list[int], ratio: int, scales: list[float], areas: list[float]
-) -> Tensor:
+    maps: list[Tensor], rois: Tensor, size: list[int], ratio: int, scales: list[float], areas: list[float],
+    check: Check = False,
+) -> Tensor:  # fmt: skip
     first = maps[0]
     with torch.no_grad():
         if first.is_cuda and all(x.dtype == first.dtype for x in maps):
             request = AlignLevels(tuple(size), ratio, tuple(scales), tuple(areas))
-            pooled: Tensor = call(request, (*maps, rois), check=False)
+            pooled: Tensor = call(request, (*maps, rois), check=check)
             return pooled.contiguous()
         pooled, levels = _fake(maps, rois, size), _levels(rois, areas)
         for level, (x, scale) in enumerate(zip(maps, scales, strict=True)):
             (chosen,) = torch.where(levels == level)
             pooled[chosen] = roi.roi_align(x, rois[chosen], size, scale, ratio, check=False).to(first.dtype)
-        return pooled
+        zeros = checked(first, rois, check)
+        return pooled.add_(zeros) if pooled.is_cuda else pooled
 
 
 def _fake(maps: list[Tensor], rois: Tensor, size: list[int], *_: Any) -> Tensor:
@@ -63,7 +77,7 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
 
 def _differentiate(ctx: Any, grad: Tensor) -> Any:
     """Each level's own backward pass, on the boxes of that level."""
-    (rois,), (size, ratio, scales, areas) = ctx.saved_tensors, ctx.options
+    (rois,), (size, ratio, scales, areas, _) = ctx.saved_tensors, ctx.options
     numbers = eager.constant(tuple(range(len(scales))), torch.int64, rois)
     own_rois = only_where(rois, _levels(rois, areas) == numbers[:, None]).unbind()
     if all(described[1] for described in ctx.maps if described):
@@ -76,7 +90,9 @@ def _differentiate(ctx: Any, grad: Tensor) -> Any:
         return eager.gradient(AlignBoxes(*options), tuple(shape), channels_last)((grad.to(dtype), rows))
 
     levels = zip(own_rois, scales, ctx.maps, strict=True)
-    return [x and gradient(rows, scale, *x) for rows, scale, x in levels], *[None] * 5
+    return [x and gradient(rows, scale, *x) for rows, scale, x in levels], *[None] * (
+        len(ctx.needs_input_grad) - 1
+    )
 
 
 class _Recorded(torch.autograd.Function):
@@ -90,16 +106,16 @@ class _Recorded(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return None, *_differentiate(ctx, grad)[0]
+        return None, *profiled("align_levels_backward", _differentiate, ctx, grad)[0]
 
 
-_record = eager.without_wrappers(_Recorded)
+_record = without_wrappers(_Recorded)
 _OPERATOR = torch.library.custom_op(
     "poolkit::align_levels",
     _run,
     mutates_args=(),
-    schema="(Tensor[] maps, Tensor rois, SymInt[] size, SymInt ratio, float[] scales, float[] areas)"
-    " -> Tensor",
+    schema="(Tensor[] maps, Tensor rois, SymInt[] size, SymInt ratio, float[] scales, float[] areas, "
+    "bool? check=False) -> Tensor",
 )
 _OPERATOR.register_fake(_fake)
 _OPERATOR.register_autograd(_differentiate, setup_context=_save)

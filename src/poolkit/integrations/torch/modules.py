@@ -11,7 +11,7 @@ from poolkit.integrations.torch import functions
 
 _WINDOW = "kernel_size", "stride", "padding"
 _MAX = *_WINDOW, "dilation", "ceil_mode", "return_indices"
-_AVERAGE = *_WINDOW, "ceil_mode", "count_include_pad"
+_AVERAGE = *_WINDOW, "ceil_mode", "count_include_pad", "divisor_override"
 _LP = "norm_type", "kernel_size", "stride", "ceil_mode"
 
 
@@ -23,6 +23,17 @@ class _Calling(nn.Module):
 
     def forward(self, input: Tensor) -> Any:
         return type(self)._function(input, *[getattr(self, name) for name in self._options])
+
+
+class _Averaging(_Calling):
+    def __init__(
+        self, kernel_size: Any, stride: Any = None, padding: Any = 0, ceil_mode: bool = False,
+        count_include_pad: bool | None = None, divisor_override: int | None = None,
+    ) -> None:  # fmt: skip
+        counts = not isinstance(padding, str) if count_include_pad is None else count_include_pad
+        super().__init__(kernel_size, stride, 0, ceil_mode, counts)
+        self.padding = padding  # PyTorch would split a word into its letters.
+        self.divisor_override = divisor_override
 
 
 class _Unpooling(nn.Module):
@@ -48,16 +59,17 @@ class MaxPool3d(_Calling, nn.MaxPool3d):
     _function, _options = functions.max_pool3d, _MAX
 
 
-class AvgPool1d(_Calling, nn.AvgPool1d):
+class AvgPool1d(_Averaging, nn.AvgPool1d):
     _function, _options = functions.avg_pool1d, _AVERAGE
+    divisor_override = None  # Stored modules lack it, as PyTorch's do.
 
 
-class AvgPool2d(_Calling, nn.AvgPool2d):
-    _function, _options = functions.avg_pool2d, (*_AVERAGE, "divisor_override")
+class AvgPool2d(_Averaging, nn.AvgPool2d):
+    _function, _options = functions.avg_pool2d, _AVERAGE
 
 
-class AvgPool3d(_Calling, nn.AvgPool3d):
-    _function, _options = functions.avg_pool3d, (*_AVERAGE, "divisor_override")
+class AvgPool3d(_Averaging, nn.AvgPool3d):
+    _function, _options = functions.avg_pool3d, _AVERAGE
 
 
 class LPPool1d(_Calling, nn.LPPool1d):

@@ -89,8 +89,9 @@ def _adapted_shape(x: Tensor, rank: int, output_size: Sequence[int]) -> Sequence
 
 def _unpool(
     _: bool, rank: int, kernel_size: Any, stride: Any, padding: Any, same: str | None, output_size: Any,
-    trains: bool,
+    __: bool,
 ) -> Unpool:  # fmt: skip
+    """The last option has no effect, and stays because exported programs pass it."""
     padding = padding if same is None else same
     return Unpool(kernel_size, stride, padding, output_size, Ranked(rank))
 

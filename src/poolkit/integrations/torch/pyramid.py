@@ -9,14 +9,14 @@ from torchvision.ops import poolers
 from poolkit.integrations.torch import levels, roi
 
 
-def align_levels(
-    x_filtered: list[Tensor], boxes: list[Tensor], output_size: list[int], sampling_ratio: int,
+def _align_levels(
+    maps: list[Tensor], boxes: list[Tensor], output_size: list[int], sampling_ratio: int,
     scales: list[float], mapper: Any,
 ) -> Any:  # fmt: skip
-    """Each box from the map of its level. It stands in for torchvision's function of the same arguments."""
-    maps, rois = x_filtered, roi.rows_of(boxes)
+    """Each box from the map of its level."""
+    rois = roi.rows_of(boxes)
     if len(maps) == 1:
-        return roi.roi_align(maps[0], rois, output_size, scales[0], sampling_ratio, check=False)
+        return roi.roi_align(maps[0], rois, output_size, scales[0], sampling_ratio).contiguous()
     if type(mapper) is poolers.LevelMapper:
         return levels.align(maps, rois, output_size, sampling_ratio, scales, _least_areas(mapper, len(maps)))
     chosen = mapper(boxes).clamp(0, len(maps) - 1)
@@ -26,7 +26,7 @@ def align_levels(
         )
         for level, (x, scale) in enumerate(zip(maps, scales, strict=True))
     )
-    return sum(part.to(maps[0].dtype).contiguous() for part in parts)
+    return sum([part.to(maps[0].dtype).contiguous() for part in parts], levels.checked(maps[0], rois))
 
 
 def _least_areas(mapper: Any, count: int) -> list[float]:
@@ -51,4 +51,4 @@ class MultiScaleRoIAlign(poolers.MultiScaleRoIAlign):  # type: ignore[misc]
             self.map_levels = poolers.LevelMapper(
                 octaves[0], octaves[-1], self.canonical_scale, self.canonical_level
             )
-        return align_levels(maps, boxes, self.output_size, self.sampling_ratio, self.scales, self.map_levels)
+        return _align_levels(maps, boxes, self.output_size, self.sampling_ratio, self.scales, self.map_levels)

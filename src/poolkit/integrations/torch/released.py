@@ -5,15 +5,17 @@ have four axes. A ``window`` is the kernel, the stride, four pads and the dilati
 adaptive pooling the two of the output's size. Indices that were not asked for are an empty tensor.
 """
 
+import importlib
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from poolkit.integrations.torch import functions, pooling, roi
-from poolkit.integrations.torch.differentiable import Operator, Options
-from poolkit.integrations.torch.tracing import needs_gradient
+from poolkit.integrations.torch import functions, modules, pooling, roi
+from poolkit.integrations.torch.acceleration import marks
+from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis
 
 _GRADIENT = "Tensor grad, SymInt[] shape, bool channels_last"
 _POOLING = "str op, SymInt[] window, bool ceil_mode, bool count_include_pad"
@@ -52,7 +54,7 @@ def _pool2d_backward(
 
 
 def _max_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], check: bool) -> Any:
-    return pooling.UNPOOL((x, indices.long()), (*_window(window), size, needs_gradient(x)), check=check)
+    return pooling.UNPOOL((x, indices.long()), (*_window(window), size, False), check=check)
 
 
 def _max_unpool2d_backward(
@@ -95,7 +97,43 @@ _SCHEMAS: dict[Any, str] = {
 }
 
 
+#: The first release accelerated a module by giving it our class of the same name.
+_SWAPPED = (
+    modules.MaxPool2d, modules.AvgPool2d, modules.LPPool2d, modules.AdaptiveAvgPool2d,
+    modules.AdaptiveMaxPool2d, modules.MaxUnpool2d, roi.RoIPool, roi.RoIAlign,
+)  # fmt: skip
+#: In the state of such a module, this says that it was built from our class.
+_BUILT_AS_OURS = "_poolkit_module"
+
+
+def unswap_when_loaded(cls: Any, library: str) -> None:
+    """Let an older pickle of this class give the library's own, accelerated, if that takes its options."""
+
+    def get_state(module: nn.Module) -> Any:
+        return {**nn.Module.__getstate__(module), _BUILT_AS_OURS: True}  # type: ignore[no-untyped-call]
+
+    def set_state(module: nn.Module, state: dict[str, Any]) -> None:
+        plain = {key: value for key, value in state.items() if key != _BUILT_AS_OURS}
+        nn.Module.__setstate__(module, plain)  # type: ignore[no-untyped-call]
+        if type(module) is cls and _BUILT_AS_OURS not in state and _has_pytorchs_padding(state):
+            with suppress(ImportError):  # Without torchvision, it can only have been built as ours.
+                module.__class__ = getattr(importlib.import_module(library), cls.__name__)
+                marks.mark(module)
+
+    cls.__getstate__ = get_state
+    cls.__setstate__ = set_state
+
+
+def _has_pytorchs_padding(state: dict[str, Any]) -> bool:
+    if isinstance(padding := state.get("padding", 0), str) or len(as_list(padding)) > 2:
+        return False
+    kernel = per_axis("kernel_size", state.get("kernel_size", 1), 2)
+    return all(2 * cells <= side for cells, side in zip(per_axis("padding", padding, 2), kernel, strict=True))
+
+
 def register() -> None:
+    for cls in _SWAPPED:
+        unswap_when_loaded(cls, "torchvision.ops" if "RoI" in cls.__name__ else "torch.nn")
     for function, schema in _SCHEMAS.items():
         name = f"poolkit::{function.__name__[1:]}"
         torch.library.define(name, schema)

@@ -1,6 +1,7 @@
 """torchvision's ROI functions and modules, under their own signatures. Boxes have no gradient, as there.
 
-With ``check=False`` a bad box gives zeros, so that a GPU never has to wait.
+A bad box raises an error that names its row: at once on the CPU, and on CUDA at a later call, with NaN in its
+bins meanwhile. With ``check=True`` a call waits for the GPU, and with ``check=False`` a bad box gives zeros.
 """
 
 import math
@@ -13,8 +14,8 @@ from torch import Tensor, nn
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.executable import Check
 from poolkit.integrations.torch.differentiable import Operator, per_axis
-from poolkit.integrations.torch.shortcuts import repeating_pair
 from poolkit.ops.roi.problem import CUBOID, ROTATED, UPRIGHT
 
 Size: TypeAlias = int | Sequence[int]
@@ -84,18 +85,16 @@ def _batched(x: Tensor, axes: str = "H, W") -> Tensor:
     return x[None] if missing else x
 
 
-@repeating_pair
 def roi_pool(
-    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: Check = None
 ) -> Any:
     """As ``torchvision.ops.roi_pool``."""
     return POOL((_batched(input), rows_of(boxes)), (output_size, spatial_scale), check=check)
 
 
-@repeating_pair
 def roi_align(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
-    aligned: bool = False, *, check: bool = True, mode: str = "avg",
+    aligned: bool = False, *, check: Check = None, mode: str = "avg",
 ) -> Any:  # fmt: skip
     """As ``torchvision.ops.roi_align``, or with ``mode="max"`` as ONNX's."""
     if mode != "avg":
@@ -104,38 +103,34 @@ def roi_align(
     return (ALIGN if mode == "avg" else _MAX_ALIGN)((_batched(input), rows_of(boxes)), options, check=check)
 
 
-@repeating_pair
 def ps_roi_pool(
-    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: bool = True
+    input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, *, check: Check = None
 ) -> Any:
     """As ``torchvision.ops.ps_roi_pool``."""
     return _PS_POOL((_batched(input), rows_of(boxes)), (output_size, spatial_scale), check=check)
 
 
-@repeating_pair
 def ps_roi_align(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
-    *, check: bool = True,
+    *, check: Check = None,
 ) -> Any:  # fmt: skip
     """As ``torchvision.ops.ps_roi_align``."""
     options = output_size, spatial_scale, sampling_ratio, True
     return _PS_ALIGN((_batched(input), rows_of(boxes)), options, check=check)
 
 
-@repeating_pair
 def roi_align_rotated(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
-    aligned: bool = True, clockwise: bool = False, *, check: bool = True,
+    aligned: bool = True, clockwise: bool = False, *, check: Check = None,
 ) -> Any:  # fmt: skip
     """`roi_align` of rows (batch, cx, cy, width, height, radians), as in mmcv."""
     options = output_size, spatial_scale, sampling_ratio, aligned, clockwise
     return _ROTATED_ALIGN((_batched(input), rows_of(boxes, ROTATED)), options, check=check)
 
 
-@repeating_pair
 def roi_align3d(
     input: Tensor, boxes: Boxes, output_size: Size, spatial_scale: float = 1.0, sampling_ratio: int = -1,
-    aligned: bool = False, *, check: bool = True,
+    aligned: bool = False, *, check: Check = None,
 ) -> Any:  # fmt: skip
     """`roi_align` of a volume, with rows (batch, x1, y1, z1, x2, y2, z2) and (depth, height, width) bins."""
     options = output_size, spatial_scale, sampling_ratio, aligned

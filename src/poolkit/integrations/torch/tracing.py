@@ -1,59 +1,61 @@
-"""Whether PyTorch runs a call at once, or something traces, transforms or intercepts it.
-
-PyTorch has no public way to ask some of this. Where a private name is missing, every call counts as
-intercepted, which is slower and always right.
-"""
+"""Whether PyTorch runs a call at once, or something traces, transforms or intercepts it."""
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.jit import is_tracing
+
+from poolkit.core.arrays import torch_private as private
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def _private(name: str) -> Callable[..., Any]:
-    return getattr(torch._C, name, lambda *_: True)
-
-
-dispatch_modes = _private("_len_torch_dispatch_stack")
-_is_transforming = _private("_are_functorch_transforms_active")
-_is_included = _private("_dispatch_tls_is_dispatch_key_included")
-_is_tracing = getattr(torch._C, "_get_tracing_state", torch.jit.is_tracing)  # type: ignore[attr-defined]
-_PRE_DISPATCH = getattr(getattr(torch._C, "DispatchKey", None), "PreDispatch", None)
-
-
 def is_eager(x: Any) -> bool:
+    """Whether a kernel may run on the tensor around PyTorch's dispatcher."""
+    return is_untraced(x) and not private.dispatch_modes()
+
+
+def is_untraced(x: Any) -> bool:
+    """Whether a call computes the tensor's own values now, though a dispatch mode may be watching."""
     return not (
         is_dynamo_compiling()
         or type(x) not in PLAIN_TYPES
         or x.is_meta
-        or _is_tracing()
-        or dispatch_modes()
-        or _is_transforming()
-        or (_PRE_DISPATCH is not None and _is_included(_PRE_DISPATCH))
-        or may_have_tangent(x)
+        or is_tracing()  # type: ignore[no-untyped-call]
+        or private.is_transforming()
+        or private.is_key_included(private.PRE_DISPATCH)
+        or private.is_in_forward_mode()
     )
+
+
+def is_exporting() -> bool:
+    return private.is_compiler_exporting() if is_dynamo_compiling() else torch.compiler.is_compiling()
 
 
 def is_only_compiling(x: Any) -> bool:
     """For code that Dynamo traces: whether it does so for `torch.compile`, with no transform around."""
-    # In some releases the public function is true whenever Dynamo traces it.
-    exports = getattr(torch.compiler, "_is_exporting_flag", None)
-    if exports is None:
-        exports = not hasattr(torch.compiler, "is_exporting") or torch.compiler.is_exporting()
-    return not (exports or type(x) not in PLAIN_TYPES or _is_transforming() or may_have_tangent(x))
+    is_transformed = private.is_transforming() or private.is_in_forward_mode()
+    return type(x) in PLAIN_TYPES and not (is_transformed or is_exporting())
 
 
-def may_have_tangent(x: Tensor) -> bool:
-    """Whether forward-mode differentiation is under way."""
-    level = getattr(forward_ad, "_current_level", None)
-    if level is None:
-        return forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
-    return bool(level >= 0)
+def has_saving_hooks() -> bool:
+    """Whether hooks take the tensors that autograd saves, as those of a checkpoint do."""
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("there are hooks"):
+            return False
+    except RuntimeError:
+        return True
+
+
+def profiled(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function that goes around the dispatcher, under the name that a profiler would see there."""
+    if not private.is_profiling():
+        return function(*arguments)
+    with torch.profiler.record_function(f"poolkit::{name}"):
+        return function(*arguments)
 
 
 def is_capturing(x: Tensor) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from poolkit.core.arrays.torch_private import dispatch_modes
 from poolkit.integrations.torch import tracing
 from poolkit.integrations.torch.differentiable import as_list, per_axis
 
@@ -64,8 +65,11 @@ def against_input(x: Any) -> str:
     if torch.compiler.is_dynamo_compiling():
         if not tracing.is_only_compiling(x):
             return "the model is being exported or transformed"
-    elif not tracing.is_eager(x):
+    elif not tracing.is_untraced(x):
         return "the model is being traced or transformed, or the input is no plain tensor"
+    elif dispatch_modes() and not tracing.has_saving_hooks():
+        # A checkpoint must save the same tensors when it repeats the call, and the mode may be gone by then.
+        return "a dispatch mode expects PyTorch's own operators"
     if not (x.is_cpu or (x.is_cuda and not torch.version.hip)):
         return f"the input is on {x.device}, not on the CPU or NVIDIA's CUDA"
     if x.dtype not in _FLOATS and not (x.is_cpu and x.dtype == torch.float64):
@@ -84,13 +88,20 @@ def against_windows(x: Tensor, windows: Windows) -> str:
         return ""
     if windows.op == "unpool" and trains and windows.taps > windows.step:
         return "indices may repeat, and PyTorch gives the gradient to each where poolkit gives it to the last"
-    if windows.has_atomics and trains and x.is_cuda and windows.taps > windows.step:
+    if windows.has_atomics and x.is_cuda and windows.taps > windows.step and torch.is_grad_enabled():
         return ""  # PyTorch's gradient would not repeat.
     if torch.compiler.is_dynamo_compiling() and _is_fused(windows):
         return "the compiler fuses this window with its neighbours"
     if x.is_cuda and _work(x, windows) < SMALL[trains]:
         return TOO_SMALL
     return ""
+
+
+def situation(x: Any, is_training: bool) -> tuple[Any, ...] | None:
+    """For a module's only input: what decides whether its calls are `TOO_SMALL`. None if they cannot be."""
+    if type(x) is not Tensor or not x.is_cuda or x.is_nested:
+        return None
+    return x.shape, is_training, torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
 
 
 def _work(x: Tensor, windows: Windows) -> int:

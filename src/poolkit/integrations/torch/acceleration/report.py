@@ -10,17 +10,16 @@ from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from poolkit.core import checks
-from poolkit.integrations.torch.acceleration import redirect, twins
-from poolkit.integrations.torch.acceleration.stand_ins import OBSERVER, StandIn
+from poolkit.integrations.torch.acceleration import finding, interception, marks, stand_ins
+from poolkit.integrations.torch.acceleration.stand_ins import STAND_INS, StandIn
 
 _POOLS = re.compile("[Pp]ool|RoIAlign|roi_align")
 _NOT_CALLED = "accelerate has not been called"
-_OFFERED = re.compile(r"(adaptive_)?(max|avg|lp)_(un)?pool\dd(_with_indices)?|(ps_)?roi_(pool|align)")
+_NO_CALL = "it makes no call that poolkit has and can reach"
 _MISSING = "poolkit has no such function"
-_UNSEEN = "the methods of the module's class do not name this function"
+_UNSEEN = "the module's methods do not name this function"
 _ROUNDS = 5
 
 
@@ -69,6 +68,7 @@ def report(model: nn.Module, *example_inputs: Any) -> Any:
     The model runs once, in its present mode. Its buffers and the random state are put back afterwards.
     """
     modules = dict(checks.instance("model", model, nn.Module).named_modules())
+    stand_ins.include_torchvision()
     if not example_inputs:
         return [entry for name, module in modules.items() if (entry := _entry(name, module))]
     watch = _Watch(modules)
@@ -79,22 +79,17 @@ def report(model: nn.Module, *example_inputs: Any) -> Any:
 
 def _entry(name: str, module: nn.Module) -> Entry | None:
     cls = type(module)
-    is_ours = any(twins.original_of(base) or base.__module__ == "poolkit.torch" for base in cls.__mro__)
-    is_named_so = not any(module.children()) and any(_POOLS.search(base.__name__) for base in cls.__mro__)
-    if not (is_ours or is_named_so or twins.twin_of(cls)):
+    if marks.is_accelerated(module) or any(base.__module__ == "poolkit.torch" for base in cls.__mro__):
+        return Entry(name, cls.__name__, True, "")
+    is_named_so = not [*module.children()] and any(_POOLS.search(base.__name__) for base in cls.__mro__)
+    if not (is_named_so or finding.pooling_methods(module)):
         return None
-    reason = _obstacle(module) or ("" if is_ours else "it makes no call that poolkit has and can reach")
-    return Entry(name, cls.__name__, not reason, reason)
+    return Entry(name, cls.__name__, False, _obstacle(module) or _NO_CALL)
 
 
 def _obstacle(module: nn.Module) -> str:
-    if "forward" in vars(module):
-        return "its forward was replaced"
-    return (
-        redirect.obstacle()
-        or twins.obstacle(type(module))
-        or (_NOT_CALLED if twins.twin_of(type(module)) else "")
-    )
+    is_waiting = not marks.is_accelerated(module) and finding.pooling_methods(module)
+    return marks.obstacle(module) or (_NOT_CALLED if is_waiting else "")
 
 
 @contextmanager
@@ -109,8 +104,8 @@ def _unchanged(model: nn.Module) -> Iterator[None]:
             buffer.data = saved
 
 
-class _Watch(TorchFunctionMode):
-    """Takes the calls of the stand-ins, and as a mode sees those that went straight to PyTorch."""
+class _Watch(interception.Observer):
+    """Sees each call before the accelerated model can take it."""
 
     def __init__(self, modules: dict[str, nn.Module]) -> None:
         super().__init__()
@@ -124,7 +119,6 @@ class _Watch(TorchFunctionMode):
                 if not isinstance(module, torch.jit.ScriptModule):
                     stack.enter_context(module.register_forward_pre_hook(self._entering(name)))
                     stack.enter_context(module.register_forward_hook(self._leave, always_call=True))
-            stack.callback(OBSERVER.reset, OBSERVER.set(self._observe))
             stack.enter_context(self)
             yield
 
@@ -135,25 +129,24 @@ class _Watch(TorchFunctionMode):
         self._running.pop()
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        keywords, kind = keywords or {}, getattr(function, "__name__", "").partition(".")[0]
+        keywords = keywords or {}
+        function = interception.unpatched(function)
+        stand_in = STAND_INS.get(function)
+        if stand_in and interception.is_intercepting():
+            return self.observe(stand_in, arguments, keywords)
+        kind = stand_in.name if stand_in else getattr(function, "__name__", "").partition(".")[0]
         if _POOLS.search(kind):
-            [taken], reason = _times([function], arguments, keywords), _MISSING
-            if _OFFERED.fullmatch(kind):
-                reason = _obstacle(self._modules[self._running[-1]]) or _UNSEEN
+            reason = (_obstacle(self._modules[self._running[-1]]) or _UNSEEN) if stand_in else _MISSING
+            [taken] = _times([function], arguments, keywords)
             self.calls.append(Call(self._running[-1], kind, False, reason, taken, taken))
         return function(*arguments, **keywords)
 
-    def _observe(self, stand_in: StandIn, arguments: Any, keywords: Any) -> Any:
-        token = OBSERVER.set(None)
-        self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
-        try:
+    def observe(self, stand_in: StandIn, arguments: Any, keywords: Any) -> Any:
+        with interception.without_modes():
             reason, result = stand_in.attempt(arguments, keywords)
             times = _times([stand_in.theirs, stand_in], arguments, keywords)
-            self.calls.append(Call(self._running[-1], stand_in.name.lstrip("_"), not reason, reason, *times))
+            self.calls.append(Call(self._running[-1], stand_in.name, not reason, reason, *times))
             return stand_in.theirs(*arguments, **keywords) if reason else result
-        finally:
-            self.__enter__()  # type: ignore[no-untyped-call]
-            OBSERVER.reset(token)
 
 
 def _times(functions: list[Callable[..., Any]], arguments: Any, keywords: Any) -> list[float]:
@@ -163,13 +156,15 @@ def _times(functions: list[Callable[..., Any]], arguments: Any, keywords: Any) -
 
 
 def _time(function: Callable[..., Any], arguments: Any, keywords: Any) -> float:
+    # The model's hooks must not see the tensors that are timed.
     first = [*arguments, *keywords.values()][0]
-    inputs = [x for x in (first if isinstance(first, list) else [first]) if isinstance(x, Tensor)]
-    leaves = [
-        x.detach().requires_grad_(x.requires_grad) for x in inputs
-    ]  # The model's hooks must not see them.
+    maps = first if isinstance(first, dict) else {"": first}
+    fresh = {
+        key: x.detach().requires_grad_(x.requires_grad) for key, x in maps.items() if isinstance(x, Tensor)
+    }
+    leaves = [*fresh.values()]
     if arguments and leaves:
-        arguments = leaves if isinstance(first, list) else leaves[0], *arguments[1:]
+        arguments = fresh if isinstance(first, dict) else leaves[0], *arguments[1:]
     start = _clock(leaves)
     try:
         results = function(*arguments, **keywords)

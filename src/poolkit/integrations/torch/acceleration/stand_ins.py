@@ -1,27 +1,24 @@
 """What an accelerated model calls in place of each of PyTorch's and torchvision's functions."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Callable
 from functools import cache, partial
-from types import ModuleType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
-from poolkit.core.errors import PoolkitError
+from poolkit.core.arrays.torch_private import dispatch_modes
+from poolkit.core.errors import BadContentError, PoolkitError
 from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import functions, roi
 from poolkit.integrations.torch.acceleration import policy
 from poolkit.integrations.torch.differentiable import as_list
-from poolkit.integrations.torch.shortcuts import repeating, witness
 from poolkit.integrations.torch.tracing import needs_gradient
 
-#: While `report` runs a model, what takes each (stand-in, arguments, keywords) instead.
-OBSERVER: ContextVar[Callable[..., Any] | None] = ContextVar("observer", default=None)
-
+#: The names that PyTorch and torchvision give to a first argument.
+_INPUTS = "input", "x"
 _FAMILIES: dict[str, tuple[str, Callable[..., policy.Windows]]] = {
     "max_pool": ("max", policy.sliding),
     "avg_pool": ("avg", policy.sliding),
@@ -30,69 +27,50 @@ _FAMILIES: dict[str, tuple[str, Callable[..., policy.Windows]]] = {
     "adaptive_avg_pool": ("avg", policy.adaptive),
     "max_unpool": ("unpool", policy.unpooling),
 }
-_BOX_FUNCTIONS = "roi_pool", "roi_align", "ps_roi_pool", "ps_roi_align"
 
 
 class StandIn:
     """Runs a call on our kernels and gives what PyTorch would have, or else hands it back."""
 
-    def __init__(self, home: ModuleType, name: str, ours: Callable[..., Any], tensors: int = 1) -> None:
-        self.home, self.name, self._ours = home, name, ours
-        self.original = getattr(home, name, None)
-        self._repeating = repeating(self._call, tensors, self._circumstances)
+    def __init__(self, name: str, theirs: Callable[..., Any], ours: Callable[..., Any]) -> None:
+        self.name = name
+        self.theirs = theirs
+        self._ours = ours
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        return (self._call if is_dynamo_compiling() else self._repeating)(*arguments, **keywords)
-
-    def _circumstances(self) -> bool | None:
-        """The guard of a shortcut sees autocast, among the thread's dispatch keys."""
-        is_disturbed = OBSERVER.get() or getattr(self.home, self.name) is not self.original
-        return None if is_disturbed else torch.are_deterministic_algorithms_enabled()
-
-    def _call(self, *arguments: Any, **keywords: Any) -> Any:
-        if not is_dynamo_compiling() and (observer := OBSERVER.get()):
-            return observer(self, arguments, keywords)
         reason, result = self.attempt(arguments, keywords)
-        if not reason:
-            return result
-        result = self.theirs(*arguments, **keywords)
-        if reason == policy.TOO_SMALL and not is_dynamo_compiling():
-            witness(partial(_with_options, self.original, arguments[1:], keywords), arguments[:1], result)
-        return result
-
-    def theirs(self, *arguments: Any, **keywords: Any) -> Any:
-        return getattr(self.home, self.name)(*arguments, **keywords)
+        return self.theirs(*arguments, **keywords) if reason else result
 
     def attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
         """Why the call is handed back, or else its result."""
-        if getattr(self.home, self.name) is not self.original:  # As tracers and profilers do for a while.
-            return "something has replaced the function", None
-        if not arguments and "input" in keywords:
-            arguments, keywords = (keywords["input"],), {k: v for k, v in keywords.items() if k != "input"}
+        if not arguments:
+            arguments = tuple([value for key, value in keywords.items() if key in _INPUTS])
+            keywords = {key: value for key, value in keywords.items() if key not in _INPUTS}
         if not arguments or (is_dynamo_compiling() and not _are_plain([*arguments, *keywords.values()])):
             return "an argument is of an unusual type", None
         try:
             return self._attempt(arguments, keywords)
+        except BadContentError:
+            raise
         except (PoolkitError, TypeError) as error:  # PyTorch takes more, and has its own words for the rest.
             return str(error), None
 
     def _attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
-        """For boxes, which torchvision does not check and whose results it always makes contiguous."""
+        """For boxes, on one map or on those of a pyramid."""
         maps = arguments[0]
-        if reason := policy.against_input(maps[0] if isinstance(maps, list) and maps else maps):
-            return reason, None
-        return "", self._ours(*arguments, **keywords).contiguous()
-
-
-def _with_options(function: Any, options: tuple[Any, ...], keywords: dict[str, Any], tensors: Any) -> Any:
-    return function(*tensors, *options, **keywords)
+        for x in maps.values() if isinstance(maps, dict) else [maps]:
+            if reason := policy.against_input(x):
+                return reason, None
+        return "", self._ours(*arguments, **keywords)
 
 
 class _Windowed(StandIn):
-    def __init__(self, home: ModuleType, family: str, rank: int) -> None:
+    def __init__(self, theirs: Callable[..., Any], family: str, rank: int, indexed: bool = False) -> None:
         name = f"{family}{rank}d"
-        super().__init__(home, name, getattr(functions, name).__wrapped__)
-        self._rank, (self._op, self._windows) = rank, _FAMILIES[family]
+        ours = getattr(functions, name)
+        super().__init__(name, theirs, partial(_with_indices, ours) if indexed else ours)
+        self._rank = rank
+        self._op, self._windows = _FAMILIES[family]
 
     def _attempt(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[str, Any]:
         x = arguments[0]
@@ -103,8 +81,6 @@ class _Windowed(StandIn):
             return reason, None
         if x.dtype.itemsize == 2 and torch.is_autocast_enabled(x.device.type):
             arguments = x.to(self._habits(x, False, True)[0]), *arguments[1:]
-        if self._op == "unpool":  # On CUDA, PyTorch does not wait to report a bad index either.
-            keywords = {**keywords, "check": x.is_cpu}
         results = self._ours(*arguments, **keywords)
         indexed = isinstance(results, tuple)
         if (results[0] if indexed else results).is_contiguous() or self._habits(x, indexed, False)[1]:
@@ -112,8 +88,14 @@ class _Windowed(StandIn):
         return "", (results[0].contiguous(), results[1].contiguous()) if indexed else results.contiguous()
 
     def _habits(self, x: Tensor, indexed: bool, autocast: bool) -> tuple[torch.dtype, bool]:
-        probe = _probe if is_dynamo_compiling() else _cached_probe
+        # A dispatch mode must see the same operators each time.
+        probe = _probe if is_dynamo_compiling() or dispatch_modes() else _cached_probe
         return probe(self, x.device, x.dtype, indexed or needs_gradient(x), autocast)
+
+
+def _with_indices(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """PyTorch's functions of this name ignore ``return_indices``."""
+    return function(*arguments, **{**keywords, "return_indices": True})
 
 
 def _probe(
@@ -124,7 +106,8 @@ def _probe(
     Both differ by operator, device and release, so PyTorch is asked on a tiny tensor. Autocast is the
     caller's, and is named for the cache's sake. A compiler drops the unused call.
     """
-    op, function = stand_in._op, getattr(torch.nn.functional, stand_in.name)
+    op = stand_in._op
+    function = ORIGINALS[stand_in.name]
     if op == "unpool" and torch.are_deterministic_algorithms_enabled():
         return dtype, True  # PyTorch would refuse.
     shape = [2] * (stand_in._rank + 2)
@@ -152,29 +135,55 @@ def _is_plain(value: Any) -> bool:
     return not hasattr(value, "dtype")  # As NumPy's numbers have.
 
 
-_TORCH = [
-    _Windowed(home, family, rank)
-    for home, families in ((torch, ["max_pool"]), (torch.nn.functional, [*_FAMILIES]))
-    for family in families
-    for rank in SPATIAL
-]
+def _boxes(name: str, x: Tensor, rois: Tensor, scale: float, height: int, width: int, *more: Any) -> Any:
+    """As torchvision's operator. Where that has a second result, torchvision's function drops it."""
+    y = getattr(roi, name)(x, rois, (height, width), scale, *more).contiguous()
+    return y if name == "roi_align" else (y, None)
 
 
-def _torchvision() -> Iterator[StandIn]:
+def _align(module: Any, input: Tensor, rois: Any) -> Any:
+    return roi.RoIAlign.forward(module, input, rois).contiguous()
+
+
+def _windowed() -> list[_Windowed]:
+    found = []
+    for rank in SPATIAL:
+        found += [_Windowed(ORIGINALS[f"{family}{rank}d"], family, rank) for family in _FAMILIES]
+        found.append(_Windowed(getattr(torch, f"max_pool{rank}d"), "max_pool", rank))
+        for family in ("max_pool", "adaptive_max_pool"):
+            found.append(_Windowed(ORIGINALS[f"{family}{rank}d_with_indices"], family, rank, indexed=True))
+    return found
+
+
+#: The functions of ``nn.functional``, before anything patches them.
+ORIGINALS = dict(vars(nn.functional))
+#: By the function or operator that a mode is given.
+STAND_INS: dict[Any, StandIn] = {stand_in.theirs: stand_in for stand_in in _windowed()}
+#: By the ``forward`` of torchvision's modules whose work no mode could take: a pyramid, whose levels run in
+#: one launch, and ROI align, which makes no call of its operator when gradients must repeat.
+_FORWARDS: dict[Any, tuple[str, Callable[..., Any]]] = {}
+#: The functions that torchvision has around its operators.
+BOX_FUNCTIONS: list[Any] = []
+
+
+def include_torchvision() -> None:
+    """Once a program has imported it. Until then no model can use it, and it is slow to import."""
+    ops = sys.modules.get("torchvision.ops")
+    if ops is None or BOX_FUNCTIONS:
+        return
     from poolkit.integrations.torch import pyramid
 
-    for name in _BOX_FUNCTIONS:
-        ours = partial(getattr(roi, name).__wrapped__, check=False)
-        yield StandIn(sys.modules[f"torchvision.ops.{name}"], name, ours, 2)
-    # Without this private function, a pyramid's calls of `roi_align` are reached one by one.
-    yield StandIn(sys.modules["torchvision.ops.poolers"], "_multiscale_roi_align", pyramid.align_levels)
+    for name in ("roi_pool", "roi_align", "ps_roi_pool", "ps_roi_align"):
+        operator = getattr(torch.ops.torchvision, name)
+        STAND_INS[operator] = StandIn(name, operator, partial(_boxes, name))
+        BOX_FUNCTIONS.append(getattr(ops, name))
+    _FORWARDS[ops.RoIAlign.forward] = "roi_align", _align
+    _FORWARDS[ops.MultiScaleRoIAlign.forward] = "multiscale_roi_align", pyramid.MultiScaleRoIAlign.forward
 
 
-@cache
-def _table(has_torchvision: bool) -> dict[int, StandIn]:
-    every = [*_TORCH, *(_torchvision() if has_torchvision else ())]
-    return {id(stand_in.original): stand_in for stand_in in every if stand_in.original}
-
-
-def stand_in_for(function: Any) -> StandIn | None:
-    return _table("torchvision.ops" in sys.modules).get(id(function))
+def for_module(module: nn.Module) -> StandIn | None:
+    theirs = type(module).forward
+    if theirs not in _FORWARDS:
+        return None
+    name, ours = _FORWARDS[theirs]
+    return StandIn(name, partial(theirs, module), partial(ours, module))

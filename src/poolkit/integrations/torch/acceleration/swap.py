@@ -5,8 +5,7 @@ from typing import TypeVar
 from torch import nn
 
 from poolkit.core import checks
-from poolkit.core.errors import warn
-from poolkit.integrations.torch.acceleration import redirect, twins
+from poolkit.integrations.torch.acceleration import marks
 from poolkit.integrations.torch.acceleration.report import report
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -18,12 +17,8 @@ def accelerate(model: Model, *, verbose: bool = False) -> Model:
     A call that poolkit cannot run, or would run more slowly, is still PyTorch's. ``verbose`` prints the
     `report`.
     """
-    if reason := redirect.obstacle():
-        warn(f"accelerate leaves the model as it is: {reason}")
-    twins.forget()
     for module in checks.instance("model", model, nn.Module).modules():
-        if twin := twins.twin_of(type(module)):
-            module.__class__ = twin
+        marks.mark(module)
     for entry in report(model) if verbose else ():
         print(entry)
     return model
@@ -32,6 +27,5 @@ def accelerate(model: Model, *, verbose: bool = False) -> Model:
 def restore(model: Model) -> Model:
     """Undo `accelerate`, in place."""
     for module in checks.instance("model", model, nn.Module).modules():
-        if original := twins.original_of(type(module)):
-            module.__class__ = original
+        marks.unmark(module)
     return model

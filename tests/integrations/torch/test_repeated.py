@@ -24,11 +24,6 @@ def pool(request):
     return pool
 
 
-def test_a_warm_call_skips_the_operator(pool, monkeypatch):
-    monkeypatch.setattr("poolkit.integrations.torch.differentiable.Operator.__call__", None)
-    assert pool(needs.module("torch").full((1, 2, 4, 4), 3.0)).unique().tolist() == [3]
-
-
 def test_other_tensors_of_the_same_shape(pool):
     torch = needs.module("torch")
     x = torch.rand(1, 2, 4, 4)
@@ -60,27 +55,24 @@ def test_autocast_keeps_pytorchs_type():
         assert model(x).dtype == plain(x).dtype
 
 
-def test_a_small_call_is_handed_back_at_once_until_gradients_must_repeat(torch, ours, monkeypatch):
+def test_no_mode_is_entered_where_all_calls_were_too_small(torch, ours, monkeypatch):
     from poolkit.integrations.torch.acceleration import policy
 
     def against_windows(x, windows):
-        asked.append(torch.are_deterministic_algorithms_enabled())
-        return "" if asked[-1] else policy.TOO_SMALL
+        asked.append(len(x))
+        return policy.TOO_SMALL if len(x) == 1 else ""
 
-    def runs_pytorchs():
-        return type(model(x).grad_fn).__name__.startswith("AdaptiveAvgPool")
+    def runs_pytorchs(batch):
+        y = model(torch.rand(batch, 2, 13, 11, requires_grad=True))
+        return type(y.grad_fn).__name__.startswith("AdaptiveAvgPool")
 
+    monkeypatch.setattr(policy, "situation", lambda x, _: x.shape)
     monkeypatch.setattr(policy, "may_object", lambda *_: True)
     monkeypatch.setattr(policy, "against_windows", against_windows)
-    model, asked = ours.accelerate(torch.nn.AdaptiveAvgPool2d((3, 2))), []
-    x = torch.rand(1, 2, 13, 11, requires_grad=True)
-    assert [runs_pytorchs() for _ in range(3)] == [True] * 3
-    torch.use_deterministic_algorithms(True)
-    try:
-        assert not runs_pytorchs()
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert asked == [False, True]
+    model = ours.accelerate(torch.nn.AdaptiveAvgPool2d((3, 2)))
+    asked = []
+    assert [*map(runs_pytorchs, (1, 1, 2, 2, 1))] == [True, True, False, False, True]
+    assert asked == [1, 2, 2]
 
 
 def test_no_tensor_among_the_arguments_is_kept_alive(torch, ours):
@@ -118,12 +110,6 @@ def assert_same_gradients(torch, layer, x, arrange=lambda grad: grad):
     torch.testing.assert_close(torch.autograd.grad(y, x, grad), torch.autograd.grad(wanted, x, grad))
 
 
-def test_a_warm_training_step_describes_no_tensor(torch, layer, monkeypatch):
-    monkeypatch.setattr("poolkit.integrations.torch.differentiable.Operator.__call__", None)
-    monkeypatch.setattr("poolkit.integrations.torch.eager.describe", None)
-    assert_same_gradients(torch, layer, torch.rand(1, 2, 4, 4, requires_grad=True))
-
-
 def test_a_warm_training_step_notices_every_change(torch, layer):
     x = torch.rand(1, 2, 4, 4, requires_grad=True)
     assert_same_gradients(torch, layer, x, lambda grad: grad.mT)
@@ -157,25 +143,3 @@ def test_a_warm_call_still_reports_a_bad_box(torch, ours):
         ours.roi_align(x, boxes, 2)
     with pytest.raises(ValueError, match=r"rois\[0\]"):
         ours.roi_align(x, boxes + 1, 2)
-
-
-def test_a_repeated_call_notes_its_indices_and_asks_after_them(torch, ours):
-    from poolkit.integrations.torch import provenance, shortcuts
-
-    @shortcuts.repeating
-    def noting(x):
-        slow_calls.append("pool")
-        return provenance.noted(x, ours.adaptive_max_pool2d.__wrapped__(x, 2, True), 2)
-
-    @shortcuts.repeating_pair
-    def trusting(y, indices):
-        slow_calls.append("unpool")
-        return ours.max_unpool2d.__wrapped__(y, indices, 2, check=not provenance.vouches_for(indices, (4, 4)))
-
-    slow_calls = []
-    for _ in range(3):
-        y, indices = noting(torch.rand(1, 2, 4, 4))
-        assert provenance.vouches_for(indices, (4, 4)) and trusting(y, indices).shape == (1, 2, 4, 4)
-    assert slow_calls == ["pool", "unpool"]
-    with pytest.raises(ValueError, match="indices"):
-        trusting(y, indices.add_(16))

@@ -1,0 +1,99 @@
+"""Every private name of PyTorch's that poolkit uses, where there is no public way or no quick one.
+
+A release may drop any of them. Each then has a substitute that is slower and still right, and
+``tests/integrations/torch/test_private.py`` says which one has gone.
+"""
+
+import ctypes
+from collections.abc import Callable
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch.autograd import forward_ad
+
+#: The names that this PyTorch lacks.
+missing: list[str] = []
+
+
+def _find(name: str, substitute: Any = None) -> Any:
+    try:
+        return attrgetter(name)(torch)
+    except AttributeError:
+        missing.append(name)
+        return substitute
+
+
+def _always(*_: Any) -> bool:
+    return True
+
+
+# What stands between a call and its kernel. With a substitute, every call counts as intercepted.
+dispatch_modes = _find("_C._len_torch_dispatch_stack", _always)
+is_transforming = _find("_C._are_functorch_transforms_active", _always)
+is_key_included = _find("_C._dispatch_tls_is_dispatch_key_included", _always)
+PRE_DISPATCH = _find("_C.DispatchKey.PreDispatch")
+is_profiling = _find("_C._autograd._profiler_enabled", _always)
+
+# The stack of function modes. A mode can be entered in public, but only on top of the others.
+function_modes = _find("_C._len_torch_function_stack", int)
+function_mode_at = _find("_C._get_function_stack_at")
+pop_function_mode = _find("_C._pop_torch_function_stack")
+push_function_mode = _find("_C._push_on_torch_function_stack")
+#: The mode behind ``torch.set_default_device``, which insists on the bottom of the stack.
+DefaultDeviceMode = _find("utils._device.DeviceContext", ())
+
+#: The method with which ``DataParallel`` makes a shallow copy of a module.
+REPLICATE = "_replicate_for_data_parallel"
+
+# The public way builds a Python object, which takes longer than a launch. Builds for the CPU alone lack it.
+current_stream = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
+)
+
+
+def is_in_forward_mode() -> bool:
+    """Whether forward-mode differentiation is under way."""
+    return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_compiler_exporting() -> bool:
+    """For code that Dynamo traces: whether that is for an export. PyTorch 2.6 cannot tell, so it is yes."""
+    # In some releases the public function is true whenever Dynamo traces it.
+    return getattr(torch.compiler, "_is_exporting_flag", True)
+
+
+def allocator_on(device: torch.device) -> Callable[[Any, Any, torch.dtype], torch.Tensor]:
+    """What compiled graphs allocate with, in a third of the time. It knows only the current GPU."""
+    quick = _find(f"_C._dynamo.guards._empty_strided_{device.type}")
+    if quick and (device.type == "cpu" or torch.cuda.device_count() == 1):
+        return quick  # type: ignore[no-any-return]
+    return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def extension() -> ctypes.CDLL:
+    """PyTorch's own library, through which the symbols of its OpenMP runtime resolve."""
+    return ctypes.CDLL(torch._C.__file__)
+
+
+def without_wrappers(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """``function.apply``, less the Python around both passes, which only transforms and checks need."""
+    if node := getattr(function, "_backward_cls", None):
+        node.apply = function.backward
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
+
+
+def never_starts_a_graph(function: Callable[..., Any]) -> None:
+    """Let `torch.compile` begin in what the function calls. A graph that began outside still passes through.
+
+    The compiler keeps eight graphs for each function, too few for one that stands before every model.
+    """
+    with suppress(AttributeError):
+        frames: Any = torch._C._dynamo.eval_frame
+        if hasattr(frames, "skip_code"):
+            frames.skip_code(function.__code__)
+        else:
+            strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+            frames.set_code_exec_strategy(function.__code__, strategy)
