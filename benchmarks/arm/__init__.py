@@ -45,9 +45,9 @@ class _Counted:
 def _count(row: Row, programs: Programs) -> _Counted:
     counted = _Counted(row)
     for core in (_N1,) if row.dtype == "float16" else (_N1, _A53):
-        for library, blocks in ((OURS, programs.ours), ("ACL", programs.acl)):
+        for library, runner in ((OURS, programs.ours), ("ACL", programs.acl)):
             with noting(f"{library} on {core}", counted.notes):
-                counted.costs[library, core] = cost(blocks(row, core), core)
+                counted.costs[library, core] = cost(runner(row, core).blocks, core)
     return counted
 
 

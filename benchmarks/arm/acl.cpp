@@ -9,14 +9,24 @@
 #include <arm_compute/runtime/Scheduler.h>
 #include <arm_compute/runtime/Tensor.h>
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <cstring>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "mapped.h"
+#include "mark.h"
 
 using namespace arm_compute;
+
+// A file as memory. What is written there reaches the file.
+static void *mapped(const char *path) {
+    const int file = open(path, O_RDWR);
+    return mmap(NULL, lseek(file, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+}
 
 // ACL may pad a tensor's rows, so it gets memory of its own, and the files are copied row by row.
 static void copy(Tensor &tensor, char *file, bool inwards) {
@@ -35,9 +45,9 @@ static void run(IFunction &layer, const std::vector<Tensor *> &tensors, char **p
         copy(*tensors[i], static_cast<char *>(mapped(paths[i])), true);
     }
     layer.prepare();
-    getppid();
+    mark();
     layer.run();
-    getppid();
+    mark();
     for (size_t i = 0; i < tensors.size(); i++) copy(*tensors[i], static_cast<char *>(mapped(paths[i])), false);
 }
 

@@ -36,15 +36,18 @@ def output_of(*command: Any, text: str | None = None) -> str:
     return done.stdout
 
 
-class Emulator:
-    def __init__(self, root: Path, folder: Path) -> None:
-        self._root, self._plugin = root, folder / "counter.so"
-        output_of("cc", "-O2", "-shared", "-fPIC", SOURCES / "counter.c", "-o", self._plugin)
+class Counter:
+    """qemu's options for counting what a program executes between its marks, and the counts."""
 
-    def blocks(self, core: str, *command: Any) -> list[Block]:
-        """What a program executes between its two marks, the hottest first."""
-        lines = output_of("qemu-aarch64", "-cpu", core, "-L", self._root, "-plugin", self._plugin, *command)
-        blocks = [Block(int(runs), words) for runs, *words in map(str.split, lines.splitlines())]
+    def __init__(self, folder: Path) -> None:
+        self._counts = folder / "counts"
+        output_of("cc", "-O2", "-shared", "-fPIC", SOURCES / "counter.c", "-o", folder / "counter.so")
+        self.options = "-plugin", f"{folder / 'counter.so'},counts={self._counts}"
+
+    def blocks(self) -> list[Block]:
+        """Of the last run, the hottest first."""
+        lines = self._counts.read_text().splitlines()
+        blocks = [Block(int(runs), words) for runs, *words in map(str.split, lines)]
         return sorted(blocks, key=lambda block: -block.instructions)
 
 

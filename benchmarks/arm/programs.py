@@ -1,13 +1,16 @@
-"""A named row as two Arm programs: poolkit's export, and the Arm Compute Library's layer."""
+"""A named row as Arm programs: poolkit's export, the Arm Compute Library's layer, and a plain C loop."""
 
+import re
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import poolkit as pk
-from benchmarks.arm.emulator import SOURCES, Block, Emulator, output_of
+from benchmarks.arm.driver import MACHINES, Call, Driver, fields_of
+from benchmarks.arm.emulator import SOURCES, Block, Counter, output_of
 from benchmarks.workloads import QUANT, Row
 
 ROOT = SOURCES.parent.parent / ".cache" / "acl"
@@ -43,60 +46,83 @@ def _configured(row: Row) -> tuple[Any, list[Any], list[Any]]:
     return kernel, inputs, outputs
 
 
+class Run(NamedTuple):
+    blocks: list[Block]
+    code_bytes: int = 0
+    stack_bytes: int = 0
+
+    @property
+    def instructions(self) -> int:
+        return sum(block.instructions for block in self.blocks)
+
+
 class Programs:
     """Each run is checked against what poolkit gives on this machine."""
 
     def __init__(self, folder: Path) -> None:
-        if not ROOT.exists():
-            raise SystemExit(f"the Arm Compute Library is not in {ROOT}; tools/acl-root.sh puts it there")
-        self._folder, self._emulator = folder, Emulator(ROOT, folder)
-        headers, code = ROOT / "usr/include/aarch64-linux-gnu", folder / "acl.o"
-        output_of(
-            _CXX,
-            "-O1",
-            "-isystem",
-            headers,
-            "-idirafter",
-            headers.parent,
-            "-c",
-            SOURCES / "acl.cpp",
-            "-o",
-            code,
-        )
-        for name, pattern in _LIBRARIES.items():
-            (library,) = ROOT.glob(pattern)
-            # They run with the newer C and C++ libraries of their own root.
-            linking = f"-Wl,--allow-shlib-undefined,--disable-new-dtags,-rpath,{library.parent}"
-            output_of(_CXX, code, library, linking, "-o", folder / name)
+        self._folder = folder
+        self._counter = Counter(folder)
 
-    def ours(self, row: Row, core: str) -> list[Block]:
-        kernel, inputs, outputs = _configured(row)
-        code, _ = kernel.export(self._folder, "layer", target="aarch64-linux-gnu", cpu=core)
-        arrays = ",".join(f"arrays[{i}]" for i in range(len(inputs + outputs)))
-        program = self._folder / "ours"
-        output_of(
-            *("aarch64-linux-gnu-gcc", "-O1", "-static", f"-DARRAYS={arrays}", f"-I{self._folder}"),
-            *(SOURCES / "exported.c", code, "-lm", "-o", program),
-        )
-        return self._run(core, [program], inputs, outputs, 2e-3 if row.dtype == "float16" else 1e-5)
+    def ours(self, row: Row, machine: str, dynamic: bool = False) -> Run:
+        kernel, inputs, wanted = _configured(row)
+        driver = Driver(self._folder, MACHINES[machine])
+        driver.add("layer", kernel._problem, dynamic)
+        tensors = kernel._problem.inputs + kernel._problem.outputs
+        call = Call("layer", tensors, inputs, fields_of(tensors) if dynamic else ())
+        return self._driven(driver, call, wanted, 2e-3 if row.dtype == "float16" else 1e-5)
 
-    def acl(self, row: Row, core: str) -> list[Block]:
+    def plain(self, row: Row, machine: str) -> Run:
+        """For 8-bit NHWC. It rounds halves up, so a result may be one off ours."""
+        kernel, inputs, wanted = _configured(row)
+        driver = Driver(self._folder, MACHINES[machine])
+        driver.add(
+            "layer", kernel._problem
+        )  # The loop takes its sizes from our header, and our object's place.
+        options = "-O3", f"-DAVERAGES={row.op != 'max':d}", f"-I{self._folder}", "-c"
+        output_of(*driver.machine.compiler, *options, SOURCES / "plain.c", "-o", self._folder / "layer.o")
+        return self._driven(driver, Call("layer", (kernel._problem.src, kernel.dst), inputs), wanted, 1)
+
+    def _driven(self, driver: Driver, call: Call, wanted: list[Any], tolerance: float) -> Run:
+        driver.link()
+        (reply,) = driver.run([call], *self._counter.options)
+        _check(reply.outputs, wanted, tolerance)
+        sizes = output_of(f"{driver.machine.compiler[0].removesuffix('gcc')}size", self._folder / "layer.o")
+        return Run(self._counter.blocks(), int(re.findall(r"\d+", sizes)[0]), reply.stack_bytes)
+
+    def acl(self, row: Row, core: str) -> Run:
         """It adds float16 in float16, and its own tests allow 8-bit results to be one off."""
-        _, inputs, outputs = _configured(row)
+        _, inputs, wanted = _configured(row)
         numbers = (*row.window[:2], _BINS) if row.op == "roi_pool" else row.window or (0, 0, 0)
-        program = self._folder / ("acl-float16" if row.dtype == "float16" else "acl")
-        command = [program, row.op, row.dtype, row.layout, *row.size, *numbers]
-        return self._run(core, command, inputs, outputs, {"float16": 0.01, "uint8": 1}.get(row.dtype, 1e-5))
-
-    def _run(
-        self, core: str, command: Sequence[Any], inputs: list[Any], wanted: list[Any], tolerance: float
-    ) -> list[Block]:
+        program = _acl_programs(self._folder)["acl-float16" if row.dtype == "float16" else "acl"]
         paths = [self._folder / f"array{i}" for i in range(len(inputs + wanted))]
         for path, array in zip(paths, [*inputs, *map(np.zeros_like, wanted)], strict=True):
             array.tofile(path)
-        blocks = self._emulator.blocks(core, *command, *paths)
-        for path, truth in zip(paths[len(inputs) :], wanted, strict=True):
-            error = np.abs(np.fromfile(path, truth.dtype).astype(float) - truth.ravel()).max()
-            if not error <= tolerance:
-                raise ValueError(f"its result is off by {error:.3g}")
-        return blocks
+        emulator = "qemu-aarch64", "-cpu", core, "-L", ROOT, *self._counter.options
+        output_of(*emulator, program, row.op, row.dtype, row.layout, *row.size, *numbers, *paths)
+        results = [
+            np.fromfile(path, truth.dtype) for path, truth in zip(paths[len(inputs) :], wanted, strict=True)
+        ]
+        _check(results, wanted, {"float16": 0.01, "uint8": 1}.get(row.dtype, 1e-5))
+        return Run(self._counter.blocks())
+
+
+@cache
+def _acl_programs(folder: Path) -> dict[str, Path]:
+    if not ROOT.exists():
+        raise SystemExit(f"the Arm Compute Library is not in {ROOT}; tools/acl-root.sh puts it there")
+    headers, code = ROOT / "usr/include/aarch64-linux-gnu", folder / "acl.o"
+    including = "-isystem", headers, "-idirafter", headers.parent
+    output_of(_CXX, "-O1", *including, "-c", SOURCES / "acl.cpp", "-o", code)
+    for name, pattern in _LIBRARIES.items():
+        (library,) = ROOT.glob(pattern)
+        # They run with the newer C and C++ libraries of their own root.
+        linking = f"-Wl,--allow-shlib-undefined,--disable-new-dtags,-rpath,{library.parent}"
+        output_of(_CXX, code, library, linking, "-o", folder / name)
+    return {name: folder / name for name in _LIBRARIES}
+
+
+def _check(results: Sequence[Any], wanted: Sequence[Any], tolerance: float) -> None:
+    for result, truth in zip(results, wanted, strict=True):
+        error = np.abs(result.ravel().astype(float) - truth.ravel()).max()
+        if not error <= tolerance:
+            raise ValueError(f"its result is off by {error:.3g}")

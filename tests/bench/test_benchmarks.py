@@ -84,14 +84,20 @@ def test_the_emulator_counts_what_lies_between_the_marks(tmp_path):
     emulator, _ = needs.module("benchmarks.arm.emulator"), needs.program("qemu-aarch64")
     (tmp_path / "loop.c").write_text("""
         #include <stdlib.h>
-        #include <unistd.h>
+        #include "mark.h"
         static void spin(long n) { __asm__ volatile("1: nop; subs %0, %0, 1; b.ne 1b" : "+r"(n) :: "cc"); }
         int main(int argc, char **argv) {
             long n = atol(argv[1]);
-            spin(n), getppid(), spin(n), getppid(), spin(n);
+            spin(n), mark(), spin(n), mark(), spin(n);
         }
     """)
-    program, counter = tmp_path / "loop", emulator.Emulator(tmp_path, tmp_path)
-    emulator.output_of(needs.program("aarch64-linux-gnu-gcc"), "-static", tmp_path / "loop.c", "-o", program)
-    few, many = (sum(b.instructions for b in counter.blocks("cortex-a53", program, n)) for n in (1, 1001))
+    program, counter = tmp_path / "loop", emulator.Counter(tmp_path)
+    compiler = needs.program("aarch64-linux-gnu-gcc")
+    emulator.output_of(compiler, "-static", f"-I{emulator.SOURCES}", tmp_path / "loop.c", "-o", program)
+
+    def count(turns):
+        emulator.output_of("qemu-aarch64", *counter.options, program, turns)
+        return sum(block.instructions for block in counter.blocks())
+
+    few, many = count(1), count(1001)
     assert few < 50 and many - few == 3000

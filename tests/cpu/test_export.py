@@ -1,121 +1,51 @@
-"""Exports, linked into one C program that runs on this machine and under an emulator."""
+"""Exports with their sizes compiled in, called from C on this machine and under emulators."""
 
-import platform
+import re
 import subprocess
 
 import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit.core.tensor import byte_span
+from benchmarks.arm.driver import MACHINES, Call
+from poolkit.cpu.codegen import target as host
 from poolkit.cpu.export.files import export
 from support import cases, needs
+from support.exports import assert_right, drawn, driver_for
 from support.plans import problem_of
 
-FORWARD = [name for name in cases.DRAWS if "backward" not in name]
-WARNINGS = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-PRELUDE = """
-#include <stdio.h>
-#include <stdlib.h>
-
-static char *load(const char *path, size_t size) {
-    char *bytes = (char *)calloc(size, 1);
-    FILE *file = fopen(path, "rb");
-    if (file && (fread(bytes, 1, size, file) != size || fclose(file))) abort();
-    return bytes;
-}
-
-static void save(const char *path, const char *bytes, size_t size) {
-    FILE *file = fopen(path, "wb");
-    if (fwrite(bytes, 1, size, file) != size || fclose(file)) abort();
-}
-"""
+BAD_INPUT, BAD_CALL = 1, 2
 
 
-def view(raw, tensor):
-    return np.ndarray(tensor.shape, tensor.dtype, raw, -byte_span(tensor)[0], tensor.strides)
+def check_calls(folder, machine, layers):
+    """Every other call runs in three parts. The guard is before the arrays of every third."""
+    driver, calls = driver_for(folder, machine), []
+    for number, (name, case, problem) in enumerate(layers):
+        driver.add(name, problem)
+        tensors = problem.inputs + problem.outputs
+        calls.append(Call(name, tensors, case.arrays, parts=1 + number % 2 * 2, at_end=number % 3 > 0))
+    driver.link()
+    for (_, case, _), reply in zip(layers, driver.run(calls), strict=True):
+        assert_right(reply, case, exactly=machine == "native")
 
 
-def room(tensor):
-    return np.zeros(np.diff(byte_span(tensor)), np.uint8)
-
-
-def call_in_c(folder, name, problem, inputs, parts):
-    """A block of C that runs every part of an export on arrays in files, and prints the statuses' OR."""
-    tensors, lines = problem.inputs + problem.outputs, ["int status = 0;"]
-    for number, tensor in enumerate(tensors):
-        raw = room(tensor)
-        if number < len(inputs):
-            view(raw, tensor)[...] = inputs[number]
-            raw.tofile(folder / f"{name}.{number}")
-        lines.append(f'char *a{number} = load("{name}.{number}", {raw.size});')
-    arrays = ", ".join(f"(void *)(a{i} + {-byte_span(tensor)[0]})" for i, tensor in enumerate(tensors))
-    workspace = f'load("", {name.upper()}_WORKSPACE_BYTES + 1) + 1'
-    lines += [f"status |= {name}({arrays}, {workspace}, {part}, {parts});" for part in range(parts)]
-    lines += [f'save("{name}.{i}", a{i}, {room(tensors[i]).size});' for i in range(len(inputs), len(tensors))]
-    return "{\n" + "\n".join([*lines, 'printf("%d ", status);']) + "\n}"
-
-
-def run_program(folder, names, body, arm=False):
-    includes = "".join(f'#include "{name}.h"\n' for name in names)
-    (folder / "main.c").write_text(
-        f"{includes}{PRELUDE}int main(void) {{\n{body}\n(void)load, (void)save;\nreturn 0;\n}}\n"
-    )
-    compiler = [needs.program("aarch64-linux-gnu-gcc"), "-static"] if arm else [needs.program("gcc")]
-    objects = [f"{name}.o" for name in names]
-    subprocess.run([*compiler, "-std=c99", *WARNINGS, "main.c", *objects, "-lm"], cwd=folder, check=True)
-    (folder / "headers.cpp").write_text(includes)
-    subprocess.run([needs.program("g++"), "-fsyntax-only", *WARNINGS, "headers.cpp"], cwd=folder, check=True)
-    emulator = [needs.program("qemu-aarch64")] if arm else []
-    return subprocess.check_output([*emulator, "./a.out"], cwd=folder, text=True).split()
-
-
-def check_calls(folder, calls, target, cpu):
-    """Every other call runs in three parts."""
-    body = ""
-    for number, (name, case, problem) in enumerate(calls):
-        export(problem, folder, name, target, cpu)
-        body += call_in_c(folder, name, problem, case.arrays, 1 + 2 * (number % 2))
-    assert run_program(folder, [name for name, *_ in calls], body, arm=bool(cpu)) == ["0"] * len(calls)
-    for name, case, problem in calls:
-        for number, (tensor, wanted) in enumerate(
-            zip(problem.outputs, case("cpu"), strict=True), len(case.arrays)
-        ):
-            result = view(np.fromfile(folder / f"{name}.{number}", np.uint8), tensor)
-            # Another vector width adds floats in another order.
-            cases.assert_same(result, wanted, case.scale if target else None, str(case), case.roundings)
-
-
-def drawn(count):
-    """Valid calls of every forward operator, with their problems."""
-    for operator in FORWARD:
-        for seed in range(count):
-            case = cases.draw(operator, 700 + seed)
-            if (problem := problem_of(case)) and problem.dst.size:
-                yield f"{operator}_{seed}", case, problem
+def named(drawn_cases):
+    return [(f"layer{number}", case, problem_of(case)) for number, case in enumerate(drawn_cases)]
 
 
 @pytest.mark.heavy
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="links for x86-64 and emulates Arm")
-@pytest.mark.parametrize(
-    ("target", "cpu"),
-    [
-        (None, None),
-        ("x86-64", None),
-        ("aarch64-linux-gnu", "cortex-a53"),
-        ("aarch64-linux-gnu", "neoverse-v1"),
-    ],
-)
-def test_a_c_program_gets_the_python_calls_results(tmp_path, target, cpu):
-    check_calls(tmp_path, [*drawn(2)], target, cpu)
+@pytest.mark.parametrize("machine", MACHINES)
+def test_a_c_program_gets_the_python_calls_results(tmp_path, machine):
+    """The emulated x86 has only SSE2, and the bare AArch64 enforces the landing pads of branches."""
+    first = 700 + 2 * [*MACHINES].index(machine)
+    check_calls(tmp_path, machine, [*drawn(first, 2)])
 
 
 @pytest.mark.heavy
 def test_a_large_maximum_with_a_stretch_of_nans(tmp_path):
     x = np.random.default_rng(0).standard_normal((1, 32, 100, 100), np.float32)
     x[:, 3:20, ::3, ::5] = np.nan
-    case = cases.Case("max_pool2d", [x], (3, 2, 1))
-    check_calls(tmp_path, [(name, case, problem_of(case)) for name in ("whole", "in_parts")], None, None)
+    check_calls(tmp_path, "native", named([cases.Case("max_pool2d", [x], (3, 2, 1))] * 2))
 
 
 def neon_cases():
@@ -145,8 +75,71 @@ def neon_cases():
 
 @pytest.mark.heavy
 def test_neon_gives_the_same_bytes(tmp_path):
-    calls = [(f"layer{number}", case, problem_of(case)) for number, case in enumerate(neon_cases())]
-    check_calls(tmp_path, calls, "aarch64-linux-gnu", "neoverse-n1")
+    check_calls(tmp_path, "neoverse-n1", named(neon_cases()))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("machine", ["armv7", "cortex-m55"])
+def test_vector_units_that_flush_subnormals_still_find_their_maximum(tmp_path, machine):
+    x = np.random.default_rng(0).standard_normal((1, 8, 8, 16), np.float32) * np.float32(1e-40)
+    options = [{"layout": "NHWC", "return_indices": indexed} for indexed in (False, True)]
+    check_calls(tmp_path, machine, named(cases.Case("max_pool2d", [x], (3, 2, 1), each) for each in options))
+
+
+@pytest.mark.heavy
+def test_32_bits_suffice_for_adaptive_windows_whose_ends_take_more(tmp_path):
+    x = np.random.default_rng(0).integers(256, size=(1, 1, 100_003), dtype=np.uint8)
+    check_calls(tmp_path, "armv7", named([cases.Case("adaptive_max_pool1d", [x], (70_001,))]))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("machine", ["native", "armv7"])
+def test_bad_boxes_and_indices_return_a_status(tmp_path, machine):
+    x, boxes = np.ones((1, 2, 8, 8), np.float32), np.float32([[0, 0, 0, 4, 4], [1, 0, 0, 4, 4]])
+    bad = [cases.Case("roi_pool", [x, boxes], (2,))]
+    bad += [cases.Case("max_unpool2d", [x, np.full(x.shape, index)], (2,)) for index in (256, 2**32 + 1)]
+    driver, calls = driver_for(tmp_path, machine), []
+    for name, case, problem in named(bad):
+        driver.add(name, problem)
+        calls += [Call(name, problem.inputs + problem.outputs, case.arrays, parts=parts) for parts in (1, 2)]
+    driver.link()
+    assert [reply.status for reply in driver.run(calls)] == [BAD_INPUT] * 6
+
+
+@pytest.fixture
+def kernel():
+    src = pk.TensorInfo((1, 8, 6, 16), "uint8", "NHWC", pk.Quantization(0.5, 3))
+    return pk.Pool2dKernel.configure(src, None, pk.PoolingInfo("avg", 3, 2, "same", convention="tflite"))
+
+
+@pytest.mark.heavy
+def test_bad_calls_return_a_status_to_a_cpp_program(kernel, tmp_path):
+    kernel.export(tmp_path, "pool")
+    (tmp_path / "main.cpp").write_text(f"""
+        #include "pool.h"
+        int main() {{
+            uint8_t x[1] = {{}};
+            return pool(x, x, x, 2, 2) != {BAD_CALL} || pool(x, 0, x, 0, 1) != {BAD_CALL};
+        }}
+    """)
+    command = [needs.program("g++"), "-Wall", "-Wextra", "-Wpedantic", "-Werror", "main.cpp", "pool.o"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert subprocess.run(tmp_path / "a.out").returncode == 0
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("target", "compiler", "check", "features"),
+    [
+        ("x86-64", "x86_64-linux-gnu-gcc", "cet-report=error", "IBT, SHSTK"),
+        ("aarch64-linux-gnu", "aarch64-linux-gnu-gcc", "force-bti", "BTI, PAC"),
+    ],
+)
+def test_a_library_keeps_its_branch_protection(kernel, tmp_path, target, compiler, check, features):
+    code, _ = kernel.export(tmp_path, "pool", target=target)
+    linking = ["-shared", "-nostdlib", f"-Wl,--fatal-warnings,-z,{check}"]
+    subprocess.run([needs.program(compiler), *linking, code, "-o", tmp_path / "pool.so"], check=True)
+    assert features in subprocess.check_output(["readelf", "--notes", tmp_path / "pool.so"], text=True)
 
 
 @pytest.mark.heavy
@@ -154,53 +147,62 @@ def test_neon_gives_the_same_bytes(tmp_path):
     ("target", "magic"), [("aarch64-linux-android", b"\x7fELF"), ("arm64-apple-macos", b"\xcf\xfa\xed\xfe")]
 )
 def test_targets_that_are_only_built(tmp_path, target, magic):
-    for name, _, problem in drawn(1):
+    for name, _, problem in drawn(700, 1):
         assert export(problem, tmp_path, name, target)[0].read_bytes().startswith(magic)
 
 
 @pytest.mark.heavy
 def test_llvm_knows_every_processor(tmp_path):
     script = f"""
-    from poolkit.cpu.export import targets
+    from poolkit.cpu.export.targets import SYSTEMS
     kernel = pk.Pool2dKernel.configure(pk.TensorInfo((4, 4), "uint8"), None, pk.PoolingInfo("max", 1))
-    arm = targets._ARMV8 + targets._ARM_WITH_FLOAT16
-    for target, names in (("arm64-apple-ios", arm), ("x86-64", targets._X86)):
-        for cpu in names:
+    for target in ("arm64-apple-ios", "x86-64", "armv7-linux-gnueabihf", "arm-none-eabi"):
+        for cpu in SYSTEMS[target]():
             kernel.export({str(tmp_path)!r}, "pool", target=target, cpu=cpu)
     """
     assert needs.python(script) == ""
 
 
-@pytest.mark.heavy
-def test_bad_boxes_indices_and_calls_return_a_status(tmp_path):
-    x, boxes = np.ones((1, 2, 8, 8), np.float32), np.float32([[0, 0, 0, 4, 4], [1, 0, 0, 4, 4]])
-    body = ""
-    for name, case in {
-        "boxes": cases.Case("roi_pool", [x, boxes], (2,)),
-        "indices": cases.Case("max_unpool2d", [x, np.full(x.shape, 256)], (2,)),
-    }.items():
-        export(problem := problem_of(case), tmp_path, name)
-        body += "".join(call_in_c(tmp_path, name, problem, case.arrays, parts) for parts in (1, 2))
-    body += 'float f; printf("%d %d", boxes(&f, &f, &f, &f, 2, 2), boxes(&f, 0, &f, &f, 0, 1));'
-    assert run_program(tmp_path, ["boxes", "indices"], body) == ["1", "1", "1", "1", "2", "2"]
-
-
-@pytest.fixture
-def kernel():
-    src = pk.TensorInfo((1, 8, 6, 16), "uint8", "NHWC", pk.Quantization(0.5, 3))
-    return pk.Pool2dKernel.configure(src, None, pk.PoolingInfo("avg", 2))
-
-
-def test_the_header_describes_the_arrays(kernel, tmp_path):
-    code, header = kernel.export(tmp_path / "new", "pool", target="aarch64-linux-gnu")
+def test_the_header_describes_the_layer_and_the_processor(kernel, tmp_path):
+    code, header = kernel.export(tmp_path / "new", "pool", target="aarch64-linux-gnu", cpu="cortex-a76")
     assert (code.name, header.name) == ("pool.o", "pool.h")
     assert {
         "/* x: uint8 [1, 8, 6, 16] as NHWC */",
         "#define POOL_OUT_SHAPE {1, 4, 3, 16}",
         "#define POOL_X_SCALE 0.5f",
-        "#define POOL_OUT_ZERO_POINT (3)",
+        "#define POOL_OUT_ZERO_POINT 3",
+        '#define POOL_PADDING "same"',
+        "#define POOL_PADDING_CELLS {0, 1, 0, 1}",
+        "#define POOL_COUNT_INCLUDE_PAD 0",
+        '#define POOL_CONVENTION "tflite"',
+        '#define POOL_CONVENTION_TIES "away_stored"',
+        '#define POOL_CPU_FEATURES "neon fullfp16"',
         "int pool(const uint8_t *x, uint8_t *out, void *workspace, int part, int parts);",
     } <= {*header.read_text().splitlines()}
+
+
+def test_only_native_asks_for_this_processor(kernel, tmp_path):
+    headers = (kernel.export(tmp_path, "pool", cpu=cpu)[1].read_text() for cpu in (None, "native"))
+    default, native = (re.search(r'POOL_CPU "(.*)"', header)[1] for header in headers)
+    assert default in ("x86-64", "generic")
+    assert native == host.host_target().model
+
+
+@pytest.mark.parametrize(("found", "feature"), [(["ASIMDHP"], "+fullfp16"), ([], "-fullfp16")])
+def test_an_arm_host_has_float16_arithmetic_if_numpy_finds_it(monkeypatch, found, feature):
+    monkeypatch.delenv("POOLKIT_CPU", raising=False)
+    monkeypatch.setattr(host, "_host", lambda: ("aarch64-unknown-linux-gnu", "generic", {"neon": True}))
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"found": found}})
+    assert feature in host.host_target.__wrapped__().features.split(",")
+
+
+@pytest.mark.parametrize("target", ["armv7-linux-gnueabihf", "arm-none-eabi"])
+@pytest.mark.parametrize(("side", "strides"), [(2**15 + 1, None), (2, (2**32, 1))])
+def test_a_32_bit_target_refuses_what_it_cannot_address(tmp_path, target, side, strides):
+    src = pk.TensorInfo((side, side), "uint8", strides=strides)
+    kernel = pk.Pool2dKernel.configure(src, None, pk.PoolingInfo("max", 2), device="reference")
+    with pytest.raises(ValueError, match=r"x, of shape .* must span at most 2\*\*30"):
+        kernel.export(tmp_path, "pool", target=target)
 
 
 @pytest.mark.parametrize(
@@ -210,6 +212,7 @@ def test_the_header_describes_the_arrays(kernel, tmp_path):
         ({"name": "../pool"}, "must be a C identifier"),
         ({"name": "class"}, "do not reserve"),
         ({"target": "riscv64-linux-gnu"}, "target='riscv64-linux-gnu' must be one of 'aarch64-linux-gnu'"),
+        ({"target": "arm-none-eabi", "cpu": "native"}, "cpu='native' is this machine's"),
         ({"target": "x86-64", "cpu": "cortex-a53"}, "cpu='cortex-a53' must be one of 'x86-64'"),
     ],
 )

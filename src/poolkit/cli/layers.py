@@ -9,6 +9,7 @@ import typer
 import poolkit as pk
 from poolkit.cli import options
 from poolkit.core import checks
+from poolkit.core.errors import BadValueError
 from poolkit.core.tensor import TensorInfo, require_image, sides_of
 from poolkit.ops.edges import polar, sobel
 from poolkit.ops.pooling import blocks
@@ -22,7 +23,8 @@ _POLAR = {"magnitude_phase": "both", "magnitude": "magnitude", "phase": "phase"}
 _FILTERS = {"gradient": "polar", "sobel": "components"}
 _BOXES = ("roi_pool", "roi_align")
 _BLOCKS = tuple(f"block_{op}" for op in blocks.OPS)
-_OPERATORS = ("max", "min", "avg", "l2", "argmax", "unpool", *_BOXES, *_POLAR, *_FILTERS, *_BLOCKS)
+_POOLS = ("max", "min", "avg", "l2", "lp", "argmax")
+_OPERATORS = (*_POOLS, "unpool", *_BOXES, *_POLAR, *_FILTERS, *_BLOCKS)
 _USUAL_BINS = 7
 
 Op: TypeAlias = Annotated[str, typer.Option(help=", ".join(_OPERATORS))]
@@ -37,7 +39,7 @@ class Layer:
     op: str
     src: TensorInfo
     window: Mapping[str, Any]
-    """Keywords of `PoolingInfo`. The window is also a block."""
+    """Keywords of `PoolingInfo`. The window is also a block. Without a ``kernel_size``, none was given."""
     output_size: str | None
     boxes: int
     convention: str = "torch"
@@ -45,9 +47,20 @@ class Layer:
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Keywords of `RoiAlignInfo`."""
     filter_size: int = 3
+    out_quant: pk.Quantization | None = None
 
     def problem(self) -> Problem:
-        op, src, kernel = checks.choice("--op", self.op, _OPERATORS), self.src, self.window["kernel_size"]
+        op, src = checks.choice("--op", self.op, _OPERATORS), self.src
+        kernel = self.window.get("kernel_size")
+        if src.quant and op not in (*_POOLS, "unpool", *_BOXES):
+            raise BadValueError(f"--scale is for pooling, unpooling and boxes, not for --op {op}")
+        for keyword in ("norm_type", "border"):
+            if self.window.get(keyword) is not None and op not in _POOLS:
+                raise BadValueError(f"--{keyword.replace('_', '-')} is for pooling, not for --op {op}")
+        if kernel is None and op in (*_BLOCKS, "unpool"):
+            raise BadValueError(f"--op {op} needs --kernel")
+        if op in _POOLS and not (kernel or self.output_size):
+            raise BadValueError(f"--op {op} needs --kernel, or --output-size for adaptive or global pooling")
         if op in _POLAR:
             return polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo(outputs=_POLAR[op]))
         if op in _FILTERS:
@@ -68,7 +81,9 @@ class Layer:
 
     def pooling(self, op: str) -> pk.PoolingInfo:
         require_image("x", self.src, None)
-        window = {"output_size": self._output_size} if self.output_size else self.window
+        window = {**self.window, "out_quant": self.out_quant}
+        if self.output_size:
+            window["output_size"] = self._output_size
         rank, indexed = len(sides_of(self.src)), op == "argmax"
         return pk.PoolingInfo(
             op.removeprefix("arg"), **window, return_indices=indexed, rank=rank, convention=self.convention
@@ -80,9 +95,8 @@ class Layer:
 
     def _under_boxes(self) -> Problem:
         rois, bins = TensorInfo((self.boxes, 5), "float32"), (self._output_size, self.spatial_scale)
+        rules: dict[str, Any] = {"convention": self.convention, "out_quant": self.out_quant}
         if self.op == "roi_pool":
-            return roi.resolve_pool(
-                self.src, rois, None, pk.RoiPoolingInfo(*bins, convention=self.convention)
-            )
-        info = pk.RoiAlignInfo(*bins, **self.sampling, convention=self.convention)
+            return roi.resolve_pool(self.src, rois, None, pk.RoiPoolingInfo(*bins, **rules))
+        info = pk.RoiAlignInfo(*bins, **rules | dict(self.sampling))
         return roi.resolve_align(self.src, rois, None, info)

@@ -59,10 +59,10 @@ class Convention:
     @classmethod
     def named(cls, name: str) -> "Convention":
         """The rules of ``"torch"``, ``"onnx"``, ``"tflite"`` or ``"acl"``."""
-        return _NAMED[checks.choice("convention", name, _NAMED)]
+        return NAMED[checks.choice("convention", name, NAMED)]
 
 
-_NAMED = {
+NAMED = {
     "torch": Convention(),
     "onnx": Convention("sum", "tensor", "overlapping", "even", count_include_pad=False),
     "tflite": Convention(

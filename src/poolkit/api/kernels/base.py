@@ -100,12 +100,17 @@ class Kernel(Generic[P]):
         return self._executable.source()
 
     def export(
-        self, folder: str | PathLike[str], name: str, *, target: str | None = None, cpu: str | None = None
+        self,
+        folder: str | PathLike[str],
+        name: str,
+        *,
+        target: str | None = None,
+        cpu: str | None = None,
     ) -> tuple[Path, Path]:
         """Write ``name.o`` and ``name.h``, for a C program with no Python behind it, and return their paths.
 
-        ``target`` is a system such as ``"aarch64-linux-gnu"``, and ``cpu`` a processor such as
-        ``"cortex-a53"``. Without either, the code is for this machine.
+        ``target`` is a system such as ``"aarch64-linux-gnu"``; the default is this machine's. The code runs
+        on any of its processors, unless ``cpu`` names one, such as ``"cortex-a76"`` or ``"native"``.
         """
         from poolkit.cpu.export.files import export
 

@@ -16,18 +16,26 @@ def export(
     shape: layers.Shape,
     folder: Annotated[Path, typer.Option(help="Where the two files go.")] = Path(),
     target: Annotated[
-        str | None, typer.Option(help=f"{', '.join(targets.TRIPLES)}. The default is this machine.")
+        str | None, typer.Option(help=f"{', '.join(targets.SYSTEMS)}. The default is this machine's.")
     ] = None,
-    cpu: Annotated[str | None, typer.Option(help="Such as cortex-a53, neoverse-n1 or x86-64-v3.")] = None,
+    cpu: Annotated[
+        str | None,
+        typer.Option(help="Such as cortex-a53, cortex-m55, x86-64-v3 or native. The default runs on any."),
+    ] = None,
     op: layers.Op = "max",
     dtype: str = "float32",
     layout: layers.Layout = None,
-    scale: Annotated[float | None, typer.Option(help="Of quantised input and output.")] = None,
+    scale: Annotated[float | None, typer.Option(help="Of a quantised input.")] = None,
     zero_point: int = 0,
-    kernel: options.Kernel = "3",
+    out_scale: Annotated[float | None, typer.Option(help="The default is the input's.")] = None,
+    out_zero_point: Annotated[int | None, typer.Option(help="The default is the input's.")] = None,
+    kernel: Annotated[str | None, typer.Option(help="The window: 3, or 3x5 as height and width.")] = None,
     stride: options.Stride = None,
     padding: options.Padding = "0",
+    dilation: str = "1",
     ceil_mode: bool = False,
+    border: Annotated[str | None, typer.Option(help="What the padding holds, such as reflect.")] = None,
+    norm_type: Annotated[float | None, typer.Option(help="The p of --op lp.")] = None,
     count_include_pad: Annotated[
         bool | None, typer.Option("--count-include-pad/--no-count-include-pad", help="For an average.")
     ] = None,
@@ -44,14 +52,32 @@ def export(
     for path in (folder / f"{header.checked_name(name)}.{suffix}" for suffix in "oh"):
         if path.exists() and not force:
             raise BadValueError(f"{path} exists; pass --force to replace it")
-    if scale is None and zero_point:
-        raise BadValueError(f"--zero-point {zero_point} needs --scale")
-    quant = None if scale is None else pk.Quantization(scale, zero_point)
+    quant, out_quant = _quantisation(scale, zero_point, out_scale, out_zero_point)
     src = pk.TensorInfo(options.integers("shape", shape), dtype, layout, quant)
-    window = options.window(kernel, stride, padding) | {
+    if kernel is None and (stride or padding != "0"):
+        raise BadValueError("--stride and --padding need --kernel")
+    window = (options.window(kernel, stride, padding) if kernel else {}) | {
+        "dilation": options.integers("dilation", dilation),
         "ceil_mode": ceil_mode,
         "count_include_pad": count_include_pad,
+        "border": border,
+        "norm_type": norm_type,
     }
     sampling = {"sampling_ratio": sampling_ratio, "aligned": aligned}
-    layer = layers.Layer(op, src, window, output_size, boxes, convention, spatial_scale, sampling, size)
+    layer = layers.Layer(
+        op, src, window, output_size, boxes, convention, spatial_scale, sampling, size, out_quant
+    )
     print(*files.export(layer.problem(), folder, name, target, cpu), sep="\n")
+
+
+def _quantisation(
+    scale: float | None, zero_point: int, out_scale: float | None, out_zero_point: int | None
+) -> tuple[pk.Quantization | None, pk.Quantization | None]:
+    """Of the input and of the output."""
+    if scale is None:
+        if zero_point or out_scale is not None or out_zero_point is not None:
+            raise BadValueError("each of --zero-point, --out-scale and --out-zero-point needs --scale")
+        return None, None
+    return pk.Quantization(scale, zero_point), pk.Quantization(
+        scale if out_scale is None else out_scale, zero_point if out_zero_point is None else out_zero_point
+    )

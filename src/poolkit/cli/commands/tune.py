@@ -48,7 +48,7 @@ def tune(
     gpu, src = open_device(backend, number), TensorInfo(options.integers("shape", shape), dtype, layout)
     if not src.size:
         raise BadValueError(f"--shape {shape} has no elements to time")
-    window = options.window(kernel, stride, padding) | {"ceil_mode": ceil_mode}
+    window = {} if output_size else options.window(kernel, stride, padding) | {"ceil_mode": ceil_mode}
     layer = layers.Layer(op, src, window, output_size, boxes, sampling={"sampling_ratio": 2})
     problem = layer.problem()
     inputs = _sample(layer, problem)

@@ -9,14 +9,22 @@ from poolkit.cpu.codegen.values import F32, I32, I64, Type, Value, join
 
 _DEFAULT_MXCSR = 0x1F80
 _INVALID_FLAG = 1
+_LOOP_TAIL_BITS = 7 << 16  # Helium would take zeros here as an order to mask the lanes of its vectors.
 _AS_SET = 4  # The rounding of a 512-bit instruction.
 _OWN_SIGN = 4  # A range instruction's result keeps the sign of the operand that it is.
 
 
+def _arm_register(b: Builder) -> tuple[str, Type]:
+    """The intrinsics of the control register, with a gap for "get" or "set", and its type."""
+    return ("llvm.arm.{}.fpscr", I32) if b.target.is_32_bit else ("llvm.aarch64.{}.fpcr", I64)
+
+
 def _read(b: Builder) -> Value:
-    if b.target.name == "neon":
-        b.declarations.add("declare i64 @llvm.aarch64.get.fpcr()")
-        return Value(b, b.emit("call i64 @llvm.aarch64.get.fpcr()"), I64)
+    if not b.target.is_x86:
+        name, type_ = _arm_register(b)
+        callee = f"{type_.spell(1)} @{name.format('get')}()"
+        b.declarations.add(f"declare {callee}")
+        return Value(b, b.emit(f"call {callee}"), type_)
     word = b.variable(b.constant(I32, 0))
     b.declarations.add("declare void @llvm.x86.sse.stmxcsr(ptr)")
     b.lines.append(f"call void @llvm.x86.sse.stmxcsr(ptr {word.slot})")
@@ -24,18 +32,22 @@ def _read(b: Builder) -> Value:
 
 
 def _write(b: Builder, mode: Value) -> None:
-    callee, kind, argument = "aarch64.set.fpcr", "i64", mode.name
-    if b.target.name != "neon":
-        callee, kind, argument = "x86.sse.ldmxcsr", "ptr", b.variable(mode).slot
-    b.declarations.add(f"declare void @llvm.{callee}({kind})")
-    b.lines.append(f"call void @llvm.{callee}({kind} {argument})")
+    if b.target.is_x86:
+        callee, kind, argument = "llvm.x86.sse.ldmxcsr", "ptr", b.variable(mode).slot
+    else:
+        callee, kind, argument = _arm_register(b)[0].format("set"), mode.spelling, mode.name
+    b.declarations.add(f"declare void @{callee}({kind})")
+    b.lines.append(f"call void @{callee}({kind} {argument})")
 
 
 @contextmanager
 def standard(b: Builder) -> Iterator[None]:
     """Round to nearest and keep subnormals, whatever the thread was told, and then restore its mode."""
     found = _read(b)
-    _write(b, b.constant(found.type, 0 if b.target.name == "neon" else _DEFAULT_MXCSR))
+    if b.target.is_32_bit:
+        _write(b, found & _LOOP_TAIL_BITS)
+    else:
+        _write(b, b.constant(found.type, _DEFAULT_MXCSR if b.target.is_x86 else 0))
     yield
     _write(b, found)
 

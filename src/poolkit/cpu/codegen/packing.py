@@ -31,7 +31,7 @@ def _order(b: Builder, narrow: Value) -> list[int]:
 def _registers(b: Builder, value: Value, most_bytes: int) -> list[Value]:
     """A value as x86 registers of up to so many bytes; none on another processor, or if it is too short."""
     size = min(b.target.vector_bytes, most_bytes)
-    if b.target.name == "neon" or size < _BLOCK:
+    if not b.target.is_x86 or size < _BLOCK:
         return []
     lanes = size // value.type.size
     return [value.pick(range(first, first + lanes)) for first in range(0, value.lanes, lanes)]

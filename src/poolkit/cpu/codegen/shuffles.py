@@ -9,7 +9,7 @@ from poolkit.cpu.codegen.values import I32, I64, U8, Value, join
 def permute(b: Builder, values: Value, lanes: Value) -> Value:
     """Lane ``i`` is lane ``lanes[i]`` of ``values``, or anything if there is none. For 32 or 64 bits."""
     size, words = values.lanes * values.type.size, values.type.size // 4
-    if size < 16 or b.target.name == "sse2":
+    if size < 16 or b.target.name == "sse2" or b.target.is_32_bit:
         return join([values.lane(lanes.lane(i) & values.lanes - 1) for i in range(values.lanes)])
     if words == 2:
         lanes = (lanes.to(I64) * 0x2_0000_0002 + (1 << 32)).view(I32)

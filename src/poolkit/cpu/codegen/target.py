@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from poolkit.core import checks
 from poolkit.core.errors import DeviceError
 from poolkit.cpu.codegen.shield import shielded
 
-_SSE4 = ("ssse3", "sse4.2", "popcnt")
+_SSE2 = ("sse2",)
+_SSE4 = (*_SSE2, "ssse3", "sse4.2", "popcnt")
 _AVX2 = (*_SSE4, "avx2", "fma", "f16c", "bmi2")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 
@@ -19,7 +21,7 @@ _X86_LEVELS = {
     "avx512": (64, "x86-64-v4", _AVX512),
     "avx2": (32, "x86-64-v3", _AVX2),
     "sse4": (16, "x86-64-v2", _SSE4),
-    "sse2": (16, "x86-64", ()),
+    "sse2": (16, "x86-64", _SSE2),
 }
 # LLVM infers these from a core's name, though the system may have them switched off.
 _SCALABLE = ("sve", "sve2", "sme")
@@ -41,6 +43,10 @@ class Target:
         return self.name in _X86_LEVELS
 
     @property
+    def is_32_bit(self) -> bool:
+        return self.name in ("neon32", "helium", "thumb")
+
+    @property
     def converts_half(self) -> bool:
         return self.name in ("avx512", "avx2", "neon")
 
@@ -50,8 +56,8 @@ class Target:
 
 
 def x86_target(level: str, triple: str, model: str | None = None) -> Target:
-    width, generic, _ = _X86_LEVELS[level]
-    return Target(level, width, model or generic, "", triple)
+    width, generic, needs = _X86_LEVELS[level]
+    return Target(level, width, model or generic, ",".join(f"+{feature}" for feature in needs), triple)
 
 
 def arm_target(model: str, triple: str, *features: str) -> Target:
@@ -68,6 +74,12 @@ def _host() -> tuple[str, str, dict[str, bool]]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
+def _has_half_arithmetic() -> bool:
+    """LLVM's detection of an AArch64 host leaves this feature out, and NumPy's does not."""
+    extensions = np.show_config(mode="dicts")["SIMD Extensions"]
+    return "ASIMDHP" in (*extensions.get("baseline", ()), *extensions.get("found", ()))
+
+
 @cache
 def host_target() -> Target:
     """The widest instruction set of this processor, or the narrower one named by ``POOLKIT_CPU``."""
@@ -81,7 +93,7 @@ def host_target() -> Target:
         }
     elif architecture in ("aarch64", "arm64"):
         usable = {"neon": arm_target("generic", triple)}
-        features |= dict.fromkeys(_SCALABLE, False)
+        features |= dict.fromkeys(_SCALABLE, False) | {"neon": True, "fullfp16": _has_half_arithmetic()}
     else:
         raise DeviceError(f"the cpu back end needs x86-64 or AArch64, not {architecture}")
     widest = next(iter(usable))

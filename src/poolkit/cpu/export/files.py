@@ -6,10 +6,9 @@ from typing import Any
 
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.files import replacing
-from poolkit.core.window import whole
 from poolkit.cpu.export import header, module, targets
-from poolkit.cpu.operators import OPERATORS
-from poolkit.cpu.runtime.jit import relocatable
+from poolkit.cpu.export.compiler import object_file
+from poolkit.cpu.export.program import fixed
 from poolkit.ops.problem import Problem
 
 
@@ -20,11 +19,9 @@ def export(
     name, machine = header.checked_name(name), targets.named(target, cpu)
     if not isinstance(folder, str | os.PathLike):
         raise BadTypeError(f"folder={folder!r} must be a path")
-    if not problem.dst.size:
-        raise BadValueError(f"the output has shape {problem.dst.shape}; an export needs something to compute")
-    plans = OPERATORS[type(problem)](problem, whole(problem.dst), machine)
-    code = relocatable(module.text(name, plans, len(problem.inputs + problem.outputs), machine), machine)
-    declarations = header.text(name, problem, machine, module.workspace_bytes(plans))
+    program = fixed(problem, machine)
+    code = object_file(module.text(name, program), machine)
+    declarations = header.text(name, program)
     paths = Path(folder, f"{name}.o"), Path(folder, f"{name}.h")
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)

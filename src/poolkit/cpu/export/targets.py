@@ -3,23 +3,21 @@
 LLVM has no way to ask whether it knows a processor, and may end the process if it does not.
 """
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
 
 from poolkit.core import checks
+from poolkit.core.errors import BadValueError
 from poolkit.cpu.codegen.target import Target, arm_target, host_target, x86_target
 
-#: LLVM's triple for each name.
-TRIPLES = {
-    "aarch64-linux-gnu": "aarch64-unknown-linux-gnu",
-    "aarch64-linux-android": "aarch64-unknown-linux-android21",
-    "arm64-apple-macos": "arm64-apple-macosx11.0.0",
-    "arm64-apple-ios": "arm64-apple-ios14.0.0",
-    "x86_64-linux-gnu": "x86_64-unknown-linux-gnu",
-    "x86-64": "x86_64-unknown-linux-gnu",
-}
+#: A system's processors by name. Code for the first runs on all the others.
+Processors: TypeAlias = dict[str, Target]
 
+_ARMV7 = ("generic", *(f"cortex-a{number}" for number in (7, 8, 9, 15, 17, 32, 53, 72)))
 _ARMV8 = ("generic", "cortex-a35", "cortex-a53", "cortex-a57", "cortex-a72", "cortex-a73")
-_ARM_WITH_FLOAT16 = (
+_ARMV8_WITH_FLOAT16 = (
     *(f"cortex-a{number}" for number in (55, 75, 76, 77, 78, 510, 520, 710, 715, 720)),
     *(f"cortex-x{number}" for number in (1, 2, 3, 4)),
     *(f"neoverse-{core}" for core in ("n1", "n2", "v1", "v2")),
@@ -33,13 +31,55 @@ _X86 = {
 }
 
 
+def _x86(triple: str) -> Processors:
+    return {model: x86_target(level, triple, model) for model, level in _X86.items()}
+
+
+def _aarch64(triple: str) -> Processors:
+    plain = {model: arm_target(model, triple) for model in _ARMV8}
+    return plain | {model: arm_target(model, triple, "+fullfp16") for model in _ARMV8_WITH_FLOAT16}
+
+
+def _armv7() -> Processors:
+    return {model: Target("neon32", 16, model, "+neon", "armv7-unknown-linux-gnueabihf") for model in _ARMV7}
+
+
+def _cortex_m() -> Processors:
+    """The M4 has no vectors. LLVM takes them apart, so short ones serve to unroll its loops."""
+    return {
+        "cortex-m4": Target("thumb", 8, "cortex-m4", "+dsp,+vfp4d16sp", "thumbv7em-unknown-none-eabihf"),
+        "cortex-m55": Target("helium", 16, "cortex-m55", "+mve.fp", "thumbv8.1m.main-unknown-none-eabihf"),
+    }
+
+
+SYSTEMS: dict[str, Callable[[], Processors]] = {
+    "aarch64-linux-gnu": partial(_aarch64, "aarch64-unknown-linux-gnu"),
+    "aarch64-linux-android": partial(_aarch64, "aarch64-unknown-linux-android21"),
+    "aarch64-none-elf": partial(_aarch64, "aarch64-unknown-none-elf"),
+    "arm64-apple-macos": partial(_aarch64, "arm64-apple-macosx11.0.0"),
+    "arm64-apple-ios": partial(_aarch64, "arm64-apple-ios14.0.0"),
+    "armv7-linux-gnueabihf": _armv7,
+    "arm-none-eabi": _cortex_m,
+    "x86_64-linux-gnu": partial(_x86, "x86_64-unknown-linux-gnu"),
+    "x86-64": partial(_x86, "x86_64-unknown-linux-gnu"),
+}
+
+
 def named(target: Any, cpu: Any) -> Target:
-    """Without a ``cpu``, a named target gets code for all its processors, and the host code for its own."""
-    if target is None and cpu is None:
-        return host_target()
-    triple = host_target().triple if target is None else TRIPLES[checks.choice("target", target, TRIPLES)]
-    if triple.startswith("x86"):
-        model = checks.choice("cpu", "x86-64" if cpu is None else cpu, _X86)
-        return x86_target(_X86[model], triple, model)
-    model = checks.choice("cpu", "generic" if cpu is None else cpu, (*_ARMV8, *_ARM_WITH_FLOAT16))
-    return arm_target(model, triple, *["+fullfp16"] * (model in _ARM_WITH_FLOAT16))
+    """The default system is this machine's. Without a ``cpu``, the code is for any of its processors."""
+    if target is None:
+        host = host_target()
+        processors = (_x86 if host.is_x86 else _aarch64)(host.triple)
+    else:
+        processors = SYSTEMS[checks.choice("target", target, SYSTEMS)]()
+    baseline = next(iter(processors.values()))
+    if cpu is None:
+        return baseline
+    if checks.choice("cpu", cpu, (*processors, "native")) != "native":
+        return processors[cpu]
+    host = host_target()
+    if baseline.is_32_bit or baseline.is_x86 != host.is_x86:
+        raise BadValueError(
+            f"cpu='native' is this machine's {host.model}, which target={target!r} cannot use"
+        )
+    return replace(host, triple=baseline.triple)

@@ -67,11 +67,7 @@ class QuickOrderedMaximum(OrderedExtreme):
 
     @staticmethod
     def replaces(reducer: Reducer, target: Target) -> "QuickOrderedMaximum | None":
-        if (
-            type(reducer) is OrderedExtreme
-            and reducer.name.endswith("max_pool_f32")
-            and target.name != "neon"
-        ):
+        if type(reducer) is OrderedExtreme and reducer.name.endswith("max_pool_f32") and target.is_x86:
             return QuickOrderedMaximum(**vars(reducer))
         return None
 

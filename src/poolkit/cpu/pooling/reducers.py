@@ -136,7 +136,7 @@ class QuickMaximum(Extreme):
 
     @staticmethod
     def replaces(reducer: Reducer, target: Target) -> "QuickMaximum | None":
-        if type(reducer) is Extreme and reducer.name == "max_pool_f32" and target.name != "neon":
+        if type(reducer) is Extreme and reducer.name == "max_pool_f32" and target.is_x86:
             return QuickMaximum(**vars(reducer))
         return None
 

@@ -54,7 +54,7 @@ def _methods(problem: RoiProblem, target: Target) -> list[Method]:
         ]
     if problem.has_indices:
         first = methods.FirstMaximum(element, cells(problem))
-        is_quick = element.real == F32 and target.name != "neon"
+        is_quick = element.real == F32 and target.is_x86
         return [methods.QuickFirstMaximum(element, cells(problem)), first] if is_quick else [first]
     exact = Extreme(element, "max", ties, problem.rescale.changes)
     reducers = filter(None, [QuickMaximum.replaces(exact, target), exact])

@@ -90,25 +90,19 @@ def _flattened(key: object) -> bytes:
     return file.getvalue()
 
 
-def relocatable(ir: str, target: Target, form: str = "object") -> Any:
-    """An object file for a linker, or its ``"assembly"``. The target need not be this machine."""
-    return shielded(partial(_emit, ir, target, True, form, links=True))
-
-
-def _machine(target: Target, optimised: bool = False, links: bool = False) -> Any:
-    getattr(llvm, "initialize_all_targets" if links else "initialize_native_target")()
-    getattr(llvm, "initialize_all_asmprinters" if links else "initialize_native_asmprinter")()
-    placing = {"reloc": "pic", "codemodel": "small"} if links else {"jit": True}
+def _machine(target: Target, optimised: bool = False) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.model, features=target.features, opt=2 * optimised, **placing
+        cpu=target.model, features=target.features, opt=2 * optimised, jit=True
     )
 
 
 _compiler = cache(_machine)
 
 
-def _emit(ir: str, target: Target, optimised: bool, form: str, links: bool = False) -> Any:
-    machine = _compiler(target, optimised, links)
+def _emit(ir: str, target: Target, optimised: bool, form: str) -> Any:
+    machine = _compiler(target, optimised)
     with _module(ir, machine) as module:
         return getattr(machine, f"emit_{form}")(module)
 

@@ -168,7 +168,7 @@ def summands(b: KernelBuilder, element: Element, stored: Value) -> list[Value]:
 def _pair_sums(b: KernelBuilder, values: Value) -> Value:
     """The totals of neighbouring integer lanes, without a shuffle."""
     bits, lanes = values.type.bits, min(values.lanes, b.target.vector_bytes)
-    if bits == 8 and lanes >= 16 and b.target.name not in ("sse2", "neon"):
+    if bits == 8 and lanes >= 16 and b.target.is_x86 and b.target.name != "sse2":
         ones = b.constant(U8, 1, lanes)
         parts = [values.pick(range(i, i + lanes)) for i in range(0, values.lanes, lanes)]
         # It multiplies unsigned bytes by signed ones.
