@@ -148,6 +148,7 @@ class Job:
             with _large_scratch(working_size(needed, threads)) as spare:
                 return enter(threads, team, spare, *arrays)
 
+        vars(run)["job"] = self
         return run
 
 
