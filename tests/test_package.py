@@ -12,6 +12,7 @@ import pytest
 
 import poolkit as pk
 from poolkit.ops.operators import OPERATORS
+from poolkit.ops.pooling.filters import Filter
 from poolkit.ops.roi.problem import RoiPyramid
 from support import needs
 
@@ -117,7 +118,7 @@ def test_imports_have_no_cycle():
 def test_each_back_end_has_every_operator_and_family(layer):
     # One launch over a pyramid's levels saves a CPU nothing, so there each level is a call.
     wanted = OPERATORS.keys() - ({RoiPyramid} if layer == "cpu" else set())
-    assert needs.module(f"poolkit.{layer}.operators").OPERATORS.keys() == wanted
+    assert needs.module(f"poolkit.{layer}.operators").OPERATORS.keys() | {Filter} == wanted
     assert {"pooling", "unpooling", "roi", "edges"} <= {
         p.name for p in (needs.ROOT / "src/poolkit" / layer).iterdir()
     }

@@ -7,7 +7,7 @@ array([[ 5,  7],
 
 from poolkit import _pickles, integrations
 from poolkit.api.backends import devices
-from poolkit.api.functions.blocks import block_reduce, pyramid
+from poolkit.api.functions.blocks import block_reduce, pyramid, window_reduce
 from poolkit.api.functions.edges import gradient, magnitude, magnitude_phase, phase, sobel
 from poolkit.api.functions.pooling import (
     adaptive_avg_pool1d,
@@ -113,6 +113,7 @@ __all__ = [
     "roi_pool",
     "set_num_threads",
     "sobel",
+    "window_reduce",
 ]
 
 integrations.register()

@@ -49,7 +49,7 @@ def settled(request: Blocks, x: Description, order: str | None = None) -> tuple[
     """The checked request, with a side for each axis and a definite type, and its first level."""
     given = Given([x._replace(dtype=x.dtype.newbyteorder("="))], order=order)
     problem = request.resolve(given)
-    block = request.block(given)
+    block = request.sides(given)
     cells = math.prod(coarsened(block, request.levels or 1, x.shape))
     dtype = blocks.result_type(problem.src.dtype, request.op, request.dtype, cells)
     return request._replace(block_size=block, nodata=problem.reduction.nodata, dtype=dtype), problem

@@ -9,8 +9,9 @@ from poolkit.core.dtypes import NDArray
 from poolkit.ops.edges import reference as edges
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
-from poolkit.ops.pooling import gem
+from poolkit.ops.pooling import block_reference, gem
 from poolkit.ops.pooling import reference as pooling
+from poolkit.ops.pooling.filters import Filter
 from poolkit.ops.pooling.gem import Gem, GemBackward
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
@@ -21,6 +22,7 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 
 OPERATORS: dict[type[Problem], Callable[..., list[NDArray]]] = {
     Pooling: pooling.forward,
+    Filter: block_reference.filtered,
     PoolingBackward: pooling.backward,
     PowerBackward: pooling.power_backward,
     Gem: gem.reference,

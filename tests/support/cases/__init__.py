@@ -8,7 +8,7 @@ import numpy as np
 
 import poolkit as pk
 from support import guards
-from support.cases import blocks, edges, pooling, power, roi, unpooling
+from support.cases import blocks, edges, filters, pooling, power, roi, unpooling
 from support.draws import FLOATS, POOLED, Case, convention, image, pick, quantisation, values
 
 __all__ = [
@@ -31,10 +31,12 @@ DRAWS = {
     for family in (pooling, power, unpooling, power, roi, edges, blocks)
     for draw in family.DRAWS
 }
+#: These join `DRAWS` once every back end has their kernels.
+FILTERS = {draw.__name__: draw for draw in filters.DRAWS}
 
 
 def draw(operator, seed):
-    return DRAWS[operator](np.random.default_rng([seed, *operator.encode()]))
+    return (DRAWS | FILTERS)[operator](np.random.default_rng([seed, *operator.encode()]))
 
 
 def assert_same(actual, expected, scale=None, context="", roundings=1):

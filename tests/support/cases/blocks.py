@@ -16,14 +16,19 @@ def _length(rng, block):
     return side(rng) // block * block + block if rng.random() < 0.6 else side(rng)
 
 
+def with_holes(rng, x):
+    """Perhaps writes a no-data value into ``x``. The last of them is a value that means fall on."""
+    nodata = pick(rng, [None, None, np.nan, 0, x.flat[0].item(), x.flat[0].item(), 1])
+    if nodata is not None and (nodata == nodata or x.dtype.name in FLOATS):
+        x[rng.random(x.shape) < pick(rng, [0.1, 0.9])] = nodata
+    return nodata
+
+
 def _case(rng, x, block, options):
     op, dtype = pick(rng, OPS), x.dtype.name
     if op == "sum" and dtype.endswith("int64") and rng.random() < 0.8:
         x >>= 14  # Otherwise most sums overflow, and are refused.
-    # The last is a value that means fall on.
-    nodata = pick(rng, [None, None, np.nan, 0, x.flat[0].item(), x.flat[0].item(), 1])
-    if nodata is not None and (nodata == nodata or dtype in FLOATS):
-        x[rng.random(x.shape) < pick(rng, [0.1, 0.9])] = nodata
+    nodata = with_holes(rng, x)
     options |= {"nodata": nodata, "edge": pick(rng, ["keep", "keep", "trim"]), "convention": convention(rng)}
     if rng.random() < 0.2:
         options["dtype"] = pick(rng, ["float32", "float32", "int64" if dtype not in FLOATS else "float32"])

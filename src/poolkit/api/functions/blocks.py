@@ -1,4 +1,4 @@
-"""Block reduction and pyramids."""
+"""Block reduction, pyramids and sliding statistics."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from poolkit.api.blocks import reduce_blocks
+from poolkit.api.blocks import reduce_cells
 from poolkit.api.pyramids import reduce_levels
-from poolkit.api.requests.blocks import Blocks
+from poolkit.api.requests.blocks import Blocks, Windows
 from poolkit.core import checks
 from poolkit.core.convention import Convention
 from poolkit.core.quantization import Quantization
+from poolkit.ops.pooling.blocks import OPS
 
 BlockSize: TypeAlias = int | Sequence[int] | Mapping[Any, int]
 
@@ -25,6 +26,8 @@ def block_reduce(
     *,
     nodata: float | None = None,
     edge: str = "keep",
+    min_count: int = 1,
+    ddof: int = 0,
     dtype: Any = None,
     layout: str | None = None,
     quant: Quantization | None = None,
@@ -33,7 +36,7 @@ def block_reduce(
     device: str | None = None,
     out: Any = None,
 ) -> Any:
-    """The ``"mean"``, ``"max"``, ``"min"``, ``"sum"``, ``"mode"`` or ``"median"`` of each block.
+    """A statistic of each block: its mean, sum, min, max, count, var, std, median or mode.
 
     >>> block_reduce(np.array([[2, np.nan, 4, 8, 5]]), 2, nodata=np.nan)
     array([[2., 6., 5.]])
@@ -42,12 +45,45 @@ def block_reduce(
     every axis. For xarray it may map the names of dimensions to sizes. A short last block is reduced over
     its own cells, or dropped with ``edge="trim"``.
 
-    Masked cells and ``nodata`` are skipped, and a block with nothing else is masked or gives ``nodata``.
-    Sums widen, and the others keep the type unless ``dtype`` names another.
+    Masked cells and ``nodata`` are skipped. A block with fewer than ``min_count`` others is missing: masked,
+    ``nodata`` or NaN. A variance divides by the count less ``ddof``. Sums widen, counts are int64, ``"var"``
+    and ``"std"`` are floats, and the others keep the type, unless ``dtype`` names another.
     """
     nodata = None if nodata is None else _canonical(nodata)
-    fields = block_size, op, nodata, edge, dtype, layout, quant, out_quant, convention
-    return reduce_blocks(fields, x, device, out)
+    fields = block_size, op, nodata, edge, dtype, layout, quant, out_quant, convention, min_count, ddof
+    return reduce_cells(Blocks, fields, x, device, out)
+
+
+def window_reduce(
+    x: Any,
+    size: BlockSize,
+    op: str = "mean",
+    *,
+    border: str | None = None,
+    align: str = "center",
+    nodata: float | None = None,
+    min_count: int = 1,
+    ddof: int = 0,
+    dtype: Any = None,
+    layout: str | None = None,
+    quant: Quantization | None = None,
+    out_quant: Quantization | None = None,
+    convention: Convention | str = "torch",
+    device: str | None = None,
+    out: Any = None,
+) -> Any:
+    """A statistic of the window about each cell. The other arguments are those of `block_reduce`.
+
+    >>> window_reduce(np.array([2, np.nan, 4, 8, 6]), 3, nodata=np.nan, device="reference")
+    array([2., 3., 6., 6., 7.])
+
+    The result has the shape of ``x``. ``align`` is ``"center"``, or ``"end"`` for a window that ends at its
+    cell. Cells outside ``x`` are missing, unless ``border`` is ``"reflect"``, ``"symmetric"``,
+    ``"replicate"``, ``"wrap"`` or ``"constant"`` zero.
+    """
+    nodata = None if nodata is None else _canonical(nodata)
+    fields = size, op, nodata, border, align, dtype, layout, quant, out_quant, convention, min_count, ddof
+    return reduce_cells(Windows, fields, x, device, out)
 
 
 def pyramid(
@@ -71,6 +107,7 @@ def pyramid(
     A mode or median is taken from the level before.
     """
     count = checks.integer("levels", levels, 0, MAX_LEVELS)
+    checks.choice("op", op, OPS)
     request = Blocks(
         block_size, op, _canonical(nodata), "keep", dtype, layout, convention=convention, levels=count
     )

@@ -78,7 +78,8 @@ def restore(result: Any, model: Any) -> Any:
 
 def masked_error(name: str) -> BadTypeError:
     return BadTypeError(
-        f"{name} is a masked array, whose mask would be ignored here; block_reduce skips masked cells"
+        f"{name} is a masked array, whose mask would be ignored here; "
+        "block_reduce and window_reduce skip masked cells"
     )
 
 

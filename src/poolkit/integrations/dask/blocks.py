@@ -43,7 +43,7 @@ def block_reduce(request: Blocks, problem: Pooling, x: Any, device: Any) -> Any:
         _aligned(sizes, axis.kernel, min(axis.size, axis.out * axis.kernel))
         for sizes, axis in zip(x.chunks, problem.axes, strict=True)
     ]
-    if dtypes.is_float(x.dtype) and pyramids.adds_up(request) and max(spans) > 1:
+    if dtypes.is_float(x.dtype) and request.op in ("mean", "sum", "var", "std") and max(spans) > 1:
         first = next(axis for axis, span in enumerate(spans) if span > 1)
         pieces[first:] = map(_without_slivers, pieces[first:])
     run = partial(_blocks, request._replace(edge="keep"), device)

@@ -44,14 +44,14 @@ def plan(problem: Pooling | Sobel, chunks: Sequence[Sequence[int]]) -> list[list
             ]
             pieces.append([Piece(kept, cells, cells) for kept, cells in halos])
         elif name not in "NC" and isinstance(problem, Pooling):
-            pieces.append(_windows(problem.axes[(problem.src.layout or "").strip("NC").index(name)], sizes))
+            pieces.append(windows(problem.axes[(problem.src.layout or "").strip("NC").index(name)], sizes))
         else:
             # The number of interleaved channels bears on the order of a float sum.
             pieces.append(unchanged([sum(sizes)] if name == "C" and is_channels_last(problem.src) else sizes))
     return pieces
 
 
-def _windows(axis: Axis, sizes: Sequence[int]) -> list[Piece]:
+def windows(axis: Axis, sizes: Sequence[int]) -> list[Piece]:
     """An output goes with the chunk in which its stride starts.
 
     So that floats add in the order of the whole call, a tile starts where a group of overlapping windows
@@ -93,13 +93,13 @@ class _Part(NamedTuple):
         return replace(whole, inputs=(src,), outputs=outputs, axes=self.axes, epilogue=epilogue)
 
 
-def _cropped(axis: Axis, piece: Piece) -> Axis:
-    windows, cells = piece.computed, piece.cells
+def cropped(axis: Axis, piece: Piece) -> Axis:
+    outputs, cells = piece.computed, piece.cells
     if axis.uneven:
-        return adaptive_axis(len(cells), len(windows))
-    before = cells.start - axis.start(windows.start)
-    after = min(max(axis.stop(windows[-1]) - cells.stop, 0), axis.after)
-    return replace(axis, size=len(cells), out=len(windows), before=before, after=after)
+        return adaptive_axis(len(cells), len(outputs))
+    before = cells.start - axis.start(outputs.start)
+    after = min(max(axis.stop(outputs.stop - 1) - cells.stop, 0), axis.after)
+    return replace(axis, size=len(cells), out=len(outputs), before=before, after=after)
 
 
 def compute(
@@ -111,11 +111,15 @@ def compute(
     else:
         named = dict(zip(problem.src.layout or "", pieces, strict=True))
         spatial = [piece for name, piece in named.items() if name not in "NC"]
-        results = call(_Part(problem, tuple(map(_cropped, problem.axes, spatial))), arrays, device)
+        results = call(_Part(problem, tuple(map(cropped, problem.axes, spatial))), arrays, device)
         if problem.has_indices and problem.epilogue.indices != "window":
             results = results[0], _renumbered(problem, named, spatial, results[1])
-    crop = tuple(slice(p.kept.start - p.computed.start, p.kept.stop - p.computed.start) for p in pieces)
-    return [result[crop] for result in (results if type(results) is tuple else [results])]
+    return [result[kept_part(pieces)] for result in (results if type(results) is tuple else [results])]
+
+
+def kept_part(pieces: Sequence[Piece]) -> tuple[slice, ...]:
+    """Of what a tile has computed."""
+    return tuple(slice(p.kept.start - p.computed.start, p.kept.stop - p.computed.start) for p in pieces)
 
 
 def _renumbered(problem: Pooling, pieces: dict[str, Piece], spatial: Sequence[Piece], indices: Any) -> Any:

@@ -53,7 +53,7 @@ def sizes_by_name(name: str, given: Any, layout: Any, x: Any) -> Sizes:
                 f"{name}={given!r} is for the two axes of a map, but no name or attribute says which of "
                 f"{tuple(x.dims)} they are; give the sizes by name, as in {{{tuple(x.dims)[-1]!r}: 2}}"
             )
-    return dict(zip(dims, blocks.block_shape(given, len(dims), layout), strict=True))
+    return dict(zip(dims, blocks.block_shape(given, len(dims), layout, name), strict=True))
 
 
 def _words(variable: Any) -> set[str]:

@@ -53,7 +53,7 @@ class Grid:
     def attributes(self, attrs: dict[Any, Any]) -> dict[Any, Any]:
         """Georeferencing gets the larger cells, and whatever else describes the old ones goes."""
         down, across = [self._sizes.get(dim, 1) for dim in self._map_axes] or (1, 1)
-        if self._map_axes and down == across == 1:
+        if not self._sizes or (self._map_axes and down == across == 1):
             return {key: value for key, value in attrs.items() if key != "actual_range"}
         result = {}
         for key, value in attrs.items():

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from poolkit.api.requests.blocks import Blocks
+from poolkit.api.requests.blocks import Reducing
 from poolkit.core import dtypes
 from poolkit.core.device import parse_device
 from poolkit.core.dtypes import DType
@@ -31,7 +31,11 @@ _NOT_A_TIME = np.iinfo(np.int64).min
 
 
 def reduced(
-    request: Blocks, name: Hashable, variable: Any, device: Any, reduce: Callable[[Blocks, Any], list[Any]]
+    request: Reducing,
+    name: Hashable,
+    variable: Any,
+    device: Any,
+    reduce: Callable[[Reducing, Any], list[Any]],
 ) -> list[Any]:
     """A variable for each of the arrays that ``reduce`` makes of this one's values."""
     if variable.dtype.kind in "mM" and request.op in _WITHIN_RANGE:
@@ -45,15 +49,19 @@ def reduced(
     source = variable if is_plain else decoded(variable, request.nodata)
     nodata = math.nan if dtypes.is_float(source.dtype) else next(iter(marks), None) if is_plain else None
 
-    dtype = _result_type(request, source, device)
+    dtype = _result_type(request, source, nodata, device)
     fill = nodata
-    if nodata is not None and (dtypes.is_float(dtype) or request.op == "sum"):
+    if request.op == "count":
+        fill = None
+    elif nodata is not None and (dtypes.is_float(dtype) or request.op == "sum"):
         fill = blocks.sum_mark(dtype)
     arrays = reduce(request._replace(nodata=nodata, dtype=dtype, fill=fill), source.data)
 
     attrs = {key: value for key, value in source.attrs.items() if key not in _MARKS}
     if request.op not in _WITHIN_RANGE or _is_packed(variable.attrs) or _is_packed(variable.encoding):
         attrs = {key: value for key, value in attrs.items() if key not in _RANGES}
+    if request.op in ("count", "var"):
+        attrs.pop("units", None)
     encoding = lasting_encoding(variable)
     if marks and fill is not None:
         keys = [key for key in _MARKS if key in variable.attrs] or ["_FillValue"]
@@ -103,10 +111,15 @@ def _is_packed(record: dict[Hashable, Any]) -> bool:
     return is_scaled or "_Unsigned" in record
 
 
-def _result_type(request: Blocks, source: Any, device: Any) -> DType:
-    """As in ``coarsen``, a mean or median of integers is not rounded."""
+def _result_type(request: Reducing, source: Any, nodata: Any, device: Any) -> DType:
+    """As in xarray, integers give floats where the result may be a fraction, or missing with no mark."""
     dtype = request.dtype
-    if dtype is None and request.op in ("mean", "median") and not dtypes.is_float(source.dtype):
+    lacks_mark = request.op != "count" and request.min_count != 1 and nodata is None
+    if (
+        dtype is None
+        and (request.op in ("mean", "median", "var", "std") or lacks_mark)
+        and not dtypes.is_float(source.dtype)
+    ):
         is_on_gpu = device is not None and parse_device(device)[0] in ("opencl", "cuda")
         dtype = "float32" if is_on_gpu or hasattr(source.data, "__cuda_array_interface__") else "float64"
     return blocks.result_type(source.dtype.newbyteorder("="), request.op, dtype, 1)

@@ -1,4 +1,6 @@
-"""Block reduction in plain NumPy."""
+"""Block reduction and sliding statistics in plain NumPy."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,27 +8,49 @@ from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
 from poolkit.ops import arithmetic
 from poolkit.ops.pooling import blocks, totals
+from poolkit.ops.pooling.geometry import BORDERS
 from poolkit.ops.pooling.problem import Pooling
 
 
 def forward(problem: Pooling, x: NDArray, mask: NDArray | None = None) -> list[NDArray]:
-    valid = blocks.is_data(x, problem.reduction.nodata) & (True if mask is None else ~mask)
-    valid, cells = _by_block(problem, valid), _by_block(problem, x)
-    cells = cells.astype(totals.total_type(x.dtype, problem.taps))
+    return _statistic(problem, _by_block(problem, x), _by_block(problem, _valid(problem, x, mask)))
+
+
+def filtered(problem: Pooling, x: NDArray, mask: NDArray | None = None) -> list[NDArray]:
+    border = problem.placement.border
+    widths = [(axis.before, axis.after) for axis in problem.axes]
+    mode: Any = BORDERS[border or "constant"]
+    outside = {"constant_values": border is not None} if mode == "constant" else {}
+    valid = np.pad(_valid(problem, x, mask), widths, mode, **outside)
+    return _statistic(problem, _by_window(problem, np.pad(x, widths, mode)), _by_window(problem, valid))
+
+
+def _valid(problem: Pooling, x: NDArray, mask: NDArray | None) -> NDArray:
+    return blocks.is_data(x, problem.reduction.nodata) & (True if mask is None else ~mask)
+
+
+def _statistic(problem: Pooling, cells: NDArray, valid: NDArray) -> list[NDArray]:
+    """The cells of each result lie along the last axis."""
+    is_float = dtypes.is_float(cells.dtype)
+    cells = cells.astype(totals.total_type(cells.dtype, problem.taps))
     op, count = problem.reduction.op, valid.sum(-1)
     divisor = np.ones_like(count)
     if op in ("avg", "sum"):
         total, divisor = np.where(valid, cells, 0).sum(-1), count if op == "avg" else divisor
+    elif op == "count":
+        return [count.astype(problem.dst.dtype)]
+    elif problem.reduction.is_spread:
+        total = _variance(cells, valid, problem.reduction.ddof) ** (0.5 if op == "std" else 1)
     elif op == "mode":
         total = _mode(cells + 0, valid)
     elif op == "median":
         total, divisor = _middle(_sorted(cells, valid), count)
-    elif dtypes.is_float(x.dtype):
+    elif is_float:
         sign = 1 if op == "max" else -1
         total = sign * arithmetic.maximum(np.where(valid, sign * cells, -np.inf), -1)
     else:
         total = _at(_sorted(cells, valid), count - 1 if op == "max" else 0 * count)
-    return [totals.stored(problem, total, divisor, count > 0)]
+    return [totals.stored(problem, total, divisor, count >= problem.reduction.min_count)]
 
 
 def _by_block(problem: Pooling, x: NDArray) -> NDArray:
@@ -36,6 +60,19 @@ def _by_block(problem: Pooling, x: NDArray) -> NDArray:
     padded[tuple(map(slice, kept.shape))] = kept
     split = padded.reshape([n for axis in problem.axes for n in (axis.out, axis.kernel)])
     return split.transpose(*range(0, split.ndim, 2), *range(1, split.ndim, 2)).reshape(*problem.dst.shape, -1)
+
+
+def _by_window(problem: Pooling, padded: NDArray) -> NDArray:
+    windows = np.lib.stride_tricks.sliding_window_view(padded, [axis.kernel for axis in problem.axes])
+    return windows.reshape(*problem.dst.shape, -1)
+
+
+def _variance(cells: NDArray, valid: NDArray, ddof: int) -> NDArray:
+    """In two passes over the differences from one of the cells, which for integers are exact."""
+    differences = np.where(valid, cells - _at(cells, valid.argmax(-1))[..., None], 0).astype(np.float64)
+    count = valid.sum(-1, keepdims=True)
+    deviations = np.where(valid, differences - differences.sum(-1, keepdims=True) / count, 0)
+    return np.asarray((deviations**2).sum(-1) / (count[..., 0] - ddof))
 
 
 def _sorted(cells: NDArray, valid: NDArray) -> NDArray:

@@ -2,8 +2,9 @@
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.integers import ceil_div
 from poolkit.core.quantization import Quantization, Rescale
+from poolkit.core.sizes import least
 from poolkit.core.tensor import TensorInfo, dense_strides, spatial_rank
 from poolkit.ops.pooling import problem as pooling
 from poolkit.ops.pooling.canonical import stored_order
@@ -24,6 +26,8 @@ from poolkit.ops.pooling.reduction import Epilogue, Reduction
 from poolkit.ops.problem import match_output
 
 OPS = ("mean", "max", "min", "sum", "mode", "median")
+#: A pyramid takes only the `OPS`.
+STATISTICS = (*OPS, "count", "var", "std")
 BLOCK_TYPES = (*POOLING_TYPES, "uint32", "int64", "uint64")
 
 #: Blocks up to this side are not cut down to a smaller array, so the last chunk of a raster shares a kernel.
@@ -31,21 +35,21 @@ _UNCUT_SIDE = 4
 _MOST_NARROW_CELLS = 256
 
 
-def block_shape(block_size: Any, rank: int, layout: str | None) -> tuple[int, ...]:
+def block_shape(block_size: Any, rank: int, layout: str | None, name: str = "block_size") -> tuple[int, ...]:
     """An entry for each axis. Fewer stand for the layout's spatial axes, or else for the last two."""
     if not rank:
         raise BadValueError("x has shape (); it must have at least one axis")
     spatial = [axis for axis, name in enumerate(layout or "") if name not in "NC"] or range(rank)[-2:]
     items = checks.sequence(block_size)
     if items is None:
-        sides = [checks.integer("block_size", block_size, 1, MAX_TAPS)]
+        sides = [checks.integer(name, block_size, 1, MAX_TAPS)]
     else:
-        sides = [checks.integer(f"block_size[{i}]", item, 1, MAX_TAPS) for i, item in enumerate(items)]
+        sides = [checks.integer(f"{name}[{i}]", item, 1, MAX_TAPS) for i, item in enumerate(items)]
     if len(sides) == rank:
         return tuple(sides)
     if len(sides) not in (1, len(spatial)):
         raise BadValueError(
-            f"block_size={block_size!r} must be an integer, or have an entry for each of the "
+            f"{name}={block_size!r} must be an integer, or have an entry for each of the "
             f"{len(spatial)} spatial axes or for each of all {rank}"
         )
     given = dict(zip(spatial, sides * len(spatial), strict=False))
@@ -53,11 +57,8 @@ def block_shape(block_size: Any, rank: int, layout: str | None) -> tuple[int, ..
 
 
 def result_type(source: DType, op: str, dtype: Any, cells: int) -> DType:
-    """Sums widen as in NumPy, and from 16-bit floats too. A given type must hold every possible result."""
-    if dtypes.is_float(source):
-        usual = np.dtype(np.float32) if op == "sum" and source.itemsize == 2 else source
-    else:
-        usual = np.dtype(np.uint64 if source.kind == "u" else np.int64) if op == "sum" else source
+    """A given type must hold every possible result."""
+    usual = _usual_type(source, op)
     if dtype is None:
         return usual
     asked = TensorInfo((), dtype).dtype
@@ -65,13 +66,25 @@ def result_type(source: DType, op: str, dtype: Any, cells: int) -> DType:
         raise BadTypeError(f"dtype={asked.name} must be one of {', '.join(BLOCK_TYPES)}")
     if asked == usual or dtypes.is_float(asked):
         return asked
-    if not dtypes.is_float(source):
-        low, high = (end * (cells if op == "sum" else 1) for end in dtypes.integer_range(source))
+    if not dtypes.is_float(usual):
+        ends = (0, 1) if op == "count" else dtypes.integer_range(source)
+        low, high = (end * (cells if op in ("sum", "count") else 1) for end in ends)
         if dtypes.integer_range(asked)[0] <= low and high <= dtypes.integer_range(asked)[1]:
             return asked
     raise BadTypeError(
         f"dtype={asked.name} cannot hold every {op} of {source.name}; use {usual.name} or a float"
     )
+
+
+def _usual_type(source: DType, op: str) -> DType:
+    """Sums widen as in NumPy, and from 16-bit floats too. A spread is a float that holds the cells."""
+    if op == "count":
+        return np.dtype(np.int64)
+    if op not in ("sum", "var", "std"):
+        return source
+    if op == "sum" and not dtypes.is_float(source):
+        return np.dtype(np.uint64 if source.kind == "u" else np.int64)
+    return np.dtype(np.float32 if source.itemsize <= 2 or source == np.float32 else np.float64)
 
 
 def as_nodata(value: Any, dtype: DType) -> float | None:
@@ -138,14 +151,75 @@ class Marks(NamedTuple):
 def avoids_nodata(problem: Pooling) -> bool:
     """Whether a valid result could round to the no-data value, and so must be moved off it."""
     reduction = problem.reduction
-    rounds = reduction.op in ("avg", "median") or problem.dst.dtype != problem.src.dtype
+    rounds = reduction.op in ("avg", "median", "var", "std") or problem.dst.dtype != problem.src.dtype
     mark = reduction.mark
-    return rounds and reduction.op != "sum" and mark is not None and math.isfinite(mark)
+    return rounds and reduction.op not in ("sum", "count") and mark is not None and math.isfinite(mark)
 
 
 def reduced(src: TensorInfo, shape: Sequence[int], dtype: DType) -> TensorInfo:
     """A dense result, its axes in the order that the input's have in memory."""
     return TensorInfo(shape, dtype, src.layout, None, dense_strides(shape, dtype.itemsize, stored_order(src)))
+
+
+class Statistic(NamedTuple):
+    """The options that say what the cells of a block or a sliding window become, as they were passed."""
+
+    op: Any
+    nodata: Any = None
+    dtype: Any = None
+    convention: Any = "torch"
+    fill: Any = None
+    """What a window without data gives, if that is not ``nodata``."""
+    min_count: Any = 1
+    ddof: Any = 0
+
+    def least_cells(self) -> int:
+        """The valid cells that a window needs for a result. A count needs none, and is never missing."""
+        min_count = checks.integer("min_count", self.min_count, 1, MAX_TAPS)
+        ddof = checks.integer("ddof", self.ddof, 0, MAX_TAPS - 1)
+        op = checks.choice("op", self.op, STATISTICS)
+        return 1 if op == "count" else max(min_count, ddof + 1) if op in ("var", "std") else min_count
+
+    def check_fits(self, name: str, sides: Sequence[int]) -> None:
+        if self.least_cells() > math.prod(sides):
+            raise BadValueError(
+                f"min_count={self.min_count} and ddof={self.ddof} need {self.least_cells()} cells, "
+                f"but {name}={sides} has {math.prod(sides)}"
+            )
+
+    def resolve(
+        self, inputs: Sequence[TensorInfo], sides: Sequence[int], fewest: Callable[[], int]
+    ) -> tuple[Reduction, DType]:
+        """The reduction and the type of its result. ``fewest`` gives the cells of the shortest window."""
+        source = inputs[0].dtype
+        min_count = self.least_cells()
+        dtypes.require("x", source, BLOCK_TYPES)
+        nodata = as_nodata(self.nodata, source)
+        output = result_type(source, self.op, self.dtype, math.prod(sides))
+        fill = 0 if self.op == "count" else as_nodata(self.fill, output)
+        if fill is None:
+            as_nodata(nodata, output)
+        if min_count > 1 and nodata is None and fill is None and len(inputs) == 1:
+            if dtypes.is_float(output):
+                fill = math.nan
+            elif min_count <= fewest():
+                min_count = 1
+            else:
+                raise BadValueError(
+                    f"min_count={min_count} leaves results missing at the edges, which {output.name} cannot "
+                    "show; pass a float dtype, nodata or a masked array"
+                )
+        reduction = Reduction(
+            "avg" if self.op == "mean" else self.op,
+            nodata=nodata,
+            fill=fill,
+            min_count=min_count,
+            ddof=int(self.ddof) if self.op in ("var", "std") else 0,
+        )
+        return reduction, output
+
+    def epilogue(self) -> Epilogue:
+        return Epilogue(Rescale.between(None, None), as_convention(self.convention).ties, "plane")
 
 
 def _axes(shape: tuple[int, ...], block: tuple[int, ...], edge: Any) -> tuple[Axis, ...]:
@@ -178,43 +252,50 @@ def resolve(
     dtype: Any,
     convention: Convention | str,
     fill: Any = None,
+    min_count: Any = 1,
+    ddof: Any = 0,
 ) -> Pooling:
     """A second input is a mask, true for the cells to skip."""
-    src, op = inputs[0], checks.choice("op", op, OPS)
-    dtypes.require("x", src.dtype, BLOCK_TYPES)
-    axes, skipped = _axes(src.shape, block, edge), as_nodata(nodata, src.dtype)
-    output = result_type(src.dtype, op, dtype, math.prod(min(axis.kernel, axis.size) for axis in axes))
-    as_nodata(skipped if fill is None else fill, output)
+    src = inputs[0]
+    statistic = Statistic(op, nodata, dtype, convention, fill, min_count, ddof)
+    statistic.check_fits("block_size", block)
+    axes = _axes(src.shape, block, edge)
+    sides = [least(axis.kernel, axis.size) for axis in axes]
+    reduction, output = statistic.resolve(
+        inputs, sides, lambda: math.prod(axis.kernel - axis.overhang for axis in axes)
+    )
     is_narrow = math.prod(block) <= _MOST_NARROW_CELLS and np.float64 not in (src.dtype, output)
     return Pooling(
         inputs,
         (match_output("out", dst, reduced(src, [axis.out for axis in axes], output)),),
         axes,
         Placement(False, False, sum(axis.overhang for axis in axes) > 0, blocks=True),
-        Reduction(
-            "avg" if op == "mean" else op, nodata=skipped, narrow_sums=is_narrow, fill=as_nodata(fill, output)
-        ),
-        Epilogue(Rescale.between(None, None), as_convention(convention).ties, "plane"),
-        options=(block, op, nodata, edge, dtype, convention, fill),
+        replace(reduction, narrow_sums=is_narrow),
+        statistic.epilogue(),
+        options=(block, op, nodata, edge, dtype, convention, fill, min_count, ddof),
     )
 
 
 def as_image_pooling(
     problem: Pooling, src: TensorInfo, dst: TensorInfo | None, out_quant: Quantization | None
 ) -> Pooling:
-    """The same blocks of a quantised tensor, which only the pooling of images knows how to rescale."""
+    """The same windows of a quantised tensor, which only the pooling of images knows how to rescale."""
     reduction, rank = problem.reduction, spatial_rank(src.layout)
     spatial = [axis for name, axis in zip(src.layout or "", problem.axes, strict=False) if name not in "NC"]
-    kernel = [min(axis.kernel, axis.size) for axis in spatial]
     if not is_plain(problem) or math.prod(axis.kernel for axis in spatial) != problem.taps or not rank:
         raise BadValueError(
             f"quant={src.quant} goes only with the mean, max or min of a layout's spatial axes, "
-            "and not with op='sum', nodata or dtype"
+            "and not with nodata, min_count or dtype"
         )
+    slides = problem.placement.padded
     info = PoolingInfo(
         reduction.op,
-        kernel,
-        ceil_mode=problem.placement.ceil_mode,
+        [axis.kernel if slides else min(axis.kernel, axis.size) for axis in spatial],
+        1 if slides else None,
+        [cells for axis in spatial for cells in (axis.before, axis.after)],
+        ceil_mode=bool(problem.placement.ceil_mode),
+        count_include_pad=not slides or problem.placement.border is not None,
+        border=problem.placement.border,
         out_quant=out_quant,
         convention=Convention(ties=problem.epilogue.ties),
         rank=rank,

@@ -13,6 +13,19 @@ from poolkit.core.tensor import side_names
 
 Padding: TypeAlias = tuple[int, ...] | str
 
+#: What the cells outside an array can hold, and NumPy's name for each.
+BORDERS = {
+    "reflect": "reflect",
+    "symmetric": "symmetric",
+    "replicate": "edge",
+    "wrap": "wrap",
+    "constant": "constant",
+}
+
+
+def as_border(value: Any) -> str | None:
+    return None if value is None else checks.choice("border", value, BORDERS)
+
 
 def as_padding(value: Any, rank: int = 2) -> Padding:
     """The cells before and after each axis in turn, ``"same"`` or ``"same_lower"``."""

@@ -37,7 +37,7 @@ class Power:
 @dataclass(frozen=True)
 class Reduction:
     op: str
-    """``"max"``, ``"min"``, ``"avg"``, ``"lp"``, or for blocks ``"sum"``, ``"mode"`` or ``"median"``."""
+    """``"max"``, ``"min"``, ``"avg"`` or ``"lp"``; for blocks and filters also the others of `STATISTICS`."""
     divides: bool = False
     """Whether a total is divided by a count of cells that the geometry alone decides."""
     counts_padding: bool = True
@@ -51,6 +51,10 @@ class Reduction:
     """If not 0, what a mean of floats divides every sum by, whatever cells its window has."""
     fill: float | None = None
     """What a window without data gives, if that is not ``nodata``."""
+    min_count: int = 1
+    """A window with fewer valid cells counts as one without data."""
+    ddof: int = 0
+    """A variance divides by the count of valid cells less this, which is under ``min_count``."""
 
     @property
     def mark(self) -> float | None:
@@ -62,9 +66,17 @@ class Reduction:
         return self.op in ("max", "min")
 
     @property
+    def is_spread(self) -> bool:
+        return self.op in ("var", "std")
+
+    @property
+    def is_rank(self) -> bool:
+        return self.op in ("mode", "median")
+
+    @property
     def is_plain(self) -> bool:
         """Whether windows of any placement can have it."""
-        return self.op not in ("sum", "mode", "median") and self.nodata is None
+        return self.op in ("max", "min", "avg", "lp") and self.nodata is None and self.min_count == 1
 
     @property
     def name(self) -> str:
