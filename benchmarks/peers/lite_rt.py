@@ -28,6 +28,7 @@ def pooling(
     same: bool,
     quant: pk.Quantization,
     threads: int = 1,
+    activation: str = "NONE",
 ) -> Call:
     """A call that leaves the input where it is, and returns a view of the output."""
     sides = zip(x.shape[1:3], kernel, stride, strict=True)
@@ -38,6 +39,7 @@ def pooling(
         "quantization": steps if x.itemsize == 1 else None,
     }
     window = {"filterHeight": kernel[0], "filterWidth": kernel[1], "strideH": stride[0], "strideW": stride[1]}
+    window["fusedActivationFunction"] = getattr(schema.ActivationFunctionType, activation)
     options = _table("Pool2DOptions", padding=schema.Padding.SAME if same else schema.Padding.VALID, **window)
     ends = {"inputs": [0], "outputs": [1]}
     operator = _table(

@@ -54,7 +54,7 @@ class Layer:
         kernel = self.window.get("kernel_size")
         if src.quant and op not in (*_POOLS, "unpool", *_BOXES):
             raise BadValueError(f"--scale is for pooling, unpooling and boxes, not for --op {op}")
-        for keyword in ("norm_type", "border"):
+        for keyword in ("norm_type", "border", "clamp"):
             if self.window.get(keyword) is not None and op not in _POOLS:
                 raise BadValueError(f"--{keyword.replace('_', '-')} is for pooling, not for --op {op}")
         if kernel is None and op in (*_BLOCKS, "unpool"):

@@ -7,7 +7,7 @@ from poolkit.api.ranks import in_rank
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core.convention import Convention
 from poolkit.core.quantization import Quantization
-from poolkit.ops.pooling.info import AdaptiveSize, Size
+from poolkit.ops.pooling.info import AdaptiveSize, Clamp, Size
 
 
 def max_pool2d(
@@ -20,6 +20,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
     border: str | None = None,
+    clamp: Clamp = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -34,7 +35,7 @@ def max_pool2d(
     """
     options = (
         "max", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
-        layout, quant, out_quant, convention, border,
+        layout, quant, out_quant, convention, clamp, border,
     )  # fmt: skip
     return call_as(Sliding, options, (x,), device, out)
 
@@ -49,6 +50,7 @@ def min_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
     border: str | None = None,
+    clamp: Clamp = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -63,7 +65,7 @@ def min_pool2d(
     """
     options = (
         "min", kernel_size, stride, padding, dilation, ceil_mode, True, return_indices,
-        layout, quant, out_quant, convention, border,
+        layout, quant, out_quant, convention, clamp, border,
     )  # fmt: skip
     return call_as(Sliding, options, (x,), device, out)
 
@@ -78,6 +80,7 @@ def avg_pool2d(
     ceil_mode: bool = False,
     count_include_pad: bool | None = None,
     border: str | None = None,
+    clamp: Clamp = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -92,7 +95,7 @@ def avg_pool2d(
     """
     options = (
         "avg", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
-        layout, quant, out_quant, convention, border,
+        layout, quant, out_quant, convention, clamp, border,
     )  # fmt: skip
     return call_as(Sliding, options, (x,), device, out)
 
@@ -107,6 +110,7 @@ def lp_pool2d(
     dilation: Size = 1,
     ceil_mode: bool = False,
     count_include_pad: bool | None = None,
+    clamp: Clamp = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -121,7 +125,7 @@ def lp_pool2d(
     """
     options = (
         "lp", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
-        layout, quant, out_quant, convention, None, norm_type,
+        layout, quant, out_quant, convention, clamp, None, norm_type,
     )  # fmt: skip
     return call_as(Sliding, options, (x,), device, out)
 
@@ -135,6 +139,7 @@ def l2_pool2d(
     dilation: Size = 1,
     ceil_mode: bool = False,
     count_include_pad: bool | None = None,
+    clamp: Clamp = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -149,7 +154,7 @@ def l2_pool2d(
     """
     options = (
         "l2", kernel_size, stride, padding, dilation, ceil_mode, count_include_pad, False,
-        layout, quant, out_quant, convention,
+        layout, quant, out_quant, convention, clamp,
     )  # fmt: skip
     return call_as(Sliding, options, (x,), device, out)
 
@@ -158,6 +163,7 @@ def adaptive_avg_pool2d(
     x: Any,
     output_size: AdaptiveSize,
     *,
+    clamp: Clamp = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -170,7 +176,7 @@ def adaptive_avg_pool2d(
     >>> adaptive_avg_pool2d(np.array([[1.0, 2], [3, 6]]), 1)
     array([[3.]])
     """
-    options = "avg", output_size, False, layout, quant, out_quant, convention
+    options = "avg", output_size, False, layout, quant, out_quant, convention, clamp
     return call_as(Adaptive, options, (x,), device, out)
 
 
@@ -179,6 +185,7 @@ def adaptive_max_pool2d(
     output_size: AdaptiveSize,
     *,
     return_indices: bool = False,
+    clamp: Clamp = None,
     layout: str | None = None,
     quant: Quantization | None = None,
     out_quant: Quantization | None = None,
@@ -191,7 +198,7 @@ def adaptive_max_pool2d(
     >>> adaptive_max_pool2d(np.array([[1.0, 2, 9, 4, 5]]), (1, 2))
     array([[9., 9.]])
     """
-    options = "max", output_size, return_indices, layout, quant, out_quant, convention
+    options = "max", output_size, return_indices, layout, quant, out_quant, convention, clamp
     return call_as(Adaptive, options, (x,), device, out)
 
 

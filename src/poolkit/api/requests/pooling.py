@@ -36,6 +36,7 @@ class Sliding(NamedTuple):
     quant: Any = None
     out_quant: Any = None
     convention: Any = "torch"
+    clamp: Any = None
     border: Any = None
     norm_type: Any = None
     signed: bool = False
@@ -69,6 +70,7 @@ class Adaptive(NamedTuple):
     quant: Any = None
     out_quant: Any = None
     convention: Any = "torch"
+    clamp: Any = None
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -35,6 +35,9 @@ def export(
     dilation: str = "1",
     ceil_mode: bool = False,
     border: Annotated[str | None, typer.Option(help="What the padding holds, such as reflect.")] = None,
+    clamp: Annotated[
+        str | None, typer.Option(help="Real bounds on the result, such as 0,6 or 0,inf.")
+    ] = None,
     norm_type: Annotated[float | None, typer.Option(help="The p of --op lp.")] = None,
     count_include_pad: Annotated[
         bool | None, typer.Option("--count-include-pad/--no-count-include-pad", help="For an average.")
@@ -61,6 +64,7 @@ def export(
         "ceil_mode": ceil_mode,
         "count_include_pad": count_include_pad,
         "border": border,
+        "clamp": None if clamp is None else _bounds(clamp),
         "norm_type": norm_type,
     }
     sampling = {"sampling_ratio": sampling_ratio, "aligned": aligned}
@@ -68,6 +72,14 @@ def export(
         op, src, window, output_size, boxes, convention, spatial_scale, sampling, size, out_quant
     )
     print(*files.export(layer.problem(), folder, name, target, cpu), sep="\n")
+
+
+def _bounds(text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, text.split(","))
+    except ValueError:
+        raise BadValueError(f"--clamp {text!r} must be two numbers, such as 0,6 or 0,inf") from None
+    return low, high
 
 
 def _quantisation(

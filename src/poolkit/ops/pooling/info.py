@@ -11,10 +11,12 @@ from poolkit.core import checks
 from poolkit.core.convention import Convention, as_convention
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization
+from poolkit.ops.pooling.clamping import as_clamp
 from poolkit.ops.pooling.geometry import Padding, as_padding
 
 Size: TypeAlias = int | Sequence[int]
 AdaptiveSize: TypeAlias = int | Sequence[int | None]
+Clamp: TypeAlias = Sequence[float | None] | None
 
 BORDERS = ("reflect", "replicate", "constant")
 
@@ -29,6 +31,7 @@ class PoolingInfo:
     Attributes:
         op: ``"max"``, ``"min"``, ``"avg"``, ``"l2"``, or ``"lp"`` with a ``norm_type``.
         kernel_size: None pools adaptively to ``output_size``, which defaults to 1: global pooling.
+        clamp: Real bounds on the result, such as ``(0, 6)`` or ``(0, None)``.
         rank: The number of spatial axes. The default follows the lengths of the tuples, and is else 2.
             A layer that is the same along every axis fits a tensor of any rank.
     """
@@ -47,6 +50,7 @@ class PoolingInfo:
     # A field with a default here may be missing from a pickle.
     border: str | None = None
     norm_type: float | None = None
+    clamp: tuple[float, float] | None = None
 
     def __init__(
         self,
@@ -64,6 +68,7 @@ class PoolingInfo:
         convention: Convention | str = "torch",
         border: str | None = None,
         norm_type: float | None = None,
+        clamp: Clamp = None,
         rank: int | None = None,
     ) -> None:
         if rank is None:
@@ -91,6 +96,7 @@ class PoolingInfo:
             convention=rules,
             border=None if border is None else checks.choice("border", border, BORDERS),
             norm_type=_norm_type(norm_type) if op == "lp" else None,
+            clamp=as_clamp(clamp),
         )
         if kernel and output_size is not None:
             raise BadValueError(f"output_size={output_size!r} needs kernel_size=None, not {kernel_size!r}")

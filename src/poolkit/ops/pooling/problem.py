@@ -20,6 +20,7 @@ from poolkit.core.tensor import (
     sizes_of,
 )
 from poolkit.ops.backward import Backward
+from poolkit.ops.pooling.clamping import stored_bounds
 from poolkit.ops.pooling.geometry import Axis, Windowed, adaptive_axis, axis_padding, sliding_axis
 from poolkit.ops.pooling.indices import INDEX_TYPES, Numbering, index_dtype
 from poolkit.ops.pooling.info import PoolingInfo, in_rank
@@ -228,7 +229,12 @@ def resolve(
         axes,
         Placement(not slides, any(info.padding), slides and info.ceil_mode, _border(info, axes)),
         Reduction("lp" if power else info.op, divides, info.count_include_pad, power=power),
-        Epilogue(Rescale.between(src.quant, quant), rules.ties, rules.indices),
+        Epilogue(
+            Rescale.between(src.quant, quant),
+            rules.ties,
+            rules.indices,
+            stored_bounds(info.clamp, outputs[0]),
+        ),
         options=info,
     )
     if info.return_indices:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from poolkit.core.quantization import Rescale
+from poolkit.ops.pooling.clamping import Bounds
 
 
 @dataclass(frozen=True)
@@ -95,3 +96,4 @@ class Epilogue:
     ties: str
     indices: str
     """The space in which indices count, if there are any."""
+    bounds: Bounds | None = None

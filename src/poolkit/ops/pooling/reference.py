@@ -12,6 +12,7 @@ from poolkit.core import dtypes
 from poolkit.core.dtypes import NDArray
 from poolkit.ops import arithmetic
 from poolkit.ops.pooling import block_reference
+from poolkit.ops.pooling.clamping import Bounds
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.pooling.reduction import Power
@@ -36,10 +37,15 @@ def forward(problem: Pooling, x: NDArray, *mask: NDArray) -> list[NDArray]:
     else:
         result = _mean(problem, values - epilogue.rescale.zero_in)
     stored = arithmetic.narrow(result, problem.dst.dtype)
-    return [
-        arithmetic.requantise(stored, epilogue.rescale, epilogue.ties) if reduction.is_extreme else stored,
-        *indices,
-    ]
+    if reduction.is_extreme:
+        stored = arithmetic.requantise(stored, epilogue.rescale, epilogue.ties)
+    return [_clamped(stored, epilogue.bounds) if epilogue.bounds else stored, *indices]
+
+
+def _clamped(stored: NDArray, bounds: Bounds) -> NDArray:
+    dtype = stored.dtype
+    low, high = np.array(bounds, f"i{dtype.itemsize}").view(dtype) if dtypes.is_float(dtype) else bounds
+    return np.where(stored < low, low, np.where(stored > high, high, stored)).astype(dtype)
 
 
 def backward(problem: PoolingBackward, grad: NDArray, *saved: NDArray) -> list[NDArray]:
