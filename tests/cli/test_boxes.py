@@ -141,6 +141,29 @@ def test_the_command(run):
     np.save("in.npy", image), np.save("boxes.npy", np.array(SIZED, ">f4"))
     run("roi in.npy boxes.npy out.npy --op align --output-size 3x4 --box-format xywh")
     assert_array_equal(np.load("out.npy"), pk.roi_align(image, np.array(BOXES), (3, 4), layout="HWC"))
-    Path("boxes.csv").write_text("3,1,2,3,4\nSum,1,2,3,4")
+    Path("boxes.csv").write_text("3,1,2,3,4\nTotal,1,2,3,4")
     with pytest.raises(SystemExit, match=r"rois\[0\]"):
         run("roi in.npy boxes.csv other.npy")
+
+
+@pytest.mark.parametrize("error", ["#N/A", "#REF!", "#DIV/0!", "#NAME?", "#####"])
+@pytest.mark.parametrize("header", ["", "x1,y1,x2,y2\n"])
+def test_a_failed_formula_is_no_comment(read, header, error):
+    for number, rows in enumerate([f"{error},2,3,4\n1,2,3,4", f"1,2,3,4\n{error},2,3,4"], 1 + bool(header)):
+        with pytest.raises(pk.PoolkitError, match=f"line {number} has"):
+            read(header + rows)
+
+
+def test_a_box_may_be_called_as_a_summary_is(read):
+    head = "label,x1,y1,x2,y2\ncat,50,50,70,70\n"
+    for label in ("mean", "Sum", "average", "#N/A"):
+        assert read(f"{head}{label},10,10,30,20").tolist() == WHOLE
+    for summary in ("Mean,30,30,50,45", "Sum,60,60,100,90", "Sum,,,,2"):
+        assert read(f"{head}dog,10,10,30,20\n{summary}").tolist() == WHOLE
+
+
+@pytest.mark.parametrize("box", ["200,5,220,9", "5,100,9,120", "-9,5,0,9"])
+def test_a_box_off_the_image_is_refused(read, box):
+    assert len(read("-5,-5,1,1\n199,99,300,300")) == 2
+    with pytest.raises(pk.PoolkitError, match=r"line 2 .* off the image"):
+        read(f"1,2,3,4\n{box}")

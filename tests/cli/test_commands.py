@@ -16,7 +16,7 @@ OPTIONS = {
     "--op avg --padding 1 --no-count-include-pad": lambda x: pk.avg_pool2d(
         x, 2, 2, 1, count_include_pad=False
     ),
-    "--op avg --convention acl": lambda x: pk.avg_pool2d(x, 2, convention="acl"),
+    "--op avg --convention acl": lambda x: pk.block_reduce(x, 2, convention="acl"),
     "--op avg --ceil-mode": lambda x: pk.avg_pool2d(x, 2, ceil_mode=True),
     "--op avg --stride 1 --dtype float32": lambda x: pk.avg_pool2d(x.astype(np.float32), 2, 1),
     "--op lp --norm-type 3": lambda x: pk.lp_pool2d(x.astype(np.float32), 3, 2),
@@ -70,7 +70,7 @@ def test_a_refusal_names_its_cause(run, tmp_path, line, cause):
 def test_wide_labels_are_exact(run, dtype):
     top = np.iinfo(dtype).max
     np.save("in.npy", np.array([[top - 1, top - 1, 1], [top - 1, top - 5, 1]], dtype))
-    for op, wanted in (("max", [top - 1]), ("mode", [top - 1, 1]), ("mean", [top - 2, 1])):
+    for op, wanted in (("max", [top - 1, 1]), ("mode", [top - 1, 1]), ("mean", [top - 2, 1])):
         run(f"pool in.npy {op}.npy --op {op}")
         assert np.load(f"{op}.npy").tolist() == [wanted]
     if dtype == "uint32":

@@ -92,9 +92,9 @@ def test_jpeg(run, mode):
 @pytest.mark.parametrize("name", ["out.png", "out.tif", "out.zarr"])
 def test_what_is_written_reads_back(run, any_size, name):
     np.save("in.npy", DEEP)
-    run(f"pool in.npy {name} --op mean --kernel 3 --nodata 0")
+    run(f"pool in.npy {name} --op mean --kernel 3")
     run(f"pool {name} back.npy --kernel 1")
-    assert_array_equal(np.load("back.npy"), pk.block_reduce(DEEP, 3, nodata=0, layout="HWC"), strict=True)
+    assert_array_equal(np.load("back.npy"), pk.block_reduce(DEEP, 3, layout="HWC"), strict=True)
 
 
 def test_five_axes_keep_their_shape(run, any_size):

@@ -85,7 +85,7 @@ def test_all_that_describes_the_bands_is_kept(run, any_size, interleave):
         assert after.res == (40, 40) and after.tags(2) == {"WAVE": "490"}
         assert after.tags().items() >= {("SENSOR", "MSI"), ("AREA_OR_POINT", "Point")}
         assert_array_equal(after.read(), pk.block_reduce(data, 4, nodata=-9999))
-    assert "does not keep the georeferencing, no-data value" in run("pool in.tif out.npy")
+    assert "does not keep the georeferencing" in run("pool in.tif out.npy")
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_gradients_and_crops_leave_holes_out(run):
     with opened("out.tif") as file:
         assert file.res == (10, 10) and file.read(1, masked=True)[12, 29:32].tolist() == [None, None, 8]
     assert "georeferencing" in run("roi in.tif boxes.csv crops.npy --op align --output-size 1")
-    assert_allclose(np.load("crops.npy").ravel(), [-9999, 30], atol=0.5)
+    assert_allclose(np.load("crops.npy").ravel(), [np.nan, 30], atol=0.5)
 
 
 def test_georeferencing_survives_zarr(run):
@@ -181,7 +181,7 @@ def test_gdal_takes_a_pyramid_for_its_own_cog(run, any_size, options):
 def test_a_chosen_compression(run, dtype, compression):
     colour = np.broadcast_to(np.array([200, 100, 60], dtype), (37, 45, 3))
     np.save("in.npy", colour)
-    run(f"pyramid in.npy cog.tif --compression {compression}")
+    run(f"pyramid in.npy cog.tif --op mean --compression {compression}")
     with opened("cog.tif", overview_level=0) as file:
         assert file.compression.name == compression
         assert_allclose(file.read()[:, 4, 4], colour[0, 0], atol=2 * (compression == "jpeg"))

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from poolkit.core.errors import BadValueError
+
 #: A NumPy array, or for a large file a Dask array.
 Array: TypeAlias = Any
 
@@ -18,6 +20,22 @@ def each_chunk(function: Callable[..., Any], x: Array, dtype: Any = None) -> Arr
     if not is_lazy(x):
         return function(x)
     return x.map_blocks(function, meta=np.empty((0,) * x.ndim, dtype or x.dtype))
+
+
+def exactly(x: Array) -> Array:
+    """As the narrowest floats that hold every value."""
+    if x.dtype.kind == "f":
+        return x
+    return each_chunk(_as_floats, x, np.result_type(x.dtype, np.float32))
+
+
+def _as_floats(x: Any) -> Any:
+    if x.itemsize == 8 and x.size and max(-int(x.min()), int(x.max())) > 2**53:
+        raise BadValueError(
+            "integers past 2**53 can be reduced only in blocks, and keep holes only in a format with a "
+            "no-data value; use no stride, padding or boxes, and write .tif or .zarr"
+        )
+    return x.astype(np.result_type(x.dtype, np.float32))
 
 
 def masked(x: Array, valid: Array) -> Array:

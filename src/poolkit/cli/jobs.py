@@ -1,48 +1,108 @@
 """What the commands from files to files share: the input as the options describe it, and running a job."""
 
-import math
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from poolkit.cli import options
-from poolkit.cli.arrays import is_lazy
-from poolkit.cli.files import formats, reading, writing
+from poolkit.cli.arrays import Array, is_lazy
+from poolkit.cli.files import formats, reading, values, writing
 from poolkit.cli.files.raster import Compression, Raster
 from poolkit.cli.notes import note
 from poolkit.core import checks
 from poolkit.core.errors import BadValueError
 from poolkit.ops.pooling.blocks import as_nodata
 
-_CODECS = {"tiff": "none deflate lzw zstd jpeg", "zarr_array": "none deflate zstd blosc"}
-_CODECS["ome_zarr"] = _CODECS["zarr_array"]
-#: A float type's lowest value is often written with six digits, and stored with a few more.
-_SIX_DIGITS = 1e-5
+#: From a raster and its operator to what each output holds of it.
+Job: TypeAlias = Callable[[Raster, str], writing.Outputs]
+
+_CODECS = {"tiff.writing": "none deflate lzw zstd jpeg", "netcdf": "none deflate"}
+_CODECS |= dict.fromkeys(("zarr_store", "ome_zarr"), "none deflate zstd blosc")
+#: These give values on the input's own scale, so the input's scale and offset hold for them.
+_ON_SCALE = ("mean", "max", "min", "mode", "median", "align")
+_SAMPLE_SIDE = 256
+#: Labels lie in patches. Of measurements, fewer than this share equal the cell beside them.
+_PATCHY = 0.25
 
 
-def read(
-    source: Path, op: str | None, layout: str | None, nodata: str | None, scheduler: str | None = None
-) -> Raster:
-    """Ready for ``op``. Only a mode keeps class numbers, as does a command that has yet to choose."""
-    raster = reading.read(source, layout)
-    if scheduler and not is_lazy(raster.data):
-        import dask.array as da
+@dataclass(frozen=True)
+class Files:
+    """A command's input and outputs, and the options that all commands have for them."""
 
-        valid = None if raster.valid is None else da.from_array(raster.valid)
-        raster = replace(raster, data=da.from_array(raster.data), valid=valid)
-    try:
-        raster = _skipping(raster, raster.nodata if nodata is None else None)
-    except BadValueError:  # No cell can hold the file's value.
-        raster = replace(raster, nodata=None)
-    if raster.palette is not None and op not in ("mode", None):
-        note("the palette's colours are used; --op mode would keep the class numbers and the palette")
-        raster = raster.without_palette()
-    raster = raster if nodata is None else _skipping(raster, _number(nodata))
-    return _added_up(raster, op) if op in ("sum", "l2", "lp", "gradient") else raster
+    source: Path
+    targets: Sequence[Path]
+    image: str | None
+    layout: str | None
+    nodata: str | None
+    compression: str | None
+    force: bool
+    scheduler: str | None = None
+
+    def read(self, *other_inputs: Path, is_pyramid: bool = False) -> Raster:
+        """The outputs are checked first, and again once it is known which files the input is made of."""
+        self._check([self.source, *other_inputs], is_pyramid)
+        raster = reading.read(self.source, self.layout, self.image)
+        if raster.files:
+            self._check(raster.files, is_pyramid)
+        attached = {
+            name: self._as_asked(own, None if raster.dialect == "ngff" else self.nodata)
+            for name, own in raster.attached.items()
+        }
+        return replace(self._as_asked(raster, self.nodata), attached=attached)
+
+    def _check(self, inputs: Sequence[Path], is_pyramid: bool) -> None:
+        for number, target in enumerate(self.targets):
+            writing.check_target(target, self.force, [*inputs, *self.targets[:number]], is_pyramid)
+            known = _CODECS.get(formats.format_of(target), "none").split()
+            name = self.compression and checks.choice("--compression", self.compression, options.COMPRESSIONS)
+            if name and name not in known:
+                raise BadValueError(
+                    f"--compression {name} does not go with {target}, which takes {', '.join(known)}"
+                )
+
+    def _as_asked(self, raster: Raster, nodata: str | None) -> Raster:
+        if self.scheduler and not is_lazy(raster.data):
+            import dask.array as da
+
+            raster = _with_arrays(raster, da.from_array)
+        if self.compression:
+            predicts = raster.compression == (self.compression, True, False)
+            raster = replace(raster, compression=Compression(self.compression, predicts, is_chosen=True))
+        if nodata is not None:
+            return replace(
+                raster, nodata=as_nodata(_number(nodata), raster.data.dtype), is_nodata_chosen=True
+            )
+        try:
+            return replace(raster, nodata=as_nodata(raster.nodata, raster.data.dtype))
+        except BadValueError:  # No cell can hold the file's value.
+            return replace(raster, nodata=None)
+
+    def run(self, raster: Raster, op: str | None, job: Job, default: str = "") -> None:
+        """Without ``op``, classes take the mode and all else the default. Labels always take the mode."""
+        images = {"": _ready(raster, op, default)}
+        takes_labels = all(formats.format_of(own, "zarr" in own.suffix) == "ome_zarr" for own in self.targets)
+        for name, own in raster.attached.items():
+            if raster.dialect != "ngff":
+                images[name] = _ready(own, op, default)
+            elif takes_labels and op != "gradient":
+                images[name] = _ready(own, "mode", default)
+        # The graph of a huge job takes long to build, and that of one chunk does not.
+        if any(is_lazy(own.data) for own, _ in images.values()):
+            import dask.array as da
+
+            def whole(x: Array) -> Array:
+                return da.empty(x.shape, dtype=x.dtype, chunks=-1)
+
+            writing.require_room(
+                _joined(job, {k: (_with_arrays(r, whole), o) for k, (r, o) in images.items()})
+            )
+        outputs = _joined(job, images)
+        writing.require_room(outputs)
+        writing.write(outputs, self.scheduler)
 
 
 def _number(text: str) -> float | None:
@@ -54,41 +114,66 @@ def _number(text: str) -> float | None:
     return None
 
 
-def _skipping(raster: Raster, value: float | None) -> Raster:
-    data, dtype = raster.data, raster.data.dtype
-    if value is not None and dtype.kind == "f" and dtype.itemsize >= 4:
-        end = math.copysign(float(np.finfo(dtype).max), value)
-        if value != end and math.isclose(value, end, rel_tol=_SIX_DIGITS):
-            is_hole = (abs(data / dtype.type(end) - 1) < _SIX_DIGITS) & np.isfinite(data)
-            data, value = np.where(is_hole, dtype.type(end), data), end
-    return replace(raster, data=data, nodata=as_nodata(value, dtype))
+def _with_arrays(raster: Raster, change: Callable[[Array], Array]) -> Raster:
+    return replace(
+        raster, data=change(raster.data), valid=None if raster.valid is None else change(raster.valid)
+    )
 
 
-def compressed(raster: Raster, name: str | None, *targets: Path) -> Raster:
-    """With the compression that the user has chosen, which each of the targets must take."""
-    if name is None:
-        return raster
-    checks.choice("--compression", name, options.COMPRESSIONS)
-    for target in targets:
-        if name not in (known := _CODECS.get(formats.format_of(target), "none").split()):
-            raise BadValueError(
-                f"--compression {name} does not go with {target}, which takes {', '.join(known)}"
+def _joined(job: Job, images: dict[str, tuple[Raster, str]]) -> writing.Outputs:
+    """The results of the first image, with those of the others attached."""
+    results = {name: job(*image) for name, image in images.items()}
+    first = results.pop("")
+    outputs = {}
+    for path, levels in first.items():
+        lost = ("labels",) * (len(results) < len(images[""][0].attached))
+        outputs[path] = [
+            replace(
+                level, attached={k: own[path][i] for k, own in results.items()}, dropped=level.dropped + lost
             )
-    is_same = raster.compression is not None and raster.compression.name == name
-    predicts = is_same and raster.compression is not None and raster.compression.predicts
-    return replace(raster, compression=Compression(name, predicts, is_chosen=True))
+            for i, level in enumerate(levels)
+        ]
+    return outputs
 
 
-def _added_up(raster: Raster, op: str) -> Raster:
-    """A sum, a norm or a gradient of offset values has no one offset."""
-    if any(channel.offset for channel in raster.channels):
-        channels = tuple(replace(channel, offset=0.0) for channel in raster.channels)
-        raster = replace(raster, channels=channels, dropped=(*raster.dropped, "offsets"))
-    nodata = raster.nodata
-    if op == "sum" and nodata is not None and nodata == nodata and (nodata or raster.data.dtype.kind in "if"):
-        note(f"sums are exact, so one that comes to {nodata} reads as no data")
-        warnings.filterwarnings("ignore", "some sums")  # The library's, which a cluster would not pass on.
-    return raster
+def _ready(raster: Raster, op: str | None, default: str) -> tuple[Raster, str]:
+    if op is None and not raster.is_classes and _may_be_labels(raster):
+        raise BadValueError(
+            f"{raster.name or 'the input'} holds {raster.data.dtype}, which is seldom a measurement; "
+            "pass --op mode if its values are labels, or else another --op, such as mean"
+        )
+    op = op or ("mode" if raster.is_classes else default)
+    return prepared(raster, op), op
+
+
+def _may_be_labels(raster: Raster) -> bool:
+    dtype = raster.data.dtype
+    if dtype.kind not in "iu" or dtype.itemsize < 4 or raster.is_packed or "units" in raster.meanings():
+        return False
+    if dtype != np.int32:
+        return True
+    # Detectors and elevation models use this type too, so a part from the middle decides.
+    reaches = [_SAMPLE_SIDE // 2 * (kind in "YX") for kind in raster.kinds]
+    middle = [slice(max(n // 2 - r, 0), n // 2 + r + 1) for n, r in zip(raster.shape, reaches, strict=True)]
+    sample = np.asarray(raster.data[tuple(middle)]).ravel()
+    sample = sample[sample != raster.nodata]
+    return bool((sample[1:] == sample[:-1]).sum() >= _PATCHY * len(sample))
+
+
+def prepared(raster: Raster, op: str) -> Raster:
+    """With values on which ``op`` means what it says. Only a mode keeps the class numbers of a palette."""
+    if op == "mode":
+        return replace(raster, is_classes=True)
+    if raster.is_classes and raster.palette is not None:
+        note("the palette's colours are used; --op mode would keep the class numbers and the palette")
+        raster = values.as_colours(raster)
+    elif op not in ("max", "min") and (raster.is_classes or op not in _ON_SCALE):
+        raster = values.without_classes(raster)
+    if op in ("gradient", "slope"):  # An offset cancels in a difference.
+        raster = values.with_channels(raster, offset=0.0)
+    has_offset = any(channel.offset for channel in raster.channels)
+    is_reversed = any(channel.scale < 0 for channel in raster.channels)
+    return values.unpacked(raster) if is_reversed or (has_offset and op not in _ON_SCALE) else raster
 
 
 def pooled_axes(raster: Raster, option: str, sizes: Sequence[int]) -> tuple[Raster, tuple[int, ...]]:
@@ -119,17 +204,3 @@ def block_of(raster: Raster, kernel: tuple[int, ...]) -> tuple[Raster, list[int]
     raster, axes = pooled_axes(raster, "kernel", kernel)
     sizes = dict(zip(axes, checks.per_axis("--kernel", kernel, 1, len(axes)), strict=True))
     return raster, [sizes.get(axis, 1) for axis in range(len(raster.axes))]
-
-
-def run(raster: Raster, job: Callable[[Raster], writing.Outputs], scheduler: str | None = None) -> None:
-    if is_lazy(raster.data):  # The graph of a huge job takes long to build, and that of one chunk does not.
-        import dask.array as da
-
-        data, valid = (
-            x if x is None else da.empty(x.shape, dtype=x.dtype, chunks=-1)
-            for x in (raster.data, raster.valid)
-        )
-        writing.require_room(job(replace(raster, data=data, valid=valid)))
-    outputs = job(raster)
-    writing.require_room(outputs)
-    writing.write(outputs, scheduler)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 import poolkit as pk
-from poolkit.cli.arrays import Array, each_chunk, masked
+from poolkit.cli.arrays import Array, each_chunk, exactly, masked
 from poolkit.cli.batch import Batch
+from poolkit.cli.files import values
 from poolkit.cli.files.axes import Sampling
 from poolkit.cli.files.raster import Raster
 from poolkit.cli.reducing import Method
-from poolkit.core import checks
-from poolkit.core.dtypes import DType, NDArray
+from poolkit.core import checks, dtypes
+from poolkit.core.dtypes import DType
 from poolkit.core.errors import BadValueError
 from poolkit.ops.pooling import geometry
 from poolkit.ops.pooling.problem import POOLING_TYPES
@@ -33,8 +34,8 @@ class Blocks(Method):
         self._reduce, self.op, self.samplings, self.dtype = reduce, op, samplings, dtype
         self._own = partial(reduce, op=op, **({"dtype": dtype} if dtype else {}))
 
-    def apply(self, x: Array) -> list[Array]:
-        return self._own(x)
+    def apply(self, x: Array, nodata: float | None = None) -> list[Array]:
+        return self._own(x, nodata=nodata)
 
     def totals(self, x: Array) -> list[Array]:
         return self._reduce(x, op="sum")
@@ -42,11 +43,8 @@ class Blocks(Method):
     def covered(self, valid: Array) -> list[Array]:
         return self._reduce(valid, op="max")
 
-    def skipping(self, x: Array, valid: Array) -> list[Array]:
-        return [each_chunk(np.ma.getdata, level) for level in self._own(masked(x, valid))]
-
-    def skipping_nodata(self, raster: Raster) -> list[Array]:
-        return self._own(raster.data, nodata=raster.nodata)
+    def skipping(self, x: Array, valid: Array, nodata: float | None) -> list[Array]:
+        return [each_chunk(np.ma.getdata, level) for level in self._own(masked(x, valid), nodata=nodata)]
 
 
 def blocks(block: Sequence[int], op: str, dtype: DType | None, **options: Any) -> Blocks:
@@ -81,12 +79,20 @@ class Gathering(Method):
         self._gather, self.op, self.samplings, self._types, self.dtype = gather, op, [sampling], types, dtype
         self._widest = np.float64 if device.startswith(("cpu", "reference")) else np.float32
 
-    def apply(self, x: Array) -> list[Array]:
+    def apply(self, x: Array, nodata: float | None = None) -> list[Array]:
+        if nodata is not None:
+            valid = each_chunk(partial(values.is_data, nodata), x, bool)
+            return self.filled(self.skipping(x, valid, nodata), valid, nodata)
         x = x.astype(self.dtype) if self.dtype else x
         if x.dtype.name in self._types:
             return [self._gather(x, self.op)]
-        wide = np.float32 if x.itemsize < 4 else np.float64
-        return [np.rint(self._gather(each_chunk(partial(_exactly, wide), x, wide), self.op)).astype(x.dtype)]
+        return [np.rint(self._gather(exactly(x), self.op)).astype(x.dtype)]
+
+    def skipping(self, x: Array, valid: Array, nodata: float | None) -> list[Array]:
+        if self.op == "mean":
+            return self.weighted(x, valid, nodata)
+        low, high = (-np.inf, np.inf) if x.dtype.kind == "f" else dtypes.integer_range(x.dtype)
+        return self.apply(np.where(valid, x, x.dtype.type({"max": low, "min": high}.get(self.op, 0))))
 
     def totals(self, x: Array) -> list[Array]:
         return [self._gather(x.astype(self._widest), "mean")]
@@ -94,19 +100,7 @@ class Gathering(Method):
     def covered(self, valid: Array) -> list[Array]:
         if self.op == "max":
             return [self._gather(valid.astype(np.uint8), "max") > 0]
-        return super().covered(valid)
-
-    def rounded(self, means: Array) -> Array:
-        """A quotient of two averages misses a tie by a few bits, which the first rounding takes off."""
-        return np.rint(means.round(9))
-
-
-def _exactly(dtype: Any, x: NDArray) -> NDArray:
-    if x.itemsize == 8 and x.size and max(-int(x.min()), int(x.max())) > 2**53:
-        raise BadValueError(
-            "integers past 2**53 can be reduced only in blocks, without stride, padding or boxes"
-        )
-    return x.astype(dtype)
+        return [total > 0 for total in self.totals(valid)]
 
 
 def sliding(raster: Raster, axes: Sequence[int], op: str, dtype: DType | None, **window: Any) -> Gathering:

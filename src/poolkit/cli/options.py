@@ -10,7 +10,12 @@ from poolkit.core.errors import BadValueError
 
 COMPRESSIONS = ("none", "deflate", "lzw", "zstd", "jpeg", "blosc")
 
-Input: TypeAlias = Annotated[Path, typer.Argument(metavar="IN", help="A PNG, JPEG, TIFF, .npy or Zarr file.")]
+Input: TypeAlias = Annotated[
+    Path, typer.Argument(metavar="IN", help="A map, a TIFF, a picture, or a NetCDF, Zarr or .npy file.")
+]
+Image: TypeAlias = Annotated[
+    str | None, typer.Option(help="Which of the file's images or variables: its name, or its number from 0.")
+]
 Force: TypeAlias = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
 Layout: TypeAlias = Annotated[
     str | None, typer.Option(help="The input's axes, such as HWC, CHW or TZYX, if the file does not say.")

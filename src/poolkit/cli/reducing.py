@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from poolkit.cli.arrays import Array, along
+from poolkit.cli.arrays import Array, along, each_chunk
+from poolkit.cli.files import values
 from poolkit.cli.files.axes import Sampling
 from poolkit.cli.files.raster import Raster
 from poolkit.core import dtypes
-from poolkit.core.dtypes import DType
+from poolkit.core.dtypes import DType, NDArray
+from poolkit.ops.pooling.blocks import sum_mark
 
 
 class Method(ABC):
@@ -23,28 +26,22 @@ class Method(ABC):
     """Of the result, if the user has chosen one."""
 
     @abstractmethod
-    def apply(self, x: Array) -> list[Array]: ...
+    def apply(self, x: Array, nodata: float | None = None) -> list[Array]:
+        """A result that has no cell but ``nodata`` is ``nodata``, and no other is."""
+
+    @abstractmethod
+    def skipping(self, x: Array, valid: Array, nodata: float | None) -> list[Array]:
+        """Of the valid cells alone, and never ``nodata``. Where there is none, the result may be anything."""
 
     @abstractmethod
     def totals(self, x: Array) -> list[Array]:
         """Sums, up to a factor that does not depend on ``x``."""
 
+    @abstractmethod
     def covered(self, valid: Array) -> list[Array]:
         """Where at least one cell is valid."""
-        return [total > 0 for total in self.totals(valid)]
 
-    def skipping(self, x: Array, valid: Array) -> list[Array]:
-        """Of the valid cells alone. Where there is none, the result may be anything."""
-        if self.op == "mean":
-            return self.weighted(x, valid)
-        low, high = (-np.inf, np.inf) if x.dtype.kind == "f" else dtypes.integer_range(x.dtype)
-        return self.apply(np.where(valid, x, x.dtype.type({"max": low, "min": high}.get(self.op, 0))))
-
-    def skipping_nodata(self, raster: Raster) -> list[Array]:
-        valid = raster.validity()
-        return self.filled(self.skipping(raster.data, valid), valid, raster.nodata)
-
-    def weighted(self, x: Array, weights: Array) -> list[Array]:
+    def weighted(self, x: Array, weights: Array, nodata: float | None) -> list[Array]:
         dtype, size = self.dtype or x.dtype, max(x.itemsize, weights.itemsize)
         is_narrow = x.dtype.kind in "bu" and weights.dtype.kind in "bu" and size <= 2
         wide = f"u{2 * size}" if is_narrow else np.result_type(x.dtype, np.float32)
@@ -52,41 +49,48 @@ class Method(ABC):
             x = np.where(weights > 0, x, x.dtype.type(0))
         pairs = zip(self.totals(x.astype(wide) * weights), self.totals(weights), strict=True)
         means = [total / np.where(count > 0, count, 1) for total, count in pairs]
-        return [(mean if dtype.kind == "f" else self.rounded(mean)).astype(dtype) for mean in means]
+        # A quotient of two averages misses a tie by a few bits, which this rounding takes off.
+        means = means if dtype.kind == "f" else [mean.round(9) for mean in means]
+        return [each_chunk(partial(stored, dtype=dtype, nodata=nodata), mean, dtype) for mean in means]
 
-    def rounded(self, means: Array) -> Array:
-        return np.rint(means)
-
-    def filled(self, levels: Sequence[Array], valid: Array, nodata: float | None) -> list[Array]:
-        """With ``nodata`` where no cell was valid, and nowhere else unless it is an exact sum."""
-        results = []
-        for level, covered in zip(levels, self.covered(valid), strict=True):
-            empty = level.dtype.type(nodata or 0)
-            if nodata is not None and self.op != "sum":
-                level = np.where(level == empty, _beside(empty), level)
-            results.append(np.where(covered, level, empty))
-        return results
+    def filled(self, levels: Sequence[Array], valid: Array, mark: float) -> list[Array]:
+        """With ``mark`` where no cell was valid."""
+        pairs = zip(levels, self.covered(valid), strict=True)
+        return [np.where(covered, level, level.dtype.type(mark)) for level, covered in pairs]
 
 
-def _beside(value: Any) -> Any:
-    if value.dtype.kind == "f":
-        return np.nextafter(value, type(value)(0 if value else 1))
-    return type(value)(int(value) + (1 if value < dtypes.integer_range(value.dtype)[1] else -1))
+def stored(means: NDArray, dtype: DType, nodata: float | None) -> NDArray:
+    """In that type. As in the library, one that would be ``nodata`` moves to the next value on its side."""
+    result = (means if dtype.kind == "f" else np.rint(means)).astype(dtype)
+    if nodata is not None and (hits := result == nodata).any():
+        beside: Any
+        if dtype.kind == "f":
+            beside = np.nextafter(dtype.type(nodata), np.array([-np.inf, np.inf], dtype))
+        else:
+            beside = np.clip([nodata - 1, nodata + 1], *dtypes.integer_range(dtype))
+        result[hits] = np.where(means[hits] < nodata, *beside)
+    return result
 
 
 def reduced(raster: Raster, method: Method) -> list[Raster]:
+    """Each level has the input's no-data value, unless it is a sum, which could come to that."""
+    mark, nodata = raster.skipped, raster.nodata
+    changes_mark = (
+        method.op == "sum" and nodata is not None and (nodata != 0 or raster.data.dtype.kind != "u")
+    )
     if raster.alpha == "straight":
         levels = _with_alpha(raster, method)
-    elif raster.valid is not None:
-        valid = raster.validity()
-        levels = method.filled(method.skipping(raster.data, valid), valid, raster.nodata)
-    elif raster.nodata is not None:
-        levels = method.skipping_nodata(raster)
+    elif raster.valid is not None or changes_mark:
+        valid = values.validity(raster)
+        levels = method.skipping(raster.data, valid, None if method.op == "sum" else mark)
+        nodata = sum_mark(levels[0].dtype) if changes_mark else nodata
+        levels = method.filled(levels, valid, (nodata or 0) if changes_mark or mark is None else mark)
     else:
-        levels = method.apply(raster.data)
-    if method.dtype and raster.nodata is not None:
-        raster = replace(raster, nodata=method.dtype.type(raster.nodata).item())
+        levels = method.apply(values.with_one_mark(raster), mark)
+    if nodata is not None and levels[0].dtype.kind == "f":
+        nodata = levels[0].dtype.type(nodata).item()
     masks = [None] * len(levels) if raster.valid is None else method.covered(raster.valid)
+    raster = replace(raster, nodata=nodata, is_nodata_chosen=raster.is_nodata_chosen and not changes_mark)
     return [
         replace(raster.resampled(by), data=data, valid=valid)
         for by, data, valid in zip(method.samplings, levels, masks, strict=True)
@@ -103,9 +107,9 @@ def _with_alpha(raster: Raster, method: Method) -> list[Array]:
 
 def _seen_through(alpha: Array, colour: Raster, method: Method) -> list[Array]:
     """A transparent cell has no colour, and the mean weighs the others by their opacity."""
-    valid = colour.validity()
+    valid, mark = values.validity(colour), colour.skipped
     weights = alpha if valid is None else alpha * valid
     if method.op != "mean":
-        return method.filled(method.skipping(colour.data, weights > 0), weights > 0, colour.nodata)
-    levels = method.weighted(colour.data, weights)
-    return levels if colour.nodata is None else method.filled(levels, weights > 0, colour.nodata)
+        return method.filled(method.skipping(colour.data, weights > 0, mark), weights > 0, colour.nodata or 0)
+    levels = method.weighted(colour.data, weights, mark)
+    return method.filled(levels, weights > 0, colour.nodata) if colour.nodata is not None else levels

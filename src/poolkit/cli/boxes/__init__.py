@@ -144,9 +144,23 @@ def _boxes(table: Table, columns: dict[str, int], subject: Subject, box_format: 
         box[:, 2:] += box[:, :2]
     if values.shape[1] == 4 and subject.count > 1:
         raise ValueError(f"it has no batch column to say which of the {subject.count} images each box is on")
+    _require_on_image(table, box * subject.spatial_scale, subject)
     # ImageJ counts slices from 1.
     batch = values[:, 0] - ("slice" in columns) if values.shape[1] > 4 else np.zeros(len(box))
     return np.column_stack([batch, box])
+
+
+def _require_on_image(table: Table, box: NDArray, subject: Subject) -> None:
+    """A box that misses the image would give a crop of zeros."""
+    corners = box.reshape(-1, 2, 2)
+    is_past = corners.min(axis=1) >= (subject.width, subject.height)
+    is_before = (corners.max(axis=1) <= 0) & (corners.min(axis=1) < 0)
+    if (misses := (is_past | is_before).any(axis=1)).any():
+        row = int(misses.argmax())
+        raise ValueError(
+            f"{table.place(row)} spans {box[row].tolist()}, which lies wholly off the image of "
+            f"{subject.width} x {subject.height} pixels; check --box-format and --spatial-scale"
+        )
 
 
 def _in_pixels(table: Table, box: NDArray, subject: Subject) -> NDArray:

@@ -1,6 +1,8 @@
 """Tables in text, as people, scripts and spreadsheets save them."""
 
 import csv
+import math
+import operator
 import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -11,7 +13,9 @@ from poolkit.cli.notes import note
 
 _DELIMITERS = ";\t|, "
 _SAMPLE_LINES = 1000
-_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|mean|average)\W*", re.IGNORECASE)
+_SUMMARY = re.compile(r"((?P<total>(grand |sub-?)?totals?|gesamt)|sum|summe|mean|average)\W*", re.IGNORECASE)
+#: A spreadsheet's mark of a failed formula, which looks like a comment.
+_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?]|#{2,})")
 _AFTER_MEAN = ("SD", "Min", "Max")  # The rest of ImageJ's summary.
 
 Row: TypeAlias = tuple[int, list[str]]
@@ -47,7 +51,8 @@ def _is_data(cells: Sequence[str]) -> bool:
 
 
 def _is_marked(cells: Sequence[str]) -> bool:
-    return cells[0].startswith("#")
+    is_error = _ERROR.fullmatch(cells[0]) and (cells[0].strip("#") or _is_data(cells))
+    return cells[0].startswith("#") and not is_error
 
 
 def _header(above: Sequence[Row], delimiter: str) -> tuple[list[str] | None, int]:
@@ -66,14 +71,10 @@ def _header(above: Sequence[Row], delimiter: str) -> tuple[list[str] | None, int
 def _boxes(rows: Sequence[Row], header: Sequence[str] | None) -> Iterator[Row]:
     """The rows that are neither comments nor summaries."""
     starts_with_label = header is not None and 0 not in roles(header).values()
-    in_summary = False
+    summaries = _summaries(rows)
     for number, cells in rows:
-        label = next((c for c in cells if _SUMMARY.fullmatch(c) or (in_summary and c in _AFTER_MEAN)), None)
-        in_summary = label is not None
-        if in_summary:
-            note(
-                f"line {number} of the boxes is labelled {label!r}, so it is taken for a summary and skipped"
-            )
+        if number in summaries:
+            note(f"line {number} of the boxes sums up the others, so it is skipped")
         elif not _is_marked(cells):
             yield number, cells
         elif starts_with_label and _is_data(cells):
@@ -83,3 +84,32 @@ def _boxes(rows: Sequence[Row], header: Sequence[str] | None) -> Iterator[Row]:
                     "remove the line or its #"
                 )
             yield number, cells
+
+
+def _summaries(rows: Sequence[Row]) -> set[int]:
+    """The lines of totals. A box may be labelled "mean" too, so the word alone does not make one."""
+    found: set[int] = set()
+    above: list[list[float]] = []
+    group = 0
+    for index, (number, cells) in enumerate(rows):
+        values = [float(c.replace(",", ".")) if NUMBER.fullmatch(c) else math.nan for c in cells]
+        below = [own for _, own in rows[index + 1 : index + 1 + len(_AFTER_MEAN)]]
+        if "Mean" in cells and [*map(operator.contains, below, _AFTER_MEAN)] == [True] * len(_AFTER_MEAN):
+            found |= {line for line, _ in rows[index : index + 1 + len(_AFTER_MEAN)]}
+        elif (word := next(filter(None, map(_SUMMARY.fullmatch, cells)), None)) and (
+            word["total"] or not _is_data(cells) or _sums_up(values, above) or _sums_up(values, above[group:])
+        ):
+            found.add(number)
+            group = len(above)
+        elif not _is_marked(cells) or _is_data(cells):
+            above.append(values)
+    return found
+
+
+def _sums_up(values: Sequence[float], above: Sequence[Sequence[float]]) -> bool:
+    """Three or more of the numbers are the sums of their columns, or the means, to a rounding."""
+    totals = [*map(sum, zip_longest(*above, fillvalue=math.nan))]
+    return len(above) > 1 and any(
+        sum(abs(value - total / count) <= 0.5 for value, total in zip(values, totals, strict=False)) >= 3
+        for count in (1, len(above))
+    )

@@ -13,10 +13,10 @@ import poolkit as pk
 from poolkit.cli import jobs, options
 from poolkit.cli.arrays import at_once
 from poolkit.cli.batch import Batch
-from poolkit.cli.files import formats, writing
+from poolkit.cli.files import formats, values, writing
 from poolkit.cli.files.axes import Axis
 from poolkit.cli.files.parts import LARGEST_PIECE_BYTES
-from poolkit.cli.files.raster import Channel, Raster
+from poolkit.cli.files.raster import Raster
 from poolkit.core.errors import BadValueError
 
 
@@ -29,6 +29,7 @@ def gradient(
     border: Annotated[str, typer.Option(help="reflect, replicate or constant.")] = "reflect",
     norm: Annotated[str, typer.Option(help="l2 or l1.")] = "l2",
     signed: Annotated[bool, typer.Option("--signed/--unsigned", help="A whole turn, or half.")] = True,
+    image: options.Image = None,
     nodata: options.NoData = None,
     compression: options.Compression = None,
     layout: options.Layout = None,
@@ -37,40 +38,35 @@ def gradient(
     force: options.Force = False,
 ) -> None:
     """Find the gradient of each channel. A picture has hue for the phase and brightness for the magnitude."""
-    writing.check_target(target, force, source)
-    if phase:
-        writing.check_target(phase, force, source, target)
-    raster = jobs.compressed(
-        jobs.read(source, "gradient", layout, nodata, scheduler), compression, target, phase or target
-    )
+    targets = [target, *filter(None, [phase])]
+    files = jobs.Files(source, targets, image, layout, nodata, compression, force, scheduler)
     settings = {"operator": operator, "size": size, "border": border, "norm": norm, "signed": signed}
 
-    def job(given: Raster) -> writing.Outputs:
+    def job(given: Raster, _: str) -> writing.Outputs:
         strength, angle = _gradient(given, settings, device)
         if formats.format_of(target) == "picture":
             strength = _picture(target, strength, angle, signed)
         return {target: [strength]} | ({phase: [angle]} if phase else {})
 
-    jobs.run(raster.without_alpha(), job, scheduler)
+    files.run(files.read().without_alpha(), "gradient", job)
 
 
 def _gradient(raster: Raster, settings: dict[str, Any], device: str) -> tuple[Raster, Raster]:
     """A raster with holes gives floats, which are NaN wherever the operator reaches a hole."""
     batch = Batch.of_planes(raster.kinds)
     where: dict[str, Any] = {"layout": batch.layout, "device": device}
-    image, valid = raster.data, raster.validity()
+    image, valid = raster.data, values.validity(raster)
     if image.dtype.name not in ("uint8", "uint16", "float32") or valid is not None:
         image = image.astype(np.float32)
     results = [batch.unfold(y, image) for y in pk.gradient(batch.fold(image), **settings, **where)]
     if valid is not None:
         whole = batch.unfold(pk.min_pool2d(batch.fold(valid), settings["size"], 1, "same", **where), valid)
         results = [np.where(whole, y, np.float32(np.nan)) for y in results]
-    colours = "rgb" if raster.is_rgb else "grey"
-    raster = replace(
-        raster, valid=None, nodata=None if valid is None else math.nan, colours=colours, profile=None
-    )
-    names = tuple(Channel(channel.name) for channel in raster.channels)
-    return replace(raster, data=results[0]), replace(raster, data=results[1], channels=names)
+    has_holes = raster.valid is not None or raster.nodata is not None
+    raster = replace(raster, valid=None, nodata=math.nan if has_holes else None)
+    strength = values.derived(raster, results[0])
+    channels = tuple(replace(own, record=()) for own in raster.channels)
+    return replace(strength, channels=channels), values.derived(raster, results[1])
 
 
 def _picture(target: Path, strength: Raster, angle: Raster, signed: bool) -> Raster:

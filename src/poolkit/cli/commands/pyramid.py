@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from poolkit.cli import jobs, methods, options
-from poolkit.cli.files import writing
+from poolkit.cli.files import formats, writing
 from poolkit.cli.files.raster import Raster
+from poolkit.cli.overviews import overviews
 from poolkit.cli.reducing import reduced
 from poolkit.core import checks
 from poolkit.core.errors import BadValueError
@@ -34,6 +35,7 @@ def pyramid(
         str, typer.Option(help="From one level to the next: 2, or 2,2,2 to reduce Z too.")
     ] = "2",
     convention: options.Convention = "torch",
+    image: options.Image = None,
     nodata: options.NoData = None,
     compression: options.Compression = None,
     layout: options.Layout = None,
@@ -45,18 +47,23 @@ def pyramid(
     if op is not None:
         checks.choice("--op", op, ("mean", "max", "min", "mode", "median"))
     sizes = options.integers("kernel", kernel)
-    writing.check_target(target, force, source, is_pyramid=True)
-    raster = jobs.compressed(jobs.read(source, op, layout, nodata, scheduler), compression, target)
-    op = op or ("mode" if raster.palette is not None or raster.labels is not None else "mean")
-    raster, block = jobs.block_of(raster, sizes)
-    most = _levels_to(1, raster, block, "ZYX")
+    files = jobs.Files(source, [target], image, layout, nodata, compression, force, scheduler)
+    finest, block = jobs.block_of(files.read(is_pyramid=True), sizes)
+    most = _levels_to(1, finest, block, "ZYX")
     if (levels or 1) > most:
         raise BadValueError(
-            f"--levels {levels or 1} is too many: --kernel {kernel} shrinks {raster.shape} {most} times"
+            f"--levels {levels or 1} is too many: --kernel {kernel} shrinks {finest.shape} {most} times"
         )
-    count = levels or max(_levels_to(_COARSEST_SIDE, raster, block, "YX"), 1)
-    method = methods.pyramid(block, op, count, convention=convention, device=device)
-    jobs.run(raster, lambda given: {target: [given, *reduced(given, method)]}, scheduler)
+    count = levels or max(_levels_to(_COARSEST_SIDE, finest, block, "YX"), 1)
+    settings = {"convention": convention, "device": device}
+
+    def job(raster: Raster, op: str) -> writing.Outputs:
+        raster, block = jobs.block_of(raster, sizes)
+        if formats.format_of(target) == "tiff.writing":
+            return {target: overviews(raster, block, op, count, **settings)}
+        return {target: [raster, *reduced(raster, methods.pyramid(block, op, count, **settings))]}
+
+    files.run(finest, op, job, default="mean")
 
 
 def _levels_to(side: int, raster: Raster, block: Sequence[int], kinds: str) -> int:

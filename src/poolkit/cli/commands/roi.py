@@ -36,6 +36,7 @@ def roi(
     sampling_ratio: Annotated[int, typer.Option(help="Samples along a bin; -1 is one for each cell.")] = -1,
     aligned: Annotated[bool, typer.Option("--aligned", help="A cell's centre is at 0.5, and not 0.")] = False,
     convention: options.Convention = "torch",
+    image: options.Image = None,
     nodata: options.NoData = None,
     compression: options.Compression = None,
     layout: options.Layout = None,
@@ -48,8 +49,8 @@ def roi(
     if box_format is not None:
         checks.choice("--box-format", box_format, (*box_files.FORMATS,))
     bins = options.integers("output-size", output_size)
-    writing.check_target(target, force, source, boxes)
-    raster = jobs.compressed(jobs.read(source, op, layout, nodata), compression, target)
+    raster = jobs.Files(source, [target], image, layout, nodata, compression, force).read(boxes)
+    raster = jobs.prepared(raster, op)
     if raster.data.nbytes > LARGEST_PIECE_BYTES:
         raise BadValueError(
             f"{source} is past the limit of 1 GiB, since boxes need the whole image in memory"
@@ -69,9 +70,9 @@ def roi(
     (crops,) = reduced(
         images, methods.Gathering(gather, "max" if op == "max" else "mean", {}, MAP_TYPES, device)
     )
-    jobs.run(
-        _stacked(crops) if formats.format_of(target) == "picture" else crops, lambda done: {target: [done]}
-    )
+    outputs = {target: [_stacked(crops) if formats.format_of(target) == "picture" else crops]}
+    writing.require_room(outputs)
+    writing.write(outputs)
 
 
 def _as_images(raster: Raster) -> tuple[Raster, str]:
@@ -79,14 +80,19 @@ def _as_images(raster: Raster) -> tuple[Raster, str]:
     batch = Batch.of_planes(raster.kinds)
     planes = raster.kinds[batch.channels[-1]] if batch.channels else "Q"
     valid = None if raster.valid is None else np.broadcast_to(np.asarray(raster.valid), raster.shape)
-    lost = [name for name in ("georeferencing", "pixel sizes") if name in raster.meanings()]
+    lost = [name for name in raster.meanings() if name in ("georeferencing", "pixel sizes", "labels")]
+    if raster.dialect == "cf" and raster.attached:
+        raise BadValueError(f"boxes are cut from one variable; name it with --image, such as {raster.name}")
     images = replace(
         raster,
         data=batch.fold(np.asarray(raster.data)),
         valid=None if valid is None else batch.fold(valid),
         axes=plain("NYXS" if batch.layout == "NHWC" else f"N{planes}YX"),
         place=None,
-        dropped=(*raster.dropped, *lost),
+        dialect=None,
+        recorded=(),
+        attached={},
+        dropped=(*raster.dropped, *raster.recorded, *lost),
     )
     return images, batch.layout
 

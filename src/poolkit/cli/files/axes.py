@@ -23,6 +23,13 @@ class Sampling(NamedTuple):
     step: float = 1
     shift: float = 0
 
+    def moved(self, position: float) -> float:
+        """From the old cells' coordinates to the new ones', with 0 at the first cell's edge."""
+        return (position - self.shift) / self.step
+
+
+UNCHANGED = Sampling()
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -34,10 +41,14 @@ class Axis:
     """The centre of the first cell."""
     unit: str | None = None
     """As OME-Zarr spells it. It is empty if the step has no unit, and None if nobody has measured it."""
+    sampling: Sampling = UNCHANGED
+    """From the input's cells to these."""
 
     def resampled(self, by: Sampling) -> "Axis":
         start = self.start + self.step * (by.shift + (by.step - 1) / 2)
-        return replace(self, step=self.step * by.step, start=start)
+        own = self.sampling
+        sampling = Sampling(own.step * by.step, own.shift + own.step * by.shift)
+        return replace(self, step=self.step * by.step, start=start, sampling=sampling)
 
     @property
     def label(self) -> str | None:
@@ -62,7 +73,12 @@ def guessed(shape: Sequence[int]) -> str:
 
 
 def require_clear(shape: Sequence[int], name: object) -> None:
-    if len(shape) > 2 and max(shape[-1], shape[-3]) <= _MOST_SAMPLES:
+    """Refuses a shape that looks as much like channels last as channels first."""
+    if len(shape) < 3:
+        return
+    a, b, c = shape[-3:]
+    has_many_channels_last = c < min(a, b) or (a == b != c and a > _MOST_SAMPLES)
+    if a <= _MOST_SAMPLES if c <= _MOST_SAMPLES else has_many_channels_last:
         first, last = ("NCHW", "NHWC") if len(shape) > 3 else ("CHW", "HWC")
         raise BadValueError(
             f"{name} has shape {shape}, which may be {first} or {last}; say which with --layout"
@@ -80,3 +96,20 @@ def of_layout(layout: str, shape: Sequence[int]) -> str:
         raise BadValueError(f"--layout {layout!r} must have a letter for each axis of shape {shape}")
     kinds = kinds.rjust(len(shape), "N")
     return kinds[:-1] + "S" if kinds.endswith("C") and "S" not in kinds else kinds
+
+
+def for_ome(kinds: str, shape: Sequence[int], name: str) -> str:
+    """OME has only the axes T, C, Z, Y and X. One without a meaning may pass only if it has one entry."""
+    found = [*kinds]
+    unknown = [i for i, kind in enumerate(kinds) if kind in "QN" or kind in kinds[:i]]
+    free = [kind for kind in "TCZ" if kind not in kinds.replace("S", "C")]
+    if len(unknown) > len(free):
+        raise BadValueError(f"{name} cannot hold shape {shape}; OME has only the axes T, C, Z, Y, X")
+    for axis in reversed(unknown):
+        found[axis] = free.pop()
+    if any(shape[axis] > 1 for axis in unknown):
+        raise BadValueError(
+            f"{name} must say which axes of shape {shape} are time, channels or depth, and the input does "
+            f"not; say it with --layout, such as {''.join(found).replace('S', 'C')}"
+        )
+    return "".join(found)

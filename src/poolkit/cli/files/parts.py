@@ -2,9 +2,11 @@
 
 import math
 import os
+import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -12,7 +14,6 @@ import numpy as np
 
 from poolkit.cli.arrays import Array
 from poolkit.core.dtypes import DType, NDArray
-from poolkit.core.integers import ceil_div
 
 #: A larger input is streamed.
 STREAMED_BYTES = 128 << 20
@@ -113,8 +114,8 @@ class Uncompressed:
         return self
 
 
-def loaded(source: Any, kinds: str, pieces: Sequence[int] | None = None) -> Array:
-    """In memory, or lazy if it is large. ``pieces`` is the shape that the file is decoded in, if any."""
+def loaded(source: Any, kinds: str, pieces: Sequence[int] | None = None, is_large: bool = False) -> Array:
+    """In memory, or lazy if it is large or one of a large set. The file is decoded in ``pieces``, if any."""
     shape, dtype = source.shape, source.dtype.newbyteorder("=")
     if dtype.kind not in "biuf":
         raise ValueError(f"it holds {dtype}, not plain numbers")
@@ -124,29 +125,50 @@ def loaded(source: Any, kinds: str, pieces: Sequence[int] | None = None) -> Arra
         raise ValueError(f"its shape {shape} is past the limit of 16 TiB")
     if math.prod(pieces or ()) * dtype.itemsize > LARGEST_PIECE_BYTES:
         raise ValueError(f"its pieces of shape {pieces} are past the limit of 1 GiB")
-    if math.prod(shape) * dtype.itemsize <= STREAMED_BYTES:
+    if math.prod(shape) * dtype.itemsize <= STREAMED_BYTES and not is_large:
         return np.asarray(source[...], dtype)
     return lazy(source, _chunk(shape, dtype.itemsize, kinds, pieces or (1,) * len(shape)))
 
 
 def lazy(source: Any, chunk: Sequence[int]) -> Array:
-    import dask
+    spans = [
+        [range(at, min(at + step, size)) for at in range(0, size, step)]
+        for size, step in zip(source.shape, chunk, strict=True)
+    ]
+    data = windows(source, spans)
+    data.source = source  # An array that is computed from this one does not inherit it.
+    return data
+
+
+def windows(source: Any, spans: Sequence[Sequence[range]]) -> Array:
+    """A Dask array with a chunk for each combination of the axes' spans, which may overlap."""
     import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-    meta = np.empty((0,) * len(chunk), source.dtype)
-    with dask.annotate(priority=partial(_priority, tuple(map(ceil_div, source.shape, chunk)))):
-        # With our own getter, Dask does not fold later slicing into the read, which takes only plain slices.
-        data = da.from_array(source, tuple(chunk), name=False, meta=meta, getitem=_part, inline_array=True)
-    return data.astype(source.dtype.newbyteorder("="))
+    name = f"read-{uuid.uuid4().hex}"
+    tasks = {
+        (name, *at): (partial(_part, source, tuple(slice(own.start, own.stop) for own in cells)),)
+        for at, cells in zip(np.ndindex(*map(len, spans)), product(*spans), strict=True)
+    }
+    graph = HighLevelGraph({name: MaterializedLayer(tasks, {"priority": priority})}, {name: set()})
+    meta = np.empty((0,) * len(spans), source.dtype.newbyteorder("="))
+    return da.Array(graph, name, tuple(tuple(map(len, axis)) for axis in spans), meta=meta)
 
 
-def _priority(counts: tuple[int, ...], key: tuple[Any, ...]) -> int:
-    """A cluster reads in the file's order. In its own, coarse levels pile up, waiting for neighbours."""
-    return -1 - int(np.ravel_multi_index(key[1:], counts))
+def priority(key: tuple[Any, ...]) -> int:
+    """Reads follow a Z curve, on which the chunks under any tile of a coarser level come in one run.
+
+    In Dask's own order, the parts of coarse tiles pile up while they wait for their neighbours.
+    """
+    place = 0
+    for bit in reversed(range(max(key[1:]).bit_length())):
+        for index in key[1:]:
+            place = 2 * place + (index >> bit & 1)
+    return -1 - place
 
 
 def _part(source: Any, index: Index) -> NDArray:
-    return np.asarray(source[index])
+    return np.asarray(source[index], source.dtype.newbyteorder("="))
 
 
 def _chunk(shape: Sequence[int], itemsize: int, kinds: str, pieces: Sequence[int]) -> tuple[int, ...]:

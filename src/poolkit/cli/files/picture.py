@@ -1,6 +1,5 @@
 """PNG and JPEG files."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +9,8 @@ import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from poolkit.cli.arrays import upright
-from poolkit.cli.files import axes
-from poolkit.cli.files.parts import LARGEST_PIECE_BYTES, Draft, Uncompressed
+from poolkit.cli.files import axes, choosing, values
+from poolkit.cli.files.parts import LARGEST_PIECE_BYTES, Draft
 from poolkit.cli.files.raster import Raster
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadValueError
@@ -21,12 +20,11 @@ LARGEST_PIXELS = 2**28
 _OPENERS = {b"\x89P": PngImagePlugin.PngImageFile, b"\xff\xd8": JpegImagePlugin.JpegImageFile}
 
 
-def read(path: Path) -> Raster:
+def read(path: Path, choice: str | None) -> Raster:
     with path.open("rb") as file:
-        opener = _OPENERS.get(file.read(2))
-    if opener is None:
-        raise ValueError("it is neither a PNG nor a JPEG")
-    with warnings.catch_warnings(action="ignore"), opener(path) as image:
+        opener = _OPENERS[file.read(2)]
+    with opener(path) as image:
+        choosing.chosen([""], [image.size[::-1]], choice)
         if image.width * image.height > LARGEST_PIXELS:
             raise ValueError(
                 f"its {image.width} x {image.height} pixels are past the limit of 2**28; use TIFF or Zarr"
@@ -40,6 +38,7 @@ def read(path: Path) -> Raster:
             axes.plain("YXS"[: pixels.ndim]),
             colours="rgb" if samples > 2 else "grey",
             alpha="straight" if samples in (2, 4) else None,
+            is_classes=image.mode == "P",
             palette=_palette(image) if image.mode == "P" else None,
             profile=None if image.mode == "CMYK" else image.info.get("icc_profile"),
         )
@@ -70,44 +69,37 @@ def _palette(image: Any) -> NDArray:
 
 
 def as_seen(raster: Raster) -> Raster:
-    """As grey or colours in which more is brighter, with any channels last."""
-    raster = raster.without_palette()
-    if raster.colours == "white is zero" and raster.data.dtype.kind in "bu":
-        raster = replace(raster, data=~raster.data, colours="grey")
+    """As grey or colours in which more is brighter and white is the type's top, with any channels last."""
+    raster = values.as_colours(raster) if raster.is_classes else replace(raster, palette=None)
+    if raster.data.dtype == bool:
+        raster = replace(raster, data=raster.data.astype(np.uint8), bits=1)
+    raster = values.at_full_depth(raster)
+    if raster.colours == "white is zero" and raster.data.dtype.kind == "u":
+        raster = replace(values.with_masked_holes(raster), data=~raster.data, colours="grey")
     others = [i for i, kind in enumerate(raster.kinds) if kind not in "YX"]
     return raster.transposed([*map(raster.kinds.index, "YX"), *others])
 
 
 def draft(path: Path, levels: Sequence[Raster]) -> Draft:
-    kind = "png" if path.suffix.lower() == ".png" else "jpeg"
-    given = levels[0]
-    is_indexed = kind == "png" and given.palette is not None and given.data.dtype == np.uint8
-    raster = given.ordered("YX") if is_indexed and len(given.axes) == 2 else as_seen(given)
+    """GDAL encodes it, and puts what a map has besides its pixels in a companion file."""
+    from poolkit.cli.files.gdal import writing as gdal
+
+    is_png, given = path.suffix.lower() == ".png", levels[0]
+    is_indexed = (
+        is_png and given.palette is not None and given.data.dtype == np.uint8 and len(given.axes) == 2
+    )
+    raster = given.ordered("YX") if is_indexed else as_seen(given)
+    if is_png and not is_indexed and len(raster.axes) == 2 and (given.depth == 1 or given.data.dtype == bool):
+        raster = replace(raster, data=raster.data >> 7, bits=1)
+    if not is_png:
+        if raster.is_classes:
+            raise BadValueError(f"{path.name} would blur classes into ones that do not exist; use .png")
+        raster = values.with_masked_holes(raster)
     data, channels = raster.data, (*raster.shape, 1)[2]
-    depths, counts = (("uint8",), (1, 3)) if kind == "jpeg" else (("uint8", "uint16"), (1, 2, 3, 4))
-    fits = data.ndim <= 3 and channels in counts and data.dtype.name in (*depths, "bool" * (channels == 1))
+    depths, counts = (("uint8", "uint16"), (1, 2, 3, 4)) if is_png else (("uint8",), (1, 3))
+    fits = data.ndim <= 3 and channels in counts and data.dtype.name in depths
     if not fits or data.nbytes > LARGEST_PIECE_BYTES:
         raise BadValueError(
             f"{path.name} cannot hold {data.dtype.name} of shape {given.shape}; use .tif or .npy"
         )
-    scratch = Uncompressed(path.with_name("pixels"), 0, data.shape, data.dtype).reserved()
-
-    def finish() -> None:
-        pixels = scratch[...].reshape(data.shape[: 2 + (channels > 1)])
-        if pixels.dtype == np.uint16:
-            import imagecodecs
-
-            path.write_bytes(imagecodecs.png_encode(pixels))
-            return
-        image = Image.fromarray(pixels)
-        if raster.palette is not None:
-            image.putpalette(raster.palette.tobytes(), "RGBA"[: raster.palette.shape[1]])
-        image.save(path, kind, quality=95, icc_profile=raster.profile)
-
-    keeps = {
-        "mark that white is zero",
-        "mark of alpha",
-        "palette" * is_indexed,
-        "colour profile" * (data.dtype != np.uint16),
-    }
-    return Draft([(data, scratch)], keeps, finish)
+    return gdal.picture(path, raster.with_kinds("YXS"[: data.ndim]), "PNG" if is_png else "JPEG")

@@ -1,14 +1,13 @@
-"""An image or volume with all that its file says of it."""
+"""An image or volume, with what its numbers mean and the record that its file keeps of it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from poolkit.cli.arrays import Array, along, each_chunk
-from poolkit.cli.files.axes import Axis, Sampling
-from poolkit.cli.files.place import Place
+from poolkit.cli.arrays import Array, along
+from poolkit.cli.files.axes import UNCHANGED, Axis, Sampling
 from poolkit.core.dtypes import NDArray
 
 
@@ -20,11 +19,25 @@ class Channel:
     unit: str | None = None
     colour: str | None = None
     """RRGGBB, in which a microscope's viewer draws it."""
-    window: Mapping[str, float] | None = None
-    """The range of values that the viewer shows."""
-    role: str | None = None
-    """GDAL's word for a band, such as "red"."""
-    tags: Mapping[str, str] = field(default_factory=dict)
+    record: Sequence[Any] = ()
+    """GDAL's other XML elements for a band, such as its tags and class names."""
+
+
+class Place(NamedTuple):
+    """Where a raster lies on the map."""
+
+    crs: str | None
+    """As WKT."""
+    transform: tuple[float, ...] | None
+    """(a, b, c, d, e, f): a cell's corner is at ``a * column + b * row + c, d * column + e * row + f``."""
+
+    def resampled(self, rows: Sampling, columns: Sampling) -> "Place":
+        transform = self.transform and tuple(
+            value
+            for a, b, c in (self.transform[:3], self.transform[3:])
+            for value in (a * columns.step, b * rows.step, c + a * columns.shift + b * rows.shift)
+        )
+        return Place(self.crs, transform)
 
 
 class Compression(NamedTuple):
@@ -36,31 +49,51 @@ class Compression(NamedTuple):
 
 @dataclass(frozen=True)
 class Raster:
+    """The fields hold what bears on the arithmetic, or can cross from one format to another.
+
+    All else stays in ``record``, in its library's own model. The writer of the same dialect copies that
+    record, and changes the sizes in it by each axis's ``sampling``.
+    """
+
     data: Array
     axes: tuple[Axis, ...]
+    name: str | None = None
     is_guessed: bool = False
     """The file does not say what its axes are."""
     nodata: float | None = None
+    is_nodata_chosen: bool = False
+    """By the user, who can therefore read it in a file that has no place for it."""
     valid: Array | None = None
     """A mask of the cells that have data, with one entry for all the samples of a pixel."""
+    background: float = 0
+    """What Zarr gives for a chunk that was never written, if that is not the no-data value."""
     place: Place | None = None
     channels: tuple[Channel, ...] = ()
     colours: str | None = None
     """One of "grey", "rgb" and "white is zero", if the file says."""
     alpha: str | None = None
     """The last sample is opacity, and the others are "straight" or "premultiplied"."""
+    bits: int | None = None
+    """The depth of a sample, if it is less than its type's."""
+    is_classes: bool = False
+    """The values name classes, and measure nothing."""
     palette: NDArray | None = None
-    """Rows of RGB or RGBA."""
+    """Rows of RGB or RGBA: the colours of classes, or else a ramp that only displays intensities."""
     profile: bytes | None = None
     """ICC."""
-    labels: Mapping[str, Any] | None = None
-    """OME-Zarr's description of an image of labels."""
     tags: Mapping[str, Any] = field(default_factory=dict)
     compression: Compression | None = None
     dialect: str | None = None
-    """The kind of file it comes from, where that bears on the output: "ome", "imagej" or "zarr"."""
+    """Whose record it has: "gdal", "ome", "imagej", "ngff", "cf", or "array" for a bare Zarr array."""
+    record: Any = None
+    recorded: tuple[str, ...] = ()
+    """Names for what only the record holds, and an output of another dialect loses."""
     dropped: tuple[str, ...] = ()
-    """What its file had, and no output will."""
+    """Names for what its file had, and no output will."""
+    attached: Mapping[str, "Raster"] = field(default_factory=dict)
+    """What is pooled along with it: an OME-Zarr's labels, or a data set's other variables."""
+    files: tuple[Path, ...] = ()
+    """The other files that it is read from."""
 
     @property
     def kinds(self) -> str:
@@ -75,29 +108,47 @@ class Raster:
         """Three values a pixel pass for colours, unless the file says otherwise."""
         return self.colours == "rgb" if self.colours else self.kinds.endswith("S") and self.shape[-1] == 3
 
+    @property
+    def is_packed(self) -> bool:
+        return any((channel.scale, channel.offset) != (1, 0) for channel in self.channels)
+
+    @property
+    def depth(self) -> int | None:
+        """``bits``, unless a sum or a float has outgrown them."""
+        return self.bits if self.data.dtype.name in ("uint8", "uint16") else None
+
+    @property
+    def skipped(self) -> float | None:
+        """The value that marks a hole. As in GDAL, a mask overrules the file's. NaN is always a hole."""
+        if self.nodata is not None and (self.valid is None or self.is_nodata_chosen):
+            return self.nodata
+        return math.nan if self.data.dtype.kind == "f" else None
+
     def size(self, kind: str) -> int:
         return self.shape[self.kinds.index(kind)] if kind in self.kinds else 1
+
+    def axis(self, kind: str) -> Axis:
+        return self.axes[self.kinds.index(kind)] if kind in self.kinds else Axis(kind)
 
     def meanings(self) -> list[str]:
         """What an output must keep, or own up to."""
         present = {
             "georeferencing": self.place,
-            "no-data value": self.nodata is not None,
-            "mask": self.valid is not None,
             "axis names": any(axis.name and axis.kind in "TZQ" for axis in self.axes),
             "pixel sizes": any(axis.unit is not None for axis in self.axes),
             "origin": any(abs(axis.start) > abs(axis.step) for axis in self.axes),
             "channel names": any(channel.name for channel in self.channels),
             "channel colours": any(channel.colour for channel in self.channels),
-            "scales and offsets": any((c.scale, c.offset) != (1, 0) or c.unit for c in self.channels),
+            "units": any(channel.unit for channel in self.channels),
             "palette": self.palette is not None,
+            "bit depth": self.depth,
             "mark that white is zero": self.colours == "white is zero",
             "mark of alpha": self.alpha,
-            "label descriptions": self.labels,
             "colour profile": self.profile,
-            "tags": {*self.tags} - {"AREA_OR_POINT"} or any(channel.tags for channel in self.channels),
+            "tags": {*self.tags} - {"AREA_OR_POINT", "TIFFTAG_SOFTWARE"},
+            "labels": self.attached and self.dialect == "ngff",
         }
-        return [name for name, found in present.items() if found]
+        return [*(name for name, found in present.items() if found), *self.recorded]
 
     def with_kinds(self, kinds: str) -> "Raster":
         axes = tuple(replace(axis, kind=kind) for axis, kind in zip(self.axes, kinds, strict=True))
@@ -117,37 +168,12 @@ class Raster:
 
     def resampled(self, by: Mapping[int, Sampling]) -> "Raster":
         """With the geometry that it has once those axes are pooled."""
-        axes = tuple(axis.resampled(by.get(i, Sampling())) for i, axis in enumerate(self.axes))
-        rows, columns = (by.get(self.kinds.index(kind), Sampling()) for kind in "YX")
+        axes = tuple(axis.resampled(by.get(i, UNCHANGED)) for i, axis in enumerate(self.axes))
+        rows, columns = (by.get(self.kinds.index(kind), UNCHANGED) for kind in "YX")
         return replace(self, axes=axes, place=self.place and self.place.resampled(rows, columns))
-
-    def validity(self) -> Array | None:
-        """Where neither the mask nor the no-data value says that there is no data."""
-        if self.nodata is None:
-            return self.valid
-        has_value = ~np.isnan(self.data) if self.nodata != self.nodata else self.data != self.nodata
-        return has_value if self.valid is None else has_value & self.valid
 
     def without_alpha(self) -> "Raster":
         if not self.alpha:
             return self
         data = along(self.data, self.kinds.index("S"), slice(-1))
         return replace(self, data=data, alpha=None, channels=self.channels[:-1])
-
-    def without_palette(self) -> "Raster":
-        """Class numbers as the colours that they stand for."""
-        if self.palette is None:
-            return self
-        classes, valid = self.data.astype(np.uint16), self.validity()
-        planes = [each_chunk(column.take, classes, np.uint8) for column in self.palette.T]
-        return replace(
-            self,
-            data=np.stack(planes, axis=-1),
-            axes=(*self.axes, Axis("S")),
-            valid=None if valid is None else valid[..., None],
-            nodata=None,
-            channels=(),
-            colours="rgb",
-            alpha="straight" if len(planes) == 4 else None,
-            palette=None,
-        )

@@ -9,7 +9,7 @@ from typing import Any
 
 import poolkit as pk
 from poolkit.cli.arrays import Array, is_lazy
-from poolkit.cli.files.parts import Index, Sink
+from poolkit.cli.files.parts import Index, Sink, priority
 from poolkit.core.errors import PoolkitError
 from poolkit.core.integers import ceil_div
 
@@ -102,7 +102,11 @@ def _on_threads(graph: Any) -> None:
         def advance(key: Any, result: Any, tasks: Any, state: Any, worker: Any) -> None:
             show(len(state["finished"]), len(tasks))
 
-        with Callback(posttask=advance):
+        def sort(tasks: Any, state: Any) -> None:
+            """The last task of this list runs first, and tasks that become ready go after it."""
+            state["ready"].sort(key=lambda key: priority(key) if key[0].startswith("read-") else 0)
+
+        with Callback(start_state=sort, posttask=advance):
             dask.compute(graph, scheduler=dask.threaded.get, pool=pool, optimize_graph=False)
 
 

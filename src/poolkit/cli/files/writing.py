@@ -1,13 +1,14 @@
-"""Writing rasters, so that each file appears whole or not at all."""
+"""Writing rasters, so that each file appears whole or not at all, and nothing of an old one stays."""
 
 import os
 import shutil
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
 
-from poolkit.cli.files import formats, storing
+from poolkit.cli.files import choosing, formats, storing
 from poolkit.cli.files.parts import Draft
 from poolkit.cli.files.raster import Raster
 from poolkit.cli.notes import note
@@ -21,16 +22,29 @@ Outputs: TypeAlias = Mapping[Path, Sequence[Raster]]
 _BEST_RATIO = 100
 
 
-def check_target(path: Path, force: bool, *inputs: Path, is_pyramid: bool = False) -> None:
+def check_target(path: Path, force: bool, inputs: Sequence[Path], is_pyramid: bool = False) -> None:
     name = formats.format_of(path, is_pyramid)
     remove_dead_drafts(path.absolute().parent)  # One may hold the room that is needed, or the old output.
-    for source in inputs:
-        if source.resolve().is_relative_to(path.resolve()) or path.resolve().is_relative_to(source.resolve()):
-            raise BadValueError(f"{path} would replace or change {source}; name another output")
-    if os.path.lexists(path) and not force:
-        raise BadValueError(f"{path} exists; pass --force to replace it")
+    companions = formats.companions(path)
+    sources = [source.resolve() for source in inputs]
+    for own in (path, *companions):
+        real = own.resolve()
+        for source in sources:
+            if source.is_relative_to(real) or real.is_relative_to(source):
+                raise BadValueError(f"{path} would replace or change {source}; name another output")
+        if os.path.lexists(own) and not force:
+            raise BadValueError(f"{own} exists; pass --force to replace it")
+    namesakes = {file for file in path.absolute().parent.glob("*") if file.stem == path.stem}
+    others = namesakes - {path.absolute(), *companions}
+    if others and (shared := [file for file in companions if not file.name.startswith(path.name)]):
+        raise BadValueError(
+            f"{shared[0].name} would describe {path}, and may belong to {min(others).name}; "
+            "remove it, or name another output"
+        )
     if path.is_dir():
-        found = formats.module(name).foreign(path) if "zarr" in name else "no file"
+        found = (
+            formats.module("zarr_store").foreign(path, name == "ome_zarr") if "zarr" in name else "no file"
+        )
         if found:
             raise BadValueError(
                 f"{path} is a folder that holds {found}, and --force replaces only what this command "
@@ -44,8 +58,9 @@ def require_room(outputs: Outputs) -> None:
         if not (folder := path.absolute().parent).is_dir():
             raise BadValueError(f"{path} cannot be written, since there is no folder {path.parent}")
         name, compression = formats.format_of(path), levels[0].compression
-        is_raw = name in ("npy", "picture") or (compression.name == "none" if compression else name == "tiff")
-        size = sum(level.data.nbytes for level in levels) // (1 if is_raw else _BEST_RATIO)
+        is_raw = compression.name == "none" if compression else name == "tiff.writing"
+        size = sum(own.data.nbytes for level in levels for own in (level, *level.attached.values()))
+        size //= 1 if is_raw or name in ("npy", "picture", "netcdf") else _BEST_RATIO
         disk = folder.stat().st_dev
         needed[disk] = needed.get(disk, 0) + size
         if needed[disk] > (free := shutil.disk_usage(folder).free):
@@ -57,10 +72,9 @@ def require_room(outputs: Outputs) -> None:
 def write(outputs: Outputs, scheduler: str | None = None) -> None:
     """All in one pass over the input."""
     with ExitStack() as stack:
-        drafts = {
-            path: _draft(stack.enter_context(replacing(path.absolute())), levels)
-            for path, levels in outputs.items()
-        }
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        places = {path: stack.enter_context(replacing(path.absolute())) for path in outputs}
+        drafts = {path: _draft(places[path], levels) for path, levels in outputs.items()}
         for path, draft in drafts.items():
             raster = outputs[path][0]
             if lost := [*(name for name in raster.meanings() if name not in draft.keeps), *raster.dropped]:
@@ -69,11 +83,21 @@ def write(outputs: Outputs, scheduler: str | None = None) -> None:
         for draft in drafts.values():
             if draft.finish:
                 draft.finish()
+        for path, place in places.items():
+            for stale in formats.companions(path):
+                stale.unlink()
+            for companion in formats.companions(place):
+                companion.rename(path.with_name(companion.name))
 
 
 def _draft(path: Path, levels: Sequence[Raster]) -> Draft:
+    name, raster = formats.format_of(path, len(levels) > 1), levels[0]
+    if raster.dialect == "cf" and raster.attached and name not in ("netcdf", "zarr_store"):
+        variables = {str(raster.name): raster, **raster.attached}
+        offer = choosing.offer([*variables], [raster.record[name].dims for name in variables])
+        raise BadValueError(f"{path.name} can hold only one of the input's variables; {offer}")
     try:
-        draft: Draft = formats.module(formats.format_of(path, len(levels) > 1)).draft(path, levels)
+        draft: Draft = formats.module(name).draft(path, levels)
     except PoolkitError:
         raise
     except (ValueError, TypeError) as error:  # A library's refusal of a type, or of the input's metadata.

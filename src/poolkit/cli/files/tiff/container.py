@@ -97,3 +97,7 @@ def _list(page: Any, offsets: Any, lengths: Any, layer: Layer) -> None:
     page.tags[f"{kind}ByteCounts"].overwrite(lengths.tolist())
     if layer.compression == "none":
         page.tags["Compression"].overwrite(code("none"))
+    if layer.tiling.bits and layer.tiling.dtype != bool:
+        page.tags["BitsPerSample"].overwrite([layer.tiling.bits] * layer.tiling.samples)
+        if colours := page.tags.get("ColorMap"):
+            colours.overwrite(page.colormap[:, : 2**layer.tiling.bits].ravel().tolist())

@@ -1,8 +1,10 @@
-"""Reading a TIFF's one image, or stack of images."""
+"""Reading one image of a TIFF. GDAL reads a single page, and tifffile a stack or a microscope's file."""
 
+import json
 import logging
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -14,52 +16,124 @@ import numpy as np
 import tifffile
 
 from poolkit.cli.arrays import Array, upright
-from poolkit.cli.files import axes
+from poolkit.cli.files import axes, choosing, formats
 from poolkit.cli.files.parts import Uncompressed, loaded
 from poolkit.cli.files.raster import Compression, Raster
-from poolkit.cli.files.tiff import microscopy
+from poolkit.cli.files.tiff import imagej, sizes
 from poolkit.cli.notes import note
 from poolkit.core.dtypes import DType, NDArray
 
-_SLIDE_EXTRAS = ("Thumbnail", "Label", "Macro")
-#: Scale, tie points, transform, keys, GDAL's metadata and no-data, and polynomials.
-GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 42113, 50844)
+#: Scale, tie points, transform, keys, GDAL's metadata, and polynomials.
+_GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
+_NODATA = 42113
+_DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
 _ALPHAS = {1: "premultiplied", 2: "straight"}
+_METADATA_FILE = re.compile(r'BinaryOnly[^>]*MetadataFile="([^"/\\]+)"')
 
 
-def read(path: Path) -> Raster:
-    with _opened(path, by_description=True) as (tiff, stacks):
-        if len(stacks) == 1 or not tiff.is_shaped:
-            return _raster(path, tiff, stacks, by_description=True)
-    # Each page of a stack that was saved one at a time describes itself as an array of its own.
-    with _opened(path, by_description=False) as (tiff, stacks):
-        return _raster(path, tiff, stacks, by_description=False)
+def read(path: Path, image: str | None) -> Raster:
+    options = _options(path)
+    with _opened(path, options) as tiff:
+        stacks = [
+            s for s in tiff.series if not (s.keyframe.is_mask or (s.keyframe.is_reduced and not s.name))
+        ]
+        stack = _chosen(tiff, stacks or tiff.series[:1], image)
+        page = stack.keyframe
+        _require_whole(stack)
+        is_geo = any(code in page.tags for code in _GEO_TAGS) or bool(formats.companions(path))
+        has_dialect = tiff.is_ome or tiff.is_imagej or tiff.is_svs or tiff.is_shaped or _is_cmyk(page)
+        if stack.size == page.size and (is_geo or not has_dialect):
+            raster = _by_gdal(path, tiff, page)
+        else:
+            source = _Compressed(
+                path, (*options.items(),), tiff.series.index(stack), stack.shape, stack.dtype
+            )
+            raster = _by_tifffile(source, tiff, stack)
+            if is_geo:  # GDAL sees the first page.
+                first = _by_gdal(path, tiff, page)
+                raster = replace(raster, place=first.place, tags={**first.tags, **raster.tags})
+        if "XResolution" in page.tags and all(raster.axis(kind).unit is None for kind in "YX"):
+            raster = sizes.from_resolution(raster, page)
+        if not is_geo:  # GDAL takes no notice of an orientation.
+            raster = _turned(raster, page.tags.valueof("Orientation", 1))
+    return raster.ordered("YXS") if raster.colours == "rgb" else raster
+
+
+def _options(path: Path) -> dict[str, Any]:
+    """How tifffile must open the file in order to see its images."""
+    with _opened(path, {}) as tiff:
+        if tiff.is_ome:  # Micro-Manager's own index would hide the OME-XML.
+            companion = _METADATA_FILE.search(tiff.ome_metadata)
+            return {"is_mmstack": False} | (
+                {"omexml": _xml(path.with_name(companion[1]))} if companion else {}
+            )
+        # Each page of a stack that was saved one at a time describes itself as an array of its own.
+        is_appended = tiff.is_shaped and len(tiff.series) == len(tiff.pages) > 1
+        is_stale = tiff.is_geotiff and len(tiff.pages) == 1
+        return dict.fromkeys(("is_shaped", "is_imagej"), False) if is_appended or is_stale else {}
+
+
+def _xml(path: Path) -> str:
+    if path.suffix.lower() in (".ome", ".xml"):
+        return path.read_text("utf-8")
+    with tifffile.TiffFile(path) as tiff:
+        return str(tiff.ome_metadata)
 
 
 @contextmanager
-def _opened(path: Path, by_description: bool) -> Iterator[tuple[Any, list[Any]]]:
+def _opened(path: Path, options: Mapping[str, Any]) -> Iterator[Any]:
     # tifffile only logs a broken chain of pages, and goes on with those before the break.
     complaints, logger = BufferingHandler(10**6), logging.getLogger("tifffile")
     logger.addHandler(complaints)
     try:
-        with _file(path, by_description) as tiff:
-            stacks = _stacks(tiff)
-            if errors := [r.getMessage() for r in complaints.buffer if r.levelno >= logging.ERROR]:
-                raise ValueError(f"it is truncated or damaged: {errors[0]}")
-            yield tiff, stacks
+        with tifffile.TiffFile(path, **options) as tiff:
+            yield tiff
+            errors = [record.getMessage() for record in complaints.buffer if record.levelno >= logging.ERROR]
+            if broken := [error for error in errors if re.search("TiffPages|corrupted", error)]:
+                raise ValueError(f"it is truncated or damaged: {broken[0]}")
     finally:
         logger.removeHandler(complaints)
 
 
-def _file(path: Path, by_description: bool) -> Any:
-    return tifffile.TiffFile(path) if by_description else tifffile.TiffFile(path, is_shaped=False)
+def _chosen(tiff: Any, stacks: list[Any], image: str | None) -> Any:
+    names, shapes = [stack.name for stack in stacks], [stack.shape for stack in stacks]
+    sides = {(stack.keyframe.imagelength, stack.keyframe.imagewidth) for stack in stacks}
+    if image is None and len(stacks) == len(tiff.pages) > 1 and len(sides) == 1 and not any(names):
+        note(f"the first page is taken, as GDAL takes it; {choosing.offer(names, shapes)}")
+        return stacks[0]
+    return stacks[choosing.chosen(names, shapes, image)]
 
 
-def _stacks(tiff: Any) -> list[Any]:
-    """The series that are no overview, mask or picture of a slide's label."""
-    return [
-        s for s in tiff.series if not (s.keyframe.is_reduced or s.keyframe.is_mask or s.name in _SLIDE_EXTRAS)
-    ]
+def _require_whole(stack: Any) -> None:
+    if stack.dataoffset is not None:
+        Uncompressed(Path(stack.parent.filehandle.path), stack.dataoffset, stack.shape, stack.dtype).whole()
+        return
+    pages = [*filter(None, stack.pages)]
+    if len(pages) * stack.keyframe.size < stack.size:
+        raise ValueError(
+            f"it has {len(pages)} planes, too few for its shape {stack.shape}; "
+            "if it is one of a set of files, all must lie beside it under their own names"
+        )
+    for page in pages:
+        if np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
+            raise ValueError("it is truncated")
+
+
+def _name_for_gdal(page: Any) -> str:
+    return f"GTIFF_DIR:off:{page.offset}:{page.parent.filehandle.path}"
+
+
+def _by_gdal(path: Path, tiff: Any, page: Any) -> Raster:
+    from poolkit.cli.files.gdal import reading as gdal
+
+    raster = gdal.read(
+        path, None, str(path) if page.offset == tiff.pages.first.offset else _name_for_gdal(page)
+    )
+    # Another library's description of the shape would be wrong for the output.
+    is_stale = page.is_shaped or page.is_imagej or page.is_ome
+    tags = {key: value for key, value in raster.tags.items() if key != _DESCRIPTION or not is_stale}
+    is_premultiplied = raster.alpha and page.extrasamples[-1:] == (1,)
+    return replace(raster, tags=tags, alpha="premultiplied" if is_premultiplied else raster.alpha)
 
 
 @dataclass(frozen=True)
@@ -67,7 +141,8 @@ class _Compressed:
     """It holds no open file, so it can be sent to any process."""
 
     path: Path
-    by_description: bool
+    options: tuple[tuple[str, Any], ...]
+    number: int
     shape: tuple[int, ...]
     dtype: DType
     token: uuid.UUID = field(default_factory=uuid.uuid4)
@@ -80,8 +155,8 @@ class _Compressed:
     def __getitem__(self, index: Any) -> NDArray:
         if index is not ...:
             return np.asarray(_chunked(self)[index])
-        with _file(self.path, self.by_description) as tiff:
-            return np.asarray(_stacks(tiff)[0].asarray())
+        with tifffile.TiffFile(self.path, **dict(self.options)) as tiff:
+            return np.asarray(tiff.series[self.number].asarray())
 
 
 @lru_cache(maxsize=2)
@@ -89,44 +164,57 @@ def _chunked(source: _Compressed) -> Any:
     """Kept open, since to open a stack is to read the directory of each of its pages."""
     import zarr
 
-    (stack,) = _stacks(_file(source.path, source.by_description))
+    stack = tifffile.TiffFile(source.path, **dict(source.options)).series[source.number]
     return zarr.open(stack.aszarr(level=0, maxworkers=1), mode="r")
 
 
-def _raster(path: Path, tiff: Any, stacks: list[Any], by_description: bool) -> Raster:
-    if len(stacks) != 1:
-        raise ValueError(f"its pages must be one stack, not images of shapes {[s.shape for s in stacks]}")
-    stack, page = stacks[0], stacks[0].keyframe
-    kinds = _kinds(stack)
-    is_single = stack.size == page.size
-    is_geo = any(code in page.tags for code in GEO_TAGS) or _has_sidecar(path)
-    is_geo |= is_single and any(series.keyframe.is_mask for series in tiff.series)
-    needs_gdal = _needs_gdal(page)
-    if needs_gdal and not is_single and page.compression.name != "LERC":
-        raise ValueError(f"it is a stack of {page.photometric.name} pages; convert them to RGB")
-    if needs_gdal and not is_single:
-        note("in a stack, cells that LERC masks are read as zeros")
-    if is_geo or needs_gdal:
-        from poolkit.cli.files.tiff import geo
-
-    _require_whole(stack)
+def _by_tifffile(source: _Compressed, tiff: Any, stack: Any) -> Raster:
+    page, kinds = stack.keyframe, _kinds(stack)
     pieces = ((1,) * stack.ndim + page.chunks)[-stack.ndim :]
-    if stack.dataoffset is not None and not needs_gdal:
-        dtype = stack.dtype.newbyteorder(tiff.byteorder)
-        data = loaded(Uncompressed(path, stack.dataoffset, stack.shape, dtype).whole(), kinds)
-    elif is_single and (is_geo or needs_gdal) and page.dtype not in (bool, np.float16) and not _is_cmyk(page):
-        data = geo.pixels(path, stack.shape, stack.dtype, kinds, pieces)
-    else:
-        data = loaded(_Compressed(path, by_description, stack.shape, stack.dtype), kinds, pieces)
+    codec = tifffile.COMPRESSION(page.compression).name.lower().removeprefix("adobe_")
+    space = getattr(page.photometric, "name", "")
+    pages = [page] if stack.dataoffset is not None else stack.pages
+    # tifffile leaves out LERC's masks, and turns YCbCr into RGB only inside JPEG.
+    if codec == "lerc" or space == "CIELAB" or (space == "YCBCR" and "jpeg" not in codec):
+        from poolkit.cli.files.gdal.reading import Bands
 
-    compression = Compression(page.compression.name.lower().removeprefix("adobe_"), page.predictor > 1)
-    raster = microscopy.described(Raster(data, axes.plain(kinds), compression=compression), tiff, page)
-    raster = _coloured(raster, page, is_array=tiff.is_shaped)
-    if is_geo:  # GDAL takes no notice of an orientation.
-        raster = geo.described(raster, path, page, is_single)
+        names = [*map(_name_for_gdal, stack.pages)]
+        data = loaded(Bands(names, stack.shape, stack.dtype, page.axes), kinds, pieces)
+    elif stack.dataoffset is not None:
+        path, dtype = Path(stack.parent.filehandle.path), stack.dtype.newbyteorder(tiff.byteorder)
+        data = loaded(Uncompressed(path, stack.dataoffset, stack.shape, dtype), kinds)
     else:
-        raster = _turned(raster, page.tags.valueof("Orientation", 1))
-    return raster.ordered("YXS") if raster.colours == "rgb" else raster
+        data = loaded(source, kinds, pieces)
+    nodata = str(page.tags.valueof(_NODATA, "")).strip()
+    raster = Raster(
+        data,
+        axes.plain(kinds),
+        is_guessed=stack.axes.endswith("QYX") and tiff.is_shaped,
+        nodata=None if not nodata else int(nodata) if nodata.lstrip("-").isdigit() else float(nodata),
+        compression=Compression(codec, page.predictor > 1),
+        files=(*{Path(own.parent.filehandle.path) for own in pages},),
+    )
+    return _described(_coloured(raster, page, space), tiff, stack)
+
+
+def _described(raster: Raster, tiff: Any, stack: Any) -> Raster:
+    page = stack.keyframe
+    if stack.kind == "ome":
+        from poolkit.cli.files.tiff import ome
+
+        return ome.described(imagej.with_ramp(raster), tiff, stack)
+    if tiff.is_imagej:
+        return imagej.described(imagej.with_ramp(raster), tiff.imagej_metadata, page)
+    if tiff.is_svs:
+        tags = dict(re.findall(r"\|\s*([^=|]+?)\s*=\s*([^|]*)", page.description))
+        steps = dict.fromkeys("YX", (float(tags.pop("MPP")), "µm")) if "MPP" in tags else {}
+        return replace(sizes.measured(raster, steps), tags=tags)
+    if page.is_shaped:
+        tags = json.loads(page.description) if page.description.startswith("{") else {}
+        return replace(
+            raster, tags={key: value for key, value in tags.items() if key not in ("shape", "axes")}
+        )
+    return replace(raster, tags={_DESCRIPTION: page.description} if page.description else {})
 
 
 def _kinds(stack: Any) -> str:
@@ -136,59 +224,38 @@ def _kinds(stack: Any) -> str:
     return kinds[:-1] + "S" if kinds.endswith("C") and "S" not in kinds else kinds
 
 
-def _has_sidecar(path: Path) -> bool:
-    names = [path.stem + end for end in (".tfw", ".TFW", ".tifw", ".wld")]
-    return any(path.with_name(name).exists() for name in (*names, f"{path.name}.aux.xml", f"{path.name}.msk"))
-
-
-def _needs_gdal(page: Any) -> bool:
-    """tifffile leaves out LERC's masks, and turns YCbCr into RGB only inside JPEG."""
-    space = getattr(page.photometric, "name", "")
-    is_raw_ycbcr = space == "YCBCR" and "JPEG" not in page.compression.name
-    return bool(page.compression.name == "LERC" or is_raw_ycbcr or space == "CIELAB")
-
-
 def _is_cmyk(page: Any) -> bool:
     return bool(page.photometric == tifffile.PHOTOMETRIC.SEPARATED and page.samplesperpixel >= 4)
 
 
-def _require_whole(stack: Any) -> None:
-    if stack.dataoffset is not None:
-        return
-    pages = [*stack.pages]
-    if len(pages) * stack.keyframe.size < stack.size:
-        raise ValueError(f"it has {len(pages)} pages, too few for the shape {stack.shape} that it gives")
-    for page in filter(None, pages):
-        ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-        if max(ends) > page.parent.filehandle.size:
-            raise ValueError("it is truncated")
-    if missing := sum(page is None for page in pages):
-        note(f"{missing} of the {len(pages)} planes that the input lists are missing, and read as zeros")
-
-
 def _turned(raster: Raster, orientation: int) -> Raster:
+    if orientation not in range(2, 9):
+        return raster
     rows, found = raster.kinds.index("Y"), [*raster.axes]
     if orientation in (5, 6, 7, 8):
         found[rows : rows + 2] = replace(found[rows + 1], kind="Y"), replace(found[rows], kind="X")
-    return replace(raster, data=upright(raster.data, orientation, rows), axes=tuple(found))
+    valid = None if raster.valid is None else upright(raster.valid, orientation, rows)
+    return replace(raster, data=upright(raster.data, orientation, rows), valid=valid, axes=tuple(found))
 
 
-def _coloured(raster: Raster, page: Any, is_array: bool) -> Raster:
-    """With what its values stand for. A bit is False or True in a saved array, and 0 or 255 in a picture."""
-    space, data = getattr(page.photometric, "name", ""), raster.data
-    if space == "PALETTE":
+def _coloured(raster: Raster, page: Any, space: str) -> Raster:
+    """With what its values stand for."""
+    if isinstance(page.bitspersample, int) and page.bitspersample % 8:
+        raster = replace(raster, bits=page.bitspersample)
+    if raster.data.dtype == bool and not page.is_shaped:
+        raster = replace(raster, data=raster.data.astype(np.uint8))
+    if space == "PALETTE" and page.colormap is not None:
         palette = (page.colormap.T >> 8 * (page.colormap.max() > 255)).astype(np.uint8)
-        return replace(raster, data=data.astype(np.uint8) if data.dtype == bool else data, palette=palette)
-    if _is_cmyk(page) and data.dtype.kind == "u":
+        return replace(raster, palette=palette, is_classes=True)
+    if _is_cmyk(page) and raster.data.dtype.kind == "u":
         raster = raster.ordered("YXS")
         return replace(raster, data=_cmyk_as_rgb(raster.data, 2**page.bitspersample - 1), colours="rgb")
-    extras = tuple(page.extrasamples)
-    is_rgb = space in ("RGB", "YCBCR", "CIELAB")
+    has_samples = "S" in raster.kinds
+    is_rgb = space in ("RGB", "YCBCR", "CIELAB") and has_samples
     return replace(
         raster,
-        data=data.astype(np.uint8) * np.uint8(255) if data.dtype == bool and not is_array else data,
         colours="rgb" if is_rgb else "white is zero" if space == "MINISWHITE" else "grey",
-        alpha=_ALPHAS.get(extras[-1]) if extras and "S" in raster.kinds else None,
+        alpha=_ALPHAS.get(page.extrasamples[-1]) if page.extrasamples and has_samples else None,
         profile=None if space == "CIELAB" else page.tags.valueof("InterColorProfile"),
     )
 

@@ -35,6 +35,8 @@ class Tiling:
     rows: int
     columns: int
     is_tiled: bool
+    bits: int | None = None
+    """Of a sample, if they do not fill its type."""
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -47,7 +49,7 @@ class Tiling:
     @property
     def nbytes(self) -> int:
         """Of one segment, uncompressed."""
-        return self.rows * self.columns * self.samples * self.dtype.itemsize
+        return self.rows * ceil_div(self.columns * self.samples * (self.bits or 8 * self.dtype.itemsize), 8)
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -68,7 +70,15 @@ class Tiling:
                 cells = np.pad(
                     cells, [(0, self.rows - cells.shape[0]), (0, self.columns - cells.shape[1]), (0, 0)]
                 )
-            yield int(np.ravel_multi_index(tuple(np.add(firsts, at)), self.counts)), cells
+            yield int(np.ravel_multi_index(tuple(np.add(firsts, at)), self.counts)), self._packed(cells)
+
+    def _packed(self, cells: NDArray) -> NDArray:
+        """Samples of few bits follow each other from the highest bit on, and each row starts a byte."""
+        if self.bits is None:
+            return cells
+        if self.bits > 1:
+            cells = cells[..., None] >> np.arange(self.bits, dtype=cells.dtype)[::-1] & 1
+        return np.packbits(cells.reshape(len(cells), -1), axis=1)[..., None]
 
 
 @dataclass(frozen=True)
@@ -90,10 +100,9 @@ class InPlace:
     def __setitem__(self, index: Index, values: NDArray) -> None:
         tiling, framed = self.tiling, np.empty(self.pitch, np.uint8)
         framed[:_MARGIN].view("<u4")[0] = tiling.nbytes
-        inside = framed[_MARGIN:-_MARGIN].view(tiling.dtype).reshape(tiling.grid[-3:])
         with self.path.open("rb+") as file:
             for number, cells in tiling.cut(index, values):
-                inside[...] = cells
+                framed[_MARGIN:-_MARGIN].view(cells.dtype).reshape(cells.shape)[...] = cells
                 framed[-_MARGIN:] = framed[-2 * _MARGIN : -_MARGIN]
                 file.seek(self.start + number * self.pitch)
                 file.write(framed.data)
@@ -118,7 +127,7 @@ class Spilled:
         return self.tiling.grid
 
     def _encoded(self, cells: NDArray) -> bytes:
-        data: Any = np.packbits(cells, axis=-2) if cells.dtype == bool else np.ascontiguousarray(cells)
+        data: Any = np.ascontiguousarray(cells)
         data = tifffile.TIFF.PREDICTORS[self.predictor](data, axis=-2) if self.predictor > 1 else data
         encode = tifffile.TIFF.COMPRESSORS[code(self.compression)]
         return bytes(encode(data, **_CODEC_OPTIONS.get(self.compression, {})))

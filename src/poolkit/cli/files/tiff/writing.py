@@ -1,4 +1,4 @@
-"""Writing a plain TIFF, a GeoTIFF or an OME-TIFF, of one level or of a pyramid."""
+"""Writing a GeoTIFF, an OME-TIFF, an ImageJ hyperstack or a plain stack, of one level or of a pyramid."""
 
 import json
 import math
@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from poolkit.cli.files import axes, ome
+from poolkit.cli.files import axes, formats, values
 from poolkit.cli.files.parts import Draft, Uncompressed
 from poolkit.cli.files.raster import Compression, Raster
-from poolkit.cli.files.tiff import container, microscopy
+from poolkit.cli.files.tiff import container, imagej, sizes
 from poolkit.cli.files.tiff.segments import Tiling
 from poolkit.cli.notes import note
 from poolkit.core.errors import BadValueError
@@ -24,27 +24,28 @@ _LOSSLESS = ("none", "deflate", "lzw", "zstd", "packbits", "lzma")
 #: Not every viewer opens tiles, so a single level has strips unless it is wider than this.
 _WIDEST_STRIP = 8192
 _STRIP_ROWS = 64
-_OME_TYPES = ("uint8", "uint16", "uint32", "int8", "int16", "int32", "float32", "float64", "bool")
+_MOST_BANDS = 65535
+_NOT_IN_OME = ("int64", "uint64", "float16")
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
-_GEO_MEANINGS = {"georeferencing", "mask", "scales and offsets", "tags"}
-_ALWAYS_KEPT = {"no-data value", "palette", "mark that white is zero", "colour profile"}
+_ALWAYS_KEPT = {"mark that white is zero", "colour profile", "bit depth"}
 _EXTRA_SAMPLES = {None: "unspecified", "straight": "unassalpha", "premultiplied": "assocalpha"}
-_NODATA = 42113
+_DESCRIPTION, _SOFTWARE, _NODATA = 270, 305, 42113
 _OVERVIEW, _MASK = 1, 4
 
 
 def draft(path: Path, levels: Sequence[Raster]) -> Draft:
     dialect = _dialect(path, levels)
-    kinds = _kinds(path, levels[0], dialect)
-    levels = [_arranged(level.with_kinds(kinds), dialect) for level in levels]
+    levels = [_fitted(path, level, dialect) for level in levels]
     first = levels[0]
-    options, keeps = _description(first, dialect)
-    compression = _compression(path, first)
-    has_mask = dialect == "geo" and first.valid is not None
-    if len(levels) == 1 and not has_mask and compression.name == "none":
+    compression = _compression(path, first, dialect)
+    if compression.name == "jpeg":
+        levels = [*map(values.with_masked_holes, levels)]
+        first = levels[0]
+    options, keeps = _description(path, first, dialect)
+    if len(levels) == 1 and first.valid is None and not first.depth and compression.name == "none":
         return Draft([(first.data, _contiguous(path, first, options))], keeps)
 
-    is_cog = dialect == "geo" and len(levels) > 1
+    is_cog = dialect == "gdal" and len(levels) > 1
     is_tiled = len(levels) > 1 or compression.name == "none" or first.size("X") > _WIDEST_STRIP
     layers = []
     for level in levels:
@@ -53,7 +54,7 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
         elif dialect == "ome":
             options["subifds"] = len(levels) - 1 or None
         layers.append(_layer(level, compression, is_tiled, is_cog, options))
-        if has_mask and level.valid is not None:
+        if level.valid is not None:
             mask = Raster(level.valid.reshape(level.size("Y"), level.size("X")), axes.plain("YX"))
             kind = {"photometric": "mask", "subfiletype": _MASK | _OVERVIEW * (level is not first)}
             layers.append(_layer(mask, Compression("deflate"), is_tiled, is_cog, kind))
@@ -63,114 +64,128 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
 
 def _dialect(path: Path, levels: Sequence[Raster]) -> str:
     """The name chooses OME-TIFF. Any other TIFF is of the dialect that keeps most."""
-    raster, meanings = levels[0], {*levels[0].meanings()}
-    dtype, is_flat = raster.data.dtype.name, len(raster.axes) <= 3
+    raster = levels[0]
+    dtype, outer = raster.data.dtype.name, [kind for kind in raster.kinds if kind not in "YX"]
+    has_fewer_planes = levels[-1].size("Z") < raster.size("Z")
     if path.stem.lower().endswith(".ome"):
-        if dtype not in _OME_TYPES:
+        if dtype in _NOT_IN_OME:
             raise BadValueError(
                 f"{path.name} cannot hold {dtype}, which OME-TIFF lacks; use .ome.zarr or .tif"
             )
-        if len({level.size("Z") for level in levels}) > 1:
+        if has_fewer_planes:
             raise BadValueError(
                 f"{path.name} cannot hold levels of fewer planes, as no OME-TIFF can; use .ome.zarr"
             )
         return "ome"
-    if len(levels) > 1:
-        if not is_flat or levels[-1].size("Z") < raster.size("Z"):
-            raise BadValueError(
-                f"{path.name} cannot hold a volume of shape {raster.shape}; use .ome.zarr or .ome.tif"
-            )
-        return "geo"
+    fits_bands = raster.data.size <= _MOST_BANDS * raster.size("Y") * raster.size("X")
+    if len(levels) > 1 and (has_fewer_planes or not fits_bands):
+        raise BadValueError(
+            f"{path.name} cannot hold a volume of shape {raster.shape}; use .ome.zarr or .ome.tif"
+        )
+    if len(levels) > 1 or (fits_bands and (raster.place or raster.dialect in ("gdal", "cf"))):
+        return "gdal"
     if raster.dialect == "imagej" and dtype in _IMAGEJ_TYPES and _is_within(raster.kinds, "TZCYXS"):
         return "imagej"
-    is_geo = is_flat and raster.dialect != "ome" and meanings & _GEO_MEANINGS
-    if is_geo and ("S" in raster.kinds or len(raster.axes) == 2 or raster.place):
-        return "geo"
-    has_more = raster.dialect == "ome" or any(a.unit is not None and a.kind in "TZ" for a in raster.axes)
-    if (has_more or "channel names" in meanings) and dtype in _OME_TYPES and {*raster.kinds} <= {*"TZCYXS"}:
+    is_measured = any(axis.unit is not None and axis.kind in "TZ" for axis in raster.axes)
+    is_microscopy = raster.dialect in ("ome", "imagej") or is_measured
+    if is_microscopy and dtype not in _NOT_IN_OME and {*outer} <= {*"TZCS"}:
         return "ome"
-    return "plain"
+    is_flat = outer in ([], ["S"], ["C"], ["T"])
+    return "gdal" if is_flat and fits_bands and dtype != "float16" else "plain"
 
 
 def _is_within(kinds: str, order: str) -> bool:
     return kinds == "".join(kind for kind in order if kind in kinds)
 
 
-def _kinds(path: Path, raster: Raster, dialect: str) -> str:
-    """A GeoTIFF's bands are samples, and an OME-TIFF's channels are pages unless they are colours."""
-    kinds = raster.kinds
-    if dialect == "ome":
-        kinds = ome.kinds(raster, path)
-        return kinds if raster.is_rgb or "C" in kinds else kinds.replace("S", "C")
-    if dialect == "geo":
-        return "".join(kind if kind in "YX" else "S" for kind in kinds)
-    return kinds[:-1] + "S" if kinds[-3:-1] == "YX" and "S" not in kinds else kinds.replace("N", "Q")
-
-
-def _arranged(raster: Raster, dialect: str) -> Raster:
-    """As (..., Y, X, S) or (..., S, Y, X), and with bools as bytes unless only bits would look right."""
-    kinds = raster.kinds
-    is_planar = "S" in kinds and kinds.index("S") < kinds.index("Y") and dialect != "ome"
-    raster = raster.ordered("SYX" if is_planar else "YXS")
-    if raster.data.dtype == bool and raster.colours != "white is zero":
-        return replace(raster, data=raster.data.astype(np.uint8))
-    return raster
-
-
-def _description(raster: Raster, dialect: str) -> tuple[dict[str, Any], set[str]]:
-    """tifffile's keywords for the first page, and the meanings that they keep."""
-    options, keeps = microscopy.resolution(raster), {*_ALWAYS_KEPT}
-    if "S" in raster.kinds:
-        keeps.add("mark of alpha")
-    if options and all(axis.unit is None or axis.kind in "YX" for axis in raster.axes):
-        keeps.add("pixel sizes")
-    if dialect == "geo":
-        from poolkit.cli.files.tiff import geo
-
-        options["extratags"] = geo.tags(raster)
-        keeps |= {*_GEO_MEANINGS, "channel names"}
-    elif dialect == "ome":
-        xml, (*planes, height, width, samples) = tifffile.OmeXml(), _with_samples(raster).shape
-        stored = (math.prod(planes), 1, 1, height, width, samples)
-        xml.addimage(raster.data.dtype, raster.shape, stored, **microscopy.ome_metadata(raster))
-        options["description"] = xml.tostring(declaration=True).encode()
-        keeps |= {"axis names", "pixel sizes", "channel names", "channel colours"}
-    elif dialect == "imagej":
-        options |= microscopy.imagej_options(raster)
-        keeps |= {"axis names", "pixel sizes", "channel names"}
+def _fitted(path: Path, raster: Raster, dialect: str) -> Raster:
+    """As (..., Y, X, S) or (..., S, Y, X), and with values whose meaning the dialect can hold."""
+    if dialect == "gdal":
+        raster = _as_bands(raster)
     else:
-        options["description"] = json.dumps({"shape": raster.shape, "axes": raster.kinds})
-        keeps |= set() if any(axis.name and axis.kind == "Q" for axis in raster.axes) else {"axis names"}
-    options["extratags"] = [*options.get("extratags", ()), *_nodata_tag(raster)]
-    return options | {"iccprofile": raster.profile}, keeps
+        raster = raster if raster.valid is None else values.with_nan_holes(raster)
+        raster = raster if dialect == "imagej" else values.unpacked(raster)
+    kinds = raster.kinds
+    if dialect == "ome":  # Its channels are pages, unless they are colours.
+        kinds = axes.for_ome(kinds, raster.shape, path.name)
+        kinds = kinds if raster.is_rgb or "C" in kinds else kinds.replace("S", "C")
+    elif dialect == "plain":
+        kinds = kinds[:-1] + "S" if kinds[-3:-1] == "YX" and "S" not in kinds else kinds.replace("N", "Q")
+    is_planar = "S" in kinds and kinds.index("S") < kinds.index("Y") and dialect != "ome"
+    raster = raster.with_kinds(kinds).ordered("SYX" if is_planar else "YXS")
+    if raster.data.dtype == bool:
+        bits = 1 if raster.colours == "white is zero" else None
+        raster = replace(raster, data=raster.data.astype(np.uint8), bits=bits)
+    holds_palette = raster.size("S") == 1 and raster.data.dtype.name in ("uint8", "uint16")
+    return replace(raster, palette=raster.palette if holds_palette else None)
+
+
+def _as_bands(raster: Raster) -> Raster:
+    """GDAL sees only a TIFF's first page, so all axes besides height and width become its samples."""
+    if len(raster.axes) > 3:
+        raster = raster.ordered("YX")
+        count = math.prod(raster.shape[:-2])
+        if len(raster.channels) not in (0, 1, count):
+            raster = replace(values.unpacked(raster), channels=())
+        data = raster.data.reshape(count, *raster.shape[-2:])
+        flat = (axes.Axis("S"), *raster.axes[-2:])
+        raster = replace(raster, data=data, axes=flat, colours="grey", alpha=None)
+    if "S" not in raster.kinds:
+        raster = replace(raster, colours=raster.colours or "grey")
+    return raster.with_kinds("".join(kind if kind in "YX" else "S" for kind in raster.kinds))
+
+
+def _description(path: Path, raster: Raster, dialect: str) -> tuple[dict[str, Any], set[str]]:
+    """tifffile's keywords for the first page, and the meanings that they keep."""
+    resolution = sizes.as_resolution(raster)
+    if dialect == "gdal":
+        gdal = formats.module("gdal.writing")
+        tags = gdal.tiff_tags(path, raster)
+        texts = {"description": _DESCRIPTION, "software": _SOFTWARE}
+        options = {key: tags.pop(code)[3] for key, code in texts.items() if code in tags}
+        options, keeps = options | {"extratags": [*tags.values()]}, gdal.keeps(raster)
+    else:
+        describe = {"imagej": imagej.options, "plain": _plain_options}.get(dialect)
+        options, keeps = (describe or formats.module("tiff.ome").options)(raster)
+        options["extratags"] = [*options.get("extratags", ()), *_nodata_tag(raster)]
+    has_all_sizes = all(axis.unit is None or axis.kind in "YX" for axis in raster.axes)
+    holds = {"pixel sizes": resolution and has_all_sizes, "mark of alpha": "S" in raster.kinds}
+    holds["palette"] = raster.palette is not None
+    keeps |= _ALWAYS_KEPT | {name for name, is_held in holds.items() if is_held}
+    return resolution | options | {"iccprofile": raster.profile}, keeps
+
+
+def _plain_options(raster: Raster) -> tuple[dict[str, Any], set[str]]:
+    text = json.dumps({**raster.tags, "shape": raster.shape, "axes": raster.kinds}, default=str)
+    loses_names = any(axis.name and axis.kind == "Q" for axis in raster.axes)
+    return {"description": text}, {"tags"} if loses_names else {"tags", "axis names"}
 
 
 def _nodata_tag(raster: Raster) -> list[Any]:
     return [] if raster.nodata is None else [(_NODATA, "s", 0, repr(raster.nodata), True)]
 
 
-def _compression(path: Path, raster: Raster) -> Compression:
+def _compression(path: Path, raster: Raster, dialect: str) -> Compression:
     """The one that is asked for, or else the input's if that loses nothing."""
     wanted, dtype = raster.compression or Compression("none"), raster.data.dtype
     if wanted.is_chosen and wanted.name == "jpeg":
-        if (
-            dtype != np.uint8
-            or raster.palette is not None
-            or raster.kinds.endswith("S") != (raster.size("S") == 3)
-        ):
+        if raster.is_classes:
+            raise BadValueError(
+                "--compression jpeg would blur classes into ones that do not exist; use deflate"
+            )
+        if raster.nodata is not None and dialect != "gdal":
+            raise BadValueError(f"--compression jpeg would blur the holes of {path.name}; use deflate")
+        is_picture = dtype == np.uint8 and raster.palette is None and not raster.depth
+        if not is_picture or raster.kinds.endswith("S") != (raster.size("S") == 3):
             raise BadValueError(
                 f"--compression jpeg takes grey or RGB of uint8, not {dtype} of shape {raster.shape}"
             )
         return wanted
-    if wanted.name not in _LOSSLESS:
-        if raster.dialect != "zarr":
-            note(f"{path.name} is compressed with deflate, which loses nothing, in place of {wanted.name}")
-        return Compression("deflate")
-    # Bits are packed by the codec's side, and few viewers know Zarr's usual zstd.
-    is_odd = dtype.kind == "b" or (
-        raster.dialect == "zarr" and wanted.name == "zstd" and not wanted.is_chosen
-    )
-    return Compression("deflate") if is_odd else wanted
+    is_from_zarr = raster.dialect in ("array", "ngff", "cf")
+    if wanted.name not in _LOSSLESS and not is_from_zarr:
+        note(f"{path.name} is compressed with deflate, which loses nothing, in place of {wanted.name}")
+    is_rare = is_from_zarr and wanted.name == "zstd" and not wanted.is_chosen  # Few viewers know it.
+    return Compression("deflate") if wanted.name not in _LOSSLESS or is_rare else wanted
 
 
 def _with_samples(raster: Raster) -> Any:
@@ -212,9 +227,10 @@ def _layer(
     rows, columns = min(height, _STRIP_ROWS), width
     if is_tiled:  # TIFF's tiles are multiples of 16, and GDAL wants one size throughout.
         rows, columns = (TILE if is_cog else min(TILE, 16 * ceil_div(size, 16)) for size in (height, width))
-    tiling = Tiling(
-        tuple(planes), height, width, samples, data.dtype.newbyteorder("<"), rows, columns, is_tiled
+    dtype, bits = data.dtype.newbyteorder("<"), 1 if data.dtype == bool else raster.depth
+    tiling = Tiling(tuple(planes), height, width, samples, dtype, rows, columns, is_tiled, bits)
+    can_predict = (
+        compression.predicts and not bits and (data.dtype.kind == "f" or 1 <= data.dtype.itemsize <= 4)
     )
-    can_predict = compression.predicts and (data.dtype.kind == "f" or 1 <= data.dtype.itemsize <= 4)
     predictor = 1 if not can_predict else 3 if data.dtype.kind == "f" else 2
     return container.Layer(data, tiling, compression.name, predictor, _page_options(raster) | options)
