@@ -19,6 +19,7 @@ _SUITES = {
     "cpu": ("named.run", "the named rows against every CPU library"),
     "gpu": ("named.run", "the named rows against every CUDA library"),
     "volumes": ("volumes.run", "pyramids, modes and medians against tinybrain and scikit-image"),
+    "filters": ("filters.run", "sliding statistics against OpenCV, Bottleneck and SciPy, or CuPy"),
     "costs": ("costs.run", "host, start, cliffs, kernels, dask, windows"),
     "models": ("models.eager", "whole models before and after accelerate"),
     "compiled": ("models.compiled", "parts of models under torch.compile, before and after accelerate"),
@@ -71,7 +72,7 @@ def _title(suite: str, options: Options) -> str:
     device = next((device.description for device in pk.devices() if device.name == name), None)
     if device is None:
         sys.exit(f"there is no {options.device} device; `poolkit devices` says why")
-    seed = f", seed {options.seed}" * (suite in ("random", "changing"))
+    seed = f", seed {options.seed}" * (suite in ("random", "filters", "changing"))
     in_kernels = options.kernels or options.device == "opencl"
     return f"{suite}{seed}: {device}{', time in kernels' * in_kernels}"
 

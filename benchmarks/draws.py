@@ -35,7 +35,7 @@ CPU = Scale(500_000, 2_000_000, 150_000_000, 10_000_000, ("float32",))
 GPU = Scale(30_000_000, 30_000_000, 30_000_000_000, 1_000_000_000, ("float32", "float16", "bfloat16"))
 
 
-class _Dice:
+class Dice:
     def __init__(self, *seed: int) -> None:
         self._rng = np.random.default_rng(seed)
 
@@ -58,7 +58,7 @@ class _Dice:
                 return size
 
 
-def _pooling(dice: _Dice, kind: str, rank: int, scale: Scale) -> Layer:
+def _pooling(dice: Dice, kind: str, rank: int, scale: Scale) -> Layer:
     size = dice.image(rank, 2 * scale.elements)
     shape = (max(round(scale.elements / math.prod(size)), 1), *size)
     if kind == "gem":
@@ -79,7 +79,7 @@ def _pooling(dice: _Dice, kind: str, rank: int, scale: Scale) -> Layer:
     return Layer("", kind, op, shape, window, {"return_indices": True} if kind == "argmax" else {})
 
 
-def _under_boxes(dice: _Dice, kind: str, scale: Scale) -> Layer:
+def _under_boxes(dice: Dice, kind: str, scale: Scale) -> Layer:
     """A draw that is past a cap keeps as many of its boxes as fit."""
     by_position, batch = kind.startswith("ps"), dice.uniform(1, 8)
     side = dice.log_uniform(1, 7 if by_position else 56)
@@ -101,7 +101,7 @@ def _under_boxes(dice: _Dice, kind: str, scale: Scale) -> Layer:
 
 
 def draw(seed: int, number: int, scale: Scale) -> Layer:
-    (kind, rank), dice = _CYCLE[number % len(_CYCLE)], _Dice(seed, number)
+    (kind, rank), dice = _CYCLE[number % len(_CYCLE)], Dice(seed, number)
     dtype, channels_last = dice.pick(*scale.dtypes), dice.pick(False, True)
     layer = _under_boxes(dice, kind, scale) if "roi" in kind else _pooling(dice, kind, rank, scale)
     kind = kind if rank == 2 else f"{kind} {rank}-D"
