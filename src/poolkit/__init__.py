@@ -54,7 +54,7 @@ from poolkit.ops.edges.sobel import GradientInfo
 from poolkit.ops.pooling.info import PoolingInfo
 from poolkit.ops.roi.problem import RoiAlignInfo, RoiPoolingInfo
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Convention",
