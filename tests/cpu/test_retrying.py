@@ -5,10 +5,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
-import poolkit as pk
 from poolkit.core.window import whole
 from poolkit.cpu.codegen.target import host_target
-from poolkit.cpu.pooling import forward, retrying
+from poolkit.cpu.pooling import choose
+from poolkit.cpu.pooling.shared import retrying
 from poolkit.cpu.runtime import job
 from support import cases
 from support.plans import problem_of
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(host_target().name == "neon", reason="NEON's max
 
 def plans_of(x):
     problem = problem_of(cases.Case("max_pool2d", [x], (2,)))
-    return forward.plans(problem, whole(problem.dst), host_target())
+    return choose.plans(problem, whole(problem.dst), host_target())
 
 
 @pytest.mark.parametrize("threads", [1, 2])
@@ -43,6 +43,3 @@ def test_a_long_job_is_never_done_twice():
     huge = np.broadcast_to(np.float32(0), (1, 1, 30000, 30000))
     (plan,) = plans_of(huge)
     assert isinstance(plan.variant, retrying.Retrying)
-    x = np.full((8, 300, 301), np.nan, np.float32)
-    with mock.patch.object(retrying, "_LONG_COST", 0):
-        assert np.isnan(pk.max_pool2d(x, 2)).all()

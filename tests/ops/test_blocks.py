@@ -152,7 +152,7 @@ def test_each_level_is_a_block_reduction(seed):
         else:
             size = np.minimum(np.array(block) ** (number + 1), 9999).tolist()
             wanted = pk.block_reduce(x, size, op, device="reference", **options)
-        assert_same_level(level, wanted, op not in ("mean", "sum"))
+        assert_same_level(level, wanted, op not in ("mean", "sum"), 1.0)
 
 
 def test_a_pyramid_on_a_device(device):

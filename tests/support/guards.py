@@ -65,19 +65,19 @@ def fenced_scratch(at_end, short_by=0):
     """
     ran, make = [], Job.__init__
 
-    def make_fenced(job, plan):
-        make(job, plan)
-        words = ctypes.addressof(job._words) + 8 * len(pool.HEADER)
+    def make_fenced(job, compiled, words, *others):
+        make(job, compiled, words, *others)
+        parameters = job._words.buffer_info()[0] + 8 * len(pool.HEADER)
         kernel = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (4 + KernelBuilder.ARRAYS))(
             job.compiled.address
         )
 
         def enter(threads, team, workspace, *arrays):
-            scratch = fenced(max(plan.scratch_bytes - short_by, 0), at_end)
+            scratch = fenced(max(words[4] - short_by, 0), at_end)
             ran.append(job.compiled.name)
             addresses = [a if isinstance(a, int) else a.ctypes.data for a in arrays]
             unused = [0] * (KernelBuilder.ARRAYS - len(arrays))
-            return kernel(words, scratch.ctypes.data, 0, plan.items, *addresses, *unused)
+            return kernel(parameters, scratch.ctypes.data, 0, words[2], *addresses, *unused)
 
         job._enter = enter
 

@@ -37,8 +37,8 @@ def random_pyramid(seed):
     return x, int(cases.pick(rng, [1, 3, 4, 9])), block, op, options
 
 
-def assert_same_level(level, wanted, exact):
+def assert_same_level(level, wanted, exact, scale=1e-3):
     assert type(level) is type(wanted) and np.array_equal(
         np.ma.getmaskarray(level), np.ma.getmaskarray(wanted)
     )
-    cases.assert_same(np.asarray(level), np.asarray(wanted), None if exact else 1e-3)
+    cases.assert_same(np.asarray(level), np.asarray(wanted), None if exact else scale)

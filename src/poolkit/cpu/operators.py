@@ -7,9 +7,10 @@ Its status is `INVALID` for bad input values, or `IRREGULAR` to hand over to the
 from collections.abc import Callable
 
 from poolkit.cpu.edges import polar, sobel
-from poolkit.cpu.pooling import backward as pooling_backward
-from poolkit.cpu.pooling import forward as pooling
-from poolkit.cpu.pooling import gem, power_backward
+from poolkit.cpu.pooling import choose as pooling
+from poolkit.cpu.pooling import gem
+from poolkit.cpu.pooling.backward import choose as pooling_backward
+from poolkit.cpu.pooling.backward import gather
 from poolkit.cpu.roi import backward as roi_backward
 from poolkit.cpu.roi import forward as roi
 from poolkit.cpu.runtime.job import Plan
@@ -26,7 +27,7 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 OPERATORS: dict[type[Problem], Callable[..., list[Plan]]] = {
     Pooling: pooling.plans,
     PoolingBackward: pooling_backward.plans,
-    PowerBackward: power_backward.plans,
+    PowerBackward: gather.plans,
     Gem: gem.plans,
     GemBackward: gem.backward_plans,
     Unpooling: unpooling.plans,

@@ -1,14 +1,26 @@
 """Functions, loops, variables and memory for generated code."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import TypeAlias
 
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import BOOL, F32, F64, I32, I64, Code, Operand, Type, Value, join
 
 Index: TypeAlias = Value | int
+
+
+def product(*factors: Index) -> Index:
+    """A Python number if all the factors are."""
+    number = math.prod(factor for factor in factors if not isinstance(factor, Value))
+    values = [factor for factor in factors if isinstance(factor, Value)]
+    if not values:
+        return number
+    result = reduce(Value.__mul__, values)
+    return result if number == 1 else result * number
 
 
 class Variable(Value):
@@ -257,6 +269,14 @@ class KernelBuilder(Builder):
         self._entry.append("%parameters = inttoptr i64 %a0 to ptr")
         self.scratch = self.pointer(self.arguments[1])
         self.arrays = [self.pointer(address) for address in self.arguments[4:]]
+        self._operands: dict[str, Pointer] = {}
+
+    def name_operands(self, *names: str) -> None:
+        """Name the arrays in the order that the caller gives them: the problem's inputs, then its outputs."""
+        self._operands = dict(zip(names, self.arrays[: len(names)], strict=True))
+
+    def operand(self, name: str) -> Pointer:
+        return self._operands[name]
 
     def __getitem__(self, name: str) -> Value:
         """A 64-bit run-time parameter, declared by its first use."""

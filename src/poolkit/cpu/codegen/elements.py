@@ -40,8 +40,11 @@ class Element:
     def load(
         self, at: Pointer, lanes: int = 1, step: Value | None = None, mask: Value | None = None
     ) -> Value:
-        """As `Pointer.load`. A true bool may be any byte but zero, and becomes 1."""
-        stored = at.load(self.stored, lanes, step, mask)
+        """As `Pointer.load`."""
+        return self.normalised(at.load(self.stored, lanes, step, mask))
+
+    def normalised(self, stored: Value) -> Value:
+        """A true bool may be any byte but zero, and becomes 1."""
         return stored.min(1) if self.dtype.kind == "b" else stored
 
     def widen(self, b: Builder, stored: Value) -> Value:

@@ -10,6 +10,7 @@ from poolkit.cpu.codegen.values import F32, I32, I64, Type, Value, join
 _DEFAULT_MXCSR = 0x1F80
 _INVALID_FLAG = 1
 _LOOP_TAIL_BITS = 7 << 16  # Helium would take zeros here as an order to mask the lanes of its vectors.
+_OVERFLOW_FLAG = 8
 _AS_SET = 4  # The rounding of a 512-bit instruction.
 _OWN_SIGN = 4  # A range instruction's result keeps the sign of the operand that it is.
 
@@ -88,9 +89,20 @@ def x86_extreme(b: Builder, x: Value, y: Value, highest: bool) -> Value:
     return _in_registers(b, x, y, extreme)
 
 
+def _saw(b: Builder, flag: int, number: float, raising: Callable[[Value], Value]) -> Value:
+    """Whether an x86 flag is up. True on an emulator that keeps none, as ``raising`` the number shows."""
+    raised = _read(b) & flag
+    probe = b.variable(b.constant(F32, number))
+    operand = Value(b, b.emit(f"load volatile float, ptr {probe.slot}"), F32)
+    b.lines.append(f"store volatile {raising(operand).typed}, ptr {probe.slot}")
+    return raised.ne(0) | (_read(b) & flag).eq(0)
+
+
 def saw_nan(b: Builder) -> Value:
-    """Whether `x86_maximum` met a NaN since `standard`. True on an emulator that keeps no flags."""
-    raised, probe = _read(b) & _INVALID_FLAG, b.variable(b.constant(F32, float("nan")))
-    nan = Value(b, b.emit(f"load volatile float, ptr {probe.slot}"), F32)
-    b.lines.append(f"store volatile {x86_maximum(b, nan, b.constant(F32, 0)).typed}, ptr {probe.slot}")
-    return raised.ne(0) | (_read(b) & _INVALID_FLAG).eq(0)
+    """Whether `x86_maximum` met a NaN since `standard`."""
+    return _saw(b, _INVALID_FLAG, float("nan"), lambda nan: x86_maximum(b, nan, b.constant(F32, 0)))
+
+
+def saw_overflow(b: Builder) -> Value:
+    """Whether a result on x86 was too large for its type since `standard`."""
+    return _saw(b, _OVERFLOW_FLAG, 3e38, lambda large: large + large)

@@ -5,10 +5,11 @@ keeps wide lanes in x86's own order needs none. With 16-byte registers that orde
 """
 
 from poolkit.cpu.codegen.builder import Builder
-from poolkit.cpu.codegen.values import I8, I16, I32, U16, Type, Value, join
+from poolkit.cpu.codegen.values import I8, I16, I32, U8, U16, Type, Value, join
 
 _BLOCK = 16
 _X86_DOTS = {16: "sse2.pmadd.wd", 32: "avx2.pmadd.wd", 64: "avx512.pmaddw.d.512"}
+_X86_BYTE_DOTS = {16: "ssse3.pmadd.ub.sw.128", 32: "avx2.pmadd.ub.sw", 64: "avx512.pmaddubs.w.512"}
 _X86_PACKS = {
     I8: {16: "sse2.packsswb.128", 32: "avx2.packsswb", 64: "avx512.packsswb.512"},
     I16: {16: "sse2.packssdw.128", 32: "avx2.packssdw", 64: "avx512.packssdw.512"},
@@ -76,3 +77,17 @@ def dot(b: Builder, x: Value, y: Value) -> Value:
         x.pick(range(side, x.lanes, 2)).to(I32) * y.pick(range(side, y.lanes, 2)).to(I32) for side in (0, 1)
     )
     return even + odd
+
+
+def pair_sums(b: Builder, values: Value) -> Value:
+    """The totals of neighbouring integer lanes, in lanes twice as wide, without a shuffle."""
+    bits = values.type.bits
+    lanes = min(values.lanes, b.target.vector_bytes)
+    if bits == 8 and lanes >= 16 and b.target.is_x86 and b.target.name != "sse2":
+        ones = b.constant(U8, 1, lanes)
+        parts = [values.pick(range(i, i + lanes)) for i in range(0, values.lanes, lanes)]
+        # It multiplies unsigned bytes by signed ones.
+        operands = [(ones, part) if values.type.kind == "i" else (part, ones) for part in parts]
+        return join([b.builtin(f"x86.{_X86_BYTE_DOTS[lanes]}", I16, lanes // 2, *pair) for pair in operands])
+    pairs = values.view(Type(values.type.kind, 2 * bits))
+    return (pairs << bits >> bits) + (pairs >> bits)

@@ -53,20 +53,16 @@ def integer_mean(b: KernelBuilder, total: Value, divisor: Index, element: Elemen
     count = divisor.to(type_) if isinstance(divisor, Value) else b.constant(type_, divisor)
     numerator = total + (count >> 1)
     origin = b.constant(type_, bias) if ties.endswith("_stored") else (b["zero_in"] + bias).to(type_)
-    if isinstance(divisor, int) and divisor > 1 and divisor & divisor - 1 == 0 and ties.startswith("even"):
-        shift = divisor.bit_length() - 1
-        mean = (numerator - 1 + ((total >> shift ^ origin) & 1)) >> shift
+    if isinstance(divisor, int) and type_ == U16:
+        mean = numerator // divisor
+    elif isinstance(divisor, int) and divisor << element.stored.bits <= 2**21:
+        # The true quotient of numerator + 1/2 is further from any integer than float32 can err.
+        mean = numerator.to(I32).to(F32).mul_add(1 / divisor, 0.5 / divisor).to(I32).to(type_)
     else:
-        if isinstance(divisor, int) and type_ == U16:
-            mean = numerator // divisor
-        elif isinstance(divisor, int) and divisor << element.stored.bits <= 2**21:
-            # The true quotient of numerator + 1/2 is further from any integer than float32 can err.
-            mean = numerator.to(I32).to(F32).mul_add(1 / divisor, 0.5 / divisor).to(I32).to(type_)
-        else:
-            mean = _divide(numerator, count, element)
-        if not (isinstance(divisor, int) and divisor % 2):
-            tie = (mean * count).eq(numerator) & (count & 1).eq(0)
-            mean = mean - (tie & _tie_goes_down(mean, origin, ties)).to(type_)
+        mean = _divide(numerator, count, element)
+    if not (isinstance(divisor, int) and divisor % 2):
+        tie = (mean * count).eq(numerator) & (count & 1).eq(0)
+        mean = mean - (tie & _tie_goes_down(mean, origin, ties)).to(type_)
     # The bound always holds; stating it lets LLVM pack with one saturating instruction.
     signed = mean.to(Type("i", type_.bits))
     return (signed - bias).clamp(element.stored.lowest, element.stored.highest).to(element.stored)

@@ -18,6 +18,11 @@ def ceil_power_of_two(number: int) -> int:
     return floor_power_of_two(2 * number - 1)
 
 
+def widest_within(length: int, *choices: int) -> int:
+    """The first of these lane counts that a run is long enough for, or 1. All lengths share a few kernels."""
+    return next((lanes for lanes in choices if length >= lanes), 1)
+
+
 @dataclass(frozen=True)
 class Run:
     """The last vector is either masked, or steps back over its neighbour."""
@@ -28,9 +33,12 @@ class Run:
     @classmethod
     def of(cls, shortest: int, most: int, masks: bool) -> "Run":
         """For runs of at least ``shortest`` elements. With ``masks``, a short one takes a single vector."""
-        if masks and 1 < shortest < most:
-            return cls(ceil_power_of_two(shortest), True)
-        return cls(min(floor_power_of_two(shortest), most))
+        most = floor_power_of_two(most)
+        if shortest >= most:
+            return cls(most)
+        if masks and shortest > 1:
+            return cls(int(ceil_power_of_two(shortest)), True)
+        return cls(int(floor_power_of_two(shortest)))
 
     def sweep(self, b: Builder, count: Index, width: int = 1) -> Iterator[tuple[Value, Value | None]]:
         """Each vector's first element and its mask, which has ``width`` lanes for an element."""

@@ -1,6 +1,4 @@
-"""Shuffles whose pattern is known only at run time, and trees of shuffles."""
-
-from collections.abc import Callable, Sequence
+"""Shuffles whose pattern is known only at run time."""
 
 from poolkit.cpu.codegen.builder import Builder
 from poolkit.cpu.codegen.values import I32, I64, U8, Value, join
@@ -19,13 +17,3 @@ def permute(b: Builder, values: Value, lanes: Value) -> Value:
     name = "aarch64.neon.tbl1.v16i8" if b.target.name == "neon" else "x86.ssse3.pshuf.b.128"
     picks = (lanes * 0x04040404 + 0x03020100).view(U8)
     return b.builtin(name, U8, 16, values.view(U8), picks).view(values.type)
-
-
-def folded(vectors: Sequence[Value], combine: Callable[[Value, Value], Value], width: int = 1) -> Value:
-    """The total of each vector's cells, which are ``width`` lanes wide. One tree of shuffles does all."""
-    totals = join(vectors)
-    while totals.lanes > len(vectors) * width:
-        half = totals.lanes // len(vectors) // 2
-        low, high = ([i for i in range(totals.lanes) if i // half % 2 == side] for side in (0, 1))
-        totals = combine(totals.pick(low), totals.pick(high))
-    return totals

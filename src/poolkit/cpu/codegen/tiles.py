@@ -15,10 +15,10 @@ def tensor_parameters(name: str, tensor: TensorInfo, corner: Dims) -> dict[str, 
     return {**named, f"{name}_offset": corner.n * stride.n + corner.c * stride.c}
 
 
-def address(b: KernelBuilder, name: str, array: int, **coordinates: Index) -> Pointer:
+def address(b: KernelBuilder, name: str, array: int | None = None, /, **coordinates: Index) -> Pointer:
     """The element of a tensor from ``tensor_parameters`` at the given coordinates, named as in `Dims`."""
     offsets = (b[f"{name}_{axis}"] * value for axis, value in coordinates.items())
-    return b.arrays[array].plus(b[f"{name}_offset"], *offsets)
+    return (b.operand(name) if array is None else b.arrays[array]).plus(b[f"{name}_offset"], *offsets)
 
 
 def share_parameters(name: str, start: int, length: int, parts: int) -> dict[str, int]:

@@ -8,9 +8,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+
+import numpy as np
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.sizes import least
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.elements import Element
@@ -23,17 +25,20 @@ from poolkit.cpu.codegen.exponentials import (
     split,
     two_to,
 )
-from poolkit.cpu.codegen.runs import ceil_power_of_two
-from poolkit.cpu.codegen.shuffles import folded
+from poolkit.cpu.codegen.runs import ceil_power_of_two, widest_within
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import F32, F64, I32, Type, Value
+from poolkit.cpu.codegen.values import F32, F64, I32, Value
+from poolkit.cpu.reducers.base import Reducer
+from poolkit.cpu.reducers.extreme import Extreme
+from poolkit.cpu.reducers.results import Results
+from poolkit.cpu.reducers.state import Buffer, Running, State
+from poolkit.cpu.reducers.sum import FloatSum
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.gem import NOTES, Gem, GemBackward
 
-Combine: TypeAlias = Callable[[Value, Value], Value]
-
-_STRETCH = 256  # Summing so many vectors apart keeps the rounding error of a large plane small.
-_USUAL_POWER, _MOST_MULTIPLIED = 3, 7
+_USUAL_POWER = 3
+_MOST_MULTIPLIED = 7
+_LONG_PLANE = 1024
 #: Between this and its reciprocal, a mean of powers has lost no term that matters.
 _LEAST_SAFE_MEAN = 2.0**-80
 
@@ -169,60 +174,49 @@ class Means(_Planes):
         return (x < floor).select(floor, x)
 
     def _stacked(
-        self, b: KernelBuilder, first: Value, combine: Combine, reduce: Callable[[Value, Value], list[Value]]
-    ) -> list[Value]:
-        """Results with a lane for each plane. ``reduce`` gives vectors, from a group's number and start."""
+        self, b: KernelBuilder, first: Value, reducer: Reducer, reduce: Callable[[Value, Value], State]
+    ) -> State:
+        """A lane for each plane. ``reduce`` gives a vector, from a group's number and start."""
         if self.stack == 1:
-            return [folded([vector], combine, self._width) for vector in reduce(b.word(0), first)]
-        size = b.target.vector_bytes
-        lanes = min(self.span, size // self.element.real.size)
+            return reducer.fold_lanes(b, reduce(b.word(0), first), width=self._width)
+        lanes = min(self.span, b.target.vector_bytes // self.element.real.size)
+        held = partial(Buffer.at, b.scratch, self.stack * b.target.vector_bytes)
         for number in b.range(0, self.stack):
-            vectors = reduce(number, first + number * b["cells"])
-            for i, vector in enumerate(vectors):
-                (b.scratch + (number + i * self.stack) * size).store(folded([vector], combine, lanes))
-        held = [(b.scratch + i * size).load(vectors[0].type, lanes) for i in range(len(vectors) * self.stack)]
-        return [folded(held[i : i + self.stack], combine) for i in range(0, len(held), self.stack)]
+            total = reducer.fold_lanes(b, reduce(number, first + number * b["cells"]), width=lanes)
+            held(total.types).plus(number * lanes).store(total)
+        return reducer.fold_lanes(b, held(total.types).load(self.stack * lanes), self.stack)
 
     def _largest(self, b: KernelBuilder, first: Value) -> Value:
         """As unsigned integers, positive numbers keep their order and NaN is the largest."""
+        bits = Element(np.dtype(f"u{self.element.real.size}"))
+        reducer = Extreme(Results(bits, bits), "max")
 
-        def reduce(_: Value, start: Value) -> list[Value]:
-            bits = b.variable(b.constant(Type("u", self.element.real.bits), 0, self.span * self._width))
-            for cell in b.sweep(b["cells"], self.span):
-                bits.set(bits.max(self._clamped(b, start, cell).view(bits.type)))
-            return [bits.get()]
+        def reduce(_: Value, start: Value) -> State:
+            def read(cell: Value) -> State:
+                return State.of(self._clamped(b, start, cell).view(bits.stored))
 
-        return self._stacked(b, first, Value.max, reduce)[0].view(self.element.real)
+            return reducer.run(b, b["cells"], self.span, read, self._width)
 
-    def _sums(self, b: KernelBuilder, p: Value, scales: Value, first: Value) -> list[Value]:
+        return self._stacked(b, first, reducer, reduce)[0].view(self.element.real)
+
+    def _sums(self, b: KernelBuilder, p: Value, scales: Value, first: Value) -> State:
         """Of the powers of the scaled cells, and for slopes of those times the cells' logarithms."""
-        zero, step = b.constant(p.type, 0, self.span * self._width), _STRETCH * self.span
-        # The last vector ends with the plane; its cells that the others cover are dropped.
-        tail, body = b["cells"] - self.span, b["body"]
-        fresh = b.vector(I32, [i // self._width for i in range(zero.lanes)]) >= (body - tail).to(I32)
+        reducer = FloatSum(Results(self.element, self.element), "sum", p.type)
 
-        def reduce(number: Value, start: Value) -> list[Value]:
+        def reduce(number: Value, start: Value) -> State:
             scale = self._repeated(scales if self.stack == 1 else scales.lane(number))
-            sums = [b.variable(zero) for _ in range(1 + self.slopes)]
+            sums = Running(b, State([scale] * (1 + self.slopes)))
             for power in _ways(b, p, _USUAL_POWER):
 
-                def terms(cell: Value, power: Callable[[Value], Value] = power) -> list[Value]:
+                def read(cell: Value, power: Callable[[Value], Value] = power) -> State:
                     ratio = self._clamped(b, start, cell) * scale
                     term = power(ratio)
-                    return [term, term * log2(ratio)] if self.slopes else [term]
+                    return State.of(term, term * log2(ratio)) if self.slopes else State.of(term)
 
-                for total, term in zip(sums, terms(tail), strict=True):
-                    total.set(fresh.select(term, 0))
-                for stretch in b.range(0, body, step):
-                    parts = [b.variable(zero) for _ in sums]
-                    for cell in b.range(stretch, (stretch + step).min(body), self.span):
-                        for part, term in zip(parts, terms(cell), strict=True):
-                            part.set(part + term)
-                    for total, part in zip(sums, parts, strict=True):
-                        total.set(total + part.get())
-            return [total.get() for total in sums]
+                sums.set(reducer.run(b, b["cells"], self.span, read, self._width))
+            return sums.get()
 
-        return self._stacked(b, first, Value.__add__, reduce)
+        return self._stacked(b, first, reducer, reduce)
 
 
 @dataclass(frozen=True)
@@ -245,19 +239,27 @@ class Shares(_Planes):
 
 
 def _plan(layer: Gem, target: Target, backward: bool) -> Plan:
-    element, pixel, cells = Element(layer.src.dtype), layer.pixel, layer.cells
-    register, planes = target.vector_bytes // element.real.size, pixel if pixel > 1 else layer.dst.size
-    channels, span, stack = min(floor_power_of_two(pixel), 4 * register), 1, 1
+    element = Element(layer.src.dtype)
+    pixel = layer.pixel
+    cells = layer.cells
+    register = max(target.vector_bytes // element.real.size, 1)
+    planes = pixel if pixel > 1 else layer.dst.size
+    channels = int(floor_power_of_two(least(pixel, 4 * register)))
+    span = 1
+    stack = 1
     if pixel < register:
+        channels = int(pixel)
+        span = register // ceil_power_of_two(channels)
         # Long planes fill several registers, so that a sum does not wait for the one before.
-        lanes = register * (4 if cells * pixel >= 16 * register else 1)
-        channels, span = pixel, min(floor_power_of_two(cells), lanes // ceil_power_of_two(pixel))
-    if pixel == 1 and cells < 1024 and not backward:  # Short planes finish side by side.
-        stack = min(floor_power_of_two(planes), register)
-    shape, groups = (element, channels, span, stack), ceil_div(planes, channels * stack)
+        span = 4 * span if cells * pixel >= _LONG_PLANE else widest_within(cells, span, min(span, 4))
+    if pixel == 1 and cells < _LONG_PLANE and not backward:  # Short planes finish side by side.
+        stack = widest_within(planes, register)
+    shape = element, channels, span, stack
+    groups = ceil_div(planes, channels * stack)
     variant = Shares(*shape) if backward else Means(*shape, len(layer.outputs) > 1, layer.slopes)
-    parameters = {"cells": cells, "body": (cells - 1) // span * span, "floor": layer.floor}
-    parameters |= {
+    parameters = {
+        "cells": cells,
+        "floor": layer.floor,
         "planes": planes,
         "groups": groups,
         "pixel": pixel,

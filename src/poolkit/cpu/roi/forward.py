@@ -9,7 +9,9 @@ from poolkit.core.window import Window
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import F32
-from poolkit.cpu.pooling.reducers import Extreme, IntegerMean, QuickMaximum
+from poolkit.cpu.reducers.extreme import Extreme
+from poolkit.cpu.reducers.results import Results
+from poolkit.cpu.reducers.sum import IntegerSum
 from poolkit.cpu.roi import channels, lines, methods
 from poolkit.cpu.roi.footprints import Cells
 from poolkit.cpu.roi.methods import Method
@@ -37,6 +39,7 @@ def samples(problem: RoiAlign) -> Samples:
 def _methods(problem: RoiProblem, target: Target) -> list[Method]:
     """The first does the work, and may hand over to the next."""
     element, ties = Element(problem.src.dtype), problem.info.convention.ties
+    results = Results(element, element, ties, bool(problem.rescale.changes))
     if isinstance(problem, RoiAlign):
         if problem.info.mode == "max":
             return [methods.GreatestTerm(element, samples(problem), ties, problem.has_indices)]
@@ -46,18 +49,16 @@ def _methods(problem: RoiProblem, target: Target) -> list[Method]:
     if problem.info.position_sensitive:
         if element.is_float:
             return [methods.FloatMean(element, cells(problem))]
-        mean = IntegerMean(element, "avg", ties, problem.rescale.changes)
+        mean = IntegerSum(results, "avg")
         return [
-            methods.ExactMean(
-                element, cells(problem), mean, mean.accumulator(math.prod(sides_of(problem.src)))
-            )
+            methods.ExactMean(element, cells(problem), mean, mean.types(math.prod(sides_of(problem.src)))[0])
         ]
     if problem.has_indices:
         first = methods.FirstMaximum(element, cells(problem))
         is_quick = element.real == F32 and target.is_x86
         return [methods.QuickFirstMaximum(element, cells(problem)), first] if is_quick else [first]
-    exact = Extreme(element, "max", ties, problem.rescale.changes)
-    reducers = filter(None, [QuickMaximum.replaces(exact, target), exact])
+    exact = Extreme(results, "max")
+    reducers = filter(None, [exact.quick(target), exact])
     return [methods.Maximum(element, cells(problem), reducer) for reducer in reducers]
 
 

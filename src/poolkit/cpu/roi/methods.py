@@ -10,7 +10,8 @@ from poolkit.cpu.codegen import float_mode, rounding
 from poolkit.cpu.codegen.builder import KernelBuilder, Variable
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.values import F32, I32, U32, Type, Value
-from poolkit.cpu.pooling.reducers import Extreme, IntegerMean
+from poolkit.cpu.reducers import base
+from poolkit.cpu.reducers import state as fields
 from poolkit.cpu.roi.boxes import Box, Point
 from poolkit.cpu.roi.footprints import Cells, Footprint, Tap
 from poolkit.cpu.roi.samples import Merged, Samples
@@ -184,7 +185,7 @@ class SampledIntegers(Method):
 class ExactMean(Method):
     """Of whole cells of integers."""
 
-    reducer: IntegerMean
+    reducer: base.Reducer
     total: Type
 
     stem = "exact_mean"
@@ -194,16 +195,16 @@ class ExactMean(Method):
         return [self.total]
 
     def take(self, b: KernelBuilder, state: State, cell: Value, tap: Tap) -> State:
-        return [state[0] + self.reducer.lift(b, cell, self.total, lambda: tap.label)]
+        return [state[0] + cell.to(self.total)]
 
     def finish(self, b: KernelBuilder, state: State, box: Box, at: Point) -> list[Value]:
         count = self.footprint.count(b, box, at)
-        return [self.reducer.finish(b, state[0], count, count.max(1)).value]
+        return self.reducer.finish(b, fields.State(state), count, count.max(1))
 
 
 @dataclass(frozen=True)
 class Maximum(Method):
-    reducer: Extreme
+    reducer: base.Reducer
 
     stem = "max"
 
@@ -216,20 +217,24 @@ class Maximum(Method):
         return True
 
     def prepare(self, b: KernelBuilder, stored: Value) -> Value:
-        return self.reducer.lift(b, stored, stored.type, lambda: b.word(0))
+        return self.reducer.lift(b, base.Cells(stored), self.reducer.types(1))[0]
 
     def start(self, b: KernelBuilder, box: Box, at: Point) -> State:
         zero = self.prepare(b, b["zero_in"].to(self.element.stored))
-        return [self.footprint.count(b, box, at).eq(0).select(zero, self.reducer.identity(b, zero.type))]
+        return [
+            self.footprint.count(b, box, at)
+            .eq(0)
+            .select(zero, self.reducer.identity(b, self.reducer.types(1))[0])
+        ]
 
     def take(self, b: KernelBuilder, state: State, cell: Value, tap: Tap) -> State:
         return self.merge(b, state, [cell], tap)
 
     def merge(self, b: KernelBuilder, state: State, other: State, tap: Tap | None) -> State:
-        return [self.reducer.combine(b, state[0], other[0])]
+        return [*self.reducer.combine(b, fields.State(state), fields.State(other))]
 
     def finish(self, b: KernelBuilder, state: State, box: Box, at: Point) -> list[Value]:
-        return [self.reducer.finish(b, state[0], 1, 1).value]
+        return self.reducer.finish(b, fields.State(state), 1, 1)
 
     def conclude(self, b: KernelBuilder) -> None:
         self.reducer.conclude(b)

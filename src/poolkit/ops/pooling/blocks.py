@@ -33,6 +33,8 @@ BLOCK_TYPES = (*POOLING_TYPES, "uint32", "int64", "uint64")
 #: Blocks up to this side are not cut down to a smaller array, so the last chunk of a raster shares a kernel.
 _UNCUT_SIDE = 4
 _MOST_NARROW_CELLS = 256
+#: A block's rows are added one after the other, and then its columns. Float32 drifts over more than this.
+_LONGEST_CHAIN = 48
 
 
 def block_shape(block_size: Any, rank: int, layout: str | None, name: str = "block_size") -> tuple[int, ...]:
@@ -264,7 +266,9 @@ def resolve(
     reduction, output = statistic.resolve(
         inputs, sides, lambda: math.prod(axis.kernel - axis.overhang for axis in axes)
     )
-    is_narrow = math.prod(block) <= _MOST_NARROW_CELLS and np.float64 not in (src.dtype, output)
+    width = min([side for side in block if side > 1], default=1)
+    is_short = math.prod(block) <= _MOST_NARROW_CELLS and math.prod(block) // width + width <= _LONGEST_CHAIN
+    is_narrow = is_short and np.float64 not in (src.dtype, output)
     return Pooling(
         inputs,
         (match_output("out", dst, reduced(src, [axis.out for axis in axes], output)),),

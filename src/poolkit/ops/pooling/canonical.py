@@ -6,6 +6,7 @@ merged, and the result is put together again in one of these forms:
 
 * `as_stacks`: windows, over stacks of planes
 * `as_images`: windows, in the tensors' own layout
+* `as_dense`: windows, for a backward pass
 * `as_grid`: blocks, of any rank
 * `blocks_as_windows`: blocks, as the windows of a batch of images
 """
@@ -198,10 +199,19 @@ class Stacks(Pooling):
         reach = zip(spans, self.axes, self.ranks, strict=True)
         return 1 + sum((least(span, axis.size) - 1) * rank for span, axis, rank in reach)
 
+    def grid(self, interleaved: bool) -> "Grid":
+        """For windows that lie side by side. The channels lie within a column if ``interleaved``."""
+        axes = (*(Axis(count, count, 1, 1) for count in self.src.shape[:2]), *self.axes)
+        steps = zip(*map(strides_of, self.inputs + self.outputs), strict=True)
+        item, channel, *lines, column = map(Course, axes, steps, self.corner, self.box)
+        if interleaved:
+            return Grid((item, *lines), column, channel)
+        return Grid((item, channel, *lines), column, Course.unit(len(item.steps)))
 
-def as_stacks(problem: Pooling, region: Window) -> Stacks:
+
+def _stacked(problem: Pooling, courses: Sequence[Course]) -> list[Course]:
     """The region does not decide where a pooled axis goes, or the channels."""
-    item, channel, *pooled = _image_courses(problem, region)
+    item, channel, *pooled = courses
     if _may_reorder(problem):
         pooled = _idle_first(pooled)
     repeated = _idle_first([item, channel])
@@ -217,7 +227,13 @@ def as_stacks(problem: Pooling, region: Window) -> Stacks:
     named = dict(zip("whd", reversed(pooled), strict=False)) | dict(zip("c", interleaved, strict=False))
     free = [name for name in "dcnh" if name not in named]
     named |= dict(zip(free, reversed(repeated), strict=False))
-    courses = [named.get(name, Course.unit(len(item.steps))) for name in Dims._fields]
+    return [named.get(name, Course.unit(len(item.steps))) for name in Dims._fields]
+
+
+def as_stacks(problem: Pooling, region: Window, in_place: bool = False) -> Stacks:
+    """``in_place`` leaves each axis where its name puts it, and so looks at no size or stride."""
+    courses = _image_courses(problem, region)
+    courses = courses if in_place else _stacked(problem, courses)
     inputs, outputs = _tensors(problem, courses, "NCDHW")
     corner, box = _box(courses)
     restated = {"inputs": inputs, "outputs": outputs, "axes": tuple(course.axis for course in courses[2:])}
@@ -259,6 +275,19 @@ def as_images(problem: Pooling, region: Window, long_rows: bool = False) -> tupl
     return replace(problem, inputs=inputs, outputs=outputs, axes=axes), *_box(courses)
 
 
+def as_dense(axes: Sequence[Axis], channels: int) -> tuple[list[Axis], int]:
+    """For dense tensors with interleaved ``channels``: the axes that are left, and a cell's elements."""
+    axes = list(axes)
+    while len(axes) > 1 and is_still(axes[0]):
+        del axes[0]
+    while len(axes) > 1 and is_still(axes[-1]):
+        channels *= axes.pop().size
+    while len(axes) > 1 and is_whole(axes[-1]) and is_whole(axes[-2]):
+        size = axes[-2].size * axes[-1].size
+        axes[-2:] = [Axis(size, 1, size, size)]
+    return axes, channels
+
+
 class Grid(NamedTuple):
     """Blocks as they lie in memory, from the outermost axis to the innermost."""
 
@@ -271,6 +300,14 @@ class Grid(NamedTuple):
     @property
     def courses(self) -> tuple[Course, ...]:
         return *self.outer, self.column, self.channel
+
+    @property
+    def row_major(self) -> tuple[int, ...]:
+        """The numbers of the outer axes and the column, in the order that the tensors have them."""
+        courses = self.courses[:-1]
+        reduced = [number for number, course in enumerate(courses) if not is_still(course.axis)]
+        in_turn = iter(sorted(reduced, key=lambda number: -courses[number].rank))
+        return tuple(next(in_turn) if number in reduced else number for number in range(len(courses)))
 
 
 def as_grid(axes: Sequence[Axis], tensors: Sequence[TensorInfo], least_outer: int = 0) -> Grid:

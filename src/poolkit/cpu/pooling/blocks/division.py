@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from poolkit.core.integers import ceil_div
+from poolkit.core.sizes import least, most
 from poolkit.core.tensor import TensorInfo
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
-from poolkit.cpu.codegen.values import Type, Value
-from poolkit.cpu.pooling.blocks.boxes import CHANNEL, COLUMN, Box, Extent, Shape, Stream, View
+from poolkit.cpu.codegen.values import U8, Type, Value
+from poolkit.cpu.pooling.blocks.walk import CHANNEL, COLUMN, Box, Extent, Shape, Stream, View
+from poolkit.cpu.reducers.results import Results
 from poolkit.ops.pooling.canonical import Grid, as_grid
 from poolkit.ops.pooling.problem import Pooling
 
@@ -48,10 +50,16 @@ def first_cells(corner: Sequence[Value], extents: Sequence[Extent]) -> list[Inde
     return [block * extent.kernel for block, extent in zip(corner, extents, strict=True)]
 
 
-def boxes(b: KernelBuilder, shape: Shape, inputs: Sequence[Type], output: Type) -> Iterator[Box]:
+def inputs(b: KernelBuilder, shape: Shape, results: Results, at: Sequence[Index]) -> View:
+    """The cells, and their mask if there is one."""
+    return arrays(b, shape, (results.element.stored, U8)[: len(shape.packed) - 1], 0, at)
+
+
+def boxes(b: KernelBuilder, shape: Shape, results: Results) -> Iterator[Box]:
     for corner, extents in corners(b, shape):
-        source = arrays(b, shape, inputs, 0, first_cells(corner, extents))
-        yield Box(b, shape, extents, source, arrays(b, shape, [output], len(inputs), corner))
+        source = inputs(b, shape, results, first_cells(corner, extents))
+        target = arrays(b, shape, [results.output.stored], len(source.streams), corner)
+        yield Box(b, shape, extents, source, target)
 
 
 def problem_grid(problem: Pooling, outputs: Sequence[TensorInfo] = ()) -> Grid:
@@ -79,36 +87,39 @@ class Division(NamedTuple):
         along = COLUMN if shape.channels else CHANNEL
         units[along] = ceil_div(lanes, units[along]) * units[along]
         units[CHANNEL] = shape.channels or units[CHANNEL]
-        shares = [min(unit, course.out) for unit, course in zip(units, grid.courses, strict=True)]
+        shares = [least(unit, course.length) for unit, course in zip(units, grid.courses, strict=True)]
         for axis, course in reversed(list(enumerate(grid.courses))):
-            cells = [min(share * c.kernel, c.size) for share, c in zip(shares, grid.courses, strict=True)]
+            cells = [least(share * c.kernel, c.size) for share, c in zip(shares, grid.courses, strict=True)]
             size = math.prod(cells) * itemsize
             room = _BOX_BYTES // size
             if axis == len(shares) + along:
-                long_enough = min(_RUN_BYTES // (cells[axis] * itemsize), _LARGEST_BOX_BYTES // size)
-                room = min(max(room, long_enough), most_row // math.prod(cells[along:]))
-            shares[axis] = min(shares[axis] * max(room, 1), course.out)
+                long_enough = least(_RUN_BYTES // (cells[axis] * itemsize), _LARGEST_BOX_BYTES // size)
+                room = least(most(room, long_enough), most_row // math.prod(cells[along:]))
+            shares[axis] = least(shares[axis] * most(room, 1), course.length)
         return cls(grid, shares)
 
     @property
+    def _parts(self) -> list[int]:
+        return [course.length // share for course, share in zip(self.grid.courses, self.shares, strict=True)]
+
+    @property
     def boxes(self) -> int:
-        return math.prod(
-            course.out // share for course, share in zip(self.grid.courses, self.shares, strict=True)
-        )
+        return math.prod(self._parts)
 
     @property
     def largest(self) -> list[int]:
-        return [
-            share + course.out % share for course, share in zip(self.grid.courses, self.shares, strict=True)
-        ]
+        return [share + c.length % share for c, share in zip(self.grid.courses, self.shares, strict=True)]
 
-    def parameters(self) -> dict[str, int]:
-        rows, column = self.grid.outer[-1], self.grid.column
-        is_one_run = self.largest[COLUMN] == column.out and rows.steps[0] == column.size * column.steps[0] > 0
-        parameters = {"is_one_run": int(is_one_run)}
-        for axis, (course, share) in enumerate(zip(self.grid.courses, self.shares, strict=True)):
+    def parameters(self) -> dict[str, float]:
+        column = self.grid.column
+        pitch = self.grid.outer[-1].steps[0]
+        is_dense = (pitch == column.size * column.steps[0]) & (pitch > 0)
+        parameters: dict[str, float] = {"is_one_run": is_dense & (self.largest[COLUMN] == column.out)}
+        for axis, (course, share, parts) in enumerate(
+            zip(self.grid.courses, self.shares, self._parts, strict=True)
+        ):
             values = {f"step{number}": step for number, step in enumerate(course.steps)}
-            values |= {"size": course.size, "kernel": course.kernel}
-            values |= {"start": 0, "stop": course.out, "share": share, "parts": course.out // share}
+            values |= {"size": course.size, "kernel": course.kernel, "share": share, "parts": parts}
+            values |= {"start": course.first, "stop": course.first + course.length}
             parameters |= {f"axis{axis}_{name}": value for name, value in values.items()}
         return parameters

@@ -3,27 +3,27 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from poolkit.core import dtypes
 from poolkit.core.arrays import HOST, NUMPY
 from poolkit.core.dtypes import NDArray
-from poolkit.core.errors import OutOfMemoryError
+from poolkit.core.errors import BadValueError, OutOfMemoryError
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import dense_strides
-from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer, product
 from poolkit.cpu.codegen.target import host_target
-from poolkit.cpu.codegen.values import F64, I64, Type, Value
-from poolkit.cpu.pooling.blocks import tallies
-from poolkit.cpu.pooling.blocks.boxes import Box, Extent, Shape, Stream, View, times
-from poolkit.cpu.pooling.blocks.division import Division, arrays, corners, cost_of, first_cells, problem_grid
-from poolkit.cpu.pooling.blocks.folds import Direct, schedule
-from poolkit.cpu.pooling.blocks.lines import Lines
-from poolkit.cpu.pooling.blocks.results import Fields, mark_parameters
-from poolkit.cpu.pooling.blocks.tallies import Total
+from poolkit.cpu.codegen.values import I64, Type, Value
+from poolkit.cpu.pooling.blocks.division import Division, corners, cost_of, first_cells, inputs, problem_grid
+from poolkit.cpu.pooling.blocks.fold import InLines, InRegisters, Level, fold_for
+from poolkit.cpu.pooling.blocks.walk import Box, Extent, Shape, Stream, View
+from poolkit.cpu.reducers.choose import reducer_for, widened
+from poolkit.cpu.reducers.results import result_parameters
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Plan, job_for
+from poolkit.cpu.runtime.status import INVALID, IRREGULAR
 from poolkit.ops.pooling import blocks
 from poolkit.ops.pooling.canonical import Grid
 from poolkit.ops.pooling.problem import Pooling
@@ -39,31 +39,6 @@ def most_levels(problem: Pooling) -> int:
     return max(int(math.log2(_MOST_CELLS) / math.log2(max(problem.taps, 2))), 1)
 
 
-@dataclass(frozen=True)
-class Carrying(Total):
-    """Stores its totals too, in the types that the last level needs."""
-
-    carried: tuple[Type, ...]
-
-    def finish(self, b: KernelBuilder, total: Fields, cells: Index) -> Fields:
-        return [
-            *super().finish(b, total, cells),
-            *(f.to(t) for f, t in zip(total, self.carried, strict=True)),
-        ]
-
-
-@dataclass(frozen=True)
-class Continuing(Carrying):
-    """Its cells are the totals of the level before."""
-
-    @property
-    def lifts_pairs(self) -> bool:
-        return False
-
-    def lift(self, b: KernelBuilder, loaded: Fields, pairs: bool = False) -> Fields:
-        return loaded
-
-
 class _Entry:
     """A level's row of the table.
 
@@ -71,13 +46,14 @@ class _Entry:
     each field of the totals, and the steps of both, in elements.
     """
 
-    def __init__(self, b: KernelBuilder, shape: Shape, tally: Carrying, level: Index) -> None:
-        self._b, self._shape, self._tally, self._rank = b, shape, tally, len(shape.sides)
-        self._words = b.arrays[2] + times(level, 8 * self.length(self._rank, len(tally.carried)))
-
-    @staticmethod
-    def length(rank: int, fields: int) -> int:
-        return 2 + fields + 2 * rank
+    def __init__(self, b: KernelBuilder, shape: Shape, level: Level, number: Index) -> None:
+        assert level.carried
+        self._b = b
+        self._shape = shape
+        self._output = level.reducer.results.output.stored
+        self._carried = level.carried
+        self._rank = len(shape.sides)
+        self._words = b.arrays[2] + product(number, 8 * (2 + len(level.carried) + 2 * self._rank))
 
     def _word(self, number: int) -> Value:
         return (self._words + 8 * number).load(I64)
@@ -89,11 +65,12 @@ class _Entry:
         return Stream.of(pointer, type_, steps, self._shape, True)
 
     def streams(self, corner: Sequence[Value]) -> list[Stream]:
-        b, tally, in_scratch = self._b, self._tally, self._word(0).ne(0)
-        steps = 2 + len(tally.carried)
-        streams = [self._stream(b.pointer(self._word(1)), tally.results.output.stored, steps, corner)]
+        b = self._b
+        in_scratch = self._word(0).ne(0)
+        steps = 2 + len(self._carried)
+        streams = [self._stream(b.pointer(self._word(1)), self._output, steps, corner)]
         origin = [in_scratch.select(0, block) for block in corner]
-        for field, type_ in enumerate(tally.carried):
+        for field, type_ in enumerate(self._carried):
             address = in_scratch.select(b.arguments[1], 0) + self._word(2 + field)
             streams.append(self._stream(b.pointer(address), type_, steps + self._rank, origin))
         return streams
@@ -102,26 +79,27 @@ class _Entry:
 @dataclass(frozen=True)
 class Levels:
     shape: Shape
-    first: Direct | Lines
-    later: Direct | Lines
+    first: InRegisters | InLines
+    later: InRegisters | InLines
 
     @property
     def name(self) -> str:
-        return f"{self.first.tally.name}_{self.shape}_pyramid"
+        return f"{self.first.level.reducer.name}_{self.shape}_pyramid"
 
     def build(self, b: KernelBuilder) -> None:
-        shape, tally = self.shape, self.first.tally
-        assert isinstance(tally, Carrying)
+        shape = self.shape
+        reducer = self.first.level.reducer
+        entry = partial(_Entry, b, shape, self.first.level)
         for corner, extents in corners(b, shape):
-            source = arrays(b, shape, tally.cells.types, 0, first_cells(corner, extents))
-            target = View(b, _Entry(b, shape, tally, 0).streams(corner))
+            source = inputs(b, shape, reducer.results, first_cells(corner, extents))
+            target = View(b, entry(0).streams(corner))
             self.first.run(Box(b, shape, extents, source, target))
             state = [
                 [b.variable(v) for v in (block, e.out, e.span)]
                 for block, e in zip(corner, extents, strict=True)
             ]
             for level in b.range(1, b["levels"]):
-                source = View(b, _Entry(b, shape, tally, level - 1).streams(corner)[1:])
+                source = View(b, entry(level - 1).streams(corner)[1:])
                 coarser = []
                 for (block, out, span), extent in zip(state, extents, strict=True):
                     entries, kernel = out.get(), extent.kernel
@@ -133,10 +111,9 @@ class Levels:
                             out.get(), kernel, entries, span.get() if extent.is_reduced else 1, extent.cells
                         )
                     )
-                target = View(
-                    b, _Entry(b, shape, tally, level).streams([block.get() for block, _, _ in state])
-                )
+                target = View(b, entry(level).streams([block.get() for block, _, _ in state]))
                 self.later.run(Box(b, shape, coarser, source, target, is_cached=True))
+        reducer.conclude(b)
 
 
 class Pyramid:
@@ -148,8 +125,9 @@ class Pyramid:
         outputs = [blocks.reduced(problem.src, shape, problem.dst.dtype) for shape in shapes]
         grid = problem_grid(problem, outputs)
         variant = _variant(problem, grid, levels)
-        carried = variant.later.tally.types
+        carried = variant.later.level.types
         self._levels = levels
+        self._carries = carries
         kept = [
             blocks.reduced(problem.src, shapes[-1], np.dtype(f"{t.kind}{t.size}")) for t in carried
         ] * carries
@@ -162,7 +140,7 @@ class Pyramid:
         )
         line_cells = max(fold.line_cells(division) for fold in (variant.first, variant.later))
         self._table, scratch = _table(problem, division, carried, line_cells, carries)
-        parameters = division.parameters() | mark_parameters(problem)
+        parameters = division.parameters() | result_parameters(problem)
         parameters |= {"levels": levels, "line_cells": line_cells}
         self._run = job_for(Plan(variant, parameters, division.boxes, 2 * cost_of(problem), scratch)).runner()
 
@@ -172,8 +150,13 @@ class Pyramid:
         table[:, 1] = [*map(NUMPY.address, levels)]
         if fields:
             table[-1, 2 : 2 + len(fields)] = [*map(NUMPY.address, fields)]
-        if self._run(x, 0 if mask is None else mask, table) == NO_MEMORY:
+        status = self._run(x, 0 if mask is None else mask, table)
+        if status == NO_MEMORY:
             raise OutOfMemoryError("no host memory for the scratch of a pyramid")
+        if status & IRREGULAR:
+            return Pyramid(widened(self._problem), self._levels, self._carries)(x, mask)
+        if status & INVALID:
+            raise BadValueError(self._problem.failure)
         return levels, self._totals(fields) if fields else None
 
     def _totals(self, fields: list[NDArray]) -> Totals:
@@ -195,18 +178,21 @@ def _shrinks(grid: Grid, levels: int) -> int:
 
 
 def _variant(problem: Pooling, grid: Grid, levels: int) -> Levels:
-    shape = Shape.of(problem_grid(problem), problem.inputs + problem.outputs)
-    shape, total = replace(shape, ragged=shape.is_unrolled), tallies.make_tally(problem, host_target())
-    carried = Total.fields(total.cells, problem.taps**levels, total.types[0])
-    first = Carrying(total.cells, total.results, total.op, total.types, carried)
-    later = Continuing(total.cells, replace(total.results, real=F64), total.op, carried, carried)
+    target = host_target()
+    shape = Shape.of(problem_grid(problem), problem.inputs + problem.outputs, ragged=True)
+    reducer = reducer_for(problem, target)
+    carried = reducer.types(problem.taps**levels)
+    first = Level(reducer, reducer.types(problem.taps), carried)
+    # Later sums of integers are too large for a float32.
+    exact = reducer if reducer.element.is_float else reducer_for(widened(problem), target)
+    later = Level(exact, carried, carried, continues=True)
     narrow = grid.column._replace(
         axis=replace(grid.column.axis, size=grid.column.size // _shrinks(grid, levels))
     )
     return Levels(
         shape,
-        schedule(first, grid, shape, host_target()),
-        schedule(later, grid._replace(column=narrow), shape, host_target()),
+        fold_for(first, grid, shape, target),
+        fold_for(later, grid._replace(column=narrow), shape, target),
     )
 
 

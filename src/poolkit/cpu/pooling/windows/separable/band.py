@@ -1,0 +1,154 @@
+"""One tile of the separable schedule: a stack of output planes, a band of rows, a strip of columns, and a
+block of channels.
+
+The vertical pass reduces input rows into the band, a scratch array with one padded line for each output
+row of each plane. The horizontal pass reduces the band into the output. So the input is only ever read
+within its rows, and the horizontal pass never meets a border. If the depth is pooled, a first pass reduces
+slices into the slab, which the vertical pass then reads in place of the input.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from poolkit.cpu.codegen.builder import Index, KernelBuilder
+from poolkit.cpu.codegen.runs import Run
+from poolkit.cpu.codegen.values import F32, I32, Value
+from poolkit.cpu.pooling.shared.frame import Frame
+from poolkit.cpu.pooling.shared.layer import Layer
+from poolkit.cpu.pooling.shared.pieces import Pieces
+from poolkit.cpu.reducers.state import Buffer, Types
+
+#: `Tile.cells_of` is exact for lines of fewer elements.
+MAX_FLAT_LINE = 2**20
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a line of the band maps to memory. A cell is the ``channels`` of one pixel."""
+
+    channels: int | None
+    """None if they are read at run time."""
+    flat: bool
+    """Whether vectors may run across cells; if not, they stay within one."""
+    src_packed: bool
+    dst_packed: bool
+    narrow: bool
+    """Whether the inner loops go over the planes, since a line is too short for one."""
+
+
+@dataclass(frozen=True)
+class Depth:
+    types: Types
+    run: Run
+
+
+@dataclass(frozen=True)
+class Vertical:
+    types: Types
+    run: Run
+    rows: int
+    """The output rows of one unrolled step, or 0 to loop over the taps."""
+    scans: bool
+    """Whether overlapping windows share running totals."""
+    slides: bool = False
+    """Whether each row's total comes from the one above, which only a sum of integers does exactly."""
+
+
+@dataclass(frozen=True)
+class Horizontal:
+    way: Literal["flat", "shuffled", "folded", "across", "sliding"]
+    """A vector of outputs is a flat run at stride 1, neighbouring pixels whose cells are picked out by
+    shuffles, neighbouring pixels whose windows were each loaded as vectors, or channels of one pixel, whose
+    window is loaded afresh or slides on from the last one."""
+    run: Run
+    pieces: Pieces
+    cells: int = 0
+    """In one vector of a folded window."""
+    in_registers: bool = False
+    """Whether each cell is loaded once, and taps and levels are made by shuffles."""
+
+
+class Spot(NamedTuple):
+    """One vector of a line of cells."""
+
+    source: Value
+    """Its offset in the input, in bytes."""
+    element: Value
+    """Its offset in scratch, in elements."""
+    mask: Value | None
+    columns: Callable[[], Value]
+
+
+@dataclass(frozen=True)
+class Tile:
+    frame: Frame
+    form: Form
+    n: Value
+    c: Value
+    first_slice: Value
+    stack: Value
+    """The number of its planes."""
+    first_row: Value
+    last_row: Value
+    first_column: Value
+    last_column: Value
+    top: Value
+    bottom: Value
+    """The half-open range of input rows that it reads."""
+    left: Value
+    right: Value
+    """The same for columns."""
+
+    @property
+    def b(self) -> KernelBuilder:
+        return self.frame.b
+
+    @property
+    def layer(self) -> Layer:
+        return self.frame.layer
+
+    @property
+    def channels(self) -> Index:
+        return self.form.channels or self.b["cell"]
+
+    @property
+    def origin(self) -> Value:
+        """The input column, perhaps in the padding, of each band line's first cell."""
+        start = self.frame.columns.start(self.first_column)
+        return start.min(self.left) if self.frame.columns.border == "reflect" else start
+
+    def planes(self) -> Iterator[Value]:
+        return self.b.range(0, self.stack)
+
+    def outer_planes(self) -> Iterator[Value | None]:
+        """With `inner_planes`, a loop over the planes that stands outside or inside those of a pass."""
+        return iter([None]) if self.form.narrow else self.planes()
+
+    def inner_planes(self, outer: Value | None) -> Iterator[Value]:
+        return self.planes() if outer is None else iter([outer])
+
+    def band(self, row: Value, plane: Value, element: Index, types: Types) -> Buffer:
+        offsets = (row - self.first_row) * self.b["row_pitch"], plane * self.b["pitch"], self.b.word(element)
+        return self.frame.buffer(0, types).plus(self.b["lead"], *offsets)
+
+    def cells_of(self, elements: Value) -> Value:
+        """The cells that hold a vector of a flat line's elements."""
+        if isinstance(self.channels, int):
+            return elements // self.channels
+        return ((elements.to(F32) + 0.5) * (self.b.constant(F32, 1) / self.channels.to(F32))).to(I32)
+
+    def spots(self, run: Run, first: Value, count: Value) -> Iterator[Spot]:
+        """The vectors of ``count`` cells from input column ``first``."""
+        b = self.b
+        size = self.layer.element.size
+        if self.form.flat:
+            step = size if self.form.src_packed else b["src_w"]
+            for at, mask in run.sweep(b, count * self.channels):
+                lanes = b.iota(run.lanes) + at.to(I32)
+                yield Spot(at * step, at, mask, lambda: self.cells_of(lanes) + first.to(I32))  # noqa: B023
+        else:
+            for pixel in b.range(0, count):
+                for c, mask in run.sweep(b, self.channels):
+                    source = pixel * b["src_w"] + c * size
+                    yield Spot(source, pixel * self.channels + c, mask, lambda: first + pixel)  # noqa: B023

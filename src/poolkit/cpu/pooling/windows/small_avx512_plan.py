@@ -1,0 +1,178 @@
+"""Which layers the schedule of small windows takes, and the shape of its blocks and tiles."""
+
+from poolkit.core.integers import ceil_div
+from poolkit.core.selection import Schedule
+from poolkit.core.sizes import clamp, least, most, where
+from poolkit.core.tensor import strides_of
+from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.runs import ceil_power_of_two, has_masks
+from poolkit.cpu.pooling.shared.layer import OPERANDS, Layer, Task, layer_parameters
+from poolkit.cpu.pooling.shared.pieces import UNROLLED_TAPS, Pieces
+from poolkit.cpu.pooling.windows.small_avx512 import SmallWindows
+from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import Stacks
+
+_TILE_BYTES = 12 << 10
+_BAND_ROWS = 64
+#: The blocks of longer rows leave the first-level cache before their neighbours come.
+_LONG_ROW_BYTES = 2048
+_MOST_STRIDE = 16
+#: The registers that hold earlier rows.
+_MOST_KEPT = 24
+#: The loads for one row of a block's windows.
+_MOST_LOADS = 64
+#: The taps for the same, of a reducer that needs them in order and so shuffles each.
+_MOST_TAPS = 48
+#: A row that fits so many elements gets a block of that width, if it is one of the first few that serve.
+_NARROW_ELEMENTS = (8, 16, 32, 64)
+_NARROW_KERNELS = 3
+
+
+def _layer(task: Task) -> Layer:
+    slices, rows, columns = task.problem.axes
+    layer = Layer.of(task, rows.span(2 * _BAND_ROWS))
+    # A reducer that needs order goes through all of a slice again for each window that holds it.
+    is_small = columns.kernel <= UNROLLED_TAPS and slices.kernel <= slices.stride + 1
+    return layer.in_order() if is_small else layer
+
+
+def _pieces(problem: Stacks, layer: Layer) -> Pieces:
+    slices, rows, columns = problem.axes
+    if layer.reducer.idempotent and columns.stride == 1:
+        return Pieces.doubling(columns.kernel, layer.total)
+    return Pieces.of(columns, layer.reducer, slices.kernel * rows.kernel)
+
+
+def _supports(task: Task) -> bool:
+    problem, target = task
+    _, rows, columns = problem.axes
+    if not has_masks(target) or problem.placement.adaptive or problem.placement.border or problem.dilated:
+        return False
+    if not task.dense_channels or columns.stride > _MOST_STRIDE:
+        return False
+    if problem.has_indices and problem.positions(rows.span(2 * _BAND_ROWS)) >= 2**31 - 1:
+        return False
+    layer = _layer(task)
+    reducer = layer.reducer
+    # A float sum over more rows would add in another order than in the separable schedule.
+    keeps_order = rows.kernel <= UNROLLED_TAPS + 1 or (reducer.idempotent and rows.stride == 1)
+    return (
+        keeps_order
+        and layer.total.size <= 8
+        and (reducer.needs_order or _pieces(problem, layer).shuffles)
+        and _capacity(task, layer) >= 1
+    )
+
+
+def _lanes(task: Task, layer: Layer) -> int:
+    return max(task.target.vector_bytes // layer.total.widest, 16 if layer.element.size <= 4 else 8)
+
+
+def _capacity(task: Task, layer: Layer) -> int:
+    """The most windows in a row of a block."""
+    slices, rows, columns = task.problem.axes
+    lanes = _lanes(task, layer)
+    registers = ceil_div(lanes * layer.total.size, task.target.vector_bytes)
+    kept = registers * max(rows.kernel - rows.stride, 0)
+    entering = slices.kernel * min(rows.kernel, rows.stride)
+    if layer.reducer.needs_order:
+        stores = min(_MOST_KEPT // (kept * slices.kernel or 1), _MOST_TAPS // (entering * columns.kernel), 2)
+        return stores * lanes // task.dense_channels
+    wanted = max(4 // registers, columns.stride)
+    loads = min(_MOST_KEPT // (kept or 1), _MOST_LOADS // (registers**2 * entering), wanted)
+    return _windows_in(task, loads * lanes)
+
+
+def _windows_in(task: Task, elements: int) -> int:
+    columns = task.problem.columns
+    return (elements // task.dense_channels - columns.kernel) // columns.stride + 1
+
+
+def _block(task: Task, layer: Layer, width: int) -> int:
+    """The windows in a row of a block, for rows of so many outputs. All sizes share a few of these."""
+    capacity = _capacity(task, layer)
+    blocks = [_windows_in(task, n) for n in _NARROW_ELEMENTS if 4 * n >= _lanes(task, layer)]
+    narrow = [block for block in blocks if 1 <= block < capacity][:_NARROW_KERNELS]
+    return next((block for block in narrow if width <= block), capacity)
+
+
+def _variant(task: Task, layer: Layer, block: int) -> SmallWindows:
+    channels = task.dense_channels
+    span = task.problem.columns.span(block) * channels
+    lanes = min(_lanes(task, layer), max(ceil_power_of_two(span), 8))
+    store_lanes = min(lanes, max(ceil_power_of_two(block * channels), lanes // 4))
+    stores = ceil_div(block * channels, store_lanes)
+    pieces = _pieces(task.problem, layer)
+    return SmallWindows(layer, pieces, channels, lanes, ceil_div(span, lanes), store_lanes, stores)
+
+
+def _plan(task: Task) -> Plan:
+    problem = task.problem
+    layer = _layer(task)
+    block = _block(task, layer, problem.box.w)
+    parameters, items = _tiles(problem, task.dense_channels, block)
+    return Plan(_variant(task, layer, block), layer_parameters(problem) | parameters, items, task.work())
+
+
+def _tiles(problem: Stacks, channels: int, block: int) -> tuple[dict[str, float], int]:
+    """The parameters that cut the region into tiles, and their number."""
+    slices, rows, columns = problem.axes
+    corner = problem.corner
+    box = problem.box
+    row_bytes = box.w * (columns.stride * channels * problem.src.dtype.itemsize)
+    lines = _TILE_BYTES // (row_bytes * (rows.stride * slices.stride))
+    # A band must be tall beside the rows that it reads before its first result.
+    least_rows = clamp(8 * ((rows.kernel - 1) // rows.stride), 1, _BAND_ROWS)
+    strips = most(least(row_bytes // _TILE_BYTES, box.w // (4 * block)), 1)
+    bands = most(box.h // clamp(lines, least_rows, _BAND_ROWS), 1)
+    stacks = most(box.d // most(lines // box.h, 1), 1)
+    planes = box.c // channels
+    parameters: dict[str, float] = {
+        **tiles.share_parameters("stack", corner.d, box.d, stacks),
+        **tiles.share_parameters("band", corner.h, box.h, bands),
+        **tiles.share_parameters("strip", corner.w, box.w, strips),
+        "planes": planes,
+        "block": block,
+    }
+    tile = box.d // stacks, box.h // bands, box.w // strips
+    steps = tile[0] * tile[1] * ceil_div(tile[2], block)
+    is_cut = (strips > 1) | (bands > 1)
+    for name, tensor in zip(OPERANDS, problem.inputs + problem.outputs, strict=False):
+        stride = strides_of(tensor)
+        scales = [axis.stride if name == "src" else 1 for axis in problem.axes]
+        deep, tall, wide = (
+            n * step * scale for n, step, scale in zip(tile, stride.spatial, scales, strict=True)
+        )
+        # The next tile lies along the innermost axis that is cut.
+        ahead = where(strips > 1, wide, where(bands > 1, tall, deep))
+        streams = min(slices.kernel, slices.stride) if name == "src" else 1
+        part = where(is_cut, ahead, ahead // streams) if streams > 1 else ahead
+        parameters[f"{name}_ahead"] = ahead
+        parameters[f"{name}_advance"] = part // steps
+        parameters[f"{name}_part"] = where(is_cut, stride.d, part)
+    return parameters, box.n * planes * stacks * bands * strips
+
+
+def _terms(task: Task) -> dict[str, float]:
+    """In vectors, but for the steps down the blocks and the blocks themselves."""
+    problem = task.problem
+    slices, rows, columns = problem.axes
+    layer = _layer(task)
+    capacity = _capacity(task, layer)
+    channels = task.dense_channels
+    blocks = problem.dst.size // (channels * rows.out * columns.out) * ceil_div(columns.out, capacity)
+    steps = blocks * (rows.out + (rows.kernel - 1) // rows.stride)
+    windows = least(capacity, columns.out) * channels * task.lane_bytes
+    loads = steps * ceil_div(columns.span(least(capacity, columns.out)) * channels * task.lane_bytes, 64)
+    return task.terms(
+        loads=loads * slices.kernel * min(rows.kernel, rows.stride),
+        rows=loads * min(rows.kernel, UNROLLED_TAPS),
+        shuffles=loads * min(columns.kernel, UNROLLED_TAPS),
+        results=steps * ceil_div(windows, 64),
+        steps=steps,
+        blocks=blocks,
+        strided=problem.src.nbytes * (columns.size * channels * layer.element.size > _LONG_ROW_BYTES),
+    )
+
+
+SCHEDULE = Schedule("small_avx512", _supports, _terms, _plan)
