@@ -72,6 +72,29 @@ def test_the_stack_of_function_modes(torch, private):
         assert private.function_mode_at(1) is mode
 
 
+def test_the_hooks_on_saved_tensors(torch, private):
+    with torch.autograd.graph.save_on_cpu():
+        outer = private.saving_hooks()
+        assert outer and outer == private.saving_hooks()
+        with torch.autograd.graph.save_on_cpu():
+            assert (private.saving_hooks() != outer) == (torch.__version__ >= "2.8")
+    assert private.saving_hooks() is None
+
+
+def test_a_compiled_checkpoint_may_enter_a_mode(torch, private):
+    def within(x):
+        private.push_function_mode(torch.overrides.BaseTorchFunctionMode())
+        private.pop_function_mode()
+        return x.sin()
+
+    def run(x):
+        return checkpoint(within, x, use_reentrant=False)
+
+    checkpoint = needs.module("torch.utils.checkpoint").checkpoint
+    x = torch.ones(1, requires_grad=True)
+    assert torch.compile(run, backend="eager", fullgraph=torch.__version__ >= "2.8")(x) == x.sin()
+
+
 def test_an_export_is_told_from_a_compilation(torch, private):
     class Asking(torch.nn.Module):
         def forward(self, x):
@@ -122,7 +145,7 @@ def test_a_function_that_starts_no_graph(torch, private):
         return inner(x).cos()
 
     graphs = []
-    private.never_starts_a_graph(outer)
+    private.never_start_a_graph(outer)
     torch.compile(outer, backend=lambda graph, _: graphs.append(graph.code) or graph)(torch.ones(1))
     assert [("sin" in graph, "cos" in graph) for graph in graphs] == [(True, False)]
 

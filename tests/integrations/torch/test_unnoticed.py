@@ -76,6 +76,28 @@ def test_a_checkpoint_with_one_pass_watched(torch, ours, networks, x, watched, k
     torch.testing.assert_close(x.grad, torch.autograd.grad(plain(x).sum(), x)[0], rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.parametrize("compiles", [False, True])
+def test_a_checkpoint_inside_a_method_that_pools(torch, ours, x, compiles):
+    checkpoint = needs.module("torch.utils.checkpoint").checkpoint
+
+    class Saving(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.pool = torch.nn.MaxPool2d(7, 1, 3)
+            self.block = torch.nn.Sequential(torch.nn.Tanh())
+
+        def forward(self, x):
+            y = checkpoint(lambda x: self.pool(torch.max_pool2d(self.block(x), 2)), x, use_reentrant=False)
+            return torch.max_pool2d(y, 2)
+
+    model = ours.accelerate(Saving())
+    model = torch.compile(model, backend="aot_eager", fullgraph=True) if compiles else model
+    with torch.profiler.profile() as profile:
+        model(x).sum().backward()
+    assert "poolkit::max_pool_backward" in {event.name for event in profile.events()}
+    torch.testing.assert_close(x.grad, torch.autograd.grad(Saving()(x).sum(), x)[0])
+
+
 def test_a_function_mode_sees_each_call_and_may_replace_it(torch, ours, networks, x):
     functional = torch.nn.functional
 

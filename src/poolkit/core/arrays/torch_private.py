@@ -13,6 +13,7 @@ from typing import Any
 import torch
 import torch.utils._device
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 #: The names that this PyTorch lacks.
 missing: list[str] = []
@@ -38,12 +39,15 @@ PRE_DISPATCH = _find("_C.DispatchKey.PreDispatch")
 is_profiling = _find("_C._autograd._profiler_enabled", _always)
 
 # The stack of function modes. A mode can be entered in public, but only on top of the others.
+_MODE: Any = torch.overrides.TorchFunctionMode
 function_modes = _find("_C._len_torch_function_stack", int)
 function_mode_at = _find("_C._get_function_stack_at")
-pop_function_mode = _find("_C._pop_torch_function_stack")
-push_function_mode = _find("_C._push_on_torch_function_stack")
+_pop = _find("_C._pop_torch_function_stack", lambda: _MODE.__exit__(_MODE(), None, None, None))
+_push = _find("_C._push_on_torch_function_stack", _MODE.__enter__)
 #: The mode behind ``torch.set_default_device``, which insists on the bottom of the stack.
 DefaultDeviceMode = _find("utils._device.DeviceContext", ())
+
+_top_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
 
 #: The method with which ``DataParallel`` makes a shallow copy of a module.
 REPLICATE = "_replicate_for_data_parallel"
@@ -52,6 +56,34 @@ REPLICATE = "_replicate_for_data_parallel"
 current_stream = getattr(
     torch._C, "_cuda_getCurrentRawStream", lambda device: torch.cuda.current_stream(device).cuda_stream
 )
+
+
+def push_function_mode(mode: Any) -> None:
+    return _undone_later(_push, mode) if is_dynamo_compiling() else _push(mode)  # type: ignore[no-any-return]
+
+
+def pop_function_mode() -> Any:
+    return _undone_later(_pop) if is_dynamo_compiling() else _pop()
+
+
+def _undone_later(change: Callable[..., Any], *arguments: Any) -> Any:
+    """Inside a checkpoint Dynamo refuses side effects, unless it is told that they are harmless."""
+    allowing = getattr(torch._dynamo.utils, "_disable_side_effect_safety_checks_for_current_subtracer", None)
+    return allowing(change, *arguments) if allowing else change(*arguments)
+
+
+def saving_hooks() -> Any:
+    """The innermost hooks that take the tensors which autograd saves, as a checkpoint's do, or None.
+
+    Before PyTorch 2.8 one can only tell whether there are any.
+    """
+    if _top_saving_hooks:
+        return _top_saving_hooks(True)
+    try:
+        with torch.autograd.graph.disable_saved_tensors_hooks("there are hooks"):
+            return None
+    except RuntimeError:
+        return True
 
 
 def is_in_forward_mode() -> bool:
@@ -85,15 +117,16 @@ def without_wrappers(function: type[torch.autograd.Function]) -> Callable[..., A
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
-def never_starts_a_graph(function: Callable[..., Any]) -> None:
-    """Let `torch.compile` begin in what the function calls. A graph that began outside still passes through.
+def never_start_a_graph(*functions: Callable[..., Any]) -> None:
+    """Let `torch.compile` begin in what the functions call. A graph that began outside still passes through.
 
     The compiler keeps eight graphs for each function, too few for one that stands before every model.
     """
     with suppress(AttributeError):
         frames: Any = torch._C._dynamo.eval_frame
-        if hasattr(frames, "skip_code"):
-            frames.skip_code(function.__code__)
-        else:
-            strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-            frames.set_code_exec_strategy(function.__code__, strategy)
+        for function in functions:
+            if hasattr(frames, "skip_code"):
+                frames.skip_code(function.__code__)
+            else:
+                strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+                frames.set_code_exec_strategy(function.__code__, strategy)

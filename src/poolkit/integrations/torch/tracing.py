@@ -41,15 +41,6 @@ def is_only_compiling(x: Any) -> bool:
     return type(x) in PLAIN_TYPES and not (is_transformed or is_exporting())
 
 
-def has_saving_hooks() -> bool:
-    """Whether hooks take the tensors that autograd saves, as those of a checkpoint do."""
-    try:
-        with torch.autograd.graph.disable_saved_tensors_hooks("there are hooks"):
-            return False
-    except RuntimeError:
-        return True
-
-
 def profiled(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function that goes around the dispatcher, under the name that a profiler would see there."""
     if not private.is_profiling():

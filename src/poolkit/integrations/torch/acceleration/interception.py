@@ -35,12 +35,17 @@ class Interceptor(TorchFunctionMode):
     def __init__(self) -> None:
         self.reasons: set[str] = set()
         """Why calls were handed back; ``""`` for one that was not."""
+        self._hooks = None if is_dynamo_compiling() else private.saving_hooks()
+
+    def is_in_charge(self) -> bool:
+        """Not inside a checkpoint that began under the mode, which will repeat its calls without it."""
+        return is_dynamo_compiling() or bool(self._hooks == private.saving_hooks())
 
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         is_compiling = is_dynamo_compiling()
         function = function if is_compiling else unpatched(function)
-        if function in STAND_INS:
+        if function in STAND_INS and self.is_in_charge():
             reason, result = STAND_INS[function].attempt(arguments, keywords)
             if not is_compiling:
                 self.reasons.add(reason)
@@ -57,7 +62,7 @@ class Observer(TorchFunctionMode):
 
 
 def is_intercepting() -> bool:
-    return any(type(mode) is Interceptor for mode in _modes())
+    return any(type(mode) is Interceptor and mode.is_in_charge() for mode in _modes())
 
 
 def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -72,8 +77,7 @@ def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any,
             return method(module, *arguments, **keywords)
         others = _lift_modes()
         try:
-            with Interceptor():
-                return _under(others, method, module, *arguments, **keywords)
+            return _under([Interceptor(), *others], method, module, *arguments, **keywords)
         finally:
             _push_modes(others)
     situation = None if keywords or len(arguments) != 1 else policy.situation(arguments[0], module.training)
@@ -145,6 +149,5 @@ def _under(modes: list[Any], function: Callable[..., Any], /, *arguments: Any, *
             private.pop_function_mode()
 
 
-for _function in (intercept, pause, replace, _modes, _lift_modes, _push_modes, _under, is_intercepting):
-    private.never_starts_a_graph(_function)
-private.never_starts_a_graph(Interceptor.__torch_function__)
+private.never_start_a_graph(intercept, pause, replace, _under, Interceptor.__torch_function__)
+private.never_start_a_graph(stand_ins.for_module, private.saving_hooks)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from poolkit.core.arrays.torch_private import dispatch_modes
+from poolkit.core.arrays.torch_private import dispatch_modes, saving_hooks
 from poolkit.integrations.torch import tracing
 from poolkit.integrations.torch.differentiable import as_list, per_axis
 
@@ -67,7 +67,7 @@ def against_input(x: Any) -> str:
             return "the model is being exported or transformed"
     elif not tracing.is_untraced(x):
         return "the model is being traced or transformed, or the input is no plain tensor"
-    elif dispatch_modes() and not tracing.has_saving_hooks():
+    elif dispatch_modes() and not saving_hooks():
         # A checkpoint must save the same tensors when it repeats the call, and the mode may be gone by then.
         return "a dispatch mode expects PyTorch's own operators"
     if not (x.is_cpu or (x.is_cuda and not torch.version.hip)):
