@@ -50,10 +50,6 @@ class TorchKind(Kind):
                 "a tensor has requires_grad=True, and this function would lose its gradient; "
                 "use poolkit.torch, or pass tensor.detach()"
             )
-        return self.description(array)
-
-    def description(self, array: Any) -> Hashable:
-        """The key, for a caller that sees to the gradient."""
         try:
             if array.is_neg() or not (array.data_ptr() or array.numel() == 0):
                 raise BadTypeError("a tensor is lazily negated or has no memory; pass a plain tensor")

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor, is_grad_enabled
 
@@ -12,8 +11,7 @@ from poolkit.core.arrays.torch_private import is_in_forward_mode, without_wrappe
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.core.executable import Check
 from poolkit.integrations.torch import eager, strides
-from poolkit.integrations.torch.eager import describe
-from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_capturing, is_eager, needs_gradient, profiled
+from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_eager, needs_gradient, profiled
 
 Tensors: TypeAlias = tuple[Tensor, ...]
 Options: TypeAlias = tuple[Any, ...]
@@ -90,10 +88,11 @@ class Operator:
         if not is_eager(x) or (len(tensors) > 1 and type(tensors[1]) not in PLAIN_TYPES):
             return self._dispatch(tensors, options, indexed, check)
         trains = (x.requires_grad or (self._others and tensors[1].requires_grad)) and is_grad_enabled()
-        layer = self._layer(tensors, options, self._has_second if trains else indexed, check)
+        layer = eager.layer(self._request, self._has_second if trains else indexed, options)
+        channels_last = strides.is_channels_last(x)
         if trains:
-            return profiled(self._name, _record, (self, layer, indexed), *tensors)
-        return profiled(self._name, layer.run, tensors)
+            return profiled(self._name, _record, (self, layer, indexed, check, channels_last), *tensors)
+        return profiled(self._name, layer.run, tensors, check, channels_last)
 
     def backward(
         self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
@@ -102,30 +101,20 @@ class Operator:
         if self._formula and needs_gradient(saved["x"]):
             y = self._formula(saved["x"], *options)
             return torch.autograd.grad(y, saved["x"], grad, create_graph=True)[0]
+        if not is_grad_enabled() and is_eager(grad):
+            try:
+                return self._gradient(grad, saved, options, shape, channels_last)
+            except BadTypeError:
+                pass  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
         return self._backward_op(
             grad, *map(saved.get, self._names), *self._converted(options), shape, channels_last
         )
 
-    def _layer(
-        self,
-        tensors: Tensors,
-        options: Options,
-        indexed: bool,
-        check: Check,
-        channels_last: bool | None = None,
-    ) -> eager.Layer:
-        x = tensors[0]
-        check = None if check and is_capturing(x) else check
-        keys = describe(x) if len(tensors) == 1 else (*map(describe, tensors),)
-        context = self._request, indexed, check, channels_last, keys
-        try:
-            return eager.layer(context, *options)
-        except TypeError:
-            return eager.layer(context, *map(_hashable, options))
-
-    def _rest(self, grad: Tensor, saved: Saved, options: Options) -> Sequence[Tensor | None]:
-        """The gradients of the inputs after the first."""
-        return self._others(grad, saved, *options) if self._others else [None] * (len(self._inputs) - 1)
+    def _gradient(
+        self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
+    ) -> Any:
+        layer = eager.layer(self._request, self._has_second, options)
+        return layer.gradient([grad, *[saved[name] for name in layer.reads]], tuple(shape), channels_last)
 
     def _converted(self, options: Options) -> list[Any]:
         return [
@@ -164,9 +153,9 @@ class Operator:
         return tuple(given[:count]), tuple(given[count:]), indexed, check, channels_last
 
     def _run_op(self, *arguments: Any) -> Any:
-        tensors, *call = self._split(arguments)
+        tensors, options, indexed, check, channels_last = self._split(arguments)
         with torch.no_grad():
-            results = self._layer(tensors, *call).run(tensors)  # type: ignore[arg-type]
+            results = eager.layer(self._request, indexed, options).run(tensors, check, channels_last)
         return results if type(results) is tuple else (results, _nothing(results))
 
     def _fake_op(self, *arguments: Any) -> Any:
@@ -183,34 +172,44 @@ class Operator:
         return self._request(self._has_second, *options).backward[1]
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
-        tensors, ctx.options, indexed, _, ctx.channels_last = self._split(inputs)
-        every = dict(zip(self._names, (*tensors, *output), strict=False))
+        tensors, options, indexed, _, channels_last = self._split(inputs)
         # A program that was traced without gradients has no indices, and finds them from its inputs.
-        ctx.recomputes = self._has_second and not indexed
-        ctx.names, ctx.shape = self._inputs if ctx.recomputes else self._read(ctx.options), tensors[0].shape
-        ctx.save_for_backward(*[every[name].clone() if name == "y" else every[name] for name in ctx.names])
+        recomputes = self._has_second and not indexed
+        names = self._inputs if recomputes else self._read(options)
+        self._keep(ctx, (*tensors, *output), (names, recomputes, options, tensors[0].shape, channels_last))
+
+    def _keep(self, ctx: Any, every: Tensors, call: tuple[Any, ...]) -> None:
+        """The first result is saved as a copy, since the next layer may change it in place."""
+        ctx.call = call
+        kept = []
+        for name in call[0]:
+            tensor = every[self._names.index(name)]
+            kept.append(tensor.clone() if name == "y" else tensor)
+        ctx.save_for_backward(*kept)
         ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
 
-    def _differentiate(self, ctx: Any, grad: Tensor | None, _: Any) -> Any:
+    def _gradients(self, ctx: Any, grad: Tensor | None) -> Sequence[Tensor | None]:
+        """Of the tensors among the inputs."""
+        names, recomputes, options, shape, channels_last = ctx.call
         if grad is None:
-            return _padded(ctx)
-        saved = dict(zip(ctx.names, ctx.saved_tensors, strict=True))
-        if ctx.recomputes:
-            saved["indices"] = self(tuple(t.detach() for t in saved.values()), ctx.options, True)[1]
-            saved = {name: saved[name] for name in self._read(ctx.options)}
-        first = self.backward(grad, saved, ctx.options, ctx.shape, ctx.channels_last)
-        return _padded(ctx, first, *self._rest(grad, saved, ctx.options))
+            return [None] * len(self._inputs)
+        saved = dict(zip(names, ctx.saved_tensors, strict=True))
+        if recomputes:
+            saved["indices"] = self(tuple(t.detach() for t in saved.values()), options, True)[1]
+            saved = {name: saved[name] for name in self._read(options)}
+        rest = self._others(grad, saved, *options) if self._others else [None] * (len(self._inputs) - 1)
+        return self.backward(grad, saved, options, shape, channels_last), *rest
+
+    def _differentiate(self, ctx: Any, grad: Tensor | None, _: Any) -> Any:
+        return _padded(ctx, *self._gradients(ctx, grad))
 
     def _split_backward(self, arguments: Sequence[Any]) -> tuple[Saved, Options]:
         saved = zip(self._names, arguments, strict=False)
         return {name: t for name, t in saved if t is not None}, tuple(arguments[len(self._names) : -2])
 
     def _run_backward_op(self, grad: Tensor, *arguments: Any) -> Any:
-        saved, options = self._split_backward(arguments)
-        request: Any = self._request(self._has_second, *map(_hashable, options))
-        gradient = eager.gradient(request, tuple(arguments[-2]), arguments[-1])
         with torch.no_grad():
-            return gradient((grad, *[saved[name] for name in request.backward[1]]))
+            return self._gradient(grad, *self._split_backward(arguments), *arguments[-2:])
 
     def _save_again(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         saved, ctx.options = self._split_backward(inputs[1:])
@@ -228,42 +227,18 @@ class Operator:
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, eager.Layer, bool], *tensors: Tensor) -> Any:
-        operator, layer, indexed = ctx.call = call
-        results = layer.run(tensors)
-        if layer.saved:
-            every = tensors + results if operator._has_second else (*tensors, results)
-            ctx.save_for_backward(*layer.saved(every))
-        if not indexed:
-            return results[0] if operator._has_second else results
-        ctx.set_materialize_grads(False)
-        return results
+    def forward(ctx: Any, call: tuple[Operator, eager.Layer, bool, Check, bool], *tensors: Tensor) -> Any:
+        operator, layer, indexed, check, channels_last = call
+        ctx.operator = operator
+        results = layer.run(tensors, check, channels_last)
+        every = tensors + results if operator._has_second else (*tensors, results)
+        operator._keep(ctx, every, (layer.reads, False, layer.options, tensors[0].shape, channels_last))
+        return results if indexed else every[len(tensors)]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
-        if grad is None:
-            return _padded(ctx)
-        operator, layer, _ = ctx.call
-        tensors = (grad, *ctx.saved_tensors) if layer.saved else (grad,)
-        return profiled(operator._backward_name, _gradients, operator, layer, tensors)
-
-
-def _gradients(operator: Operator, layer: eager.Layer, tensors: Tensors) -> tuple[Tensor | None, ...]:
-    """Of the inputs of `_Recorded`, from the gradient of its result and the tensors that it saved."""
-    grad = tensors[0]
-    first = None
-    if not is_grad_enabled() and is_eager(grad):
-        try:  # noqa: SIM105  # `suppress` would take half a microsecond.
-            first = layer.gradient(tensors)
-        except BadTypeError:
-            pass  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
-    if first is not None and not operator._others:
-        return None, first, *layer.no_gradients
-    request = layer.gradient.request
-    saved = dict(zip(request.names[1:], tensors[1:], strict=True))
-    if first is None:
-        first = operator.backward(grad, saved, layer.options, request.shape, request.channels_last)
-    return None, first, *operator._rest(grad, saved, layer.options)
+        operator = ctx.operator
+        return None, *profiled(operator._backward_name, operator._gradients, ctx, grad)
 
 
 _record = without_wrappers(_Recorded)
@@ -288,8 +263,3 @@ def _nothing(y: Tensor) -> Tensor:
 
 def _padded(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
     return *gradients, *[None] * (len(ctx.needs_input_grad) - len(gradients))
-
-
-def _hashable(option: Any) -> Any:
-    option = option.tolist() if isinstance(option, np.ndarray) else option
-    return tuple(option) if isinstance(option, list) else option

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from poolkit.api.call import call
-from poolkit.api.requests.roi import AlignBoxes, AlignLevels
+from poolkit.api.requests.roi import AlignLevels
 from poolkit.core.arrays.torch_private import without_wrappers
 from poolkit.core.executable import Check
 from poolkit.integrations.torch import eager, roi, strides
@@ -82,17 +82,13 @@ def _differentiate(ctx: Any, grad: Tensor) -> Any:
     own_rois = only_where(rois, _levels(rois, areas) == numbers[:, None]).unbind()
     if all(described[1] for described in ctx.maps if described):
         grad = grad.contiguous(memory_format=torch.channels_last)
-
-    def gradient(rows: Tensor, scale: float, shape: Any, channels_last: bool, dtype: torch.dtype) -> Any:
+    gradients = []
+    for rows, scale, described in zip(own_rois, scales, ctx.maps, strict=True):
         options = tuple(size), scale, ratio, False
-        if torch.is_grad_enabled() or not is_eager(grad):
-            return roi.ALIGN.backward(grad.to(dtype), {"rois": rows}, options, shape, channels_last)
-        return eager.gradient(AlignBoxes(*options), tuple(shape), channels_last)((grad.to(dtype), rows))
-
-    levels = zip(own_rois, scales, ctx.maps, strict=True)
-    return [x and gradient(rows, scale, *x) for rows, scale, x in levels], *[None] * (
-        len(ctx.needs_input_grad) - 1
-    )
+        gradients.append(
+            described and roi.ALIGN.backward(grad.to(described[2]), {"rois": rows}, options, *described[:2])
+        )
+    return gradients, *[None] * (len(ctx.needs_input_grad) - 1)
 
 
 class _Recorded(torch.autograd.Function):
