@@ -22,6 +22,7 @@ _SUITES = {
     "filters": ("filters.run", "sliding statistics against OpenCV, Bottleneck and SciPy, or CuPy"),
     "costs": ("costs.run", "host, start, cliffs, kernels, dask, windows"),
     "models": ("models.eager", "whole models before and after accelerate"),
+    "programs": ("programs.run", "the same, with a new size at every step: audio, mask-rcnn (on CUDA)"),
     "compiled": ("models.compiled", "parts of models under torch.compile, before and after accelerate"),
     "deterministic": ("deterministic.run", "time and memory of training that repeats bit for bit"),
 }

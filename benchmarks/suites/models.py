@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from benchmarks.checks import check
 from benchmarks.layers import Boxes
 from benchmarks.options import Options
-from benchmarks.race import Call, as_tuple, race, warmed
+from benchmarks.race import Call, as_tuple, on_cuda, race, warmed
 from benchmarks.results import OURS, Result
-from poolkit.torch import accelerate
+from poolkit.torch import accelerate, report
 
 #: By name, the library and the side of the image.
 _MODELS = {
@@ -28,7 +28,9 @@ _MODELS = {
     "poolformer_s12": ("timm", 224),
     "resnest26d": ("timm", 224),
     "efficientnet_b0": ("timm", 224),
+    "vit_tiny_patch16_224": ("timm", 224),  # It does not pool.
 }
+_ORDERS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 
 
 def _model(name: str, library: str) -> nn.Module:
@@ -92,6 +94,8 @@ def _pair(build: Callable[[], nn.Module], x: Tensor) -> dict[str, nn.Module]:
     torch.manual_seed(0)
     with x.device:
         original = build().eval().to(x.device)
+    if not x.is_contiguous():
+        original.to(memory_format=torch.channels_last)
     ours = accelerate(copy.deepcopy(original))
     with torch.no_grad():
         # A GPU's convolutions round their inputs to ten bits, which magnifies a difference in the last one.
@@ -99,32 +103,46 @@ def _pair(build: Callable[[], nn.Module], x: Tensor) -> dict[str, nn.Module]:
     return {OURS: ours, "original": original}
 
 
+def _reach(model: nn.Module, x: Tensor) -> list[str]:
+    """On the CPU, where no call is too small to take: the share of PyTorch's pooling time that we took."""
+    calls = report(model, x) if x.is_cpu else []
+    reached = sum(call.before for call in calls if call.swapped)
+    return [f"{reached / sum(call.before for call in calls):.0%} of pooling reached"] if calls else []
+
+
 def _before_and_after(
-    name: str, build: Callable[[], nn.Module], shape: tuple[int, ...], options: Options, compiles: bool
+    name: str, build: Callable[[], nn.Module], x: Tensor, options: Options, kind: str
 ) -> Iterator[Result]:
-    x, pair = torch.rand(shape, device=options.device), None
+    compiles = kind == "compiled"
+    clock = on_cuda if x.is_cuda and not options.kernels else options.clock
+    pair = None
     for mode in options.modes:
-        kind, goal = ("compiled", 0.98) if compiles else ("eager", 0.99)
-        result = Result(f"{name} {'x'.join(map(str, shape))}", kind, mode, goal=goal)
+        row = f"{name} {'x'.join(map(str, x.shape))} {kind}"
+        result = Result(row, kind, mode, goal=0.98 if compiles else 0.99)
         with result.noting(OURS):
             pair = pair or _pair(build, x)
             torch.compiler.reset()
             models = {who: torch.compile(model) if compiles else model for who, model in pair.items()}
             calls = {who: warmed(_step(model, x, mode)) for who, model in models.items()}
             # A hundredth decides these rows, which takes more rounds than usual.
-            result.times = race(calls, options.clock, rounds=31, patience=1.0)
+            result.times = race(calls, clock, rounds=31, patience=1.0)
+            if mode == "forward" and not compiles:
+                result.notes += torch.no_grad()(_reach)(pair[OURS], x)
         yield result
 
 
 def eager(options: Options) -> Iterator[Result]:
     batch = 16 if options.device == "cuda" else 2
     for name, (library, side) in _MODELS.items():
-        if options.wants(name, library):
-            build = partial(_model, name, library)
-            yield from _before_and_after(name, build, (batch, 3, side, side), options, compiles=False)
+        for order, memory_format in _ORDERS.items():
+            if options.wants(name, library, order):
+                x = torch.rand(batch, 3, side, side, device=options.device).to(memory_format=memory_format)
+                yield from _before_and_after(name, partial(_model, name, library), x, options, order)
 
 
 def compiled(options: Options) -> Iterator[Result]:
     for name, (build, shape) in _parts(64 if options.device == "cuda" else 4).items():
         if options.wants(name):
-            yield from _before_and_after(name, build, shape, options, compiles=True)
+            yield from _before_and_after(
+                name, build, torch.rand(shape, device=options.device), options, "compiled"
+            )
