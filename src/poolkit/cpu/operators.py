@@ -11,6 +11,7 @@ from poolkit.cpu.pooling import choose as pooling
 from poolkit.cpu.pooling import gem
 from poolkit.cpu.pooling.backward import choose as pooling_backward
 from poolkit.cpu.pooling.backward import gather
+from poolkit.cpu.pooling.filters import choose as filters
 from poolkit.cpu.roi import backward as roi_backward
 from poolkit.cpu.roi import forward as roi
 from poolkit.cpu.runtime.job import Plan
@@ -18,6 +19,7 @@ from poolkit.cpu.unpooling import backward as unpooling_backward
 from poolkit.cpu.unpooling import forward as unpooling
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling.filters import Filter
 from poolkit.ops.pooling.gem import Gem, GemBackward
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
@@ -26,6 +28,7 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 
 OPERATORS: dict[type[Problem], Callable[..., list[Plan]]] = {
     Pooling: pooling.plans,
+    Filter: filters.plans,
     PoolingBackward: pooling_backward.plans,
     PowerBackward: gather.plans,
     Gem: gem.plans,

@@ -74,7 +74,7 @@ def window_reduce(
 ) -> Any:
     """A statistic of the window about each cell. The other arguments are those of `block_reduce`.
 
-    >>> window_reduce(np.array([2, np.nan, 4, 8, 6]), 3, nodata=np.nan, device="reference")
+    >>> window_reduce(np.array([2, np.nan, 4, 8, 6]), 3, nodata=np.nan)
     array([2., 3., 6., 6., 7.])
 
     The result has the shape of ``x``. ``align`` is ``"center"``, or ``"end"`` for a window that ends at its

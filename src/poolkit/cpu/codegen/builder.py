@@ -88,6 +88,10 @@ class Pointer:
             pointer += offset
         return pointer
 
+    def where(self, condition: Value, otherwise: "Pointer") -> "Pointer":
+        chosen = f"select {condition.typed}, ptr {self.name}, ptr {otherwise.name}"
+        return Pointer(self.code, self.code.compute(chosen))
+
     def pinned(self) -> "Pointer":
         """The same address, kept in one register for the offsets that are added to it.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from poolkit.cpu.codegen import packing
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
-from poolkit.cpu.codegen.values import I32, Type, Value
+from poolkit.cpu.codegen.values import BOOL, I32, Type, Value
 from poolkit.cpu.reducers.base import Cells, Wrapper
 from poolkit.cpu.reducers.results import either, refuse, unsigned
 from poolkit.cpu.reducers.state import State, Types
@@ -16,18 +16,21 @@ from poolkit.ops.pooling.problem import Pooling
 class Holes:
     element: Element
     kind: str
-    """``"value"``, ``"nan"``, or ``"mask"``, which covers the no-data cells too."""
+    """``"value"``, ``"nan"``, ``"none"``, or ``"mask"``, which covers the no-data cells too."""
 
     @classmethod
     def of(cls, problem: Pooling) -> "Holes | None":
+        """None if no result can be missing."""
         element = Element(problem.src.dtype)
         if len(problem.inputs) > 1:
             return cls(element, "mask")
         if problem.reduction.nodata is None:
-            return None
+            return cls(element, "none") if problem.reduction.min_count > 1 else None
         return cls(element, "nan" if problem.reduction.skips_nan else "value")
 
     def valid(self, b: KernelBuilder, cells: Cells) -> Value:
+        if self.kind == "none":
+            return b.constant(BOOL, 1, cells.stored.lanes)
         if self.kind == "mask":
             assert cells.hidden is not None
             return cells.hidden.eq(0)
@@ -44,7 +47,7 @@ class Holes:
 class Skipping(Wrapper):
     """The state is the inner reducer's, and a count of the valid cells. Padding is skipped too.
 
-    An idempotent reducer may be given a cell twice, so its count is only 0 or 1.
+    An idempotent reducer may be given a cell twice, so its count is only 0 or 1, unless that is too little.
     """
 
     holes: Holes
@@ -55,10 +58,14 @@ class Skipping(Wrapper):
     def name(self) -> str:
         return f"{self.inner.name}_nodata"
 
+    @property
+    def idempotent(self) -> bool:
+        return self.inner.idempotent and not self.results.needs_several
+
     def types(self, cells: int) -> Types:
         """The count is as wide as the first field where it can be, so that their lanes line up."""
         inner = self.inner.types(cells)
-        count = I32 if inner[0].kind == "f" else inner[0]
+        count = I32 if inner[0].kind == "f" or (self.inner.idempotent and not self.idempotent) else inner[0]
         return Types([*inner, Type("u", count.bits)])
 
     def identity(self, b: KernelBuilder, types: Types) -> State:
@@ -94,7 +101,7 @@ class Skipping(Wrapper):
                 hits = (
                     output.widen(b, result).eq(output.widen(b, mark)) if output.is_float else result.eq(mark)
                 )
-                refuse(b, hits & count.ne(0))
+                refuse(b, hits & ~self.results.is_missing(b, count))
             return self.results.or_mark(b, result, count)
 
         if self.op != "avg" or output.is_float or count.lanes == 1 or count.lanes.bit_count() > 1:
@@ -102,4 +109,6 @@ class Skipping(Wrapper):
         # Dividing integers lane by lane is slow, and the holes of real rasters lie together.
         is_full = ~count.ne(b.word(cells).to(count.type)).any()
         model = count.to(output.stored)
+        if self.results.needs_several:
+            is_full &= ~self.results.is_missing(b, count).any()
         return [either(b, is_full, lambda: self.inner.finish(b, inner, cells, cells)[0], of_the_valid, model)]

@@ -7,9 +7,10 @@ from functools import cache
 from poolkit.core import dtypes
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.values import F64, Type, Value
-from poolkit.cpu.reducers.base import Cells
+from poolkit.cpu.reducers.base import Cells, Reducer
 from poolkit.cpu.reducers.nodata import Holes
 from poolkit.cpu.reducers.results import Results
+from poolkit.cpu.reducers.state import State, Types
 from poolkit.cpu.reducers.sum import IntegerSum
 from poolkit.ops.pooling.problem import Pooling
 
@@ -104,6 +105,9 @@ class Rank:
     def median(self, b: KernelBuilder, low: Value, high: Value, last: Value) -> Value:
         """From the two middle keys, which may be one, and the highest."""
         element = self.results.element
+        if low is high:
+            is_nan = last.eq(self.type.highest)
+            return self.mode(b, is_nan.select(last, low) if element.is_float else low)
         if not element.is_float:
             mean = IntegerSum(self.results, "avg")
             total = mean.fold(b, [mean.lift(b, Cells(key), mean.types(2)) for key in (low, high)])
@@ -114,6 +118,47 @@ class Rank:
         if element.size == 8:
             middle = abs(middle).eq(float("inf")).select(x * 0.5 + y * 0.5, middle)
         return self.results.of_exact(b, middle)
+
+
+@dataclass(frozen=True)
+class Sorted(Reducer):
+    """For the medians of small windows. The state has a field for each cell, and combining merges them.
+
+    The compiler drops the comparisons that the middle does not depend on.
+    """
+
+    @property
+    def _rank(self) -> Rank:
+        return Rank(self.results, self.op, None)
+
+    def types(self, cells: int) -> Types:
+        return Types([self._rank.type] * cells)
+
+    def identity(self, b: KernelBuilder, types: Types) -> State:
+        return State(b.constant(type_, type_.highest) for type_ in types)
+
+    def lift(self, b: KernelBuilder, cells: Cells, types: Types) -> State:
+        return State.of(self._rank.key(cells.stored))
+
+    def combine(self, b: KernelBuilder, x: State, y: State) -> State:
+        return State(_merged(x, y))
+
+    def finish(self, b: KernelBuilder, total: State, cells: Index, divisor: Index) -> list[Value]:
+        rank = self._rank
+        if isinstance(cells, Value):
+            return [rank.median_of_sorted(b, enumerate(total), cells.to(rank.type), total.lanes)]
+        return [rank.median(b, total[(cells - 1) // 2], total[cells // 2], total[-1])]
+
+
+def _merged(x: Sequence[Value], y: Sequence[Value]) -> list[Value]:
+    """Batcher's merge of two sorted lists of any lengths."""
+    if not x or not y:
+        return [*x, *y]
+    if len(x) == len(y) == 1:
+        return [x[0].min(y[0]), x[0].max(y[0])]
+    first, *even = _merged(x[::2], y[::2])
+    odd = _merged(x[1::2], y[1::2])
+    return [first, *(key for i in range(len(odd) + 1) for key in _merged(odd[i : i + 1], even[i : i + 1]))]
 
 
 @cache

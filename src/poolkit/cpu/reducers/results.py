@@ -28,7 +28,10 @@ def refuse(b: KernelBuilder, is_wrong: Value) -> None:
 def result_parameters(problem: Pooling) -> dict[str, float]:
     """What a reducer reads at run time."""
     parameters = rounding.rescale_parameters(problem.epilogue.rescale)
-    if blocks.skips(problem):
+    reduction = problem.reduction
+    if problem.placement.blocks:
+        parameters |= {"too_few": reduction.min_count - 1, "ddof": reduction.ddof}
+    if blocks.skips(problem) or reduction.mark is not None:
         parameters |= blocks.Marks.of(problem).bits()
     if problem.epilogue.bounds:
         parameters |= problem.epilogue.bounds._asdict()
@@ -50,6 +53,8 @@ class Results:
     real: Type = F64
     """What holds a sum of integers exactly, or as well as can be, on its way to a float."""
     clamps: bool = False
+    needs_several: bool = False
+    """Whether one valid cell is too few for a result."""
 
     @classmethod
     def of(cls, problem: Pooling) -> "Results":
@@ -67,6 +72,7 @@ class Results:
             may_overflow=problem.may_overflow,
             real=F32 if problem.reduction.narrow_sums and element.size <= 2 else F64,
             clamps=problem.epilogue.bounds is not None,
+            needs_several=problem.reduction.min_count > 1,
         )
 
     def bounded(self, b: KernelBuilder, result: Value) -> Value:
@@ -124,8 +130,13 @@ class Results:
         excess = signed(total - mean.to(total.type) * number)
         return _moved(b, result, result.eq(b["empty"].to(result.type)), excess < 0)
 
+    def is_missing(self, b: KernelBuilder, count: Value) -> Value:
+        if not self.needs_several:
+            return count.eq(0)
+        return count <= b["too_few"].min(min(count.type.highest, I64.highest)).to(count.type)
+
     def or_mark(self, b: KernelBuilder, result: Value, count: Value) -> Value:
-        return count.eq(0).select(b["empty"].to(result.type), result)
+        return self.is_missing(b, count).select(b["empty"].to(result.type), result)
 
     def _real(self, sums: Sequence[Value]) -> Value:
         if len(sums) == 1:

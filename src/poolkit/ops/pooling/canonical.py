@@ -316,7 +316,9 @@ def as_grid(axes: Sequence[Axis], tensors: Sequence[TensorInfo], least_outer: in
     for number, axis in enumerate(axes):
         rank = 0 if is_still(axis) else math.prod(later.kernel for later in axes[number + 1 :])
         courses.append(Course(axis, tuple(tensor.strides[number] for tensor in tensors), 0, axis.out, rank))
-    courses = _merged([course for course in _sorted(courses) if course.size > 1], _join_repeated)
+    courses = _merged(
+        [course for course in _sorted(courses) if course.size > 1 or course.kernel > 1], _join_repeated
+    )
     unit = Course.unit(len(tensors))
     channel = courses.pop() if courses and is_still(courses[-1].axis) else unit
     reduced = [number for number, course in enumerate(courses) if not is_still(course.axis)]

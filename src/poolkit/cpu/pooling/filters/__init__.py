@@ -1,0 +1,1 @@
+"""Sliding statistics: windows one cell apart, along any axes, with cells to skip."""

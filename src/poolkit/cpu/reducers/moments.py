@@ -1,0 +1,114 @@
+"""Counts, variances and standard deviations."""
+
+import math
+from dataclasses import dataclass
+
+from poolkit.cpu.codegen.builder import Index, KernelBuilder
+from poolkit.cpu.codegen.values import F64, I32, Value
+from poolkit.cpu.reducers.base import Cells, Reducer
+from poolkit.cpu.reducers.nodata import Holes
+from poolkit.cpu.reducers.results import signed, unsigned
+from poolkit.cpu.reducers.state import State, Types
+from poolkit.cpu.reducers.sum import Sum
+
+#: A float64 holds the sum of so many squares of 16 bits exactly.
+MOST_SQUARES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Count(Reducer):
+    holes: Holes
+
+    def types(self, cells: int) -> Types:
+        return Types([I32])
+
+    def identity(self, b: KernelBuilder, types: Types) -> State:
+        return State.of(b.constant(I32, 0))
+
+    def lift(self, b: KernelBuilder, cells: Cells, types: Types) -> State:
+        return State.of(self.holes.valid(b, cells).to(I32))
+
+    def combine(self, b: KernelBuilder, x: State, y: State) -> State:
+        return x.each(Value.__add__, y)
+
+    def finish(self, b: KernelBuilder, total: State, cells: Index, divisor: Index) -> list[Value]:
+        return [self.results.of_sum(b, total)]
+
+
+@dataclass(frozen=True)
+class Squares(Sum):
+    """For short integers: the exact sums of the cells and of their squares."""
+
+    def types(self, cells: int) -> Types:
+        sums = I32 if cells <= 1 << 15 else F64
+        return Types([sums, sums if self.element.size == 1 else F64])
+
+    def lift(self, b: KernelBuilder, cells: Cells, types: Types) -> State:
+        cell = cells.stored.to(I32)
+        return State.of(cell.to(types[0]), cell.to(types[1]) * cell.to(types[1]))
+
+    def finish(self, b: KernelBuilder, total: State, cells: Index, divisor: Index) -> list[Value]:
+        """The sums are first taken about a whole number near the mean, which rounds nothing."""
+        count = signed(b.word(divisor)).to(F64)
+        sums, squares = (field.to(F64) for field in total)
+        if total[1].type == F64:
+            centre = sums.mul_add(b.constant(F64, 1) / count, 2.0**52 * 1.5) - 2.0**52 * 1.5
+            excess = centre.mul_add(-count, sums)
+            sums, squares = excess, centre.mul_add(-(sums + excess), squares)
+        real = self.results.output.real
+        pairs = (count * (count - b["ddof"].to(F64))).to(real)
+        variance = (squares * count - sums * sums).to(real) / pairs
+        return [self.results.of_real(b, variance.sqrt() if self.op == "std" else variance)]
+
+
+@dataclass(frozen=True)
+class Moments(Reducer):
+    """The state is a count, one of the cells, and the sums of the differences from it and of their squares.
+
+    That cell lies in the window, so the differences are no larger than its spread, whatever its mean.
+    """
+
+    holes: Holes
+
+    @property
+    def order_matters(self) -> bool:
+        return True
+
+    def types(self, cells: int) -> Types:
+        is_wide = self.element.size == 8 and not self.element.is_float
+        return Types([F64, self.element.stored if is_wide else F64, F64, F64])
+
+    def identity(self, b: KernelBuilder, types: Types) -> State:
+        return State(b.constant(type_, -0.0) for type_ in types)
+
+    def lift(self, b: KernelBuilder, cells: Cells, types: Types) -> State:
+        cell = self.element.widen(b, cells.stored) if self.element.is_float else cells.stored
+        empty = self.empty(b, types, cell.lanes)
+        alone = State.of(b.constant(F64, 1, cell.lanes), cell.to(types[1]), *empty[2:])
+        return alone.where(self.holes.valid(b, cells), empty)
+
+    def combine(self, b: KernelBuilder, x: State, y: State) -> State:
+        count, other, sums, squares = y
+        pivot = x[0].eq(0).select(other, x[1])
+        shift = other - pivot
+        if shift.type != F64:
+            size = unsigned(other.max(pivot) - other.min(pivot)).to(F64)
+            shift = (other < pivot).select(-size, size)
+        shifted = count.mul_add(shift, sums)
+        return State.of(x[0] + count, pivot, x[2] + shifted, x[3] + shift.mul_add(sums + shifted, squares))
+
+    def finish(self, b: KernelBuilder, total: State, cells: Index, divisor: Index) -> list[Value]:
+        count, pivot, sums, squares = total
+        variance = (squares * count - sums * sums) / (count * (count - b["ddof"].to(F64)))
+        variance = b.constant(F64, 0).max(variance)
+        if self.element.is_float:
+            if self.element.size == 8:  # Squares that overflow leave a NaN.
+                variance = variance.min(math.inf)
+            # These are finite only if all the cells are.
+            variance += (pivot - pivot) + (sums - sums)
+        result = self.results.of_real(b, variance.sqrt() if self.op == "std" else variance)
+        return [
+            result
+            if self.holes.kind == "none" and not self.results.needs_several
+            else self.results.or_mark(b, result, count.to(I32))
+        ]
