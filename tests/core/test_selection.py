@@ -45,9 +45,9 @@ def test_a_preferred_schedule_counts_only_where_it_is_supported(selector):
 def test_a_forced_schedule_runs_or_is_refused(selector):
     with selection.observed("paired") as choices:
         assert selector.plan(2, "toy", "plain") == "paired"
-        with pytest.raises(selection.Unsupported, match="only plain"):
+        with pytest.raises(selection.Unsupported, match="cannot use paired"):
             selector.plan(3, "toy")
-    assert [(choice.schedule, list(choice.terms)) for choice in choices] == [("paired", ["plain", "paired"])]
+    assert [(choice.schedule, list(choice.terms)) for choice in choices] == [("paired", ["paired"])]
     assert selector.plan(2, "toy") == "plain"
 
 

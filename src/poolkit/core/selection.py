@@ -72,12 +72,13 @@ class Selector(Generic[Task, Result]):
 
     def plan(self, task: Task, table: str, preferred: str | None = None) -> Result:
         """``preferred`` is a tuned choice. It may come from a file, so it counts only if it is supported."""
-        supported = {schedule.name: schedule for schedule in self.schedules if schedule.supports(task)}
         forced, choices = _observer.get() or (None, None)
-        if forced not in supported and any(schedule.name == forced for schedule in self.schedules):
-            raise Unsupported(f"{self.name} has only {', '.join(supported)} for this task, and not {forced}")
-        chosen = supported.get(forced or "") or supported.get(preferred or "")
-        chosen = chosen or self._cheapest(list(supported.values()), task, table)
+        # The others are not asked, since their questions would split the classes of a traced plan.
+        candidates = [schedule for schedule in self.schedules if schedule.name == forced] or self.schedules
+        supported = {schedule.name: schedule for schedule in candidates if schedule.supports(task)}
+        if not supported:
+            raise Unsupported(f"{self.name} cannot use {forced} for this task")
+        chosen = supported.get(preferred or "") or self._cheapest(list(supported.values()), task, table)
         if choices is not None:
             terms = {name: schedule.terms(task) for name, schedule in supported.items()}
             choices.append(Choice(self.name, chosen.name, terms))

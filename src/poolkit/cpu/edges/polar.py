@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from poolkit.core.integers import floor_power_of_two
+from poolkit.core.sizes import least, most
 from poolkit.core.window import Window
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Builder, KernelBuilder, Pointer
@@ -51,7 +52,8 @@ def prefetch(pointer: Pointer, size: int, distance: int = _PREFETCH_BYTES) -> No
 
 def lanes_for(element: Element, target: Target, count: int) -> int:
     """Two vectors at once overlap their divisions. int32 counts as int16, to which its phase is narrowed."""
-    return min(2 * target.vector_bytes // (4 if element.is_float else 2), floor_power_of_two(count))
+    widest = 1 if target.general else 2 * target.vector_bytes // (4 if element.is_float else 2)
+    return floor_power_of_two(least(widest, count))
 
 
 @dataclass(frozen=True)
@@ -107,17 +109,18 @@ class Elementwise:
 
 
 def plans(problem: Polar, region: Window, target: Target) -> list[Plan]:
-    offsets, loops = problem.traverse(region)
+    offsets, loops = problem.traverse(region, in_place=target.general)
     *outer, inner = loops
     element, tensors = Element(problem.src.dtype), problem.inputs + problem.outputs
-    parts = max(inner.count // _RUN, 1)
+    parts = most(inner.count // _RUN, 1)
     parameters = tiles.share_parameters("run", 0, inner.count, parts)
     parameters |= {f"offset{i}": offset for i, offset in enumerate(offsets)}
     for number, loop in enumerate(loops):
         parameters[f"count{number}"] = loop.count
         parameters |= {f"stride{number}_{i}": stride for i, stride in enumerate(loop.strides)}
     lanes = lanes_for(element, target, inner.count)
-    packed = tuple(stride == t.dtype.itemsize for stride, t in zip(inner.strides, tensors, strict=True))
+    steps = zip(inner.strides, tensors, strict=True)
+    packed = tuple(not target.general and stride == t.dtype.itemsize for stride, t in steps)
     rows = math.prod(loop.count for loop in outer)
     variant = Elementwise(problem.info, element, lanes, len(outer), packed)
     return [Plan(variant, parameters, rows * parts, 20 * rows * inner.count)]

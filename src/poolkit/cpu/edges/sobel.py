@@ -11,6 +11,7 @@ from functools import reduce
 from typing import TypeAlias
 
 from poolkit.core.integers import ceil_div
+from poolkit.core.sizes import clamp
 from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu.codegen import tiles
@@ -197,12 +198,14 @@ class Direct(_Rows):
 def plans(problem: Sobel, region: Window, target: Target) -> list[Plan]:
     (corner, box), tensors = image_box(region, problem.dst), problem.inputs + problem.outputs
     size, working = sizes_of(problem.src), Element(problem.working_type)
-    interleaved = all(
+    interleaved = not target.general and all(
         (strides_of(t).c, strides_of(t).w) == (t.dtype.itemsize, box.c * t.dtype.itemsize) for t in tensors
     )
-    packed = tuple(interleaved or strides_of(t).w == t.dtype.itemsize for t in tensors)
+    packed = tuple(
+        not target.general and (interleaved or strides_of(t).w == t.dtype.itemsize) for t in tensors
+    )
     channels = box.c if interleaved else 1
-    strips = min(max(box.w * channels // _STRIP, 1), box.w)
+    strips = clamp(box.w * channels // _STRIP, 1, box.w)
     columns = box.w // strips
     # The image's first and last columns go one element at a time, so they must be a small part of a strip.
     direct = problem.info.size == 3 and not problem.polar and packed[0] and columns >= _LEAST_DIRECT_COLUMNS

@@ -44,7 +44,7 @@ class Scatter:
 
 def plans(problem: Unpooling, region: Window, target: Target) -> list[Plan]:
     general = ordered.plan(problem, region)
-    if region != whole(problem.dst) or not indices.is_dense(problem):
+    if target.general or region != whole(problem.dst) or not indices.is_dense(problem):
         return [general]
     if tiled.applies(problem):
         return [tiled.plan(problem, target), general]

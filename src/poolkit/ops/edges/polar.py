@@ -79,13 +79,19 @@ class Polar(Problem):
     def settings(self) -> str:
         return self.info.name
 
-    def traverse(self, region: Window) -> tuple[list[int], list[Loop]]:
-        """Each tensor's offset to a window, and the fewest loops that cover it, outermost first."""
+    def traverse(self, region: Window, in_place: bool = False) -> tuple[list[int], list[Loop]]:
+        """Each tensor's offset to a window, and the fewest loops that cover it, outermost first.
+
+        ``in_place`` gives a loop for each axis, and so looks at no size or stride.
+        """
         tensors = self.inputs + self.outputs
         offsets = [sum(r[0] * s for r, s in zip(region.ranges, t.strides, strict=True)) for t in tensors]
+        axes = [*map(Loop, region.shape, zip(*(t.strides for t in tensors), strict=True))]
+        if in_place:
+            return offsets, axes
         loops: list[Loop] = []
         for axis in memory_order(self.dst):
-            loop = Loop(region.shape[axis], tuple(t.strides[axis] for t in tensors))
+            loop = axes[axis]
             if loop.count == 1:
                 continue
             if loops and loops[-1].strides == tuple(s * loop.count for s in loop.strides):

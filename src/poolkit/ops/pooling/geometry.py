@@ -8,7 +8,7 @@ import numpy as np
 
 from poolkit.core import checks
 from poolkit.core.errors import BadValueError
-from poolkit.core.sizes import least, most
+from poolkit.core.sizes import least, most, where
 from poolkit.core.tensor import side_names
 
 Padding: TypeAlias = tuple[int, ...] | str
@@ -151,8 +151,8 @@ def sliding_axis(
     """Regular windows. ``out`` is under 1 if none fits."""
     room = size + sum(pads) - ((kernel - 1) * dilation + 1)
     out = (room + (stride - 1 if ceil_mode else 0)) // stride + 1
-    if ceil_mode and (out - 1) * stride - pads[0] >= size:
-        out -= 1
+    if ceil_mode:
+        out -= where((out - 1) * stride - pads[0] >= size, 1, 0)
     return Axis(size, out, kernel, stride, dilation, *pads)
 
 

@@ -77,9 +77,10 @@ class Shape:
             unrolled and bool(ragged),
         )
 
-    def at_run_time(self) -> "Shape":
+    @classmethod
+    def at_run_time(cls, grid: Grid) -> "Shape":
         """For a schedule that takes cells one by one, and gains nothing from knowing more."""
-        return Shape((None,) * len(self.outer), None, None, (False,) * len(self.packed), False)
+        return cls((None,) * len(grid.outer), None, None, (False,) * len(grid.column.steps), False)
 
     @property
     def sides(self) -> tuple[int | None, ...]:
