@@ -36,6 +36,24 @@ def test_litert(seed, dtype):
         assert_array_equal(ours, run().copy(), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("op", "scale"), [("max", 0.037), ("max", 0.21), ("avg", 0.037), ("avg", 0.8), ("avg", 0.4)]
+)
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_litert_fused_activations(op, scale, dtype):
+    """With a scale of 0.8 or 0.4, a bound lies halfway between two steps.
+
+    LiteRT leaves a maximum to XNNPACK, which rounds such a bound otherwise than LiteRT's own kernels.
+    """
+    lite_rt, (x, _, kernel, stride, _) = needs.module("benchmarks.peers.lite_rt"), layer(1, dtype)
+    quant = pk.Quantization(scale, 121 if op == "max" else int(x.mean()))
+    pool = getattr(pk, f"{op}_pool2d")
+    for activation, clamp in {"RELU": (0, None), "RELU6": (0, 6), "RELU_N1_TO_1": (-1, 1)}.items():
+        ours = pool(x, kernel, stride, "same", clamp=clamp, quant=quant, convention="tflite")
+        run = lite_rt.pooling(op, x, kernel, stride, True, quant, activation=activation)
+        assert_array_equal(ours, run().copy(), strict=True)
+
+
 @SEEDS
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
 def test_onnx_runtime(seed, dtype):
