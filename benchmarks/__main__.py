@@ -31,6 +31,7 @@ _PROGRAMS = {
     "streaming": "the command line on large rasters",
     "files": "poolkit pyramid against GDAL and ome-zarr: cog, volume, start, large",
     "arm": "instructions and estimated cycles against the Arm Compute Library, under qemu",
+    "arm.embedded": "instructions, code and stack of dynamic and 32-bit exports, under qemu",
 }
 
 

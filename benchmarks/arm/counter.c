@@ -52,7 +52,7 @@ static void translated(uint64_t id, void *code) {
     on_execution *action = executed;
     for (size_t i = 0; i < length; i++) {
         const void *instruction = qemu_plugin_tb_get_insn(code, i);
-        memcpy(block->words + i, qemu_plugin_insn_data(instruction), qemu_plugin_insn_size(instruction));
+        memcpy(block->words + i, qemu_plugin_insn_data(instruction), qemu_plugin_insn_size(instruction) > 2 ? 4 : 2);
         if (is_mark(block->words[i])) action = marked;
     }
     block->length = length;

@@ -120,7 +120,7 @@ class Driver:
 
     def add(self, name: str, problem: Problem, dynamic: bool = False) -> Path:
         """Exports a layer, and returns its object file."""
-        code, _ = export(problem, self.folder, name, self.machine.target, self.machine.cpu)
+        code, _ = export(problem, self.folder, name, self.machine.target, self.machine.cpu, dynamic)
         self.declare(name, problem, dynamic)
         return code
 

@@ -106,17 +106,19 @@ class Kernel(Generic[P]):
         *,
         target: str | None = None,
         cpu: str | None = None,
+        dynamic: bool = False,
     ) -> tuple[Path, Path]:
         """Write ``name.o`` and ``name.h``, for a C program with no Python behind it, and return their paths.
 
         ``target`` is a system such as ``"aarch64-linux-gnu"``; the default is this machine's. The code runs
         on any of its processors, unless ``cpu`` names one, such as ``"cortex-a76"`` or ``"native"``.
+        With ``dynamic``, the C function takes sizes, strides and quantisation as arguments.
         """
         from poolkit.cpu.export.files import export
 
         if self._executable.place != HOST:
             raise BadValueError(f"{self.name} runs on a GPU; to export it, configure it with device='cpu'")
-        return export(self._problem, folder, name, target, cpu)
+        return export(self._problem, folder, name, target, cpu, dynamic)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

@@ -22,6 +22,9 @@ def export(
         str | None,
         typer.Option(help="Such as cortex-a53, cortex-m55, x86-64-v3 or native. The default runs on any."),
     ] = None,
+    dynamic: Annotated[
+        bool, typer.Option("--dynamic", help="Take sizes, strides and quantisation at run time.")
+    ] = False,
     op: layers.Op = "max",
     dtype: str = "float32",
     layout: layers.Layout = None,
@@ -71,7 +74,7 @@ def export(
     layer = layers.Layer(
         op, src, window, output_size, boxes, convention, spatial_scale, sampling, size, out_quant
     )
-    print(*files.export(layer.problem(), folder, name, target, cpu), sep="\n")
+    print(*files.export(layer.problem(), folder, name, target, cpu, dynamic), sep="\n")
 
 
 def _bounds(text: str) -> tuple[float, float]:

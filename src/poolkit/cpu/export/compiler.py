@@ -6,18 +6,16 @@ import llvmlite.binding as llvm
 
 from poolkit.cpu.codegen.shield import shielded
 from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.export import subnormals
 
 # Kernels come unrolled, vectorised and hoisted. LLVM's whole pipeline would only make them larger.
-_PASSES = ("sroa", "sccp", "aggressive_dce", "simplify_cfg")
+_PASSES = ("sroa", "sccp", "aggressive_dce", "simplify_cfg", "sinking")
 
 # A linker keeps branch protection for a program only if every object in it has the landing pads and says
 # so in a note. Processors without the protection skip the pads.
 _X86_PROTECTION = ("cf-protection-branch", "cf-protection-return")
 _AARCH64_PROTECTION = ("branch-target-enforcement", "sign-return-address", "guarded-control-stack")
-_AARCH64_ATTRIBUTES = (
-    '"branch-target-enforcement" "guarded-control-stack" '
-    '"sign-return-address"="non-leaf" "sign-return-address-key"="a_key"'
-)
+_AARCH64_ATTRIBUTES = '"branch-target-enforcement" "guarded-control-stack" "sign-return-address"="non-leaf"'
 
 
 def _protection(target: Target) -> str:
@@ -27,17 +25,15 @@ def _protection(target: Target) -> str:
     if not target.is_32_bit and ("linux" in target.triple or "elf" in target.triple):
         flags = _X86_PROTECTION if target.is_x86 else _AARCH64_PROTECTION
         attributes += "" if target.is_x86 else f" {_AARCH64_ATTRIBUTES}"
-    return "\n".join(
-        [
-            f"attributes #0 = {{ {attributes} }}",
-            f"!llvm.module.flags = !{{{', '.join(f'!{number}' for number in range(len(flags)))}}}",
-            *(f'!{number} = !{{i32 8, !"{flag}", i32 1}}' for number, flag in enumerate(flags)),
-        ]
-    )
+    nodes = {f"!{number}": f'!{{i32 8, !"{flag}", i32 1}}' for number, flag in enumerate(flags)}
+    lines = [f"attributes #0 = {{ {attributes} }}", f"!llvm.module.flags = !{{{', '.join(nodes)}}}"]
+    return "\n".join(lines + [f"{name} = {node}" for name, node in nodes.items()])
 
 
 def object_file(ir: str, target: Target) -> bytes:
     """The target need not be this machine."""
+    if target.is_32_bit:
+        ir = subnormals.kept(ir)
     code = shielded(partial(_compile, f"{ir}\n{_protection(target)}", target))
     if target.triple.endswith("none-eabihf"):
         # GNU ld warns about the C library's objects if ours has this empty section and they do not.

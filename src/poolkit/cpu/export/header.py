@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.tensor import TensorInfo, memory_order
-from poolkit.cpu.export import description
-from poolkit.cpu.export.arguments import given_strides
-from poolkit.cpu.export.layers import array_names
+from poolkit.core.tensor import TensorInfo
+from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.export import arguments, layers
+from poolkit.cpu.export.macros import described, literal, macros
 from poolkit.cpu.export.module import STATUSES
-from poolkit.cpu.export.program import Program, most_bytes
+from poolkit.cpu.export.routes import Route, most_bytes
+from poolkit.ops.pooling.canonical import stored_order
 from poolkit.ops.problem import Problem
 
 # The keywords of C and C++, and the functions that an export or its caller cannot do without.
@@ -23,13 +24,7 @@ _TAKEN = """
     unsigned using virtual void volatile while xor xor_eq main std bzero memcpy memmove memset ceil ceilf
     floor floorf lrint lrintf sqrt sqrtf
 """
-_C_TYPES = {
-    "float32": "float",
-    "float64": "double",
-    "float16": "uint16_t",
-    "bfloat16": "uint16_t",
-    "bool": "uint8_t",
-}
+_C_TYPES = {"float32": "float", "float64": "double"}
 
 
 def checked_name(name: Any) -> str:
@@ -44,65 +39,57 @@ def checked_name(name: Any) -> str:
     return name
 
 
-def text(name: str, program: Program) -> str:
-    problem, target, macro = program.problem, program.target, name.upper()
-    statuses = {key: value for key, value in STATUSES.items() if program.shapes or key != "BAD_SIZE"}
+def text(name: str, problem: Problem, target: Target, fixed: Route | None) -> str:
+    """Without a ``fixed`` route, the export is dynamic."""
+    macro = name.upper()
+    arrays = (_array(macro, problem, array, bool(fixed)) for array in layers.tensors(problem))
     sections = [
         f"/* {problem.config_id}\n   Exported by poolkit. Link {name}.o with the C and maths libraries. */",
         f"#ifndef POOLKIT_{name}_H\n#define POOLKIT_{name}_H",
         "#include <stddef.h>\n#include <stdint.h>",
-        description.processor(macro, target),
-        description.layer(macro, program),
+        macros(macro, described(problem, target, bool(fixed))),
         "/* Each pointer is to an array's first element. Strides are in bytes. "
         "No output may overlap another array. */",
-        *(_array(macro, program, number) for number in range(len(problem.inputs + problem.outputs))),
-        description.macros(macro, statuses),
+        *arrays,
+        macros(macro, STATUSES),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
-        _dynamic_functions(name, program) if program.shapes else _fixed_function(name, program),
+        _fixed_function(name, problem, fixed) if fixed else _dynamic_functions(name, problem, target),
         "#ifdef __cplusplus\n}\n#endif",
         "#endif\n",
     ]
     return "\n\n".join(sections)
 
 
-def _tensors(problem: Problem) -> dict[str, TensorInfo]:
-    return dict(zip(array_names(problem), problem.inputs + problem.outputs, strict=True))
-
-
-def _array(macro: str, program: Program, number: int) -> str:
-    problem = program.problem
-    array, tensor = [*_tensors(problem).items()][number]
-    is_image = problem.images and (number < problem.images or number >= len(problem.inputs))
-    layout = f" as {tensor.layout}" if is_image else ""
+def _array(macro: str, problem: Problem, array: str, is_fixed: bool) -> str:
+    tensor = layers.tensors(problem)[array]
+    layout = f" as {tensor.layout}" if problem.images and array != "rois" else ""
+    summary = f"{tensor.dtype.name}{layout}, with axes {stored_order(tensor)} from outermost to innermost"
     values: dict[str, Any] = {"RANK": len(tensor.shape)}
-    if program.shapes:
-        summary = f"{tensor.dtype.name}{layout}, with axes {memory_order(tensor)} from outermost to innermost"
-    else:
+    if is_fixed:
         summary = f"{tensor.dtype.name} {list(tensor.shape)}{layout}"
-        values["ELEMENTS"] = tensor.size
-        if tensor.shape:
-            values |= {"SHAPE": tensor.shape, "STRIDES": tensor.strides}
+        values |= {"ELEMENTS": tensor.size, "SHAPE": tensor.shape or None, "STRIDES": tensor.strides or None}
         if tensor.quant:
             values |= {"SCALE": tensor.quant.scale, "ZERO_POINT": tensor.quant.zero_point}
-    return f"/* {array}: {summary} */\n{description.macros(f'{macro}_{array.upper()}', values)}"
+    return f"/* {array}: {summary} */\n{macros(f'{macro}_{array.upper()}', values)}"
+
+
+def _c_type(tensor: TensorInfo) -> str:
+    """A type that C lacks is given as its bits."""
+    integer = f"{'u' * (tensor.dtype.kind != 'i')}int{8 * tensor.dtype.itemsize}_t"
+    return _C_TYPES.get(tensor.dtype.name, integer)
 
 
 def _pointers(problem: Problem) -> str:
-    pointers = []
-    for number, (array, tensor) in enumerate(_tensors(problem).items()):
-        c_type = _C_TYPES.get(tensor.dtype.name, f"{tensor.dtype.name}_t")
-        pointers.append(f"{'const ' * (number < len(problem.inputs))}{c_type} *{array}")
-    return ", ".join(pointers)
+    return ", ".join(
+        f"{'const ' * (not array.startswith('out'))}{_c_type(tensor)} *{array}"
+        for array, tensor in layers.tensors(problem).items()
+    )
 
 
 def _contract(macro: str, problem: Problem) -> str:
-    bad_input = "never"
+    bad_input = "at least one part says so if the output cannot hold a result" if problem.failure else "never"
     if problem.checked_input is not None:
-        bad_input = (
-            f"at least one part says so if an entry of {array_names(problem)[problem.checked_input]} is bad"
-        )
-    elif problem.failure:
-        bad_input = "at least one part says so if the output cannot hold a result"
+        bad_input = f"at least one part says so if an entry of {problem.input_names[-1]} is bad"
     return f"""\
 Does part number `part` of `parts`, counted from 0. Pass 0 and 1 for all the work, or give each thread
    a part and a workspace. It allocates nothing and keeps no state.
@@ -111,36 +98,32 @@ Does part number `part` of `parts`, counted from 0. Pass 0 and 1 for all the wor
    {macro}_BAD_CALL: a pointer is null or `part` is out of range, and nothing was written."""
 
 
-def _fixed_function(name: str, program: Program) -> str:
-    macro = name.upper()
+def _fixed_function(name: str, problem: Problem, route: Route) -> str:
     return f"""\
 /* For each part that runs at the same time, with any alignment. If this is 0, pass a null pointer. */
-#define {macro}_WORKSPACE_BYTES {program.routes[0].workspace_bytes}
+#define {name.upper()}_WORKSPACE_BYTES {route.workspace_bytes}
 
-/* {_contract(macro, program.problem)} */
-int {name}({_pointers(program.problem)}, void *workspace, int part, int parts);"""
+/* {_contract(name.upper(), problem)} */
+int {name}({_pointers(problem)}, void *workspace, int part, int parts);"""
 
 
-def _dynamic_functions(name: str, program: Program) -> str:
-    macro, problem = name.upper(), program.problem
-    members, exported = [], []
-    for array, tensor in _tensors(problem).items():
+def _dynamic_functions(name: str, problem: Problem, target: Target) -> str:
+    macro = name.upper()
+    members = ""
+    for array, tensor in layers.tensors(problem).items():
         rank = len(tensor.shape)
         quantisation = " float scale; int32_t zero_point;" if tensor.quant else ""
-        members.append(f"    struct {{ ptrdiff_t shape[{rank}], strides[{rank}];{quantisation} }} {array};")
-        numbers = (tensor.quant.scale, tensor.quant.zero_point) if tensor.quant else ()
-        exported.append((tensor.shape, tuple(given_strides(tensor)), *numbers))
-    struct = "\n".join(members)
+        members += f"    struct {{ ptrdiff_t shape[{rank}], strides[{rank}];{quantisation} }} {array};\n"
+    exported = [(array.shape, array.strides, *array.quant) for array in arguments.exported(problem)]
     return f"""\
 /* A stride of 0 packs an axis against the next one inwards. An output's axes must keep their order in memory.
    Every size is at least 1, but there may be 0 boxes.
-   No array may span more than {most_bytes(program.target)} bytes. */
+   No array may span more than {most_bytes(target)} bytes. */
 typedef struct {{
-{struct}
-}} {name}_sizes;
+{members}}} {name}_sizes;
 
 /* An initialiser with the sizes that were exported. */
-#define {macro}_SIZES {description.literal(tuple(exported))}
+#define {macro}_SIZES {literal(exported)}
 
 /* Fills in the shapes of the outputs from those of the inputs. Returns {macro}_OK or {macro}_BAD_SIZE. */
 int {name}_output_shape({name}_sizes *sizes);

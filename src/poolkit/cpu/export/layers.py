@@ -29,9 +29,11 @@ def _info(problem: Problem) -> Any:
     return getattr(problem, "info", problem.options)
 
 
-def array_names(problem: Problem) -> list[str]:
+def tensors(problem: Problem) -> dict[str, TensorInfo]:
+    """By their names in C."""
     inputs = [*problem.input_names, "mask"][: len(problem.inputs)]
-    return inputs + (["out"] if len(problem.outputs) == 1 else ["out0", "out1"])
+    outputs = ["out"] if len(problem.outputs) == 1 else ["out0", "out1"]
+    return dict(zip(inputs + outputs, problem.inputs + problem.outputs, strict=True))
 
 
 def resolved(problem: Problem, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo] = ()) -> Problem:

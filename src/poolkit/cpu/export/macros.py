@@ -1,22 +1,23 @@
-"""The macros of a header that say what its layer computes, and which processors run it."""
+"""The macros of a header, and those of them that say what its layer computes and which processors run it."""
 
 import math
 import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from poolkit.core.convention import NAMED, Convention, as_convention
+from poolkit.core.convention import NAMED, as_convention
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.export.layers import options_of
-from poolkit.cpu.export.program import Program
-from poolkit.ops.pooling.problem import Pooling
+from poolkit.ops.problem import Problem
 
 _WIDTH = 110
 #: What a macro means, where its name and value may not be enough.
 _NOTES = {
+    "TARGET": "The code may use any instruction of this processor, and these features.",
+    "KIND": "The layer, in the words of poolkit's manual.",
     "PADDING": 'The cells before and after each spatial axis in turn. "same" adds enough for an output of '
     'ceil(size / stride), with an odd one after the input, and "same_lower" with it before.',
-    "PADDING_CELLS": "What that comes to at these sizes.",
+    "PADDING_CELLS": "What the padding comes to at these sizes.",
     "COUNT_INCLUDE_PAD": "Whether the padding counts in the divisor of a mean.",
     "BORDER": "What the cells outside the input hold.",
     "OUTPUT_SIZE": "0 keeps the size of an axis.",
@@ -27,19 +28,17 @@ _NOTES = {
     "CONVENTION_TIES": "Halves round to even or away from zero: before the zero point is added, or with "
     '"_stored" after it.',
 }
-#: They are defaults for calls, and the layer's own options say what became of them.
+#: These rules are defaults for calls, and the layer's own options say what became of them.
 _DEFAULTS = ("count_include_pad", "channels_last")
 
 
 def literal(value: Any) -> str:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | list):
         return f"{{{', '.join(map(literal, value))}}}"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f"({0 if math.isnan(value) else math.copysign(1, value)} / 0.0f)"
     if isinstance(value, float):
-        return (
-            f"{value!r}f"
-            if math.isfinite(value)
-            else f"({'0' if value != value else math.copysign(1, value)} / 0.0f)"
-        )
+        return f"{value!r}f"
     return str(int(value or 0)) if isinstance(value, int | None) else f'"{value}"'
 
 
@@ -55,35 +54,14 @@ def macros(prefix: str, values: Mapping[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def processor(prefix: str, target: Target) -> str:
+def described(problem: Problem, target: Target, is_fixed: bool) -> dict[str, Any]:
     features = " ".join(flag[1:] for flag in target.features.split(",") if flag.startswith("+"))
-    values = {"TARGET": target.triple, "CPU": target.model, "CPU_FEATURES": features}
-    note = "/* The code may use any instruction of this processor, and these features. */"
-    return f"{note}\n{macros(prefix, values)}"
-
-
-def layer(prefix: str, program: Program) -> str:
-    problem = program.problem
-    values: dict[str, Any] = {"KIND": problem.operator}
-    for name, value in options_of(problem).items():
-        values[name.upper()] = value
-        if (
-            name == "padding"
-            and isinstance(value, str)
-            and isinstance(problem, Pooling)
-            and not program.shapes
-        ):
-            values["PADDING_CELLS"] = tuple(pad for axis in problem.axes for pad in (axis.before, axis.after))
-    if "CONVENTION" in values:
-        values |= _rules(as_convention(values.pop("CONVENTION")))
-    return f"/* The layer, in the words of poolkit's manual. */\n{macros(prefix, values)}"
-
-
-def _rules(convention: Convention) -> dict[str, Any]:
-    name = next((name for name, known in NAMED.items() if known == convention), "custom")
-    rules = {
-        f"CONVENTION_{rule.upper()}": value
-        for rule, value in vars(convention).items()
-        if rule not in _DEFAULTS
-    }
-    return {"CONVENTION": name, **rules}
+    values: dict[str, Any] = {"target": target.triple, "cpu": target.model, "cpu_features": features}
+    values |= {"kind": problem.operator, **options_of(problem)}
+    if is_fixed and isinstance(values.get("padding"), str):
+        values["padding_cells"] = [pad for axis in vars(problem)["axes"] for pad in (axis.before, axis.after)]
+    if "convention" in values:
+        rules = as_convention(values.pop("convention"))
+        values["convention"] = next((name for name, known in NAMED.items() if known == rules), "custom")
+        values |= {f"convention_{name}": rule for name, rule in vars(rules).items() if name not in _DEFAULTS}
+    return {name.upper(): value for name, value in values.items()}
