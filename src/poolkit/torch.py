@@ -27,6 +27,7 @@ from poolkit.integrations.torch.functions import (
     max_unpool2d,
     max_unpool3d,
 )
+from poolkit.integrations.torch.fusion.module import FusedPool
 from poolkit.integrations.torch.modules import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -71,6 +72,7 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "FusedPool",
     "GeM",
     "LPPool1d",
     "LPPool2d",

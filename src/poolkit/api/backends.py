@@ -8,7 +8,7 @@ from poolkit.core.device import parse_device
 from poolkit.core.errors import BadValueError, PoolkitError
 from poolkit.core.executable import Executable
 from poolkit.cpu.codegen.target import host_target
-from poolkit.cpu.executable import CpuExecutable
+from poolkit.cpu.executable import executable_for
 from poolkit.cpu.runtime.threads import get_num_threads
 from poolkit.ops.executable import ReferenceExecutable
 from poolkit.ops.problem import Problem
@@ -35,7 +35,7 @@ def build(
             )
         # With nothing to compute, there is nothing to compile.
         return (
-            CpuExecutable(problem) if backend == "cpu" and problem.dst.size else ReferenceExecutable(problem)
+            executable_for(problem) if backend == "cpu" and problem.dst.size else ReferenceExecutable(problem)
         )
 
     from poolkit.gpu.executable import GpuExecutable

@@ -91,7 +91,8 @@ def forget() -> None:
 
 
 def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Request, any_size: bool) -> Run:
-    names, count = [*request.names, "out", "out"], len(request.names)
+    count = len(request.names)
+    names = [*request.names, *["out"] * (len(keys) - count)]
     described = [kind.describe(name, key) for name, key in zip(names, keys, strict=False)]
     place = described[0].place
     backend, number = (place.backend, None) if device is None else parse_device(device)
@@ -111,13 +112,14 @@ def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Req
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
     if len(keys) == count:
         return _allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])
-    names[count:] = ["out"] if len(problem.outputs) == 1 else ["out[0]", "out[1]"]
+    if len(problem.outputs) > 1:
+        names[count:] = [f"out[{number}]" for number in range(len(problem.outputs))]
     return _writing(operands.guarded(launch, names, kind, place, problem), len(problem.outputs))
 
 
 @replayed
 def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]]) -> Run:
-    allocate, allocate_last = allocators[0], allocators[-1]
+    allocate = allocators[0]
 
     def run_for_one(arrays: tuple[Any, ...]) -> Any:
         result = allocate(arrays[0])
@@ -125,13 +127,13 @@ def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]
             launch((*arrays, result))
         return result
 
-    def run_for_two(arrays: tuple[Any, ...]) -> Any:
-        results = allocate(arrays[0]), allocate_last(arrays[0])
+    def run_for_several(arrays: tuple[Any, ...]) -> Any:
+        results = tuple([each(arrays[0]) for each in allocators])
         if launch:
             launch(arrays + results)
         return results
 
-    return (run_for_one, run_for_two)[len(allocators) - 1]
+    return run_for_one if len(allocators) == 1 else run_for_several
 
 
 @replayed

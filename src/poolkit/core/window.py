@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from poolkit.core import checks
+from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import MAX_BYTES, Dims, TensorInfo, by_axis
 
@@ -65,6 +66,11 @@ def whole(tensor: TensorInfo) -> Window:
     window = object.__new__(Window)  # The sizes have been checked.
     checks.normalise(window, ranges=tuple((0, size) for size in tensor.shape))
     return window
+
+
+def index_in(region: Window, output: NDArray) -> tuple[slice, ...]:
+    """A region's part of one of an operator's outputs. One with fewer axes than the first is taken whole."""
+    return region.slices if output.ndim >= len(region.ranges) else ()
 
 
 def check_inside(window: Window, tensor: TensorInfo) -> None:

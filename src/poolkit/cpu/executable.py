@@ -6,10 +6,12 @@ from typing import Any
 from poolkit.core.arrays import VIEWS, Kind, Place
 from poolkit.core.errors import BadValueError, OutOfMemoryError
 from poolkit.core.executable import Check, Executable, Launch
+from poolkit.core.sizes import most
+from poolkit.core.tensor import TensorInfo
 from poolkit.core.tracing.replay import deferred, replayed
 from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import host_target
-from poolkit.cpu.operators import OPERATORS
+from poolkit.cpu.operators import OPERATORS, STAGED
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan, compiled_for, job_for, working_size
 from poolkit.cpu.runtime.status import INVALID, IRREGULAR
@@ -41,6 +43,47 @@ class CpuExecutable(Executable):
         address = None if kind in VIEWS.values() else kind.address
         is_pair = len(problem.inputs + problem.outputs) == 2
         return _launcher(job_for(plans[0]), kind, address, is_pair, check, deferred((problem, plans)))
+
+
+class StagedExecutable(Executable):
+    """Of an operator that runs several kernels, and always on its whole output."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._stages = STAGED[type(problem)](problem, whole(problem.dst), host_target())
+        self._compiled = [compiled_for(stage.plans[0]) for stage in self._stages]
+        self.name = self._compiled[-1].name
+
+    def source(self) -> str:
+        return "\n\n".join(compiled.ir for compiled in self._compiled)
+
+    def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
+        launches = [
+            (_launcher(job_for(plans[0]), kind, None, False, False, deferred((self._problem, plans))), arrays)
+            for plans, arrays, _ in self._stages
+        ]
+        workspace = TensorInfo((most(*(stage.workspace for stage in self._stages)),), "uint8")
+        address = None if kind in VIEWS.values() else kind.address
+        return _in_turn(launches, address, kind.allocator(workspace, place))
+
+
+def executable_for(problem: Problem) -> Executable:
+    return StagedExecutable(problem) if type(problem) in STAGED else CpuExecutable(problem)
+
+
+@replayed
+def _in_turn(
+    launches: list[tuple[Launch, tuple[int, ...]]],
+    address: Callable[[Any], int] | None,
+    allocate: Callable[[Any], Any],
+) -> Launch:
+    def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+        every = *arrays, allocate(arrays[0])
+        memory = every if address is None else [*map(address, every)]
+        for launch_stage, places in launches:
+            launch_stage([memory[place] for place in places])
+
+    return launch
 
 
 @replayed

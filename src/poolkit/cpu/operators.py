@@ -6,6 +6,7 @@ Its status is `INVALID` for bad input values, or `IRREGULAR` to hand over to the
 
 from collections.abc import Callable
 
+from poolkit.cpu.chains import stages as chains
 from poolkit.cpu.edges import polar, sobel
 from poolkit.cpu.pooling import choose as pooling
 from poolkit.cpu.pooling import gem
@@ -15,8 +16,10 @@ from poolkit.cpu.pooling.filters import choose as filters
 from poolkit.cpu.roi import backward as roi_backward
 from poolkit.cpu.roi import forward as roi
 from poolkit.cpu.runtime.job import Plan
+from poolkit.cpu.runtime.stage import Stage
 from poolkit.cpu.unpooling import backward as unpooling_backward
 from poolkit.cpu.unpooling import forward as unpooling
+from poolkit.ops.chains.problem import Chain, ChainBackward
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
 from poolkit.ops.pooling.filters import Filter
@@ -40,4 +43,9 @@ OPERATORS: dict[type[Problem], Callable[..., list[Plan]]] = {
     RoiBackward: roi_backward.plans,
     Polar: polar.plans,
     Sobel: sobel.plans,
+}
+#: These return stages in place of plans.
+STAGED: dict[type[Problem], Callable[..., list[Stage]]] = {
+    Chain: chains.forward_stages,
+    ChainBackward: chains.backward_stages,
 }

@@ -8,7 +8,7 @@ import numpy as np
 from poolkit.core.arrays import HOST, NUMPY
 from poolkit.core.dtypes import NDArray
 from poolkit.core.tensor import TensorInfo, dense_like, memory_order
-from poolkit.core.window import Window
+from poolkit.core.window import Window, index_in
 from poolkit.gpu.runtime.device import Device, Memory
 from poolkit.ops.problem import Problem
 
@@ -40,7 +40,7 @@ def download_into(
     if view.strides == tensor.strides and region.shape == tensor.shape:
         device.read(_flat(view, tensor), memory, stream)
     else:
-        view[region.slices] = download(device, memory, tensor, stream)[region.slices]
+        view[index_in(region, view)] = download(device, memory, tensor, stream)[index_in(region, view)]
 
 
 def _flat(values: NDArray, tensor: TensorInfo) -> NDArray:

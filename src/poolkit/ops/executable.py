@@ -11,7 +11,7 @@ from poolkit.core.dtypes import NDArray, short_name
 from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.tensor import channels_first
-from poolkit.core.window import Window
+from poolkit.core.window import Window, index_in
 from poolkit.ops.operators import OPERATORS
 from poolkit.ops.problem import Problem
 
@@ -38,7 +38,7 @@ class ReferenceExecutable(Executable):
             except MemoryError:
                 raise OutOfMemoryError(f"the reference has no memory for shape {problem.src.shape}") from None
             for output, result in zip(outputs, results, strict=True):
-                output[region.slices] = result[region.slices]
+                output[index_in(region, output)] = result[index_in(region, output)]
 
         return launch
 

@@ -6,6 +6,8 @@ Each takes a problem and its inputs, and returns its outputs. Image tensors come
 from collections.abc import Callable
 
 from poolkit.core.dtypes import NDArray
+from poolkit.ops.chains import reference as chains
+from poolkit.ops.chains.problem import Chain, ChainBackward
 from poolkit.ops.edges import reference as edges
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
@@ -27,6 +29,8 @@ OPERATORS: dict[type[Problem], Callable[..., list[NDArray]]] = {
     PowerBackward: pooling.power_backward,
     Gem: gem.reference,
     GemBackward: gem.backward_reference,
+    Chain: chains.forward,
+    ChainBackward: chains.backward,
     Unpooling: unpooling.forward,
     UnpoolingBackward: unpooling.backward,
     RoiPool: roi.pool,

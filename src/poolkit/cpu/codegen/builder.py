@@ -260,12 +260,12 @@ class Builder(Code):
 
 
 class KernelBuilder(Builder):
-    """A kernel: ``(parameters, scratch, first, last, array0, ..., array3) -> status``.
+    """A kernel: ``(parameters, scratch, first, last, array0, ..., array4) -> status``.
 
     It does work items ``first`` up to ``last``. Threads share the items out and OR their statuses.
     """
 
-    ARRAYS = 4
+    ARRAYS = 5
 
     def __init__(self, name: str, target: Target) -> None:
         super().__init__(name, target, 4 + self.ARRAYS)

@@ -11,7 +11,7 @@ def _format(real: Type) -> tuple[Type, int, int]:
     return Type("i", real.bits), *((23, 127) if real == F32 else (52, 1023))
 
 
-def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     total = x.code.constant(x.type, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = total.mul_add(x, coefficient)
@@ -35,7 +35,7 @@ def split(x: Value) -> tuple[Value, Value]:
 def log2_near_one(mantissa: Value, precision: Type) -> Value:
     z = (mantissa - 1).to(precision) / (mantissa + 1).to(precision)
     terms = [2 / math.log(2) / (2 * k + 1) for k in range(4 if precision == F32 else 10)]
-    return (z * _polynomial(z * z, terms)).to(mantissa.type)
+    return (z * polynomial(z * z, terms)).to(mantissa.type)
 
 
 def log2(x: Value) -> Value:
@@ -55,7 +55,7 @@ def exp2_parts(t: Value, precision: Type) -> tuple[Value, Value]:
     """``2 ** t`` as a mantissa and a power of two."""
     whole = t + _rounder(t) - _rounder(t)
     terms = [math.log(2) ** k / math.factorial(k) for k in range(8 if precision == F32 else 14)]
-    return _polynomial((t - whole).to(precision), terms).to(t.type), whole
+    return polynomial((t - whole).to(precision), terms).to(t.type), whole
 
 
 def exp2(t: Value) -> Value:

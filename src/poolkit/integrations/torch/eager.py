@@ -33,7 +33,7 @@ class Layer:
     def run(self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool) -> Any:
         request = self.request
         check = None if check and is_capturing(tensors[0]) else check
-        return _in_order(call_as(type(request), request, tensors, None, None, check), channels_last)
+        return in_order(call_as(type(request), request, tensors, None, None, check), channels_last)
 
     def gradient(self, tensors: Sequence[Tensor], shape: Sequence[int], channels_last: bool) -> Any:
         """Of a first input of this shape, from the gradient of the result and the tensors in `reads`."""
@@ -41,10 +41,10 @@ class Layer:
             return strides.empty(tensors[0], shape, channels_last).zero_()
         dense = [strides.dense(t, channels_last) if t.ndim == len(shape) else t for t in tensors]
         fields = self.request, shape, channels_last
-        return _in_order(call_as(Backward, fields, tuple(dense), None, None, False), channels_last)
+        return in_order(call_as(Backward, fields, tuple(dense), None, None, False), channels_last)
 
 
-def _in_order(results: Any, channels_last: bool) -> Any:
+def in_order(results: Any, channels_last: bool) -> Any:
     first = results[0] if type(results) is tuple else results
     wanted = _dense_strides(first.shape, channels_last)
     if first.stride() == wanted:

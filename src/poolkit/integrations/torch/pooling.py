@@ -120,7 +120,7 @@ def _max_by_taps(indexed: bool, *options: Any) -> Sliding:
     return sliding("max", indexed, *options)._replace(narrow_indices=indexed)
 
 
-def _empty_taps(y: Tensor, rank: int, kernel_size: Sequence[int], *_: Any) -> Tensor:
+def empty_taps(y: Tensor, rank: int, kernel_size: Sequence[int], *_: Any) -> Tensor:
     narrowest = np.min_scalar_type(int(math.prod(per_axis("kernel_size", kernel_size, rank))) - 1)
     return y.new_empty_strided(y.shape, y.stride(), dtype=getattr(torch, narrowest.name))
 
@@ -139,7 +139,7 @@ _X = ("x",)
 MAX = Operator("max_pool", _X, _SLIDING, partial(sliding, "max"), _slid_shape, torch.int64, transpose=_gather)
 #: For CUDA, where indices that nobody sees count within the window: a byte each, not eight, as a rule.
 MAX_BY_TAPS = Operator(
-    "max_pool_by_taps", _X, _SLIDING, _max_by_taps, _slid_shape, _empty_taps, transpose=_gather_taps
+    "max_pool_by_taps", _X, _SLIDING, _max_by_taps, _slid_shape, empty_taps, transpose=_gather_taps
 )
 AVERAGE = Operator("avg_pool", _X, _SLIDING, partial(sliding, "avg"), _slid_shape)
 LP = Operator("lp_pool", _X, f"{_SLIDING}, float norm_type", _lp, _slid_shape, formula=_lp_in_steps)

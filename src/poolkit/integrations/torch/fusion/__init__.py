@@ -1,0 +1,1 @@
+"""A batch norm, an activation and pooling, run as one."""

@@ -1,0 +1,1 @@
+"""Chains of a batch norm, an activation and pooling."""
