@@ -20,6 +20,7 @@ _SUITES = {
     "gpu": ("named.run", "the named rows against every CUDA library"),
     "volumes": ("volumes.run", "pyramids, modes and medians against tinybrain and scikit-image"),
     "filters": ("filters.run", "sliding statistics against OpenCV, Bottleneck and SciPy, or CuPy"),
+    "chains": ("chains.run", "a norm, an activation and a pool, fused and not: drawn, or named"),
     "costs": ("costs.run", "host, start, cliffs, kernels, dask, windows"),
     "models": ("models.eager", "whole models before and after accelerate"),
     "programs": ("programs.run", "the same, with a new size at every step: audio, mask-rcnn (on CUDA)"),
@@ -74,7 +75,7 @@ def _title(suite: str, options: Options) -> str:
     device = next((device.description for device in pk.devices() if device.name == name), None)
     if device is None:
         sys.exit(f"there is no {options.device} device; `poolkit devices` says why")
-    seed = f", seed {options.seed}" * (suite in ("random", "filters", "changing"))
+    seed = f", seed {options.seed}" * (suite in ("random", "chains", "filters", "changing"))
     in_kernels = options.kernels or options.device == "opencl"
     return f"{suite}{seed}: {device}{', time in kernels' * in_kernels}"
 

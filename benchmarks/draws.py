@@ -58,7 +58,7 @@ class Dice:
                 return size
 
 
-def _pooling(dice: Dice, kind: str, rank: int, scale: Scale) -> Layer:
+def pooling(dice: Dice, kind: str, rank: int, scale: Scale) -> Layer:
     size = dice.image(rank, 2 * scale.elements)
     shape = (max(round(scale.elements / math.prod(size)), 1), *size)
     if kind == "gem":
@@ -74,7 +74,7 @@ def _pooling(dice: Dice, kind: str, rank: int, scale: Scale) -> Layer:
         op = {"avg": "avg_pool", "unpool": "max_unpool"}.get(kind, "max_pool")
         stride = dice.uniform(1, kernel)
     if math.prod(shape) * (kernel / stride) ** rank > scale.reads:
-        return _pooling(dice, kind, rank, scale)
+        return pooling(dice, kind, rank, scale)
     window = kernel, stride, dice.pick(0, kernel // 2)
     return Layer("", kind, op, shape, window, {"return_indices": True} if kind == "argmax" else {})
 
@@ -103,7 +103,7 @@ def _under_boxes(dice: Dice, kind: str, scale: Scale) -> Layer:
 def draw(seed: int, number: int, scale: Scale) -> Layer:
     (kind, rank), dice = _CYCLE[number % len(_CYCLE)], Dice(seed, number)
     dtype, channels_last = dice.pick(*scale.dtypes), dice.pick(False, True)
-    layer = _under_boxes(dice, kind, scale) if "roi" in kind else _pooling(dice, kind, rank, scale)
+    layer = _under_boxes(dice, kind, scale) if "roi" in kind else pooling(dice, kind, rank, scale)
     kind = kind if rank == 2 else f"{kind} {rank}-D"
     return replace(layer, name=f"#{number}", kind=kind, dtype=dtype, channels_last=channels_last)
 
