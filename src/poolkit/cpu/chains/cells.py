@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from poolkit.cpu.chains.activations import activated
+from poolkit.cpu.chains.prologue import NORM, activated
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.values import F64, I32, U8, Type, Value
@@ -120,7 +120,7 @@ class Cells(ChainKernel):
             return {
                 "mean": element.widen(b, self._of_channels(self.pivot(b, strip.c), element.stored, strip))
             }
-        names = [*TABLE[:3]] * ("table" in self.operands) + [*SUMS[2:]] * ("sums" in self.operands)
+        names = [*NORM] * ("table" in self.operands) + [*SUMS[2:]] * ("sums" in self.operands)
         return {name: self._of_channels(self.entry(b, name, strip.c), element.real, strip) for name in names}
 
     def _do_vector(
@@ -138,10 +138,8 @@ class Cells(ChainKernel):
             distance = x.to(F64) - numbers["mean"].to(F64)
             return distance, distance * distance
         distance = x - numbers["mean"] if numbers else x
-        z = distance.mul_add(numbers["scale"], numbers["shift"]) if numbers else x
         routed = x if self.job == "prologue" else load("dst")
-        leak = b["leak"].view(F64).to(element.real)
-        result, term = activated(self.activation, z, routed, leak, element.size)
+        result, term = activated(b, self.activation, element, numbers, x, routed)
         if self.job == "sums":
             return term.to(F64), (term * distance).to(F64)
         if "slant" in numbers:

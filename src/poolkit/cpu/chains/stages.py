@@ -1,15 +1,21 @@
 """The stages of a chain: pooling's own kernels, between those of the norm and the activation."""
 
+from dataclasses import replace
+
 from poolkit.core.integers import ceil_div
 from poolkit.core.sizes import most
 from poolkit.core.window import Window
 from poolkit.cpu.chains.cells import Cells
 from poolkit.cpu.chains.channels import Channels
+from poolkit.cpu.chains.prologue import Prologue
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling import choose as forward
 from poolkit.cpu.pooling.backward import choose as backward
-from poolkit.cpu.pooling.shared.layer import FEW_CHANNELS
+from poolkit.cpu.pooling.shared.layer import FEW_CHANNELS, WindowKernel
+from poolkit.cpu.pooling.shared.retrying import Retrying
+from poolkit.cpu.pooling.windows.channels_last import ChannelsLast
+from poolkit.cpu.pooling.windows.whole_plane import WholePlane
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.stage import Stage
 from poolkit.ops.chains.problem import VECTORS, Chain, ChainBackward, Chained
@@ -18,6 +24,8 @@ from poolkit.ops.chains.problem import VECTORS, Chain, ChainBackward, Chained
 _PLANES_ITEM = 16, 2048
 _PIXELS_ITEM = 512, 256
 _MOST_PARTS = 256
+#: The most windows on a cell, on average, for which activating it at each load beats a pass of its own.
+_MOST_LOADS = 3
 #: The bytes that a copy would move while a pass does one cell.
 _CELL_COST = 16
 
@@ -81,8 +89,26 @@ def forward_stages(problem: Chain, region: Window, target: Target) -> list[Stage
         stages.append(
             passes.channels("table", float(problem.eps), *measured, *VECTORS[problem.norm], "table")
         )
+    plans = forward.plans(problem.pooling, region, target)
+    if fused := _with_prologue(problem, plans[-1]):
+        return [*stages, passes.stage([fused], "src", "dst", "idx", "table")]
     stages.append(passes.cells("prologue", "src", "table", "workspace"))
-    return [*stages, passes.stage(forward.plans(problem.pooling, region, target), "workspace", "dst", "idx")]
+    return [*stages, passes.stage(plans, "workspace", "dst", "idx")]
+
+
+def _with_prologue(problem: Chain, plan: Plan) -> Plan | None:
+    """None if the schedule mixes channels in a vector, or loads each cell too often."""
+    kernel = plan.variant.exact if isinstance(plan.variant, Retrying) else plan.variant
+    pooling = problem.pooling
+    is_repeated = pooling.taps * pooling.dst.size > _MOST_LOADS * pooling.src.size
+    takes_pixels = isinstance(kernel, ChannelsLast) and problem.channels_last and not is_repeated
+    if not (takes_pixels or (isinstance(kernel, WholePlane) and pooling.is_global)):
+        return None
+    assert isinstance(kernel, WindowKernel)
+    table = len(problem.outputs) if problem.norm else None
+    reducer = Prologue(kernel.reducer, problem.activation.name, table, bool(takes_pixels))
+    parameters = {**plan.parameters, "leak": float(problem.activation.slope), "table_width": problem.channels}
+    return replace(plan, variant=kernel.using(reducer), parameters=parameters, cost=2 * plan.cost)
 
 
 def backward_stages(problem: ChainBackward, region: Window, target: Target) -> list[Stage]:

@@ -32,6 +32,8 @@ class Cells(NamedTuple):
     """Writes the code for each lane's place in the order of its window, for a reducer that asks."""
     hidden: Value | None = None
     """The same lanes of a mask, which is not zero at the cells to skip."""
+    channel: tuple[Value, Value | None] | None = None
+    """For a prologue: the number of the first lane's channel or plane, and the mask that the load had."""
 
 
 @dataclass(frozen=True)

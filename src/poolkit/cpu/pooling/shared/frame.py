@@ -61,10 +61,12 @@ class Frame:
         position: Callable[[], Value],
         step: Value | None = None,
         mask: Value | None = None,
+        channel: Value | None = None,
     ) -> State:
         """The states of a vector of the input, loaded as by `Pointer.load`."""
         stored = self.layer.element.load(address, lanes, step, mask)
-        return self.reducer.lift(self.b, Cells(stored, position), types)
+        cells = Cells(stored, position, channel=None if channel is None else (channel, mask))
+        return self.reducer.lift(self.b, cells, types)
 
     def zero(self, types: Types, lanes: int) -> State:
         """The state of a cell of a constant border."""

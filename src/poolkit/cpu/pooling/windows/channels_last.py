@@ -56,7 +56,9 @@ class _Window(NamedTuple):
         def position() -> Value:
             return self.frame.position(cell["h"], cell["w"], self.first["h"], cell["d"] - self.first["d"])
 
-        return self.frame.read(address, self.lanes, self.frame.layer.total, position, mask=self.mask)
+        return self.frame.read(
+            address, self.lanes, self.frame.layer.total, position, None, self.mask, self.at["c"]
+        )
 
     def cell(self, cell: Place) -> State:
         """Any cell that has a value, in the input or in its border."""

@@ -62,8 +62,12 @@ class WholePlane(WindowKernel):
             def position() -> Value:
                 return frame.position(zero, b.iota(self.lanes) + start.to(I32), zero)
 
-            addresses = [plane + start * self.layer.element.size for plane in planes]
-            return State.joined([frame.read(at, self.lanes, self.layer.total, position) for at in addresses])
+            def of_plane(i: int) -> State:
+                address = planes[i] + start * self.layer.element.size
+                number = at["d"] + step.ne(0).select(b.word(i), 0)
+                return frame.read(address, self.lanes, self.layer.total, position, channel=number)
+
+            return State.joined([*map(of_plane, range(self.group))])
 
         return self.reducer.fold_lanes(
             b, self.reducer.run(b, b.word(frame.taps), self.lanes, read), self.group
