@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from poolkit.cpu.codegen import float_mode, packing, rounding
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
-from poolkit.cpu.codegen.values import I32, I64, Type, Value
+from poolkit.cpu.codegen.values import F32, F64, I32, I64, Type, Value
 from poolkit.cpu.reducers.base import Cells, Reducer, hand_over
 from poolkit.cpu.reducers.results import signed
 from poolkit.cpu.reducers.state import State, Types
@@ -40,14 +40,22 @@ class FloatSum(Sum):
         if self.hands_over and not b.target.is_x86:
             hand_over(b, (result - result).ne(0).any())
         if self.op == "avg":
-            count = signed(b.word(divisor)).to(result.type)
-            # A 16-bit result hides the rounding of a shared reciprocal, and that of a power of two has none.
-            is_exact = isinstance(divisor, int) and divisor.bit_count() == 1
-            is_hidden = self.results.output.size == 2 and not self.results.avoids_mark
-            result = (
-                result * (b.constant(result.type, 1) / count) if is_exact or is_hidden else result / count
-            )
+            result = self._divided(b, result, divisor)
         return [self.results.of_real(b, result)]
+
+    def _divided(self, b: KernelBuilder, total: Value, divisor: Index) -> Value:
+        count = signed(b.word(divisor)).to(total.type)
+        # A 16-bit result hides the rounding of a shared reciprocal, and that of a power of two has none.
+        is_exact = isinstance(divisor, int) and divisor.bit_count() == 1
+        if is_exact or (self.results.output.size == 2 and not self.results.avoids_mark):
+            return total * (b.constant(total.type, 1) / count)
+        if b.target.name != "neon" or total.type != F32 or count.lanes > 1 or self.hands_over:
+            return total / count
+        # NEON divides slowly. A reciprocal in two parts gives the same bits, unless the total is under 1e-30.
+        # Neither part is zero or of another sign, so zeros and infinities come through.
+        reciprocal = b.constant(F64, 1) / count.to(F64)
+        high = (reciprocal * (1 - 2.0**-23)).to(F32)
+        return total.mul_add(high, total * (reciprocal - high.to(F64)).to(F32))
 
     def conclude(self, b: KernelBuilder) -> None:
         if self.hands_over and b.target.is_x86:
