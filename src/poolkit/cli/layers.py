@@ -1,7 +1,7 @@
 """One layer as flags describe it, for the commands that take no file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, TypeAlias
 
 import typer
@@ -26,11 +26,22 @@ _BLOCKS = tuple(f"block_{op}" for op in blocks.OPS)
 _POOLS = ("max", "min", "avg", "l2", "lp", "argmax")
 _OPERATORS = (*_POOLS, "unpool", *_BOXES, *_POLAR, *_FILTERS, *_BLOCKS)
 _USUAL_BINS = 7
+#: The options that only some operators take.
+TAKEN_BY = {
+    "kernel": (*_POOLS, "unpool", *_BLOCKS),
+    **dict.fromkeys(("stride", "padding", "ceil_mode"), (*_POOLS, "unpool")),
+    **dict.fromkeys(("dilation", "clamp", "norm_type", "count_include_pad"), _POOLS),
+    **dict.fromkeys(("scale", "output_size"), (*_POOLS, "unpool", *_BOXES)),
+    **dict.fromkeys(("boxes", "spatial_scale"), _BOXES),
+    **dict.fromkeys(("sampling_ratio", "aligned"), ("roi_align",)),
+    "border": (*_POOLS, *_FILTERS),
+    "size": (*_FILTERS,),
+}
 
 Op: TypeAlias = Annotated[str, typer.Option(help=", ".join(_OPERATORS))]
 Shape: TypeAlias = Annotated[str, typer.Option(help="The input's shape, in the order of its layout.")]
 Layout: TypeAlias = Annotated[str | None, typer.Option(help="Such as NHWC, NCL or NCDHW.")]
-OutputSize: TypeAlias = Annotated[str | None, typer.Option(help="Of adaptive pooling, or the bins of a box.")]
+OutputSize: TypeAlias = Annotated[str | None, typer.Option(help="Of adaptive pooling, unpooling or a box.")]
 Boxes: TypeAlias = Annotated[int, typer.Option(min=1, max=10**6, help="How many boxes there are.")]
 
 
@@ -52,19 +63,16 @@ class Layer:
     def problem(self) -> Problem:
         op, src = checks.choice("--op", self.op, _OPERATORS), self.src
         kernel = self.window.get("kernel_size")
-        if src.quant and op not in (*_POOLS, "unpool", *_BOXES):
-            raise BadValueError(f"--scale is for pooling, unpooling and boxes, not for --op {op}")
-        for keyword in ("norm_type", "border", "clamp"):
-            if self.window.get(keyword) is not None and op not in _POOLS:
-                raise BadValueError(f"--{keyword.replace('_', '-')} is for pooling, not for --op {op}")
         if kernel is None and op in (*_BLOCKS, "unpool"):
             raise BadValueError(f"--op {op} needs --kernel")
         if op in _POOLS and not (kernel or self.output_size):
             raise BadValueError(f"--op {op} needs --kernel, or --output-size for adaptive or global pooling")
+        rules: dict[str, Any] = {"convention": self.convention}
         if op in _POLAR:
-            return polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo(outputs=_POLAR[op]))
+            return polar.resolve(src, src, None, None, pk.MagnitudePhaseInfo(outputs=_POLAR[op], **rules))
         if op in _FILTERS:
-            info = pk.GradientInfo(size=self.filter_size, outputs=_FILTERS[op])
+            border = self.window.get("border") or "reflect"
+            info = pk.GradientInfo(size=self.filter_size, border=border, outputs=_FILTERS[op], **rules)
             return sobel.resolve(src, None, None, info)
         if op in _BLOCKS:
             block = blocks.block_shape(kernel, len(src.shape), src.layout)
@@ -74,9 +82,10 @@ class Layer:
         if op in _BOXES:
             return self._under_boxes()
         if op == "unpool":
-            layer = self.pooling("argmax")
+            layer = replace(self, output_size=None).pooling("argmax")
             indices = TensorInfo(src.shape, index_dtype(layer.convention.indices), src.layout)
-            return unpooling.resolve(src, indices, None, layer)
+            dst = unpooling.described_output(src, self._output_size) if self.output_size else None
+            return unpooling.resolve(src, indices, dst, layer)
         return pooling.resolve(src, None, self.pooling(op))
 
     def pooling(self, op: str) -> pk.PoolingInfo:

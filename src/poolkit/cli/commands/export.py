@@ -1,5 +1,6 @@
 """``poolkit export``."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,7 @@ from poolkit.cpu.export import files, header, targets
 
 
 def export(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(help="Of the C function, and of NAME.o and NAME.h.")],
     shape: layers.Shape,
     folder: Annotated[Path, typer.Option(help="Where the two files go.")] = Path(),
@@ -58,6 +60,7 @@ def export(
     for path in (folder / f"{header.checked_name(name)}.{suffix}" for suffix in "oh"):
         if path.exists() and not force:
             raise BadValueError(f"{path} exists; pass --force to replace it")
+    _refuse_unused(context, op)
     quant, out_quant = _quantisation(scale, zero_point, out_scale, out_zero_point)
     src = pk.TensorInfo(options.integers("shape", shape), dtype, layout, quant)
     if kernel is None and (stride or padding != "0"):
@@ -75,6 +78,16 @@ def export(
         op, src, window, output_size, boxes, convention, spatial_scale, sampling, size, out_quant
     )
     print(*files.export(layer.problem(), folder, name, target, cpu, dynamic), sep="\n")
+
+
+def _refuse_unused(context: typer.Context, op: str) -> None:
+    """An option that was ignored would leave another layer than the one that was meant."""
+    for name, parameter in inspect.signature(export).parameters.items():
+        takers = layers.TAKEN_BY.get(name)
+        if takers and op not in takers and context.params[name] != parameter.default:
+            raise BadValueError(
+                f"--{name.replace('_', '-')} is for {', '.join(takers)}, and not for --op {op}"
+            )
 
 
 def _bounds(text: str) -> tuple[float, float]:
