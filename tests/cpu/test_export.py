@@ -157,7 +157,7 @@ def test_llvm_knows_every_processor(tmp_path):
     from poolkit.cpu.export.targets import SYSTEMS
     kernel = pk.Pool2dKernel.configure(pk.TensorInfo((4, 4), "uint8"), None, pk.PoolingInfo("max", 1))
     for target in ("arm64-apple-ios", "x86-64", "armv7-linux-gnueabihf", "arm-none-eabi"):
-        for cpu in SYSTEMS[target]():
+        for cpu in SYSTEMS[target]:
             kernel.export({str(tmp_path)!r}, "pool", target=target, cpu=cpu)
     """
     assert needs.python(script) == ""

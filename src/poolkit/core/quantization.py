@@ -57,4 +57,4 @@ class Rescale:
 
     @property
     def changes(self) -> bool:
-        return self.ratio != 1 or self.zero_in != self.zero_out
+        return (self.ratio != 1) | (self.zero_in != self.zero_out)

@@ -10,6 +10,8 @@ from poolkit.cpu.export import subnormals
 
 # Kernels come unrolled, vectorised and hoisted. LLVM's whole pipeline would only make them larger.
 _PASSES = ("sroa", "sccp", "aggressive_dce", "simplify_cfg", "sinking")
+#: This narrows many of their 64-bit words, which take two registers each on a 32-bit processor.
+_PASSES_FOR_32_BITS = (*_PASSES, "instruction_combine", "simplify_cfg")
 
 # A linker keeps branch protection for a program only if every object in it has the landing pads and says
 # so in a note. Processors without the protection skip the pads.
@@ -44,11 +46,9 @@ def object_file(ir: str, target: Target) -> bytes:
 def _compile(ir: str, target: Target) -> bytes:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
-    system = llvm.Target.from_triple(target.triple)
+    create_machine = llvm.Target.from_triple(target.triple).create_target_machine
     with (
-        system.create_target_machine(
-            target.model, target.features, reloc="pic", codemodel="small"
-        ) as machine,
+        create_machine(target.model, target.features, reloc="pic", codemodel="small") as machine,
         llvm.create_context() as context,
         llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{ir}', context) as module,
         llvm.create_pipeline_tuning_options() as options,
@@ -57,7 +57,7 @@ def _compile(ir: str, target: Target) -> bytes:
     ):
         module.triple = machine.triple
         module.verify()
-        for name in _PASSES:
+        for name in _PASSES_FOR_32_BITS if target.is_32_bit else _PASSES:
             getattr(passes, f"add_{name}_pass")()
         passes.run(module, builder)
         return bytes(machine.emit_object(module))

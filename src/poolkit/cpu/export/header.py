@@ -1,13 +1,14 @@
 """The C header of an export."""
 
 import re
+import textwrap
+from collections.abc import Mapping
 from typing import Any
 
+from poolkit.core.convention import NAMED, as_convention
 from poolkit.core.errors import BadTypeError, BadValueError
-from poolkit.core.tensor import TensorInfo
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.export import arguments, layers
-from poolkit.cpu.export.macros import described, literal, macros
 from poolkit.cpu.export.module import STATUSES
 from poolkit.cpu.export.routes import Route, most_bytes
 from poolkit.ops.pooling.canonical import stored_order
@@ -24,7 +25,26 @@ _TAKEN = """
     unsigned using virtual void volatile while xor xor_eq main std bzero memcpy memmove memset ceil ceilf
     floor floorf lrint lrintf sqrt sqrtf
 """
-_C_TYPES = {"float32": "float", "float64": "double"}
+_WIDTH = 110
+#: What a macro means, where its name and value may not be enough.
+_NOTES = {
+    "TARGET": "The code may use any instruction of this processor, and these features.",
+    "KIND": "The layer, in the words of poolkit's manual.",
+    "PADDING": 'The cells before and after each spatial axis in turn. "same" adds enough for an output of '
+    'ceil(size / stride), with an odd one after the input, and "same_lower" with it before.',
+    "PADDING_CELLS": "What the padding comes to at these sizes.",
+    "COUNT_INCLUDE_PAD": "Whether the padding counts in the divisor of a mean.",
+    "BORDER": "What the cells outside the input hold.",
+    "OUTPUT_SIZE": "0 keeps the size of an axis.",
+    "CLAMP": "The real bounds of the result. An open end is the INFINITY of <math.h>.",
+    "CONVENTION": "Whose arithmetic this is. Its rules follow.",
+    "CONVENTION_L2": "Whether a norm takes the root of the sum of the powers or of their mean.",
+    "CONVENTION_INDICES": "Indices count within a plane, a batch item, the tensor as NCHW, or the window.",
+    "CONVENTION_TIES": "Halves round to even or away from zero: before the zero point is added, or with "
+    '"_stored" after it.',
+}
+#: These rules are defaults for calls, and the layer's own options say what became of them.
+_DEFAULTS = ("count_include_pad", "channels_last")
 
 
 def checked_name(name: Any) -> str:
@@ -47,17 +67,50 @@ def text(name: str, problem: Problem, target: Target, fixed: Route | None) -> st
         f"/* {problem.config_id}\n   Exported by poolkit. Link {name}.o with the C and maths libraries. */",
         f"#ifndef POOLKIT_{name}_H\n#define POOLKIT_{name}_H",
         "#include <stddef.h>\n#include <stdint.h>",
-        macros(macro, described(problem, target, bool(fixed))),
+        _macros(macro, _described(problem, target, bool(fixed))),
         "/* Each pointer is to an array's first element. Strides are in bytes. "
         "No output may overlap another array. */",
         *arrays,
-        macros(macro, STATUSES),
+        _macros(macro, STATUSES),
         '#ifdef __cplusplus\nextern "C" {\n#endif',
         _fixed_function(name, problem, fixed) if fixed else _dynamic_functions(name, problem, target),
         "#ifdef __cplusplus\n}\n#endif",
         "#endif\n",
     ]
     return "\n\n".join(sections)
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return f"{{{', '.join(map(_literal, value))}}}"
+    if isinstance(value, float):
+        return {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}.get(repr(value), f"{value!r}f")
+    return str(int(value or 0)) if isinstance(value, int | None) else f'"{value}"'
+
+
+def _macros(prefix: str, values: Mapping[str, Any]) -> str:
+    """Those without a value are left out."""
+    lines = []
+    for key, value in values.items():
+        if value is not None:
+            if key in _NOTES:
+                lines.append(textwrap.fill(f"/* {_NOTES[key]} */", _WIDTH, subsequent_indent="   "))
+            text = _literal(value)
+            lines.append(f"#define {prefix}_{key} {f'({text})' if text.startswith('-') else text}")
+    return "\n".join(lines)
+
+
+def _described(problem: Problem, target: Target, is_fixed: bool) -> dict[str, Any]:
+    features = " ".join(flag[1:] for flag in target.features.split(",") if flag.startswith("+"))
+    values: dict[str, Any] = {"target": target.triple, "cpu": target.model, "cpu_features": features}
+    values |= {"kind": problem.operator, **layers.options_of(problem)}
+    if is_fixed and isinstance(values.get("padding"), str):
+        values["padding_cells"] = [pad for axis in vars(problem)["axes"] for pad in (axis.before, axis.after)]
+    if "convention" in values:
+        rules = as_convention(values.pop("convention"))
+        values["convention"] = next((name for name, known in NAMED.items() if known == rules), "custom")
+        values |= {f"convention_{name}": rule for name, rule in vars(rules).items() if name not in _DEFAULTS}
+    return {name.upper(): value for name, value in values.items()}
 
 
 def _array(macro: str, problem: Problem, array: str, is_fixed: bool) -> str:
@@ -70,20 +123,17 @@ def _array(macro: str, problem: Problem, array: str, is_fixed: bool) -> str:
         values |= {"ELEMENTS": tensor.size, "SHAPE": tensor.shape or None, "STRIDES": tensor.strides or None}
         if tensor.quant:
             values |= {"SCALE": tensor.quant.scale, "ZERO_POINT": tensor.quant.zero_point}
-    return f"/* {array}: {summary} */\n{macros(f'{macro}_{array.upper()}', values)}"
-
-
-def _c_type(tensor: TensorInfo) -> str:
-    """A type that C lacks is given as its bits."""
-    integer = f"{'u' * (tensor.dtype.kind != 'i')}int{8 * tensor.dtype.itemsize}_t"
-    return _C_TYPES.get(tensor.dtype.name, integer)
+    return f"/* {array}: {summary} */\n{_macros(f'{macro}_{array.upper()}', values)}"
 
 
 def _pointers(problem: Problem) -> str:
-    return ", ".join(
-        f"{'const ' * (not array.startswith('out'))}{_c_type(tensor)} *{array}"
-        for array, tensor in layers.tensors(problem).items()
-    )
+    """A type that C lacks is given as its bits."""
+    pointers = []
+    for array, tensor in layers.tensors(problem).items():
+        integer = f"{'u' * (tensor.dtype.kind != 'i')}int{8 * tensor.dtype.itemsize}_t"
+        c_type = {"float32": "float", "float64": "double"}.get(tensor.dtype.name, integer)
+        pointers.append(f"{'const ' * (not array.startswith('out'))}{c_type} *{array}")
+    return ", ".join(pointers)
 
 
 def _contract(macro: str, problem: Problem) -> str:
@@ -123,7 +173,7 @@ typedef struct {{
 {members}}} {name}_sizes;
 
 /* An initialiser with the sizes that were exported. */
-#define {macro}_SIZES {literal(exported)}
+#define {macro}_SIZES {_literal(exported)}
 
 /* Fills in the shapes of the outputs from those of the inputs. Returns {macro}_OK or {macro}_BAD_SIZE. */
 int {name}_output_shape({name}_sizes *sizes);

@@ -75,11 +75,9 @@ def for_any_sizes(problem: Problem, formulas: Formulas) -> list[Route]:
         _route(problem, target)
     # The exported sizes choose the schedule, so no costs are added up at run time.
     with selection.observed(force=choices[0].schedule if choices else None):
-        usual = samples.explored(problem, partial(_planned, problem, target, formulas), samples.usual)
-    general_target = replace(target, general=True)
-    general = samples.explored(problem, partial(_planned, problem, general_target, formulas), samples.extreme)
+        routes = _routes(problem, target, formulas, samples.usual(problem))[:_MOST_FAST_ROUTES]
+    routes += _routes(problem, replace(target, general=True), formulas, samples.extreme(problem))
     is_sound = _are_sound(problem, formulas, len(layers.tensors(problem)))
-    routes = [*_routes(formulas, usual, True)[:_MOST_FAST_ROUTES], *_routes(formulas, general, False)]
     return [route._replace(condition=formulas.where(is_sound, route.condition, False)) for route in routes]
 
 
@@ -92,7 +90,7 @@ def output_shapes(problem: Problem, formulas: Formulas) -> tuple[Formula, list[F
         outputs = layers.resolved(problem, inputs).outputs
         return formulas.of(trace, [size for tensor in outputs for size in tensor.shape])
 
-    condition, sizes = formulas.merged([*samples.explored(problem, shaped, samples.extreme)])
+    condition, sizes = formulas.merged([*samples.explored(problem, shaped, samples.extreme(problem))])
     return formulas.where(_are_sound(problem, formulas, len(problem.inputs)), condition, False), sizes
 
 
@@ -131,8 +129,9 @@ def _planned(problem: Problem, target: Target, formulas: Formulas, sample: Seque
     return kernels, formulas.of(trace, [route.workspace_bytes, *numbers])
 
 
-def _routes(formulas: Formulas, found: Counter[Any], is_fast: bool) -> list[Route]:
+def _routes(problem: Problem, target: Target, formulas: Formulas, dials: samples.Dials) -> list[Route]:
     """One for each list of kernels: first that of the exported sizes, and then the commonest."""
+    found = samples.explored(problem, partial(_planned, problem, target, formulas), dials)
     counts = Counter(kernels for kernels, _ in found.elements())
     routes = []
     for kernels in dict.fromkeys([next(iter(found))[0], *(kernels for kernels, _ in counts.most_common())]):
@@ -142,5 +141,5 @@ def _routes(formulas: Formulas, found: Counter[Any], is_fast: bool) -> list[Rout
             Plan(variant, items=next(rest), parameters={name: next(rest) for name in names}, cost=0)
             for variant, names in kernels
         ]
-        routes.append(Route(condition, plans, workspace, is_fast or not plans))
+        routes.append(Route(condition, plans, workspace, is_fast=not (target.general and plans)))
     return routes

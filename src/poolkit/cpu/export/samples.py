@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from itertools import product
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from poolkit.core.errors import BadValueError, PoolkitError
 from poolkit.core.selection import Unsupported
@@ -18,11 +18,8 @@ from poolkit.ops.problem import Problem
 from poolkit.ops.roi.problem import RoiProblem
 from poolkit.ops.unpooling.problem import Unpooling, described_output
 
-T = TypeVar("T")
-
 #: The values to try, of which the first is the exported one. There is a dial for the number of boxes or
-#: the sides of an unpooled output, the padding of rows, the output's quantisation, and each axis of the
-#: input. None means as exported.
+#: the sides of an unpooled output, the padding of rows, and each axis of the input. None means as exported.
 Dials: TypeAlias = list[list[Any]]
 
 _DRAWS = 60
@@ -41,36 +38,24 @@ def usual(problem: Problem) -> Dials:
         others = () if name == "C" and size <= _FEW_CHANNELS else _USUAL_SIZES.get(name, _USUAL_SIDES)
         axes.append([size] * (1 + len(others) * (name == "C")) + [*others])
     boxes = (1, 10, 100, 1000) if isinstance(problem, RoiProblem) else ()
-    return [[None, *boxes], [False, True], _rescalings(problem), *axes]
+    return [[None, *boxes], [False, True], *axes]
 
 
 def extreme(problem: Problem) -> Dials:
     """Sizes on both sides of every question that `resolve` asks."""
     marks = {1, 2, 4, 4096, getattr(problem, "planes_each", 1)}
     for axis in getattr(problem, "axes", ()):
-        marks |= {
-            axis.extent,
-            axis.stride,
-            axis.out,
-            axis.extent + axis.stride,
-            *range(1, 64)[: axis.dilation],
-        }
+        marks |= {axis.extent, axis.stride, axis.out, axis.extent + axis.stride}
+        marks |= {*range(1, min(axis.dilation, 64))}  # A dilated window can miss a shorter axis.
     sizes = {mark * times + step for mark in marks for times in (1, 2) for step in (-1, 0, 1)}
     axes = [[size, *sorted(sizes - {0})] for size in problem.src.shape]
     opened: list[Any] = [2, 1, 0] if isinstance(problem, RoiProblem) else [None]
     if isinstance(problem, Unpooling):
         opened = [*product((2, 1), repeat=len(problem.axes))]
-    return [opened, [False], _rescalings(problem), *axes]
+    return [opened, [False], *axes]
 
 
-def _rescalings(problem: Problem) -> list[Any]:
-    """The output's scale over the input's, and whether their zero points differ."""
-    return [None, *product((1, 1.5), (False, True))] if problem.src.quant else [None]
-
-
-def explored(
-    problem: Problem, classify: Callable[[list[Array]], T], dials_of: Callable[[Problem], Dials]
-) -> Counter[T]:
+def explored(problem: Problem, classify: Callable[[list[Array]], Any], dials: Dials) -> Counter[Any]:
     """The classes that were found, that of the exported sizes first, and how often each was met.
 
     Most guards look at one dial. So each dial is turned alone, and then the settings that made a difference
@@ -78,14 +63,14 @@ def explored(
     """
 
     @cache
-    def class_at(*settings: Any) -> T | None:
+    def class_at(*settings: Any) -> Any:
         try:
             return classify(_arrays(problem, *settings))
         except (PoolkitError, Unsupported):
             return None
 
     rng = random.Random(0)
-    dials = dials_of(problem)
+    dials = [[None, 1, 1.5] if problem.src.quant else [None], *dials]
     exported = [dial[0] for dial in dials]
     telling = []
     for number, dial in enumerate(dials):
@@ -98,7 +83,9 @@ def explored(
     return Counter({found: count for found, count in counts.items() if found is not None})
 
 
-def _arrays(problem: Problem, opened: Any, pads_rows: bool, rescaling: Any, *shape: int) -> list[Array]:
+def _arrays(
+    problem: Problem, rescaling: float | None, opened: Any, pads_rows: bool, *shape: int
+) -> list[Array]:
     inputs = [Array.exported(tensor)._replace(shape=shape) for tensor in problem.inputs]
     if isinstance(problem, RoiProblem):
         count, columns = problem.rois.shape
@@ -108,14 +95,11 @@ def _arrays(problem: Problem, opened: Any, pads_rows: bool, rescaling: Any, *sha
     if isinstance(problem, Unpooling):
         sides = zip(sides_of(dense[0]), problem.axes, strict=True)
         given = [described_output(dense[0], opened or [a.size + (n - a.out) * a.stride for n, a in sides])]
-    inferred = layers.resolved(problem, dense, given).outputs
-    outputs = [
-        Array.exported(tensor)._replace(shape=other.shape)
-        for tensor, other in zip(problem.outputs, inferred, strict=True)
-    ]
+    pooled = layers.resolved(problem, dense, given).dst.shape
+    outputs = [Array.exported(tensor)._replace(shape=pooled) for tensor in problem.outputs]
     if rescaling:
-        (scale, zero_point), (ratio, moves_zero) = inputs[0].quant, rescaling
-        outputs[0] = outputs[0]._replace(quant=(scale * ratio, zero_point ^ moves_zero))
+        scale, zero_point = inputs[0].quant
+        outputs[0] = outputs[0]._replace(quant=(scale * rescaling, zero_point))
     return [_laid_out(array, pads_rows) for array in inputs + outputs]
 
 

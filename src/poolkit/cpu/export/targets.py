@@ -3,9 +3,7 @@
 LLVM has no way to ask whether it knows a processor, and may end the process if it does not.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeAlias
 
 from poolkit.core import checks
@@ -40,28 +38,21 @@ def _aarch64(triple: str) -> Processors:
     return plain | {model: arm_target(model, triple, "+fullfp16") for model in _ARMV8_WITH_FLOAT16}
 
 
-def _armv7() -> Processors:
-    return {model: Target("neon32", 16, model, "+neon", "armv7-unknown-linux-gnueabihf") for model in _ARMV7}
-
-
-def _cortex_m() -> Processors:
-    """The M4 has no vectors. LLVM takes them apart, so short ones serve to unroll its loops."""
-    return {
+SYSTEMS: dict[str, Processors] = {
+    "aarch64-linux-gnu": _aarch64("aarch64-unknown-linux-gnu"),
+    "aarch64-linux-android": _aarch64("aarch64-unknown-linux-android21"),
+    "aarch64-none-elf": _aarch64("aarch64-unknown-none-elf"),
+    "arm64-apple-macos": _aarch64("arm64-apple-macosx11.0.0"),
+    "arm64-apple-ios": _aarch64("arm64-apple-ios14.0.0"),
+    "armv7-linux-gnueabihf": {
+        model: Target("neon32", 16, model, "+neon", "armv7-unknown-linux-gnueabihf") for model in _ARMV7
+    },
+    "arm-none-eabi": {
+        # The M4 has no vectors. LLVM takes them apart, so short ones serve to unroll its loops.
         "cortex-m4": Target("thumb", 8, "cortex-m4", "+dsp,+vfp4d16sp", "thumbv7em-unknown-none-eabihf"),
         "cortex-m55": Target("helium", 16, "cortex-m55", "+mve.fp", "thumbv8.1m.main-unknown-none-eabihf"),
-    }
-
-
-SYSTEMS: dict[str, Callable[[], Processors]] = {
-    "aarch64-linux-gnu": partial(_aarch64, "aarch64-unknown-linux-gnu"),
-    "aarch64-linux-android": partial(_aarch64, "aarch64-unknown-linux-android21"),
-    "aarch64-none-elf": partial(_aarch64, "aarch64-unknown-none-elf"),
-    "arm64-apple-macos": partial(_aarch64, "arm64-apple-macosx11.0.0"),
-    "arm64-apple-ios": partial(_aarch64, "arm64-apple-ios14.0.0"),
-    "armv7-linux-gnueabihf": _armv7,
-    "arm-none-eabi": _cortex_m,
-    "x86_64-linux-gnu": partial(_x86, "x86_64-unknown-linux-gnu"),
-    "x86-64": partial(_x86, "x86_64-unknown-linux-gnu"),
+    },
+    **dict.fromkeys(("x86_64-linux-gnu", "x86-64"), _x86("x86_64-unknown-linux-gnu")),
 }
 
 
@@ -71,7 +62,7 @@ def named(target: Any, cpu: Any) -> Target:
         host = host_target()
         processors = (_x86 if host.is_x86 else _aarch64)(host.triple)
     else:
-        processors = SYSTEMS[checks.choice("target", target, SYSTEMS)]()
+        processors = SYSTEMS[checks.choice("target", target, SYSTEMS)]
     baseline = next(iter(processors.values()))
     if cpu is None:
         return baseline
@@ -79,7 +70,5 @@ def named(target: Any, cpu: Any) -> Target:
         return processors[cpu]
     host = host_target()
     if baseline.is_32_bit or baseline.is_x86 != host.is_x86:
-        raise BadValueError(
-            f"cpu='native' is this machine's {host.model}, which target={target!r} cannot use"
-        )
+        raise BadValueError(f"cpu='native' is this machine's {host.model}, and not for target={target!r}")
     return replace(host, triple=baseline.triple)
