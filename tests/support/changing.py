@@ -20,7 +20,7 @@ import poolkit as pk
 from poolkit.api import prepare, size_classes
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.backward import Backward
-from poolkit.api.requests.blocks import Blocks
+from poolkit.api.requests.blocks import Blocks, Windows
 from poolkit.api.requests.edges import Filter, ToPolar
 from poolkit.api.requests.pooling import Adaptive, Gem, Sliding
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
@@ -87,6 +87,10 @@ def _pair(draw):
     return ToPolar("both", "l2", True, None, "torch"), [key((draw.side(), draw.side()), "int16")] * 2
 
 
+def _sliding(size, op, dtype, **options):
+    return lambda draw: (Windows(size, op, **options), [key((draw.side(), draw.side()), dtype)])
+
+
 def _trained(last):
     return {
         "argmax": images(Sliding("max", 3, 2, 1, return_indices=True), 64, last=last),
@@ -112,6 +116,11 @@ LAYERS = {
     "requantise": images(_requantising, 32, dtype="uint8", last=True),
     "block_mean": lambda draw: (Blocks(4, "mean"), [key((draw.side(), draw.side()), "uint16")]),
     "block_mode": lambda draw: (Blocks(2, "mode", 0), [key((draw.side(), draw.side()), "uint8")]),
+    "blur": _sliding(15, "mean", "uint8"),
+    "rolling": _sliding((1, 737), "std", "float64", nodata=math.nan, align="end"),
+    "mirrored_max": _sliding(3, "max", "float32", border="reflect"),
+    "small_median": _sliding(3, "median", "float32"),
+    "large_median": _sliding(15, "median", "uint8"),
     "sobel": lambda draw: (
         Filter("polar", "sobel", 3, "reflect", None, "torch"),
         [key((draw.side(), draw.side()), "uint8")],

@@ -8,7 +8,13 @@ from poolkit.cpu.pooling.shared import retrying
 from poolkit.cpu.pooling.shared.axes import for_any_size
 from poolkit.cpu.pooling.shared.costs import PACKAGE, table_for
 from poolkit.cpu.pooling.shared.layer import Task
-from poolkit.cpu.pooling.windows import channels_last_plan, side_by_side, small_avx512_plan, whole_plane
+from poolkit.cpu.pooling.windows import (
+    channels_last_plan,
+    side_by_side,
+    sliding_lines,
+    small_avx512_plan,
+    whole_plane,
+)
 from poolkit.cpu.pooling.windows.separable import plan as separable
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.canonical import as_stacks
@@ -20,6 +26,7 @@ WINDOWS = Selector(
     (
         whole_plane.SCHEDULE,
         side_by_side.SCHEDULE,
+        sliding_lines.SCHEDULE,
         small_avx512_plan.SCHEDULE,
         channels_last_plan.SCHEDULE,
         separable.SCHEDULE,

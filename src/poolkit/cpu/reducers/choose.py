@@ -55,7 +55,7 @@ def _of_all_cells(problem: Pooling, target: Target, positions: int) -> Reducer:
 
 def _has_exact_squares(problem: Pooling) -> bool:
     element = Element(problem.src.dtype)
-    return not element.is_float and element.size <= 2 and problem.taps <= MOST_SQUARES
+    return element.size <= (4 if element.is_float else 2) and problem.taps <= MOST_SQUARES
 
 
 def hands_over(problem: Pooling) -> bool:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
-from poolkit.cpu.codegen.values import F64, I32, Value
+from poolkit.cpu.codegen.values import F64, I32, I64, Value
 from poolkit.cpu.reducers.base import Cells, Reducer
 from poolkit.cpu.reducers.nodata import Holes
 from poolkit.cpu.reducers.results import signed, unsigned
@@ -13,6 +13,8 @@ from poolkit.cpu.reducers.sum import Sum
 
 #: A float64 holds the sum of so many squares of 16 bits exactly.
 MOST_SQUARES = 1 << 20
+#: Adding this to a float64 rounds it to a whole number.
+_ROUNDER = 1.5 * 2**52
 
 
 @dataclass(frozen=True)
@@ -37,28 +39,55 @@ class Count(Reducer):
 
 @dataclass(frozen=True)
 class Squares(Sum):
-    """For short integers: the exact sums of the cells and of their squares."""
+    """For cells of up to 24 significant bits: the sums of the cells and of their squares.
+
+    A float's square is summed in two halves. So wherever the cells are close enough to cancel, all the sums
+    are exact. They stay so when they are moved to a centre near the mean, and then nothing cancels.
+    """
+
+    @property
+    def subtracts(self) -> bool:
+        return not self.element.is_float
 
     def types(self, cells: int) -> Types:
+        if self.element.is_float:
+            return Types([F64] * 3)
         sums = I32 if cells <= 1 << 15 else F64
         return Types([sums, sums if self.element.size == 1 else F64])
 
     def lift(self, b: KernelBuilder, cells: Cells, types: Types) -> State:
+        if self.element.is_float:
+            cell = self.element.widen(b, cells.stored).to(F64)
+            return State.of(cell, *_halves(cell * cell))
         cell = cells.stored.to(I32)
         return State.of(cell.to(types[0]), cell.to(types[1]) * cell.to(types[1]))
 
     def finish(self, b: KernelBuilder, total: State, cells: Index, divisor: Index) -> list[Value]:
-        """The sums are first taken about a whole number near the mean, which rounds nothing."""
         count = signed(b.word(divisor)).to(F64)
-        sums, squares = (field.to(F64) for field in total)
+        sums, squares, *lower = (field.to(F64) for field in total)
+        freedom = count - b["ddof"].to(F64)
+        reciprocal = b.constant(F64, 1) / (count * freedom)
         if total[1].type == F64:
-            centre = sums.mul_add(b.constant(F64, 1) / count, 2.0**52 * 1.5) - 2.0**52 * 1.5
-            excess = centre.mul_add(-count, sums)
-            sums, squares = excess, centre.mul_add(-(sums + excess), squares)
+            mean = sums * (freedom * reciprocal)
+            centre = _halves(mean)[0] if lower else mean + _ROUNDER - _ROUNDER
+            parts = _halves(centre * centre) if lower else [centre * centre]
+            high, *low = (
+                part.mul_add(-count, own) for part, own in zip(parts, (squares, *lower), strict=True)
+            )
+            sums = centre.mul_add(-count, sums)
+            squares = (centre * -2).mul_add(sums, sum(low, high))
+        scaled = squares * count - sums * sums
         real = self.results.output.real
-        pairs = (count * (count - b["ddof"].to(F64))).to(real)
-        variance = (squares * count - sums * sums).to(real) / pairs
+        variance = scaled / (count * freedom) if real == F64 else scaled * reciprocal
+        # The variance of floats may be out of the range of their deviation.
+        variance = variance if lower else variance.to(real)
         return [self.results.of_real(b, variance.sqrt() if self.op == "std" else variance)]
+
+
+def _halves(value: Value) -> list[Value]:
+    """The highest 24 bits of a float64, and the rest."""
+    high = (value.view(I64) & -(1 << 29)).view(F64)
+    return [high, value - high]
 
 
 @dataclass(frozen=True)

@@ -45,9 +45,9 @@ class FloatSum(Sum):
 
     def _divided(self, b: KernelBuilder, total: Value, divisor: Index) -> Value:
         count = signed(b.word(divisor)).to(total.type)
-        # A 16-bit result hides the rounding of a shared reciprocal, and that of a power of two has none.
+        # A narrower result hides the rounding of a shared reciprocal. That of a power of two has none.
         is_exact = isinstance(divisor, int) and divisor.bit_count() == 1
-        if is_exact or (self.results.output.size == 2 and not self.results.avoids_mark):
+        if is_exact or (self.results.output.size < total.type.size and not self.results.avoids_mark):
             return total * (b.constant(total.type, 1) / count)
         if b.target.name != "neon" or total.type != F32 or count.lanes > 1 or self.hands_over:
             return total / count

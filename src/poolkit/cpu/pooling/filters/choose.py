@@ -1,16 +1,27 @@
 """Sliding statistics on the CPU: the list of schedules."""
 
+from poolkit.core.selection import Schedule, Selector
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.pooling.filters import ranking, running
+from poolkit.cpu.pooling.filters import histograms, ranking, running_plan
 from poolkit.cpu.pooling.filters.tiles import Task
+from poolkit.cpu.pooling.shared.costs import PACKAGE, table_for
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.canonical import as_grid
 from poolkit.ops.pooling.problem import Pooling
 
+#: Each is quicker than the later ones wherever it applies, so none has any terms.
+FILTERS = Selector[Task, Plan](
+    "filters",
+    PACKAGE,
+    (
+        Schedule("running", running_plan.supports, lambda _: {}, running_plan.plan),
+        Schedule("histograms", histograms.supports, lambda _: {}, histograms.plan),
+        Schedule("ranking", lambda task: task.problem.reduction.is_rank, lambda _: {}, ranking.plan),
+    ),
+)
+
 
 def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     task = Task(problem, target, as_grid(problem.axes, problem.inputs + problem.outputs).courses)
-    if running.supports(task):
-        return [running.plan(task)]
-    return [ranking.histograms_plan(task) if ranking.has_histograms(task) else ranking.ranking_plan(task)]
+    return [FILTERS.plan(task, table_for(target))]

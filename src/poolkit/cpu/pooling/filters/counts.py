@@ -1,63 +1,32 @@
 """Counts of the numbered cells of a moving window, which give its median or its mode."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
-from poolkit.cpu.codegen.values import BOOL, I32, I64, U8, U16, Type, Value
+from poolkit.cpu.codegen.builder import KernelBuilder
+from poolkit.cpu.codegen.values import BOOL, I32, I64, Value
+from poolkit.cpu.pooling.filters.sorting import Words
 from poolkit.cpu.reducers.rank import Rank
 
-_FAN = 32
-#: The numbers that a `Middle` finds its way among without a loop.
-BLOCK = _FAN * _FAN
-
-
-@dataclass(frozen=True)
-class Words:
-    """An array in generated code."""
-
-    start: Pointer
-    type: Type
-
-    def __getitem__(self, index: Index) -> Value:
-        return (self.start + index * self.type.size).load(self.type)
-
-    def __setitem__(self, index: Index, value: Value) -> None:
-        (self.start + index * self.type.size).store(value.to(self.type))
-
-    def clear(self, count: Value) -> None:
-        self.start.fill(count.code.constant(U8, 0), count * self.type.size)
-
-
-def from_lane(b: KernelBuilder, first: Value, type_: Type, lanes: int) -> Value:
-    """Ones in the lanes from ``first`` on, which may be none, and zeros before them."""
-    return (b.table(type_, [0] * lanes + [1] * lanes) + (lanes - first) * type_.size).load(type_, lanes)
-
-
-def lanes_up_to(b: KernelBuilder, counts: Value, bound: Value) -> Value:
-    """How many lanes are at most ``bound``."""
-    parts = (
-        counts.pick(range(first, first + _FAN)) <= bound.to(counts.type)
-        for first in range(0, counts.lanes, _FAN)
-    )
-    return sum((b.intrinsic("ctpop", part.view(Type("u", _FAN))).to(I64) for part in parts), b.word(0))
+#: The words of a block.
+_BLOCK = 64
 
 
 class Middle:
-    """No two cells have one number. Numbers come in leaves, and leaves in blocks.
+    """No two cells have one number, so a bit stands for each.
 
-    Each lane of a leaf or a block counts its cells up to that lane. A cursor stays at the block of the last
-    median, and knows how many cells lie under it.
+    A cursor stays at the word of the last median, and knows how many cells lie under it. On a line it could
+    have far to go for little other work, so there it skips blocks, whose cells are counted too.
     """
 
-    def __init__(self, b: KernelBuilder, rank: Rank, keys: Words, count: Value) -> None:
+    def __init__(self, b: KernelBuilder, rank: Rank, keys: Words, count: Value, is_line: bool) -> None:
         self._b = b
         self._rank = rank
         self._keys = keys
-        self._leaves = Words(b.scratch + b["counts"], U8)
-        self._blocks = Words(b.scratch + b["totals"], U16)
-        self._leaves.clear(b["missing"])
-        self._blocks.clear(b["missing"] // _FAN)
+        self._is_line = is_line
+        self._bits = Words.at(b, "counts", I64)
+        self._blocks = Words.at(b, "totals", I32)
+        self._bits.clear((b["missing"] >> 6) + 1)
+        self._blocks.clear((b["missing"] >> 6) // _BLOCK + 1)
         self._cursor, self._under, self._valid, self._not_nan = (b.variable(0) for _ in range(4))
         first_nan = b.variable(count)
         if rank.results.element.is_float:
@@ -68,34 +37,46 @@ class Middle:
         self._first_nan = first_nan.get()
 
     def count(self, number: Value, change: int) -> None:
-        b = self._b
-        for words, index in ((self._leaves, number), (self._blocks, number >> 5)):
-            lanes = words.start + (index & -_FAN) * words.type.size
-            lanes.accumulate(from_lane(b, index & _FAN - 1, words.type, _FAN) * change)
-        bounds = self._cursor * BLOCK, b["missing"], self._first_nan
+        self._bits[number >> 6] ^= self._b.word(1) << (number & 63)
+        if self._is_line:
+            self._blocks[(number >> 6) // _BLOCK] += change
+        bounds = self._cursor << 6, self._b["missing"], self._first_nan
         for total, bound in zip((self._under, self._valid, self._not_nan), bounds, strict=True):
-            total.set(total + (number < bound).to(I64) * change)
+            total.set(total + (number - bound >> 63) * -change)
 
-    def _key(self, place: Value) -> Value:
-        """That of the cell which has so many under it."""
+    def _move(self, place: Value, way: int) -> None:
+        """Take the cursor down, or up, until the cell that has so many under it is not that way."""
         b, cursor, under = self._b, self._cursor, self._under
         with b.loop() as end:
-            b.leave(end, under <= place)
-            cursor.set(cursor - 1)
-            under.set(under - self._blocks[cursor * _FAN + (_FAN - 1)].to(I64))
-        with b.loop() as end:
-            through = under + self._blocks[cursor * _FAN + (_FAN - 1)].to(I64)
-            b.leave(end, through > place)
-            cursor.set(cursor + 1)
-            under.set(through)
-        index, left = cursor.get(), place - under
-        for words in (self._blocks, self._leaves):
-            lane = lanes_up_to(
-                b, (words.start + index * (_FAN * words.type.size)).load(words.type, _FAN), left
-            )
-            index = index * _FAN + lane
-            left -= lane.eq(0).select(0, words[index - 1].to(I64))
-        return self._keys[index]
+            if way < 0:
+                b.leave(end, under <= place)
+            word = cursor + min(way, 0)
+            words = b.word(1)
+            cells = b.intrinsic("ctpop", self._bits[word])
+            if way > 0:
+                b.leave(end, under + cells > place)
+            if self._is_line:
+                block = self._blocks[word // _BLOCK].to(I64)
+                skips = (cursor % _BLOCK).eq(0) & (
+                    under + block <= place if way > 0 else under - block > place
+                )
+                words, cells = skips.select(_BLOCK, words), skips.select(block, cells)
+            cursor.set(cursor + words * way)
+            under.set(under + cells * way)
+
+    def _key(self, place: Value) -> Value:
+        b = self._b
+        self._move(place, -1)
+        self._move(place, 1)
+        word = self._bits[self._cursor]
+        left = place - self._under
+        if "+bmi2" in b.target.features:
+            alone = b.builtin("x86.bmi.pdep.64", I64, 1, b.word(1) << left, word)
+            return self._keys[(self._cursor << 6) + b.intrinsic("cttz", alone, b.constant(BOOL, 1))]
+        bit = b.word(0)
+        for half in (32, 16, 8, 4, 2, 1):
+            bit += (b.intrinsic("ctpop", word << (64 - half) - bit) <= left).to(I64) * half
+        return self._keys[(self._cursor << 6) + bit]
 
     def result(self, _: Iterator[Value]) -> Value:
         b, valid = self._b, self._valid.get()
@@ -115,12 +96,12 @@ class MostFrequent:
     Its low half is how many they are, and its high half their sum, which names the number if it is alone.
     """
 
-    def __init__(self, b: KernelBuilder, rank: Rank, keys: Words, _: Value) -> None:
+    def __init__(self, b: KernelBuilder, rank: Rank, keys: Words, *_: object) -> None:
         self._b = b
         self._rank = rank
         self._keys = keys
-        self._counts = Words(b.scratch + b["counts"], I32)
-        self._levels = Words(b.scratch + b["totals"], I64)
+        self._counts = Words.at(b, "counts", I32)
+        self._levels = Words.at(b, "totals", I64)
         self._counts.clear(b["missing"] + 1)
         self._levels.clear(b["taps"] + 1)
         self._top, self._valid, self._winner = (b.variable(0) for _ in range(3))

@@ -58,13 +58,17 @@ class Row:
         (target + element * type_.size).store((source + element * type_.size).load(type_, self._lanes))
 
     def flush(self, first: Value, last: Value) -> None:
-        """Write the spare results. Those in this range went to the target, and a whole vector follows it."""
+        """Write the spare results. Those in this range went to the target."""
         b = self._b
         with b.when(self._writes_packed):
             for element in b.range(0, first, self._lanes):
                 self._copy(self._results, self.spare, element, self._output)
-            for element in b.sweep(self._column.count * self._channels - last, self._lanes):
-                self._copy(self._results, self.spare, last + element, self._output)
+            # The last vector steps back, and so may hold some of those.
+            start = (last - self._lanes).max(0)
+            with b.when(last > 0):
+                self._copy(self.spare, self._results, start, self._output)
+            for element in b.sweep(self._column.count * self._channels - start, self._lanes):
+                self._copy(self._results, self.spare, start + element, self._output)
         for at in b.range(0, self._writes_packed.select(0, self._column.count)):
             results = (self.spare + at * (self._channels * self._output.size)).load(
                 self._output, self._channels

@@ -1,10 +1,10 @@
-"""The totals of the last so many terms of a stream. Nothing is subtracted, so none sees an older term."""
+"""The totals of the last so many terms of a stream. No total keeps a trace of an older term."""
 
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+from collections.abc import Iterator
+from itertools import accumulate, count
 from typing import NamedTuple
 
-from poolkit.core.integers import ceil_div
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import Value
 from poolkit.cpu.reducers.base import Reducer
@@ -34,7 +34,6 @@ class Recent:
     """The last so many elements of a stream of vectors, in registers. Those with one name are the same."""
 
     def __init__(self, b: KernelBuilder, name: str, types: Types, lanes: int, elements: int) -> None:
-        self._surplus = -elements % lanes
         self._vectors = [
             [b.running(f"{name}.{age}.{i}", b.constant(type_, 0, lanes)) for i, type_ in enumerate(types)]
             for age in range(ceil_div(elements, lanes))
@@ -49,31 +48,56 @@ class Recent:
             for field, value in zip(vector, newer, strict=True):
                 field.set(value)
 
-    def delayed(self, state: State) -> State:
-        oldest = self.get(0)
-        self.put(0, state)
-        return oldest.pick(range(self._surplus, self._surplus + state.lanes), self.get(0))
+
+class Doubling:
+    """The totals of the last few columns of a row, from those of 2, 4, 8 and so on, all in registers."""
+
+    def __init__(self, b: KernelBuilder, reducer: Reducer, term: State, channels: int) -> None:
+        self._b = b
+        self._reducer = reducer
+        self._channels = channels
+        self._totals = {1: term}
+        self._names = count()
+
+    def delayed(self, state: State, columns: int) -> State:
+        """What this state was so many columns ago."""
+        elements = columns * self._channels
+        recent = Recent(self._b, f"delay{next(self._names)}", state.types, state.lanes, elements)
+        oldest = recent.get(0)
+        recent.put(0, state)
+        surplus = -elements % state.lanes
+        return oldest.pick(range(surplus, surplus + state.lanes), recent.get(0))
+
+    def total(self, side: int) -> State:
+        if side not in self._totals:
+            most = floor_power_of_two(side - 1)
+            rest = (most, side - most) if self._reducer.idempotent else (side - most, most)
+            earlier = self.delayed(self.total(rest[0]), rest[1])
+            self._totals[side] = self._reducer.combine(self._b, self.total(most), earlier)
+        return self._totals[side]
 
 
-def doubled(
-    b: KernelBuilder, reducer: Reducer, term: State, sides: list[int], delayed: Callable[[State, int], State]
-) -> list[State]:
-    """The total for each of these sides, from those of 2, 4, 8 and so on terms.
+class Latest:
+    """For a short side: a ring holds the last terms, each ``width`` elements wide, and all are combined."""
 
-    ``delayed`` takes a state, and gives the one that it took so many terms ago.
-    """
-    powers = {1: term}
-    while 2 * (side := max(powers)) <= max(sides):
-        powers[2 * side] = reducer.combine(b, powers[side], delayed(powers[side], side))
+    def __init__(self, b: KernelBuilder, reducer: Reducer, ring: Kept, side: int, width: Value) -> None:
+        self._b = b
+        self._reducer = reducer
+        self._ring = ring
+        self._slots = [b.variable(width * age) for age in range(side - 1)]
 
-    def total(side: int) -> State:
-        most = max(power for power in powers if power <= side)
-        if most == side:
-            return powers[side]
-        rest = delayed(powers[most], side - most) if reducer.idempotent else delayed(total(side - most), most)
-        return reducer.combine(b, powers[most], rest)
+    def push(self, place: Index, term: State) -> State:
+        """The total of the window that ends with a vector, which lies so many elements into its term."""
+        terms = [self._ring.at(slot.get(), place).load(term.lanes) for slot in self._slots] + [term]
+        self._ring.at(self._slots[0].get(), place).store(term)
+        while len(terms) > 1:
+            terms = [*terms[2:], self._reducer.combine(self._b, *terms[:2])]
+        return terms[0]
 
-    return [*map(total, sides)]
+    def advance(self, _: Index) -> None:
+        oldest, *others = (slot.get() for slot in self._slots)
+        for slot, newer in zip(self._slots, [*others, oldest], strict=True):
+            slot.set(newer)
 
 
 class Groups:
@@ -81,6 +105,8 @@ class Groups:
 
     Terms are ``width`` elements wide, and come in groups of ``side - 1``. So a window is a tail of the last
     group and the head of the new one. The ring holds each tail, until a new term takes its place.
+
+    Where a reducer subtracts exactly, the head is simply the whole window, and the ring holds its terms.
     """
 
     def __init__(
@@ -91,9 +117,12 @@ class Groups:
         self._ring = ring
         self._head = head
         self._width = width
-        self._end = (side - 1) * width
+        self._end = (side - int(not reducer.subtracts)) * width
         self._cursor = b.variable(0)
         self._clear_head()
+        if reducer.subtracts:
+            for place in b.range(0, self._end, ring.lanes):
+                ring.put(place, reducer.empty(b, ring.types, ring.lanes))
 
     def _vectors(self) -> Iterator[Index]:
         if isinstance(self._width, int):
@@ -114,19 +143,28 @@ class Groups:
         slot = self._ring.at(self._cursor.get(), place)
         tail = slot.load(term.lanes)
         slot.store(term)
+        if self._reducer.subtracts:
+            return self._extended(place, term.each(Value.__sub__, tail))
         return self._reducer.combine(self._b, self._extended(place, term), tail)
 
     def advance(self, elements: Index) -> None:
         """Move the cursor. At the end of a group, its terms become its tails."""
         b = self._b
         self._cursor.set(self._cursor + elements)
+        if self._reducer.subtracts:
+            self._cursor.set(self._cursor.eq(self._end).select(0, self._cursor))
+            return
         with b.when(self._cursor.eq(self._end)):
-            self._clear_head()
-            with b.loop() as end:
-                self._cursor.set(self._cursor - self._width)
-                cursor = self._cursor.get()
-                for place in self._vectors():
-                    slot = self._ring.at(cursor, place)
-                    slot.store(self._extended(place, slot.load(self._ring.lanes)))
-                b.leave(end, cursor.eq(0))
+            if isinstance(self._head, Kept):  # One flat loop stores the least.
+                last = self._end - self._width - self._ring.lanes
+                for back in b.range(0, self._end - self._width, self._ring.lanes):
+                    terms = self._ring.get(last - back + self._width), self._ring.get(last - back)
+                    self._ring.put(last - back, self._reducer.combine(b, *terms))
+            else:
+                self._clear_head()
+                for back in b.range(self._width, self._end + 1, self._width):
+                    for place in self._vectors():
+                        slot = self._ring.at(self._end - back, place)
+                        slot.store(self._extended(place, slot.load(self._ring.lanes)))
+            self._cursor.set(0)
             self._clear_head()

@@ -1,0 +1,44 @@
+"""Long windows one cell apart along lines are sliding statistics, and go to the running totals."""
+
+from poolkit.core.selection import Schedule
+from poolkit.cpu.pooling.filters import running_plan, tiles
+from poolkit.cpu.pooling.shared.layer import Task
+from poolkit.cpu.runtime.job import Plan
+from poolkit.ops.pooling.canonical import is_still
+from poolkit.ops.pooling.filters import Filter
+
+#: The other schedules load every cell of a shorter window as quickly.
+_SHORTEST = 8
+
+
+def _supports(task: Task) -> bool:
+    problem = task.problem
+    reduction = problem.reduction
+    line = problem.columns
+    if problem.placement.adaptive or problem.has_indices or problem.dilated or line.stride > 1:
+        return False
+    if reduction.power or reduction.divisor or problem.src.quant or line.kernel < _SHORTEST:
+        return False
+    is_line = is_still(problem.slices) and is_still(problem.rows) and line.size > line.kernel
+    return is_line and bool(task.dense_channels) and problem.box == problem.dst.shape
+
+
+def _plan(task: Task) -> Plan:
+    problem = task.problem
+    pads_with_zeros = problem.reduction.op == "avg" and problem.reduction.counts_padding
+    border = problem.placement.border or ("constant" if pads_with_zeros else None)
+    placement = problem.placement._replace(border=border, blocks=True)
+    grid = problem.grid(interleaved=task.dense_channels > 1)
+    sliding = Filter(
+        problem.inputs, problem.outputs, problem.axes, placement, problem.reduction, problem.epilogue
+    )
+    return running_plan.plan(tiles.Task(sliding, task.target, grid.courses))
+
+
+def _terms(task: Task) -> dict[str, float]:
+    problem = task.problem
+    lines = problem.dst.size // (problem.columns.out * task.dense_channels)
+    return task.terms(lines=lines, cells=problem.src.size + lines * problem.columns.kernel)
+
+
+SCHEDULE = Schedule("sliding_lines", _supports, _terms, _plan)
