@@ -25,6 +25,7 @@ IMAGE_CALLS = {
     "roi_align": lambda x, **options: pk.roi_align(x, BOX, 2, **options),
     "roi_pool": lambda x, **options: pk.roi_pool(x, BOX, 2, **options),
     "block_reduce": lambda x, **options: pk.block_reduce(x, 2, **options),
+    "window_reduce": lambda x, **options: pk.window_reduce(x, 2, **options),
     "pyramid": lambda x, **options: pk.pyramid(x, 2, **options)[1],
 }
 image_calls = pytest.mark.parametrize("name", IMAGE_CALLS)

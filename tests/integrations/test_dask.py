@@ -54,6 +54,23 @@ def test_any_chunks_give_the_same_bytes(da, operator, seed):
         assert np.array_equal(computed == computed, wanted == wanted)
 
 
+@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("operator", ["filters", "any_filters", "block_statistics"])
+def test_sliding_statistics_of_any_chunks(da, operator, seed):
+    """Sums of floats may differ by rounding. The reference compiles nothing for the many kinds of tile."""
+    case, rng = cases.draw(operator, seed), np.random.default_rng(seed)
+    device = "reference" if seed % 4 else "cpu"
+    lazy = [da.from_array(array, random_chunks(rng, array.shape)) for array in case.arrays]
+    try:
+        (expected,) = case("reference")
+    except pk.PoolkitError as refusal:
+        with pytest.raises(type(refusal)):
+            da.compute(*case(device, lazy), scheduler="sync")
+        return
+    (result,) = case(device, lazy)
+    cases.assert_same(result.compute(scheduler="sync"), expected, case.scale, str(case), case.roundings)
+
+
 @pytest.mark.parametrize("window", [(11, 1, 5), (9, 2, "same"), (4, 4, 0), (8, 8, 3)])
 def test_float_sums_over_chunks_smaller_than_the_window(da, window):
     x = np.random.default_rng(0).standard_normal((45, 50), np.float32)
@@ -78,6 +95,8 @@ def test_masked_blocks(da):
     x = np.ma.masked_greater(np.random.default_rng(0).standard_normal((20, 21)), -0.5)
     result, wanted = pk.block_reduce(da.from_array(x, 7, asarray=False), 2).compute(), pk.block_reduce(x, 2)
     assert result.tolist() == wanted.tolist()
+    result = pk.window_reduce(da.from_array(x, 7, asarray=False), 3, "max", border="wrap").compute()
+    assert result.tolist() == pk.window_reduce(x, 3, "max", border="wrap").tolist()
     with pytest.raises(TypeError, match="masked"):
         pk.max_pool2d(da.from_array(x, 7, asarray=False), 2)
 

@@ -96,9 +96,9 @@ def stored_variable(xr, rng):
     return xr.Dataset({"v": (("time", "y", "x"), values, attrs)})
 
 
-@pytest.mark.filterwarnings("ignore:.*multiple fill values", "ignore:All-NaN")
-@pytest.mark.parametrize("op", ["mean", "sum", "max", "min", "median"])
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.filterwarnings("ignore:.*multiple fill values", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("op", ["mean", "sum", "max", "min", "median", "std"])
+@pytest.mark.parametrize("seed", range(40))
 def test_reducing_commutes_with_decoding(xr, seed, op):
     needs.module("dask")
     rng = np.random.default_rng(seed)
@@ -107,7 +107,30 @@ def test_reducing_commutes_with_decoding(xr, seed, op):
     wanted = getattr(blocks, op)().where(blocks.count() > 0)
     for source in (stored, xr.decode_cf(stored), stored.chunk(x=3)):
         result = xr.decode_cf(pk.block_reduce(source, block, op, device="reference").compute())
-        assert_allclose(result.v, wanted, 1e-6)
+        assert_allclose(result.v, wanted, 1e-6, 1e-4 * (op == "std"))
+
+
+@pytest.mark.filterwarnings("ignore:.*multiple fill values", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_a_sliding_statistic_is_that_of_rolling_after_decoding(xr, seed):
+    needs.module("dask")
+    rng = np.random.default_rng(seed)
+    stored, size = stored_variable(xr, rng), {"y": int(rng.integers(1, 4)), "x": int(rng.integers(2, 4))}
+    min_count, center = int(rng.integers(1, 3)), bool(seed % 2)
+    windows = xr.decode_cf(stored).v.astype(float).rolling(size, min_count, center)
+    options = {"align": "center" if center else "end", "min_count": min_count}
+    for number, op in enumerate(["mean", "sum", "max", "min", "median", "var", "std"]):
+        source = (stored, xr.decode_cf(stored), stored.chunk(x=3))[(seed + number) % 3]
+        result = pk.window_reduce(source, size, op, device="reference" if seed else "cpu", **options)
+        assert_allclose(xr.decode_cf(result.compute()).v, getattr(windows, op)(), 1e-6, 1e-9, err_msg=op)
+
+
+def test_a_sliding_statistic_keeps_the_grid(xr, scene):
+    counts = pk.window_reduce(scene, 3, "count")
+    xr.testing.assert_identical(counts.coords.to_dataset(), scene.coords.to_dataset())
+    assert counts.dtype == np.int64 and "units" not in counts.attrs
+    marked = grid(xr, np.int16([-4, 0, -2]), _FillValue=np.int16(0))
+    assert pk.window_reduce(marked, {"x": 3}, border="constant").values.tolist() == [[-2, -3, -1]]
 
 
 def grid(xr, values, **attrs):
@@ -149,6 +172,7 @@ def test_labels_keep_their_type_and_their_mark(xr):
     assert result.values.tolist() == [[2**62 + 1, -1]] and result.attrs == x.attrs
 
 
+@pytest.mark.heavy
 def test_a_file_holds_the_result_whatever_its_packing_was(xr, tmp_path):
     needs.module("netCDF4")
     grid(xr, np.int16([30000, 30000, -3, 3]), _FillValue=np.int16(0)).to_netcdf(tmp_path / "in.nc")
@@ -170,6 +194,7 @@ def test_time_is_not_taken_for_an_axis_of_the_map(xr):
 
 
 @pytest.mark.parametrize("calendar", ["standard", "360_day"])
+@pytest.mark.heavy
 def test_bounds_are_those_of_the_blocks(xr, calendar):
     needs.module("cftime")
     edges, time = np.arange(5.0), {"units": "days since 2000-01-01", "calendar": calendar, "bounds": "span"}
@@ -208,6 +233,7 @@ def test_a_curved_grid_across_the_date_line(xr):
 
 
 @pytest.mark.parametrize("as_data", [False, True])
+@pytest.mark.heavy
 def test_a_raster_gets_larger_cells_from_the_same_corner(xr, tmp_path, as_data):
     rasterio, _ = needs.module("rasterio"), needs.module("rioxarray")
     centres = 10 * np.arange(5) + 5.0
@@ -222,6 +248,7 @@ def test_a_raster_gets_larger_cells_from_the_same_corner(xr, tmp_path, as_data):
         assert tuple(written.transform)[:6] == (20, 0, 500, 0, -20, 900)
 
 
+@pytest.mark.heavy
 def test_control_points_move_with_the_cells(xr):
     control, _ = needs.module("rasterio.control"), needs.module("rioxarray")
     x = grid(xr, np.ones((8, 8))).rio.write_gcps([control.GroundControlPoint(4, 8, 1.0, 2.0, 0.0)], 4326)

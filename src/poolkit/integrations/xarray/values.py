@@ -46,6 +46,8 @@ def reduced(
     marks = _marks(variable, request.nodata)
     # The kernels skip one mark themselves, which saves a copy and keeps integers exact.
     is_plain = not _is_packed(variable.attrs) and len(marks) <= (0 if dtypes.is_float(variable.dtype) else 1)
+    if getattr(request, "border", None) == "constant" and 0 in marks:  # Its zeros are no holes.
+        is_plain = False
     source = variable if is_plain else decoded(variable, request.nodata)
     nodata = math.nan if dtypes.is_float(source.dtype) else next(iter(marks), None) if is_plain else None
 

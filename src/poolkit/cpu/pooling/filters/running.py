@@ -140,7 +140,7 @@ class _Tile:
             row.flush(first, last)
 
     def _prefetch(self, row: Row, place: Value, lag: Value) -> None:
-        """The same place of the next row. The processor cannot foresee the jump, and a tile's rows are short."""
+        """The same place of the next row. A tile's rows are short, and no processor foresees the jump."""
         if self._outer:
             layout, steps = self._kernel.layout, self._outer[-1].steps
             (row.sources[0] + steps[0] + (place + lag) * layout.inputs[0].size).prefetch()

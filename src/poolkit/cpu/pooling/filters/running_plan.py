@@ -11,7 +11,6 @@ from poolkit.cpu.reducers.choose import reducer_for
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.canonical import Course, is_still
 
-
 #: Up to so many interleaved channels are compiled in. More fill vectors by themselves, and so are the row.
 _FEW_CHANNELS = 8
 #: Van Herk's method wins past this side of an outer axis, and from so many steps along a row; from half

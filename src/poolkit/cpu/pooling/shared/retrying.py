@@ -58,10 +58,10 @@ class Retrying:
 
 
 def plans(exact: Plan, target: Target) -> list[Plan]:
-    """The plan's variant must have a ``reducer``, and give the same kernel ``using`` another."""
+    """The plan's variant must have a ``reducer``. It may give the same kernel ``using`` another."""
     variant: Any = exact.variant
     reducer = variant.reducer.quick(target)
-    if reducer is None:
+    if reducer is None or not hasattr(variant, "using"):
         return [exact]
     quick = variant.using(reducer)
     trial = most(exact.items * _TRIAL_COST // most(exact.cost, 1), 1)
