@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit.api.prepare import forget
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
-from poolkit.cpu.roi import backward, channels, lines, work
-from poolkit.cpu.runtime.job import Job
+from poolkit.core import selection
+from poolkit.core.window import whole
+from poolkit.cpu.codegen.target import host_target
+from poolkit.cpu.operators import OPERATORS
 from support import cases, draws, guards
 from support.cases.roi import boxes
+from support.plans import problem_of
 
 TRAINING = {
     "pool": PoolBoxes((3, 2), trains=True),
@@ -36,60 +38,106 @@ def check_fenced(case):
         cases.assert_same(actual, wanted, case.scale, str(case))
 
 
-@pytest.fixture
-def plans(monkeypatch):
-    """Those of all jobs that are made from here on. None of them runs."""
-    made = []
-    monkeypatch.setattr(
-        Job, "__init__", lambda job, plan, make=Job.__init__: made.append(plan) or make(job, plan)
-    )
-    monkeypatch.setattr(Job, "runner", lambda *_: lambda *_: 0)
-    forget()
-    yield made
-    forget()
+def check_on(schedule, case):
+    with selection.observed(force=schedule) as choices:
+        check_fenced(case)
+    assert {choice.schedule for choice in choices} == {schedule}
+
+
+def plan_of(case):
+    problem = problem_of(case)
+    return OPERATORS[type(problem)](problem, whole(problem.dst), host_target())[0]
+
+
+def quick_once(names, others):
+    """Each schedule with each operator that it takes. Its first is in the quick tests."""
+    return [
+        pytest.param(*others, name, marks=[pytest.mark.heavy] * (place > 0))
+        for place, name in enumerate(names)
+    ]
+
+
+WHOLE_CHANNELS = ["align", "pool", "max", "rotated", "3d"]
+MEANS = [name for name in TRAINING if name not in ("pool", "max")]
 
 
 @pytest.mark.parametrize(
-    ("dtype", "channels_last", "count"),
+    ("schedule", "channels_last", "name"),
     [
-        ("float32", False, 9),
-        pytest.param("float32", True, 60, marks=pytest.mark.heavy),
-        pytest.param("float16", False, 9, marks=pytest.mark.heavy),
+        *quick_once(WHOLE_CHANNELS, ("packed", True)),
+        *quick_once(TRAINING, ("strided", False)),
+        *quick_once(WHOLE_CHANNELS, ("staged", False)),
+        *quick_once(["align", "pool", "3d"], ("lines", False)),
+        *quick_once(["pool", "align"], ("lines", True)),
     ],
 )
-@pytest.mark.parametrize("name", TRAINING)
-def test_a_small_layer_cut_as_finely_as_a_huge_one(monkeypatch, name, dtype, channels_last, count):
-    for module, limit, value in (
-        (backward, "_BAND_BYTES", 2000),
-        (backward, "_TALL", 3),
-        (backward, "_LONGEST_ITEM", 1 << 21),
-        (backward, "_PIXEL_BLOCK", 16),
-        (channels, "_BAND_BYTES", 1),
-        (lines, "_LINES_PER_BLOCK", 2),
-        (work, "_LONGEST_ITEM", 4000),
-    ):
-        monkeypatch.setattr(module, limit, value)
-    shape = (2, 90 if channels_last else 18, 11, 9)
-    x, rois = inputs(name, shape, count // (1 + 3 * (name == "3d")), dtype, channels_last)
-    check_fenced(cases.Case(TRAINING[name], [x, rois], scale=1.0))
-    check_fenced(draws.backward(np.random.default_rng(1), TRAINING[name], x, rois, scale=40.0))
+def test_each_forward_schedule(schedule, channels_last, name):
+    arrays = inputs(name, (2, 18, 11, 9), 9, channels_last=channels_last)
+    check_on(schedule, cases.Case(TRAINING[name], list(arrays), scale=1.0))
 
 
-@pytest.mark.parametrize(("shape", "channels_last"), [((1, 3, 40, 90), False), ((2, 6, 23, 9), True)])
-@pytest.mark.parametrize("ratio", [-1, 2])
-def test_the_gradient_of_few_channels_in_bands(monkeypatch, shape, channels_last, ratio):
-    monkeypatch.setattr(backward, "_BAND_BYTES", 100)
-    monkeypatch.setattr(backward, "_TALL", 7)
-    request = AlignBoxes((19, 5), sampling_ratio=ratio)
-    arrays = inputs("align", shape, 4, "f4", channels_last)
-    check_fenced(draws.backward(np.random.default_rng(1), request, *arrays, scale=40.0))
+@pytest.mark.parametrize(
+    ("schedule", "channels_last", "dtype", "name"),
+    [
+        *quick_once(TRAINING, ("bins", True, "float32")),
+        *quick_once(["pool", "ps_pool"], ("bins", False, "float16")),
+        *quick_once(["align", "3d"], ("lines", False, "float32")),
+        *quick_once(["align"], ("lines", True, "float16")),
+        *quick_once(MEANS, ("staged", False, "float32")),
+    ],
+)
+def test_each_backward_schedule(schedule, channels_last, dtype, name):
+    arrays = inputs(name, (2, 6 if schedule == "lines" else 30, 11, 9), 9, dtype, channels_last)
+    check_on(schedule, draws.backward(np.random.default_rng(1), TRAINING[name], *arrays, scale=40.0))
 
 
-def test_an_index_outside_its_bin_still_gets_its_gradient():
-    rng, (x, rois) = np.random.default_rng(0), inputs("pool", (2, 35, 6, 7), 5, channels_last=True)
-    case = draws.backward(rng, TRAINING["pool"], x, rois, scale=40.0)
-    case.arrays[2][...] = rng.integers(-1, 6 * 7, case.arrays[2].shape)
+def large_inputs(shape, channels_last):
+    """A large map, under boxes that are small enough for the reference."""
+    rng = np.random.default_rng(0)
+    near = rng.uniform(-3, shape[:1:-1], (60, 2))
+    rois = np.column_stack([rng.integers(0, shape[0], 60), near, near + rng.uniform(0, 30, near.shape)])
+    return draws.dense(rng.standard_normal(shape, np.float32), channels_last), rois.astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "name", "shape", "channels_last"),
+    [
+        ("bins", "pool", (2, 2, 61, 4000), False),
+        ("bins", "pool", (1, 35, 61, 600), True),
+        ("bins", "ps_align", (1, 12, 61, 900), False),
+        ("lines", "align", (1, 3, 61, 1500), False),
+        ("lines", "align", (1, 6, 61, 3000), True),
+        ("staged", "align", (1, 18, 61, 400), False),
+    ],
+)
+def test_a_large_gradient_goes_in_bands(schedule, name, shape, channels_last):
+    request = TRAINING[name]._replace(sampling_ratio=2) if name == "align" else TRAINING[name]
+    case = draws.backward(np.random.default_rng(1), request, *large_inputs(shape, channels_last), scale=40.0)
+    with selection.observed(force=schedule):
+        assert plan_of(case).parameters["bands"] > 1
+    check_on(schedule, case)
+
+
+def test_the_boxes_of_a_large_map_go_band_by_band():
+    case = cases.Case(PoolBoxes(4), list(large_inputs((2, 70, 130, 130), True)))
+    assert plan_of(case).parameters["bands"] > 1
     check_fenced(case)
+
+
+def test_a_gradient_lists_each_box_a_bounded_number_of_times():
+    """Every image looking at every box would take quadratic time."""
+    x, rois = inputs("align", (1000, 1, 4, 5), 300)
+    case = draws.backward(np.random.default_rng(1), TRAINING["align"], x, rois, scale=40.0)
+    assert plan_of(case).items <= 32
+    check_fenced(case)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_indices_outside_the_plane_give_no_gradient(channels_last):
+    rng, (x, rois) = np.random.default_rng(0), inputs("pool", (2, 35, 6, 7), 5, channels_last=channels_last)
+    case = draws.backward(rng, TRAINING["pool"], x, rois, scale=40.0)
+    case.arrays[2][...] = rng.choice([-(2**31), -1, 6 * 7, 2**31 - 1], case.arrays[2].shape)
+    assert not guards.run(case, [x], at_end=True)[0].any()
 
 
 @pytest.mark.parametrize(("count", "channels_last"), [(1, False), (3, True), (20, False), (20, True)])
@@ -126,8 +174,7 @@ def test_a_rotated_box_far_larger_than_the_map():
 @pytest.mark.heavy
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("name", ["pool", "align", "ps_align"])
-def test_gradients_do_not_depend_on_the_threads(monkeypatch, set_threads, name, channels_last):
-    monkeypatch.setattr(backward, "_LONGEST_ITEM", 1 << 27)
+def test_gradients_do_not_depend_on_the_threads(set_threads, name, channels_last):
     x, rois = inputs(name, (2, 264, 70, 60), 400, channels_last=channels_last)
     request = TRAINING[name]
     grad, *indices = cases.Case(request, [x, rois])("cpu")
@@ -140,24 +187,22 @@ def test_gradients_do_not_depend_on_the_threads(monkeypatch, set_threads, name, 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("name", ["pool", "align"])
-def test_the_workspace_of_a_gradient_does_not_grow_with_the_map(plans, name, dtype):
+def test_the_workspace_of_a_gradient_does_not_grow_with_the_map(name, dtype):
     grad, rois = np.zeros((20_000, 8, 3, 2), dtype), np.zeros((20_000, 5), np.float32)
     indices = [np.zeros(grad.shape, np.int32)] * (name == "pool")
-    cases.Case(Backward(TRAINING[name], (1, 8, 2000, 2000), False), [grad, rois, *indices])("cpu")
-    assert plans[0].scratch_bytes <= 2**20 + 32 * (2000 + 2000) + 4096
+    plan = plan_of(cases.Case(Backward(TRAINING[name], (1, 8, 2000, 2000), False), [grad, rois, *indices]))
+    assert plan.scratch_bytes <= 2**20 + 32 * (2000 + 2000) + 8 * len(rois) + 4096
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "max"}, {"rotated": True}])
-def test_a_box_of_very_many_samples_is_cut_into_short_items(plans, options):
-    rois = np.zeros((1, 5 + ("rotated" in options)), np.float32)
-    cases.Case(AlignBoxes((1024, 1024), 1.0, 1024, **options), [np.zeros((1, 1, 9, 9), np.uint8), rois])(
-        "cpu"
-    )
+def test_a_box_of_very_many_samples_is_cut_into_short_items(options):
+    x, rois = np.zeros((1, 1, 9, 9), np.uint8), np.zeros((1, 5 + ("rotated" in options)), np.float32)
+    plan = plan_of(cases.Case(AlignBoxes((1024, 1024), 1.0, 1024, **options), [x, rois]))
     samples = 1024**4
-    assert samples / plans[0].items < 2**25 and plans[0].cost > samples
+    assert samples / plan.items < 2**25 and plan.cost > samples
 
 
-def test_the_gradient_of_very_many_boxes_comes_in_stages(plans):
+def test_the_gradient_of_very_many_boxes_is_cut_into_short_items():
     grad, rois = np.zeros((30_000, 3, 3, 2), np.float32), np.zeros((30_000, 5), np.float32)
-    cases.Case(Backward(TRAINING["align"], (1, 3, 1000, 1000), False), [grad, rois])("cpu")
-    assert plans[0].items >= 30 * plans[0].stage > 0
+    plan = plan_of(cases.Case(Backward(TRAINING["align"], (1, 3, 1000, 1000), False), [grad, rois]))
+    assert plan.items >= 50

@@ -13,8 +13,8 @@ from poolkit.cpu.pooling import gem
 from poolkit.cpu.pooling.backward import choose as pooling_backward
 from poolkit.cpu.pooling.backward import gather
 from poolkit.cpu.pooling.filters import choose as filters
-from poolkit.cpu.roi import backward as roi_backward
-from poolkit.cpu.roi import forward as roi
+from poolkit.cpu.roi.backward import choose as roi_backward
+from poolkit.cpu.roi.forward import choose as roi
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.stage import Stage
 from poolkit.cpu.unpooling import backward as unpooling_backward

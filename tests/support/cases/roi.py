@@ -112,7 +112,8 @@ def _training(rng, request, **fields):
     rois = boxes(rng, int(pick(rng, [1, 3, 12])), len(x), sides, 0.5, fields.get("rotated"))
     if request is AlignBoxes:
         fields |= {"sampling_ratio": pick(rng, [-1, 1, 2]), "aligned": bool(rng.random() < 0.5)}
-    return request(bins, 0.5, trains=True, **fields), x, rois.astype(np.float32)
+    layout = "NCDHW" if x.ndim == 5 else "NCHW"
+    return request(bins, 0.5, layout=layout, trains=True, **fields), x, rois.astype(np.float32)
 
 
 def roi_pool_indices(rng):

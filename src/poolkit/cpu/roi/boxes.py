@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
-from poolkit.core.integers import ceil_div
+from poolkit.core.integers import ceil_div, round_up
+from poolkit.core.sizes import most, where
 from poolkit.core.tensor import sizes_of
-from poolkit.cpu.codegen.builder import Index, KernelBuilder
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.elements import Element
-from poolkit.cpu.codegen.values import F32, F64, I64, Type, Value
+from poolkit.cpu.codegen.values import F32, F64, I64, U8, Type, Value
 from poolkit.cpu.runtime.status import INVALID
 from poolkit.ops.roi.angles import MAX_ANGLE
 from poolkit.ops.roi.problem import FARTHEST, ROTATED, RoiProblem
@@ -18,6 +19,8 @@ Point: TypeAlias = dict[str, Value]
 Ranges: TypeAlias = Mapping[str, tuple[Index, Index]]
 
 _COORDINATES = {"d": "z", "h": "y", "w": "x"}
+#: An item lists the boxes of several images at once, so that no more than so many groups read each box.
+_IMAGE_GROUPS = 32
 
 
 class Box(NamedTuple):
@@ -32,7 +35,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Reader:
-    """The boxes are the kernel's second array."""
+    """Reads the kernel's operand ``rois``."""
 
     element: Element
     columns: tuple[str, ...]
@@ -40,7 +43,8 @@ class Reader:
 
     def read(self, b: KernelBuilder, number: Value) -> Box:
         """An invalid box sets the status, and lies far off image 0."""
-        element, row = self.element, b.arrays[1] + number * b["rois_row"]
+        element = self.element
+        row = b.operand("rois") + number * b["rois_row"]
         stored = [(row + b["rois_column"] * i).load(element.stored) for i in range(len(self.columns))]
         exact = F64 if self.real == F64 else element.real
         batch, *rest = (element.widen(b, n).to(exact) if element.is_float else n.to(exact) for n in stored)
@@ -53,7 +57,8 @@ class Reader:
         largest = 3.4028234663852886e38 if self.real == F32 else 1e300
         if exact == F64:
             rest = [value.to(self.real).clamp(-largest, largest) for value in rest]
-        owner, columns = b.variable(image), dict(zip(self.columns[1:], map(b.variable, rest), strict=True))
+        owner = b.variable(image)
+        columns = dict(zip(self.columns[1:], map(b.variable, rest), strict=True))
         # With a branch, the work on a box need not wait for its checks.
         with b.when(~valid, rare=True):
             b.result.set(b.result | INVALID)
@@ -62,15 +67,37 @@ class Reader:
                 column.set(0 if name == "radians" else -largest)
         return Box(number, owner.get(), {name: column.get() for name, column in columns.items()})
 
-    def each(self, b: KernelBuilder, first: Index, last: Index, image: Value) -> Iterator[Box]:
-        """The boxes of a range that are on an image, or all of them if that is negative."""
-        for number in b.range(first, last):
-            # Invalid boxes count as image 0. For other images, one number rules most boxes out.
-            batch = self.element.widen(b, (b.arrays[1] + number * b["rois_row"]).load(self.element.stored))
-            with b.when((image <= 0) | batch.eq(image.to(batch.type))):
-                box = self.read(b, number)
-                with b.when((image < 0) | box.image.eq(image)):
-                    yield box
+    def by_image(
+        self, b: KernelBuilder, group: Value, first: Value, last: Value
+    ) -> Iterator[tuple[Value, Iterator[Box]]]:
+        """Each image of a group from `Parameters.group_images`, with its boxes among a range, in order.
+
+        One pass links the boxes of each image into a list. An invalid box joins the list of some image.
+        """
+        start = group * b["group_images"]
+        count = (b["listed_images"] - start).min(b["group_images"])
+        heads = b.scratch + b["heads"]
+        links = b.scratch + b["links"] + first * -I64.size
+        heads.fill(b.constant(U8, -1), count * I64.size)
+        for turn in b.range(first, last):
+            number = first + last - 1 - turn
+            batch = self.element.widen(
+                b, (b.operand("rois") + number * b["rois_row"]).load(self.element.stored)
+            )
+            place = batch.clamp(0, (b["listed_images"] - 1).to(batch.type)).to(I64) - start
+            with b.when(place.within(count)):
+                head = heads + place * I64.size
+                (links + number * I64.size).store(head.load(I64))
+                head.store(number)
+        for place in b.range(0, count):
+            yield start + place, self._linked(b, heads + place * I64.size, links)
+
+    def _linked(self, b: KernelBuilder, head: Pointer, links: Pointer) -> Iterator[Box]:
+        number = b.variable(head.load(I64))
+        with b.when(number >= 0), b.loop() as end:
+            yield self.read(b, number.get())
+            number.set((links + number * I64.size).load(I64))
+            b.leave(end, number < 0)
 
 
 def scaled(b: KernelBuilder, coordinate: Value) -> Value:
@@ -96,16 +123,36 @@ def flatten(b: KernelBuilder, at: Point, extent: str) -> Value:
     return number
 
 
-class Parameters(dict[str, float]):
+class Parameters(dict[str, Any]):
     """A plan's run-time parameters, and the scratch to which some of them point."""
 
     def __init__(self, problem: RoiProblem) -> None:
-        size, self.scratch_bytes = sizes_of(problem.src), 0
+        size = sizes_of(problem.src)
+        self.scratch_bytes = 0
         self["rois_row"], self["rois_column"] = problem.rois.strides
         self.update(images=size.n, scale=problem.info.spatial_scale, planes_each=problem.planes_each)
         for axis, bins in zip("whd", reversed(problem.info.output_size), strict=False):
             self[f"size_{axis}"], self[f"bins_{axis}"] = getattr(size, axis), bins
 
+    def size(self, axis: str) -> int:
+        """The map's cells along an axis."""
+        return cast(int, self[f"size_{axis}"])
+
+    def bins(self, axis: str) -> int:
+        return cast(int, self[f"bins_{axis}"])
+
     def reserve(self, name: str, size: int) -> None:
         self[name] = self.scratch_bytes
-        self.scratch_bytes += ceil_div(size, 64) * 64
+        self.scratch_bytes += round_up(size, 64)
+
+    def group_images(self, boxes: int, by_image: bool = True) -> int:
+        """Prepare `Reader.by_image` for ranges of so many boxes, and return the number of groups.
+
+        Without ``by_image``, all the boxes are listed under image 0.
+        """
+        images = most(where(by_image, self["images"], 1), 1)
+        each = ceil_div(images, _IMAGE_GROUPS)
+        self.update(listed_images=images, group_images=each)
+        self.reserve("heads", each * I64.size)
+        self.reserve("links", boxes * I64.size)
+        return ceil_div(images, each)

@@ -9,21 +9,27 @@ of lines through four steps, none of which gathers, and a backward pass goes the
 4. Those are transposed back.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.sizes import least, most
+from poolkit.core.tensor import Dims
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.runs import ceil_power_of_two
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, U8, Type, Value
+from poolkit.cpu.reducers.state import Types
 from poolkit.cpu.roi.boxes import Box, Parameters, Point, Ranges, nest
 from poolkit.cpu.roi.footprints import Footprint
 
 #: The longest row, in elements. Scratch holds one for each line of a bundle.
-LONGEST_ROW = 1 << 16
+_LONGEST_ROW = 1 << 16
+#: The lanes of step 1 in a row that is too short for a whole vector.
+_NARROW = 4
 #: A line is noted as its offset in the results, its channel, and its bin along each outer axis.
 _NOTE_BYTES = 32
 
@@ -52,7 +58,7 @@ class Bundles:
     def pixel(self, b: KernelBuilder) -> Value:
         return b["channels"] if self.interleaved else b.word(1)
 
-    def strips(self, b: KernelBuilder, name: str, types: list[Type], element: Index) -> list[Pointer]:
+    def strips(self, b: KernelBuilder, name: str, types: Sequence[Type], element: Index) -> list[Pointer]:
         """Where all lines have an element of their rows, in scratch for each of some types."""
         return [
             b.scratch + b[f"{name}{i}"] + b.word(element) * (self.size * t.size) for i, t in enumerate(types)
@@ -70,7 +76,8 @@ class Bundles:
         wanted: Callable[[Point], AbstractContextManager[None]] = lambda _: nullcontext(),
     ) -> Iterator[Value]:
         """Note the wanted lines of some channels and outer bins, and give the count of each bundle's."""
-        pending, left = b.variable(0), b.variable(1)
+        pending = b.variable(0)
+        left = b.variable(1)
         for first, last in ranges.values():
             left.set(left * (b.word(last) - first))
         for at in nest(b, ranges):
@@ -97,7 +104,8 @@ class Bundles:
 
     def list_vectors(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> Value:
         """List where vectors must start to cover the columns that some bins read, which may lie far apart."""
-        pixel, count, begin, end = self.pixel(b), b.variable(0), b.variable(0), b.variable(0)
+        pixel = self.pixel(b)
+        count, begin, end = (b.variable(0) for _ in range(3))
         for left, right in self.footprint.columns(b, box, first, last, b["gap"]):
             has_left = (left * pixel >= begin) & (left * pixel <= end)
             begin.set(has_left.select(begin, left * pixel))
@@ -113,30 +121,43 @@ class Bundles:
         return (b.scratch + b["vectors"] + number * 8).load(I64)
 
 
+def fits(parameters: Parameters, pixel: int) -> bool:
+    """Whether a row of the map with so many channels in a pixel is neither too short nor too long."""
+    return _NARROW <= parameters.size("w") * pixel <= _LONGEST_ROW
+
+
+def terms(footprint: Footprint, parameters: Parameters, results: Dims, pixel: int) -> dict[str, float]:
+    """The work of the four steps, on boxes a third as wide as the map."""
+    down, across = footprint.usual_taps(parameters)
+    planes = results.n * results.c // pixel
+    lines = planes * results.d * results.h
+    vectors = least(across * (1 + pixel / 16) / 2, parameters.size("w") * pixel / 48) + 1
+    along_rows = {"rows": planes * down * vectors, "transposes": lines * vectors}
+    return along_rows | {"lines": lines, "columns": lines * across * pixel, "results": math.prod(results)}
+
+
 def plan(
     footprint: Footprint,
     parameters: Parameters,
     shape: Shape,
-    types: list[Type],
+    types: Types,
     target: Target,
     exact: bool = False,
 ) -> Bundles:
     """``types`` are those of a state. If ``exact``, no vector of step 3 overlaps another."""
-    widest, pixel = max(type_.size for type_ in types), shape.pixel
-    most, row = min(max(target.vector_bytes // widest, 8), 16), int(parameters["size_w"]) * pixel
+    pixel = shape.pixel
+    row = parameters.size("w") * pixel
+    lanes = min(max(target.vector_bytes // types.widest, 8), 16)
     # Many channels fill the vectors of step 3 with few lines, which take few shuffles.
     channels = pixel & -pixel if exact else floor_power_of_two(pixel)
-    size = min(ceil_power_of_two(shape.lines), most, max(2 * most // channels, 1))
-    down, out = (min(floor_power_of_two(length), most) for length in (row, shape.bins * pixel))
+    size = least(ceil_power_of_two(shape.lines), lanes, most(2 * lanes // channels, 1))
+    down = lanes if row >= lanes else _NARROW
+    out = least(floor_power_of_two(shape.bins * pixel), lanes)
     parameters["gap"] = down // pixel
-    vectors = int(parameters["capacity_w"]) * ceil_div(pixel, down) + ceil_div(row, down)
-    for name, length in (
-        ("rows", 2 * down),
-        ("columns", row),
-        ("results", int(parameters["bins_w"]) * pixel),
-    ):
+    for name, length in (("rows", 2 * down), ("columns", row), ("results", parameters.bins("w") * pixel)):
         for i in range(len(types)):
-            parameters.reserve(f"{name}{i}", length * size * widest)
+            parameters.reserve(f"{name}{i}", length * size * types.widest)
     parameters.reserve("notes", size * _NOTE_BYTES)
+    vectors = parameters["capacity_w"] * ceil_div(pixel, down) + ceil_div(row, down)
     parameters.reserve("vectors", vectors * 8)
-    return Bundles(footprint, pixel > 1, size, down, min(channels * size, 2 * most), out)
+    return Bundles(footprint, pixel > 1, size, down, least(channels * size, 2 * lanes), out)

@@ -10,12 +10,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+from poolkit.core.integers import ceil_div
+from poolkit.core.sizes import least
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import F32, F64, I32, I64, Type, Value
 from poolkit.cpu.roi.boxes import Box, Parameters, Point, Ranges, scaled
 
 #: The bins whose entries are found together.
 BIN_LANES = 8
+#: The label of an empty bin. It stays negative when that of a column is added to it.
+NO_LABEL = -1 << 25
+#: In the units of a plan's cost: a tap of eight channels, a sample in a table, and reading a box.
+_TAP_COST = 48
+_SAMPLE_COST = 64
+_BOX_COST = 1024
+#: A job's cost counts on this part of the worst, so that a job of the worst boxes is still cut into slices.
+_USUAL_PART = 32
+#: How far, in cells, rounding and interpolation can take a bin past the exact part of its box.
+_SLACK = 4
 
 
 class Tap(NamedTuple):
@@ -61,16 +73,38 @@ class Footprint(ABC):
         for axis in self.axes:
             parameters[f"capacity_{axis}"] = capacity = self.capacity(parameters, axis)
             for name in ("starts", "stops"):
-                parameters.reserve(f"{name}_{axis}", (int(parameters[f"bins_{axis}"]) + BIN_LANES) * I32.size)
+                parameters.reserve(f"{name}_{axis}", (parameters.bins(axis) + BIN_LANES) * I32.size)
             parameters.reserve(f"table_{axis}", (capacity + 4) * self.entry_bytes)
 
-    def most_taps(self, parameters: Parameters) -> int:
-        """Of any one box."""
-        return math.prod(self.capacity(parameters, axis) * self.taps_in_entry for axis in self.axes)
+    @property
+    def has_long_bins(self) -> bool:
+        """Whether a bin can have more than a few entries along an axis."""
+        return True
 
     def most_samples(self, parameters: Parameters) -> int:
-        """That are looked at to write the tables of any one box."""
+        """How many are looked at, at worst, to write the tables of one box."""
         return 0
+
+    def worst_cost(self, parameters: Parameters, channels: int) -> int:
+        """Of any one box."""
+        taps = math.prod(self.capacity(parameters, axis) * self.taps_in_entry for axis in self.axes)
+        return taps * ceil_div(channels, 8) * _TAP_COST + self.most_samples(parameters) * _SAMPLE_COST
+
+    def cost(self, parameters: Parameters, boxes: int, channels: int, results: int) -> int:
+        """Of a whole job."""
+        return boxes * (_BOX_COST + self.worst_cost(parameters, channels) // _USUAL_PART) + results * 24
+
+    def usual_taps(self, parameters: Parameters) -> tuple[int, int]:
+        """A plan sees no box, so it counts on one that spans a third of the map.
+
+        These are the rows of taps in such a box, and the taps in each row.
+        """
+        *down, across = (
+            self.taps_in_entry
+            * least(self.capacity(parameters, axis), 2 * parameters.bins(axis) + parameters.size(axis) // 3)
+            for axis in self.axes
+        )
+        return math.prod(down), across
 
     def write_tables(self, b: KernelBuilder, box: Box, bins: Ranges) -> None:
         for axis, (first, last) in bins.items():
@@ -83,6 +117,10 @@ class Footprint(ABC):
         start, stop = (end.load(I32).to(I64) for end in self._ends(b, axis, index))
         return start, stop
 
+    def outer(self, at: Point) -> Point:
+        """A bin without its place along the width."""
+        return {axis: at[axis] for axis in self.axes[:-1]}
+
     def groups(self, b: KernelBuilder, box: Box, at: Point) -> Iterator[list[Tap]]:
         """A bin's taps along the axes that ``at`` has, an entry of each at a time."""
         *outer, (axis, index) = at.items()
@@ -92,7 +130,7 @@ class Footprint(ABC):
 
     def lines(self, b: KernelBuilder, box: Box, at: Point) -> Iterator[Iterator[Tap]]:
         """All the taps of a bin, a line along its width at a time."""
-        for group in self.groups(b, box, {axis: at[axis] for axis in self.axes[:-1]}):
+        for group in self.groups(b, box, self.outer(at)):
             yield self._line(b, box, group, at["w"])
 
     def _line(self, b: KernelBuilder, box: Box, group: list[Tap], index: Value) -> Iterator[Tap]:
@@ -107,11 +145,35 @@ class Footprint(ABC):
             for group in self.along(b, box, "w", index):
                 yield group[0].cell["w"], group[-1].cell["w"] + 1
 
+    def _outer_ends(self, b: KernelBuilder, box: Box) -> tuple[Value, Value, Value]:
+        """A box's two ends along the outermost axis, and how far past them it may read."""
+        near, far = (scaled(b, end) for end in box.ends(self.axes[0]))
+        return near, far, (abs(near) + abs(far)) * 2.0**-20 + _SLACK
+
     def reach(self, b: KernelBuilder, box: Box) -> tuple[Value, Value]:
         """Bounds on the cells that a box reads along the outermost axis."""
-        near, far = (scaled(b, end) for end in box.ends(self.axes[0]))
-        slack = (abs(near) + abs(far)) * 2.0**-20 + 3
+        near, far, slack = self._outer_ends(b, box)
         return near.min(far) - slack, near.max(far) + slack
+
+    def bins_near(
+        self, b: KernelBuilder, box: Box, first: Value, last: Value
+    ) -> dict[str, tuple[Value, Value]]:
+        """Ranges of bins that hold all those which read a range of cells along the outermost axis."""
+        bins = {axis: (b.word(0), b[f"bins_{axis}"]) for axis in self.axes}
+        if not self.is_upright:
+            return bins
+        near, far, slack = self._outer_ends(b, box)
+        count = b[f"bins_{self.axes[0]}"].to(near.type)
+        # The bins of a box that is inverted, or under a cell long, may lie anywhere within its reach.
+        is_long = far - near >= 1
+        per_cell = count / (far - near).max(1)
+        start = is_long.select((first.to(near.type) - slack - near) * per_cell, 0)
+        stop = is_long.select((last.to(near.type) + slack - near) * per_cell + 1, count)
+        return bins | {self.axes[0]: (start.clamp(0, count).to(I64), stop.clamp(0, count).to(I64))}
+
+    def blank(self, b: KernelBuilder, box: Box, at: Point) -> tuple[Value, Value]:
+        """Whether a maximum over a bin has a term of real zero besides its taps, and that term's label."""
+        return self.count(b, box, at).eq(0), b.word(NO_LABEL)
 
 
 def _whole(value: Value) -> Value:
@@ -130,15 +192,17 @@ class Cells(Footprint):
     """The last rows and columns of the map, which no bin has."""
 
     def capacity(self, parameters: Parameters, axis: str) -> int:
-        return int(parameters[f"size_{axis}"] + 2 * parameters[f"bins_{axis}"])
+        return parameters.size(axis) + 2 * parameters.bins(axis)
 
     def write_table(self, b: KernelBuilder, box: Box, axis: str, first: Value, last: Value) -> None:
         def rounded(coordinate: Value) -> Value:
             exact = scaled(b, coordinate).to(F64)
             return (exact < 0).select(exact - 0.5, exact + 0.5).to(I64).to(F32)
 
-        (near, far), bins = box.ends(axis), b[f"bins_{axis}"].to(F32)
-        anchor, limit = rounded(near), (b[f"size_{axis}"] - self.margin).to(F32)
+        near, far = box.ends(axis)
+        bins = b[f"bins_{axis}"].to(F32)
+        anchor = rounded(near)
+        limit = (b[f"size_{axis}"] - self.margin).to(F32)
         extent = rounded(far - near) if self.rule == "disjoint" else rounded(far) - anchor + self.inclusive
         for index in b.range(first, last, BIN_LANES):
             steps = [(b.iota(BIN_LANES) + index.to(I32) + end).to(F32) for end in (0, 1)]

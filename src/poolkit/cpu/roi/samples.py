@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
+from poolkit.core.sizes import least, most
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer, Variable
-from poolkit.cpu.codegen.values import I32, I64, U32, U64, Value, join
+from poolkit.cpu.codegen.elements import Element
+from poolkit.cpu.codegen.values import F32, F64, I32, I64, U32, U64, Type, Value, join
 from poolkit.cpu.roi.boxes import Box, Parameters, Point, scaled
-from poolkit.cpu.roi.footprints import BIN_LANES, Footprint, Tap
+from poolkit.cpu.roi.footprints import BIN_LANES, Cells, Footprint, Tap
 from poolkit.ops.roi import angles
-from poolkit.ops.roi.problem import MAX_SAMPLES
+from poolkit.ops.roi.problem import MAX_SAMPLES, RoiAlign, RoiProblem
 
 
 class Grid(NamedTuple):
@@ -24,11 +27,15 @@ class Grid(NamedTuple):
 
     def position(self, index: Value, sample: Value) -> Value:
         real = self.step.type
-        return (
-            self.start
-            + index.to(real) * self.step
-            + (sample.to(real) + 0.5) * self.step / self.samples.to(real)
-        )
+        into_bin = (sample.to(real) + 0.5) * self.step / self.samples.to(real)
+        return self.start + index.to(real) * self.step + into_bin
+
+
+class _Cursor(NamedTuple):
+    """How far a table is written: its entries, and the first cell of the bin's previous sample."""
+
+    written: Variable
+    previous: Variable
 
 
 def _is_on_map(b: KernelBuilder, axis: str, position: Value) -> Value:
@@ -59,15 +66,19 @@ class Samples(Footprint):
 
     def capacity(self, parameters: Parameters, axis: str) -> int:
         """Adaptive samples are over half a cell apart, unless a bin has just one."""
-        bins = int(parameters[f"bins_{axis}"])
+        bins = parameters.bins(axis)
         return bins * self.ratio if self.ratio > 0 else 2 * bins + 4 * self._span(parameters, axis) + 8
 
     def _span(self, parameters: Parameters, axis: str) -> int:
-        return int(parameters[f"size_{axis}"])
+        return parameters.size(axis)
+
+    @property
+    def has_long_bins(self) -> bool:
+        return self.ratio not in (1, 2)
 
     def most_samples(self, parameters: Parameters) -> int:
         each = self.ratio if self.ratio > 0 else MAX_SAMPLES
-        return each * sum(int(parameters[f"bins_{axis}"]) for axis in self.axes)
+        return each * sum(parameters.bins(axis) for axis in self.axes)
 
     def _extent(self, b: KernelBuilder, box: Box, axis: str) -> tuple[Value, Value]:
         """Where a box starts, and its length."""
@@ -93,26 +104,19 @@ class Samples(Footprint):
         for index in b.range(first, last):
             start, stop = self._ends(b, axis, index)
             start.store(written.to(I32))
-            previous = b.variable(-2)
+            cursor = _Cursor(written, b.variable(-2))
             for sample in b.repeat(self.ratio if self.ratio > 0 else grid.samples, unroll=2):
                 position = grid.position(index, sample)
                 with b.when(self._may_count(b, box, axis, position) & (written < b[f"capacity_{axis}"])):
-                    self._enter(b, axis, position, sample, written, previous)
+                    self._enter(b, axis, position, sample, cursor)
             stop.store(written.to(I32))
 
     def _may_count(self, b: KernelBuilder, box: Box, axis: str, position: Value) -> Value:
         return _is_on_map(b, axis, position)
 
-    def _enter(
-        self,
-        b: KernelBuilder,
-        axis: str,
-        position: Value,
-        sample: Value,
-        written: Variable,
-        previous: Variable,
-    ) -> None:
-        """Add a sample to the table. ``previous`` may carry a number to the bin's next sample."""
+    def _enter(self, b: KernelBuilder, axis: str, position: Value, sample: Value, cursor: _Cursor) -> None:
+        """Add a sample to the table."""
+        written = cursor.written
         entry = self._entry(b, axis, written.get())
         for i, (cell, weight) in enumerate(_neighbours(b, axis, position)):
             (entry + 8 * i).store(weight)
@@ -125,26 +129,25 @@ class Samples(Footprint):
             entry = self._entry(b, axis, number)
             label = (entry + 24).load(I64) * 4
             labels = (label, label + 1) if axis == "w" else self._row_labels(b, box, label)
-            yield [
-                Tap(
-                    {axis: (entry + 16 + 4 * i).load(I32).to(I64)}, (entry + 8 * i).load(self.real), labels[i]
-                )
-                for i in (0, 1)
-            ]
+            cells = [(entry + 16 + 4 * i).load(I32).to(I64) for i in (0, 1)]
+            yield [Tap({axis: cells[i]}, (entry + 8 * i).load(self.real), labels[i]) for i in (0, 1)]
 
     def _row_labels(self, b: KernelBuilder, box: Box, label: Value) -> tuple[Value, Value]:
         first = label * self.grid(b, box, "w").samples
         return first, first + 2
 
-    def first_off_map(self, b: KernelBuilder, box: Box, at: Point) -> Value:
-        """The label of a 2-D bin's first sample that is off the map, or -1. Those on it form a rectangle."""
-        label, labels_each = b.word(-1), {"h": self.grid(b, box, "w").samples * 4, "w": b.word(4)}
+    def blank(self, b: KernelBuilder, box: Box, at: Point) -> tuple[Value, Value]:
+        """A 2-D bin's first sample that is off the map is such a term. Those on it form a rectangle."""
+        label = b.word(-1)
+        labels_each = {"h": self.grid(b, box, "w").samples * 4, "w": b.word(4)}
         starts_on_map = b.word(1).ne(0)
         for axis, index in at.items():
             grid, (start, stop) = self.grid(b, box, axis), self.entries(b, axis, index)
             label = (stop - start < grid.samples).select((stop - start) * labels_each[axis], label)
             starts_on_map &= _is_on_map(b, axis, grid.position(index, b.word(0)))
-        return (self.count(b, box, at) > 0).select(starts_on_map.select(label, 0), -1)
+        is_empty = self.count(b, box, at).eq(0)
+        label = is_empty.select(-1, starts_on_map.select(label, 0))
+        return is_empty | (label >= 0), label
 
     def labelled(self, b: KernelBuilder, box: Box, at: Point, label: Value) -> Iterator[Tap]:
         """The tap of a 2-D bin that has a label, if there is one on the map."""
@@ -174,23 +177,26 @@ class Merged(Samples):
 
     def capacity(self, parameters: Parameters, axis: str) -> int:
         """A sample adds at most two entries, and only if it has left the cell of the one before."""
-        moves = 2 * parameters[f"bins_{axis}"] + parameters[f"size_{axis}"] + 8
-        return 2 * min(super().capacity(parameters, axis), int(moves)) + 1
+        moves = 2 * parameters.bins(axis) + parameters.size(axis) + 8
+        return 2 * least(super().capacity(parameters, axis), moves) + 1
 
     def reserve(self, parameters: Parameters) -> None:
         super().reserve(parameters)
         for axis in self.axes:
-            entries = (
-                max(self.capacity(parameters, axis), 4 * int(parameters[f"bins_{axis}"])) + 4 * BIN_LANES
-            )
+            entries = most(self.capacity(parameters, axis), 4 * parameters.bins(axis)) + 4 * BIN_LANES
             parameters.reserve(f"cells_{axis}", entries * I32.size)
-            parameters.reserve(f"weights_{axis}", entries * self.real.size)
+            parameters.reserve(f"weights_{axis}", entries * self._weight_type.size)
+
+    @property
+    def _weight_type(self) -> Type:
+        """Many samples can fall on one cell only if their number is fixed. Float32 would then drift."""
+        return F64 if self.ratio > 8 else self.real
 
     def _cell(self, b: KernelBuilder, axis: str, number: Value) -> Pointer:
         return b.scratch + b[f"cells_{axis}"] + number * I32.size
 
     def _weight(self, b: KernelBuilder, axis: str, number: Value) -> Pointer:
-        return b.scratch + b[f"weights_{axis}"] + number * self.real.size
+        return b.scratch + b[f"weights_{axis}"] + number * self._weight_type.size
 
     def write_table(self, b: KernelBuilder, box: Box, axis: str, first: Value, last: Value) -> None:
         """With few channels the tables take as long as the rest, unless vectors do the commonest bins."""
@@ -226,28 +232,22 @@ class Merged(Samples):
         for end, entry in zip(self._ends(b, axis, first), (bins * 4, bins * 4 + count), strict=True):
             end.store(entry)
 
-    def _enter(
-        self,
-        b: KernelBuilder,
-        axis: str,
-        position: Value,
-        sample: Value,
-        written: Variable,
-        previous: Variable,
-    ) -> None:
+    def _enter(self, b: KernelBuilder, axis: str, position: Value, sample: Value, cursor: _Cursor) -> None:
+        written, previous = cursor
         neighbours = _neighbours(b, axis, position)
         for i in (0, 1):
-            self._weight(b, axis, written + i).store(b.constant(self.real, 0))
+            self._weight(b, axis, written + i).store(b.constant(self._weight_type, 0))
         written.set(written + (neighbours[0][0] - previous).to(U64).min(2).to(I64))
         previous.set(neighbours[0][0])
         for i, (cell, weight) in enumerate(neighbours):
-            self._weight(b, axis, written + (i - 2)).accumulate(weight)
+            self._weight(b, axis, written + (i - 2)).accumulate(weight.to(self._weight_type))
             self._cell(b, axis, written + (i - 2)).store(cell.to(I32))
 
     def along(self, b: KernelBuilder, box: Box, axis: str, index: Value) -> Iterator[list[Tap]]:
         for number in b.range(*self.entries(b, axis, index)):
             cell = self._cell(b, axis, number).load(I32).to(I64)
-            yield [Tap({axis: cell}, self._weight(b, axis, number).load(self.real), number)]
+            weight = self._weight(b, axis, number).load(self._weight_type)
+            yield [Tap({axis: cell}, weight.to(self.real), number)]
 
     def columns(
         self, b: KernelBuilder, box: Box, first: Value, last: Value, gap: Value
@@ -256,10 +256,9 @@ class Merged(Samples):
         is_close = abs(grid.step) <= (grid.samples * gap).to(self.real)
         with b.when(is_close):
             ends = [grid.position(first, b.word(0)), grid.position(last - 1, grid.samples - 1)]
-            yield (
-                _neighbours(b, "w", ends[0].min(ends[1]))[0][0],
-                _neighbours(b, "w", ends[0].max(ends[1]))[1][0] + 1,
-            )
+            (left, _), _ = _neighbours(b, "w", ends[0].min(ends[1]))
+            _, (right, _) = _neighbours(b, "w", ends[0].max(ends[1]))
+            yield left, right + 1
         with b.when(~is_close):
             yield from super().columns(b, box, first, last, gap)
 
@@ -274,7 +273,7 @@ class Turned(Samples):
     is_upright = False
 
     def _span(self, parameters: Parameters, axis: str) -> int:
-        return int(parameters["size_h"] + parameters["size_w"]) + 64
+        return parameters.size("h") + parameters.size("w") + 64
 
     def _extent(self, b: KernelBuilder, box: Box, axis: str) -> tuple[Value, Value]:
         length = scaled(b, box.columns["height" if axis == "h" else "width"])
@@ -307,15 +306,8 @@ class Turned(Samples):
         middle = (y - cy) * cosine + (x - cx) * sine if axis == "h" else (x - cx) * cosine - (y - cy) * sine
         return abs(position - middle) <= (y + x) * 1.01 + (abs(cy) + abs(cx)) * 2.0**-19 + 2
 
-    def _enter(
-        self,
-        b: KernelBuilder,
-        axis: str,
-        position: Value,
-        sample: Value,
-        written: Variable,
-        previous: Variable,
-    ) -> None:
+    def _enter(self, b: KernelBuilder, axis: str, position: Value, sample: Value, cursor: _Cursor) -> None:
+        written = cursor.written
         self._entry(b, axis, written.get()).store(position)
         written.set(written + 1)
 
@@ -329,16 +321,26 @@ class Turned(Samples):
             y, x = sample.cell.values()
             point = {"h": y * cosine - x * sine + cy, "w": y * sine + x * cosine + cx}
             with b.when(_is_on_map(b, "h", point["h"]) & _is_on_map(b, "w", point["w"])):
-                rows, columns = (
-                    [
-                        Tap({axis: cell}, weight, sample.label)
-                        for cell, weight in _neighbours(b, axis, position)
-                    ]
-                    for axis, position in point.items()
-                )
-                yield from (row.by(column) for row in rows for column in columns)
+                neighbours = (_neighbours(b, axis, position) for axis, position in point.items())
+                for (row, down), (column, across) in product(*neighbours):
+                    yield Tap({"h": row, "w": column}, down * across, sample.label)
 
     def reach(self, b: KernelBuilder, box: Box) -> tuple[Value, Value]:
         (cy, _), (height, width) = self._centre(b, box), (abs(self._extent(b, box, axis)[1]) for axis in "hw")
         radius = (height + width) * 0.51 + abs(cy) * 2.0**-20 + 3
         return cy - radius, cy + radius
+
+
+def footprint_of(problem: RoiProblem) -> Footprint:
+    if not isinstance(problem, RoiAlign):
+        # As in torchvision, position-sensitive bins stop before the map's last row and column.
+        by_position = problem.info.position_sensitive
+        return Cells("hw", F32, problem.info.convention.roi_bins, not by_position, margin=by_position)
+    info = problem.info
+    element = Element(problem.src.dtype)
+    fields = "dhw"[-len(info.output_size) :], element.real, info.sampling_ratio, info.aligned
+    if info.rotated:
+        return Turned(*fields, info.clockwise)
+    # With so few samples, merging them would take longer than it saves.
+    has_few = 0 < info.sampling_ratio * most(*info.output_size) <= 2
+    return Merged(*fields) if element.is_float and info.mode == "avg" and not has_few else Samples(*fields)

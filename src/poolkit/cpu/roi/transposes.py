@@ -3,16 +3,28 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.sizes import least, most, where
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import Type, Value, join, transpose
 
 #: A copy in squares of a shorter side gains nothing.
 LEAST_SQUARE = 4
+#: Going through a bin's taps takes as long as so many lanes do.
+_LOOP_LANES = 24
 
 
 def widest_square(target: Target) -> int:
     return max(target.vector_bytes // 4, 8)
+
+
+def best_lanes(channels: int, limit: int) -> int:
+    """The last vector repeats some channels of the one before, so the widest is not always the quickest."""
+    wide = floor_power_of_two(least(channels, limit))
+    narrow = most(wide // 2, 1)
+    wide_cost, narrow_cost = (ceil_div(channels, lanes) * (lanes + _LOOP_LANES) for lanes in (wide, narrow))
+    return int(where(narrow_cost < wide_cost, narrow, wide))
 
 
 class Matrix(NamedTuple):
@@ -35,8 +47,7 @@ def copy_transposed(
         lines = [source.start + (row + i) * source.row_bytes for i in range(square)]
         for column in b.sweep(shape[1], square):
             places = [line + column * type_.size for line in lines]
-            for i, vector in enumerate(transpose([place.load(type_, square) for place in places])):
-                value = convert(vector)
+            for i, value in enumerate(transpose([convert(place.load(type_, square)) for place in places])):
                 (target.start + row * value.type.size + (column + i) * target.row_bytes).store(value)
             if ahead is not None:
                 for place in places:

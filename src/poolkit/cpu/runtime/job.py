@@ -57,8 +57,6 @@ class Plan:
     scratch_bytes: int = 0
     lasts: bool = False
     """Whether later calls start with this plan once one has been handed over to it."""
-    stage: int = 0
-    """If not 0, the items come in stages of so many, and each starts when the one before has ended."""
 
 
 def generate(variant: Variant, target: Target) -> KernelBuilder:
@@ -105,13 +103,11 @@ def job_for(plan: Plan) -> "Job":
     header = compiled.address, 0, items, chunk, round_up(plan.scratch_bytes, SCRATCH_ALIGNMENT)
     words = [*header, *(plan.parameters[name] for name in compiled.parameters)]
     words = [as_word(word) if isinstance(word, float) else word for word in words]
-    return _new_job(compiled, words, useful_threads, cost, plan.stage)
+    return _new_job(compiled, words, useful_threads, cost)
 
 
 class Job:
-    def __init__(
-        self, compiled: Compiled, words: Sequence[Any], useful_threads: int, cost: int, stage: int
-    ) -> None:
+    def __init__(self, compiled: Compiled, words: Sequence[Any], useful_threads: int, cost: int) -> None:
         """The words are `pool.HEADER`, and then the kernel's parameters."""
         self.compiled = compiled
         self._useful_threads = useful_threads
@@ -121,10 +117,9 @@ class Job:
         except OverflowError:  # An unsigned parameter has its top bit set.
             self._words = array("q", map(as_word, words))
         self._enter: Callable[..., int] = partial(entry(), self._words.buffer_info()[0])
-        if cost > _SLICE_COST or stage:
-            items = words[2]
-            first_slice = max(items * _SLICE_COST // cost, 1)
-            self._enter = partial(_in_slices, self._words.tolist(), stage or items, first_slice)
+        if cost > _SLICE_COST:
+            first_slice = max(words[2] * _SLICE_COST // cost, 1)
+            self._enter = partial(_in_slices, self._words.tolist(), first_slice)
 
     def runner(self, kind: Kind = NUMPY, workspace: NDArray | None = None) -> Callable[..., int]:
         """A function from NumPy arrays or addresses to the status. A workspace limits the threads."""
@@ -155,12 +150,12 @@ class Job:
 _new_job = replayed(Job)
 
 
-def _in_slices(words: list[int], stage: int, items: int, threads: int, *arguments: Any) -> int:
+def _in_slices(words: list[int], items: int, threads: int, *arguments: Any) -> int:
     """Python handles signals only between native calls, so a long job takes several."""
     (function, first, last, chunk), status = words[:4], 0
     while first < last and status != NO_MEMORY:
         items, started = max(items, threads), time.perf_counter()
-        stop = min(first + items, last, first - first % stage + stage)
+        stop = min(first + items, last)
         part = np.array(
             [function, first, stop, min(chunk, max(items // (8 * threads), 1)), *words[4:]], np.int64
         )

@@ -11,6 +11,7 @@ from poolkit.core.convention import Convention, as_convention
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadContentError, BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, Rescale
+from poolkit.core.sizes import most
 from poolkit.core.tensor import TensorInfo, image_like, require_image, sides_of, sizes_of
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.info import Size
@@ -329,7 +330,7 @@ def _output(src: TensorInfo, rois: TensorInfo, dst: TensorInfo | None, info: Roi
     require_image("x", src, len(info.output_size))
     dtypes.require("x", src.dtype, MAP_TYPES)
     size, bins = sizes_of(src), math.prod(info.output_size)
-    if max(size.n, *size.spatial) > MAX_MAP_SIDE:
+    if most(size.n, *size.spatial) > MAX_MAP_SIDE:
         raise BadValueError(f"x has shape {src.shape}; its batch and its sides must be at most 2**24")
     require_box_type("rois", checks.instance("rois", rois, TensorInfo).dtype)
     columns = info._columns

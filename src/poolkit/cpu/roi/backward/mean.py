@@ -6,10 +6,14 @@ from functools import partial
 
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.values import Value
+from poolkit.cpu.roi.backward.sums import BinRanges, Gradient, Sums, add_to, result_number
 from poolkit.cpu.roi.boxes import Box, Point, flatten, nest
 from poolkit.cpu.roi.bundles import Bundles
-from poolkit.cpu.roi.gradients import Gradient, Sums, add_tap, all_bins, result_number
+from poolkit.cpu.roi.samples import Merged
 from poolkit.cpu.roi.transposes import load_transposed, store_all, transposed
+
+#: The most bins of a line that add to one column in float32.
+_PILE = 32
 
 
 @dataclass(frozen=True)
@@ -21,8 +25,12 @@ class Spread(Gradient):
     packed: bool
     """Whether the channels of a result lie side by side."""
 
-    def add(self, b: KernelBuilder, box: Box, sums: Sums) -> None:
-        outermost, *inner = bins = all_bins(b, self.footprint)
+    @property
+    def widest(self) -> int:
+        return self.widths[0]
+
+    def add(self, b: KernelBuilder, box: Box, bins: BinRanges, sums: Sums) -> None:
+        outermost, *inner = bins
         self.footprint.write_tables(b, box, bins)
         for index in b.range(*bins[outermost]):
             with sums.if_near(b, self.footprint, box, {outermost: index}):
@@ -37,73 +45,87 @@ class Spread(Gradient):
             first = stop
 
     def _add_bin(self, b: KernelBuilder, box: Box, sums: Sums, at: Point, c: Value, lanes: int) -> None:
-        element, number = self.element, flatten(b, at, "bins")
+        element = self.element
+        number = flatten(b, at, "bins")
         step = None if self.packed else b["result_c"] * element.size
-        stored = (b.arrays[0] + result_number(b, box, c, number) * element.size).load(
-            element.stored, lanes, step
-        )
+        place = b.operand("grad") + result_number(b, box, c, number) * element.size
+        stored = place.load(element.stored, lanes, step)
         share = b.constant(element.real, 1) / self.footprint.count(b, box, at).max(1).to(element.real)
-        grad = element.widen(b, stored) * share
-        for taps in self.footprint.lines(b, box, at):
-            for tap in taps:
-                with sums.if_in_band(b, tap.cell):
-                    add_tap(sums.address(b, c=c, bin=number, **tap.cell), grad, tap)
+        grad = (element.widen(b, stored) * share).to(self.total)
+        for tap in sums.taps(b, self.footprint, box, at):
+            sums.add(b, sums.offset(b, c=c, bin=number, **tap.cell), grad, tap.weight)
 
 
 @dataclass(frozen=True)
 class SpreadLines(Gradient):
     """For a separable footprint, in bundles of lines. Sums and results must have one memory order."""
 
+    footprint: Merged
     bundles: Bundles
+
+    @property
+    def widest(self) -> int:
+        return self.bundles.down
 
     def prepare(self, b: KernelBuilder) -> None:
         self.bundles.clear(b, "columns0", "results0")
 
-    def add(self, b: KernelBuilder, box: Box, sums: Sums) -> None:
-        walk, bins = self.bundles, all_bins(b, self.footprint)
+    def add(self, b: KernelBuilder, box: Box, bins: BinRanges, sums: Sums) -> None:
+        walk = self.bundles
         self.footprint.write_tables(b, box, bins)
-        vectors = walk.list_vectors(b, box, b.word(0), b["bins_w"])
-        ranges = {"c": (0, 1) if walk.interleaved else sums.channels} | bins
-        del ranges["w"]
+        vectors = walk.list_vectors(b, box, *bins["w"])
+        ranges = {"c": (0, 1) if walk.interleaved else sums.channels}
+        ranges |= {axis: bins[axis] for axis in self.footprint.axes[:-1]}
+        # A column takes terms from the bins within three cells. Of a tiny box, few bins go at a time.
+        is_tiny = abs(self.footprint.grid(b, box, "w").step) * _PILE < 3
+        together = is_tiny.select(_PILE, b["bins_w"])
 
         def offset(at: Point) -> Value:
-            row = flatten(b, {axis: at[axis] for axis in self.footprint.axes[:-1]}, "bins")
+            row = flatten(b, self.footprint.outer(at), "bins")
             return result_number(b, box, at["c"], row * b["bins_w"]) * self.element.size
 
         for lines in walk.each(b, ranges, offset, partial(sums.if_near, b, self.footprint, box)):
             self._load(b, lines)
-            self._spread_columns(b, box)
-            for vector in b.range(0, vectors):
-                self._spread_rows(b, box, sums, walk.vector(b, vector), lines)
+            for first in b.range(0, b["bins_w"], together):
+                self._spread_columns(b, box, first, (first + together).min(b["bins_w"]))
+                for vector in b.range(0, vectors):
+                    self._spread_rows(b, box, sums, walk.vector(b, vector), lines)
 
     def _load(self, b: KernelBuilder, lines: Value) -> None:
         """A lane without a line has the last one again."""
-        walk, real = self.bundles, self.element.real
+        walk = self.bundles
+        element = self.element
         for start in b.sweep(b["bins_w"] * walk.pixel(b), walk.out):
             offsets = (walk.offset(b, (lines - 1).min(line)) for line in range(walk.size))
-            rows = [(b.arrays[0] + start * real.size + offset).load(real, walk.out) for offset in offsets]
-            store_all(walk.strips(b, "results", [real], start)[0], transposed(rows))
+            places = (b.operand("grad") + start * element.size + offset for offset in offsets)
+            rows = [element.widen(b, place.load(element.stored, walk.out)) for place in places]
+            store_all(walk.strips(b, "results", [element.real], start)[0], transposed(rows))
 
-    def _spread_columns(self, b: KernelBuilder, box: Box) -> None:
-        walk, real, pixel = self.bundles, self.element.real, self.bundles.pixel(b)
+    def _spread_columns(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> None:
+        walk = self.bundles
+        real = self.element.real
+        pixel = walk.pixel(b)
         share = b.constant(real, 1) / self.footprint.count(b, box, {}).max(1).to(real)
-        for index in b.range(0, b["bins_w"]):
+        for index in b.range(first, last):
             for lane in b.range(0, pixel * walk.size, walk.across):
                 (results,) = walk.strips(b, "results", [real], index * pixel)
                 grad = (results + lane * real.size).load(real, walk.across) * share
                 for (tap,) in self.footprint.along(b, box, "w", index):
                     (column,) = walk.strips(b, "columns", [real], tap.cell["w"] * pixel)
-                    add_tap(column + lane * real.size, grad, tap)
+                    add_to(column + lane * real.size, grad, tap.weight)
 
     def _spread_rows(self, b: KernelBuilder, box: Box, sums: Sums, start: Value, lines: Value) -> None:
         """The columns are left at zero, for the next bundle and for a vector that overlaps this one."""
-        walk, real = self.bundles, self.element.real
-        (rows,), (columns,) = walk.strips(b, "rows", [real], 0), walk.strips(b, "columns", [real], start)
+        walk = self.bundles
+        real = self.element.real
+        (rows,) = walk.strips(b, "rows", [real], 0)
+        (columns,) = walk.strips(b, "columns", [real], start)
         vectors = load_transposed(columns, real, walk.down, walk.size)
         store_all(rows, vectors)
         store_all(columns, [b.constant(real, 0, vector.lanes) for vector in vectors])
         for line in b.range(0, lines):
-            (c, at), grad = walk.line(b, line), (rows + line * (walk.down * real.size)).load(real, walk.down)
+            c, at = walk.line(b, line)
+            grad = (rows + line * (walk.down * real.size)).load(real, walk.down).to(self.total)
             for (tap,) in self.footprint.groups(b, box, at):
                 with sums.if_in_band(b, tap.cell):
-                    add_tap(sums.address(b, c=c, **tap.cell) + start * real.size, grad, tap)
+                    sums.add(b, sums.offset(b, c=c, **tap.cell) + start * self.total.size, grad, tap.weight)

@@ -1,0 +1,1 @@
+"""The gradient of the ROI operators on the CPU."""

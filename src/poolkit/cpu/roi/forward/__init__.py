@@ -1,0 +1,1 @@
+"""The forward pass of the ROI operators on the CPU."""
