@@ -25,6 +25,11 @@ OPTIONS = {
     "--op mean --edge trim --dtype float32": lambda x: pk.avg_pool2d(x.astype(np.float32), 2),
     "--op sum --kernel 1,2,3": lambda x: pk.block_reduce(x, (1, 2, 3), "sum"),
     "--op mode --kernel 2,2,2": lambda x: pk.block_reduce(x, (2, 2, 2), "mode"),
+    "--op avg --stride 1 --padding 1 --count-include-pad": lambda x: pk.avg_pool2d(x, 2, 1, 1),
+    "--op avg --kernel 3 --stride 2 --ceil-mode": lambda x: pk.avg_pool2d(x, 3, 2, ceil_mode=True),
+    "--op median --kernel 3 --stride 2": lambda x: pk.window_reduce(x, 3, "median")[:, 1:-1:2, 1:-1:2],
+    "--op std": lambda x: pk.block_reduce(x, 2, "std"),
+    "--op count --kernel 4": lambda x: pk.block_reduce(x, 4, "count", dtype="int32"),
     "--op median --kernel 3": lambda x: pk.block_reduce(x, 3, "median"),
     "--kernel 3,3,3 --stride 2": lambda x: pk.max_pool3d(x[None], 3, 2, device="reference")[0],
     "--op avg --kernel 3 --padding 1 --border reflect": lambda x: pk.avg_pool2d(
@@ -43,7 +48,7 @@ def test_each_option_reaches_the_library(run, options):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("pool in.npy out.npy --op mode --stride 1", "--op mode is for blocks"),
+        ("pool in.npy out.npy --op mode --stride 1 --dilation 2", "--op mode does not go"),
         ("pool in.npy out.npy --op lp", "--norm-type"),
         ("pool in.npy out.npy --output-size 3 --kernel 3", "--output-size takes"),
         ("pool in.npy out.npy --stride 1 --count-include-pad", "--count-include-pad does not go"),
@@ -73,12 +78,11 @@ def test_wide_labels_are_exact(run, dtype):
     for op, wanted in (("max", [top - 1, 1]), ("mode", [top - 1, 1]), ("mean", [top - 2, 1])):
         run(f"pool in.npy {op}.npy --op {op}")
         assert np.load(f"{op}.npy").tolist() == [wanted]
-    if dtype == "uint32":
-        run("pool in.npy out.npy --stride 1 --op min")
-        assert np.load("out.npy").tolist() == [[top - 5, 1]]
-    else:
-        with pytest.raises(SystemExit, match="only in blocks"):
-            run("pool in.npy out.npy --stride 1")
+    run("pool in.npy out.npy --stride 1 --op min")
+    assert np.load("out.npy").tolist() == [[top - 5, 1]]
+    if dtype != "uint32":
+        with pytest.raises(SystemExit, match=r"past 2\*\*53"):
+            run("pool in.npy adaptive.npy --output-size 1x2")
 
 
 def test_crops_of_16_bits_from_a_stack(run):

@@ -121,17 +121,15 @@ def test_gradient(run, any_size):
 def test_a_truncated_file_is_refused_in_one_line(run, any_size, name):
     FILES[name][0](Path(name))
     Path(name).write_bytes(Path(name).read_bytes()[: Path(name).stat().st_size * 2 // 3])
-    with pytest.raises(SystemExit, match=rf"\Apoolkit: {name} cannot be read: .*\Z"):
+    with pytest.raises(SystemExit, match=rf"\Apoolkit: .*{name} cannot be read: .*\Z"):
         run(f"pool {name} out.npy")
     assert [path.name for path in Path().iterdir()] == [name]
 
 
-def test_pickles_and_huge_pictures_are_refused(run):
+def test_pickles_and_missing_files_are_refused(run):
     np.save("objects.npy", np.array([[{}, {}]]), allow_pickle=True)
-    needs.module("PIL.Image").new("1", (17000, 17000)).save("huge.png")
     for name, cause in (
         ("objects.npy", "pickled"),
-        ("huge.png", "past the limit"),
         ("none.tif", "does not exist"),
     ):
         with pytest.raises(SystemExit, match=cause):
@@ -238,7 +236,7 @@ def test_a_narrow_part_of_a_wide_file_is_mapped_in_slabs(tmp_path, monkeypatch):
     index = (slice(1, 4), slice(3, 38), slice(5, 9))
     stored[index] = STACK[index]
     assert_array_equal(stored[index], STACK[index])
-    assert stored[...].sum() == STACK[index].sum()
+    assert stored[slice(0, 6), slice(0, 40), slice(0, 52)].sum() == STACK[index].sum()
 
 
 @pytest.mark.heavy
@@ -257,7 +255,7 @@ def test_small_files_need_only_the_cli_extra(tmp_path):
 
 
 @pytest.mark.heavy
-def test_a_cluster_reads_in_the_files_order(run, monkeypatch):
+def test_a_cluster_reads_along_the_z_curve(run, monkeypatch):
     """Or else the coarse levels of a large file fill its memory."""
     parts, corners = needs.module("poolkit.cli.files.parts"), []
     read = parts.Uncompressed.__getitem__
@@ -272,5 +270,6 @@ def test_a_cluster_reads_in_the_files_order(run, monkeypatch):
     options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with needs.module("distributed").LocalCluster(processes=False, protocol="tcp", **options) as cluster:
         run(f"pyramid in.npy out.tif --scheduler {cluster.scheduler_address}")
-    queued = corners[6:]  # The first few are sent off before the queue is sorted.
-    assert len(corners) == 36 and queued == sorted(queued)
+    places = [parts.priority(("read", row // 512, column // 512)) for row, column in corners]
+    queued = places[6:]  # The first few are sent off before the queue is sorted.
+    assert len(corners) == 36 and queued == sorted(queued, reverse=True)

@@ -8,31 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import poolkit as pk
 from support import needs
+from support.maps import geotiff, opened, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
 HEIGHTS = np.random.default_rng(0).integers(1, 3000, (2, 48, 64)).astype(np.int16)
 HEIGHTS[:, 8:19, 8:30] = -9999
-
-
-def opened(path, mode="r", **options):
-    return needs.module("rasterio").open(path, mode, **options)
-
-
-def geotiff(data, path="in.tif", mask=None, palette=None, **options):
-    data = np.asarray(data).reshape(-1, *np.shape(data)[-2:])
-    place = {"crs": "EPSG:32633", "transform": needs.module("rasterio").Affine(10, 0, 5e5, 0, -10, 4e6)}
-    sizes = dict(zip(("count", "height", "width"), data.shape, strict=True))
-    with opened(path, "w", driver="GTiff", dtype=data.dtype, **sizes, **place | options) as file:
-        if palette:
-            file.write_colormap(1, palette)
-        file.write(data)
-        if mask is not None:
-            file.write_mask(np.asarray(mask, bool))
-
-
-def values(path="out.tif", **options):
-    with opened(path, **options) as file:
-        return file.read().tolist()
 
 
 @pytest.mark.parametrize("options", ["--op mean", "--op avg", "--op avg --stride 1", "--op min --stride 1"])

@@ -9,7 +9,7 @@ import typer
 from poolkit.cli import signals
 from poolkit.core.errors import PoolkitError
 
-_COMMANDS = ("demo", "devices", "pool", "pyramid", "slope", "gradient", "roi", "tune", "export")
+_COMMANDS = ("demo", "devices", "pool", "pyramid", "filter", "slope", "gradient", "roi", "tune", "export")
 
 
 def _with(names: Iterable[str]) -> typer.Typer:

@@ -1,13 +1,11 @@
-"""What NumPy's functions do not already do alike for a NumPy array and for a Dask one."""
+"""What NumPy's functions do not already do alike for a NumPy array and for a Dask one, masked or not."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from poolkit.core.errors import BadValueError
-
-#: A NumPy array, or for a large file a Dask array.
+#: A NumPy array, or for a large file a Dask array. It is a masked array if the file has a mask.
 Array: TypeAlias = Any
 
 
@@ -15,53 +13,28 @@ def is_lazy(x: Array) -> bool:
     return hasattr(x, "dask")
 
 
-def each_chunk(function: Callable[..., Any], x: Array, dtype: Any = None) -> Array:
-    """An elementwise function that Dask does not know."""
+def is_masked(x: Array) -> bool:
+    return isinstance(getattr(x, "_meta", x), np.ma.MaskedArray)
+
+
+def each_chunk(function: Callable[..., Any], x: Array, *others: Array) -> Array:
+    """A function that keeps the shape. If ``x`` can ``read`` any part anew from a file, so can the result."""
     if not is_lazy(x):
-        return function(x)
-    return x.map_blocks(function, meta=np.empty((0,) * x.ndim, dtype or x.dtype))
-
-
-def exactly(x: Array) -> Array:
-    """As the narrowest floats that hold every value."""
-    if x.dtype.kind == "f":
-        return x
-    return each_chunk(_as_floats, x, np.result_type(x.dtype, np.float32))
-
-
-def _as_floats(x: Any) -> Any:
-    if x.itemsize == 8 and x.size and max(-int(x.min()), int(x.max())) > 2**53:
-        raise BadValueError(
-            "integers past 2**53 can be reduced only in blocks, and keep holes only in a format with a "
-            "no-data value; use no stride, padding or boxes, and write .tif or .zarr"
-        )
-    return x.astype(np.result_type(x.dtype, np.float32))
-
-
-def masked(x: Array, valid: Array) -> Array:
-    if not is_lazy(x):
-        return np.ma.masked_array(x, np.broadcast_to(~valid, x.shape))
-    import dask.array as da
-
-    return da.ma.masked_array(x, da.broadcast_to(~valid, x.shape))
+        return function(x, *others)
+    result = x.map_blocks(function, *others, meta=function(*(own._meta for own in (x, *others))))
+    if not others and (read := getattr(x, "read", None)):
+        result.read = lambda index: function(read(index))
+    return result
 
 
 def along(x: Array, axis: int, part: slice) -> Array:
     return x[(slice(None),) * axis + (part,)]
 
 
-def upright(x: Array, orientation: int, rows: int = 0) -> Array:
-    """Apply an EXIF or TIFF orientation to the axis ``rows`` and the next."""
-    x = x.swapaxes(rows, rows + 1) if orientation in (5, 6, 7, 8) else x
-    x = along(x, rows, slice(None, None, -1)) if orientation in (3, 4, 7, 8) else x
-    return along(x, rows + 1, slice(None, None, -1)) if orientation in (2, 3, 6, 7) else x
-
-
-def at_once(function: Callable[..., Any], xs: Sequence[Array], shape: Sequence[int], dtype: Any) -> Array:
-    """A function of whole arrays, which gives that shape and type."""
-    if not is_lazy(xs[0]):
-        return function(*xs)
-    import dask
-    import dask.array as da
-
-    return da.from_delayed(dask.delayed(function)(*xs), tuple(shape), dtype)
+def as_batch(function: Callable[[Array], Sequence[Array]], x: Array, axes: Sequence[int]) -> list[Array]:
+    """Calls a function of the layout NCHW or NCDHW, with those axes for its sides."""
+    last = range(-len(axes), 0)
+    x = np.moveaxis(x, axes, last)
+    outer, sides = x.shape[: -len(axes)], x.shape[-len(axes) :]
+    results = function(x.reshape(-1, (1, *outer)[-1], *sides))
+    return [np.moveaxis(y.reshape(*outer, *y.shape[2:]), last, axes) for y in results]

@@ -1,149 +1,131 @@
-"""What the commands from files to files share: the input as the options describe it, and running a job."""
+"""What the commands from files to files share: their options, the input as those describe it, and the run."""
 
+import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
+from typer import Argument, Option
 
 from poolkit.cli import options
 from poolkit.cli.arrays import Array, is_lazy
-from poolkit.cli.files import formats, reading, values, writing
+from poolkit.cli.files import reading, values, writing
 from poolkit.cli.files.raster import Compression, Raster
-from poolkit.cli.notes import note
 from poolkit.core import checks
 from poolkit.core.errors import BadValueError
 from poolkit.ops.pooling.blocks import as_nodata
 
 #: From a raster and its operator to what each output holds of it.
-Job: TypeAlias = Callable[[Raster, str], writing.Outputs]
+Work: TypeAlias = Callable[[Raster, str], writing.Outputs]
 
-_CODECS = {"tiff.writing": "none deflate lzw zstd jpeg", "netcdf": "none deflate"}
-_CODECS |= dict.fromkeys(("zarr_store", "ome_zarr"), "none deflate zstd blosc")
-#: These give values on the input's own scale, so the input's scale and offset hold for them.
-_ON_SCALE = ("mean", "max", "min", "mode", "median", "align")
-_SAMPLE_SIDE = 256
+_COMPRESSIONS = ("none", "deflate", "lzw", "zstd", "jpeg", "blosc")
+_SAMPLE_REACH = 128
 #: Labels lie in patches. Of measurements, fewer than this share equal the cell beside them.
 _PATCHY = 0.25
 
 
 @dataclass(frozen=True)
-class Files:
-    """A command's input and outputs, and the options that all commands have for them."""
+class Job:
+    source: Annotated[Path, Argument(metavar="IN", help="A map, TIFF, picture, NetCDF, Zarr or .npy file.")]
+    image: Annotated[str | None, Option(help="Which image or variable: its name, or number from 0.")] = None
+    nodata: Annotated[str | None, Option(help="A value to skip, nan or none, in place of the file's.")] = None
+    compression: Annotated[str | None, Option(help=f"{', '.join(_COMPRESSIONS)}; else the input's.")] = None
+    layout: Annotated[str | None, Option(help="The input's axes, such as HWC, CHW or TZYX.")] = None
+    device: options.Device = "cpu"
+    scheduler: Annotated[str | None, Option(help="The address of a Dask cluster that sees the files.")] = None
+    force: options.Force = False
 
-    source: Path
-    targets: Sequence[Path]
-    image: str | None
-    layout: str | None
-    nodata: str | None
-    compression: str | None
-    force: bool
-    scheduler: str | None = None
-
-    def read(self, *other_inputs: Path, is_pyramid: bool = False) -> Raster:
+    def read(self, targets: Sequence[Path], *other_inputs: Path, is_pyramid: bool = False) -> Raster:
         """The outputs are checked first, and again once it is known which files the input is made of."""
-        self._check([self.source, *other_inputs], is_pyramid)
+        codec = self.compression and checks.choice("--compression", self.compression, _COMPRESSIONS)
+        writing.check_targets(targets, [self.source, *other_inputs], self.force, codec, is_pyramid)
         raster = reading.read(self.source, self.layout, self.image)
-        if raster.files:
-            self._check(raster.files, is_pyramid)
-        attached = {
-            name: self._as_asked(own, None if raster.dialect == "ngff" else self.nodata)
-            for name, own in raster.attached.items()
-        }
+        writing.check_targets(targets, raster.files, self.force, codec, is_pyramid)
+        nodata = None if raster.dialect == "ngff" else self.nodata  # It is not meant for an image's labels.
+        attached = {name: self._as_asked(own, nodata) for name, own in raster.attached.items()}
         return replace(self._as_asked(raster, self.nodata), attached=attached)
 
-    def _check(self, inputs: Sequence[Path], is_pyramid: bool) -> None:
-        for number, target in enumerate(self.targets):
-            writing.check_target(target, self.force, [*inputs, *self.targets[:number]], is_pyramid)
-            known = _CODECS.get(formats.format_of(target), "none").split()
-            name = self.compression and checks.choice("--compression", self.compression, options.COMPRESSIONS)
-            if name and name not in known:
-                raise BadValueError(
-                    f"--compression {name} does not go with {target}, which takes {', '.join(known)}"
-                )
-
     def _as_asked(self, raster: Raster, nodata: str | None) -> Raster:
+        dtype = raster.data.dtype
         if self.scheduler and not is_lazy(raster.data):
             import dask.array as da
 
-            raster = _with_arrays(raster, da.from_array)
+            raster = replace(raster, data=da.from_array(raster.data))
         if self.compression:
             predicts = raster.compression == (self.compression, True, False)
             raster = replace(raster, compression=Compression(self.compression, predicts, is_chosen=True))
         if nodata is not None:
-            return replace(
-                raster, nodata=as_nodata(_number(nodata), raster.data.dtype), is_nodata_chosen=True
-            )
+            return replace(raster, nodata=as_nodata(_number(nodata), dtype), is_nodata_chosen=True)
         try:
-            return replace(raster, nodata=as_nodata(raster.nodata, raster.data.dtype))
+            return replace(raster, nodata=as_nodata(raster.nodata, dtype))
         except BadValueError:  # No cell can hold the file's value.
             return replace(raster, nodata=None)
 
-    def run(self, raster: Raster, op: str | None, job: Job, default: str = "") -> None:
-        """Without ``op``, classes take the mode and all else the default. Labels always take the mode."""
+    def run(self, raster: Raster, op: str | None, work: Work, default: str = "", pools: bool = True) -> None:
+        """Without ``op``, classes take the mode. So do labels, which stay unless the work ``pools``."""
+        is_labelled = raster.dialect == "ngff"
         images = {"": _ready(raster, op, default)}
-        takes_labels = all(formats.format_of(own, "zarr" in own.suffix) == "ome_zarr" for own in self.targets)
         for name, own in raster.attached.items():
-            if raster.dialect != "ngff":
-                images[name] = _ready(own, op, default)
-            elif takes_labels and op != "gradient":
-                images[name] = _ready(own, "mode", default)
-        # The graph of a huge job takes long to build, and that of one chunk does not.
-        if any(is_lazy(own.data) for own, _ in images.values()):
-            import dask.array as da
+            images[name] = _ready(own, "mode" if is_labelled else op, default)
 
-            def whole(x: Array) -> Array:
-                return da.empty(x.shape, dtype=x.dtype, chunks=-1)
+        def outputs(change: Callable[[Array], Array]) -> writing.Outputs:
+            found: dict[Path, list[Raster]] = {}
+            for name, (own, op) in images.items():
+                own = replace(own, data=change(own.data))
+                stays = name and is_labelled and not pools
+                for path, levels in (dict.fromkeys(found, (own,)) if stays else work(own, op)).items():
+                    firsts = found.setdefault(path, [replace(level, attached={}) for level in levels])
+                    for first, level in zip(firsts, levels, strict=True) if name else ():
+                        first.attached[name] = level
+            writing.require_room(found)
+            return found
 
-            writing.require_room(
-                _joined(job, {k: (_with_arrays(r, whole), o) for k, (r, o) in images.items()})
-            )
-        outputs = _joined(job, images)
-        writing.require_room(outputs)
-        writing.write(outputs, self.scheduler)
+        if is_lazy(raster.data):  # A huge job's graph takes long to build, and that of one chunk does not.
+            outputs(_one_chunk)
+        writing.write(outputs(lambda x: x), self.scheduler)
+
+
+def _one_chunk(x: Any) -> Any:
+    import dask.array as da
+
+    return da.empty(x.shape, dtype=x.dtype, chunks=-1).map_blocks(np.asarray, meta=getattr(x, "_meta", x))
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options of `Job`, which it gets as its first argument."""
+    source, *shared = signature(Job).parameters.values()
+    _, *own = signature(function).parameters.values()
+
+    @wraps(function)
+    def run(**given: Any) -> None:
+        job = Job(**{parameter.name: given.pop(parameter.name) for parameter in (source, *shared)})
+        with warnings.catch_warnings(action="ignore"):  # The libraries frown on much that they can read.
+            function(job, **given)
+
+    run.__signature__ = signature(function).replace(parameters=[source, *own, *shared])  # type: ignore[attr-defined]
+    run.__annotations__ = Job.__annotations__ | function.__annotations__
+    return run
 
 
 def _number(text: str) -> float | None:
-    for parse in (int, float):
-        with suppress(ValueError):
-            return parse(text)
-    if text.lower() != "none":
-        raise BadValueError(f"--nodata {text!r} must be a number, nan or none")
-    return None
-
-
-def _with_arrays(raster: Raster, change: Callable[[Array], Array]) -> Raster:
-    return replace(
-        raster, data=change(raster.data), valid=None if raster.valid is None else change(raster.valid)
-    )
-
-
-def _joined(job: Job, images: dict[str, tuple[Raster, str]]) -> writing.Outputs:
-    """The results of the first image, with those of the others attached."""
-    results = {name: job(*image) for name, image in images.items()}
-    first = results.pop("")
-    outputs = {}
-    for path, levels in first.items():
-        lost = ("labels",) * (len(results) < len(images[""][0].attached))
-        outputs[path] = [
-            replace(
-                level, attached={k: own[path][i] for k, own in results.items()}, dropped=level.dropped + lost
-            )
-            for i, level in enumerate(levels)
-        ]
-    return outputs
+    try:
+        return values.number(text)
+    except ValueError:
+        raise BadValueError(f"--nodata {text!r} must be a number, nan or none") from None
 
 
 def _ready(raster: Raster, op: str | None, default: str) -> tuple[Raster, str]:
-    if op is None and not raster.is_classes and _may_be_labels(raster):
+    if op is None and default == "mean" and not raster.is_classes and _may_be_labels(raster):
         raise BadValueError(
             f"{raster.name or 'the input'} holds {raster.data.dtype}, which is seldom a measurement; "
             "pass --op mode if its values are labels, or else another --op, such as mean"
         )
     op = op or ("mode" if raster.is_classes else default)
-    return prepared(raster, op), op
+    return values.prepared(raster, op), op
 
 
 def _may_be_labels(raster: Raster) -> bool:
@@ -153,54 +135,36 @@ def _may_be_labels(raster: Raster) -> bool:
     if dtype != np.int32:
         return True
     # Detectors and elevation models use this type too, so a part from the middle decides.
-    reaches = [_SAMPLE_SIDE // 2 * (kind in "YX") for kind in raster.kinds]
+    reaches = [_SAMPLE_REACH * (kind in "YX") for kind in raster.kinds]
     middle = [slice(max(n // 2 - r, 0), n // 2 + r + 1) for n, r in zip(raster.shape, reaches, strict=True)]
     sample = np.asarray(raster.data[tuple(middle)]).ravel()
     sample = sample[sample != raster.nodata]
     return bool((sample[1:] == sample[:-1]).sum() >= _PATCHY * len(sample))
 
 
-def prepared(raster: Raster, op: str) -> Raster:
-    """With values on which ``op`` means what it says. Only a mode keeps the class numbers of a palette."""
-    if op == "mode":
-        return replace(raster, is_classes=True)
-    if raster.is_classes and raster.palette is not None:
-        note("the palette's colours are used; --op mode would keep the class numbers and the palette")
-        raster = values.as_colours(raster)
-    elif op not in ("max", "min") and (raster.is_classes or op not in _ON_SCALE):
-        raster = values.without_classes(raster)
-    if op in ("gradient", "slope"):  # An offset cancels in a difference.
-        raster = values.with_channels(raster, offset=0.0)
-    has_offset = any(channel.offset for channel in raster.channels)
-    is_reversed = any(channel.scale < 0 for channel in raster.channels)
-    return values.unpacked(raster) if is_reversed or (has_offset and op not in _ON_SCALE) else raster
-
-
-def pooled_axes(raster: Raster, option: str, sizes: Sequence[int]) -> tuple[Raster, tuple[int, ...]]:
-    """The axes that two numbers are for, or three. An unknown axis before the height may be the depth."""
+def pooled_axes(raster: Raster, option: str, sizes: Sequence[int]) -> tuple[Raster, dict[int, int]]:
+    """The size for each axis that is pooled. An unknown axis before the height may be the depth."""
+    sizes, kinds = spatial(raster, sizes), raster.kinds
     if len(sizes) > 3:
         raise BadValueError(f"--{option} has {len(sizes)} numbers; it takes height and width, or depth first")
-    kinds = raster.kinds
     if len(sizes) == 3 and "Z" not in kinds:
-        at = kinds.index("Y") - 1
-        if at < 0 or kinds[at] != "Q":
+        if "QY" not in kinds:
             raise BadValueError(
                 f"--{option} has a depth, and the input's axes {kinds} have no Z; --layout can name one"
             )
-        raster = raster.with_kinds(f"{kinds[:at]}Z{kinds[at + 1 :]}")
-    return raster, tuple(map(raster.kinds.index, "ZYX" if len(sizes) == 3 else "YX"))
+        raster = raster.with_kinds(kinds.replace("QY", "ZY"))
+    axes = [*map(raster.kinds.index, "ZYX" if len(sizes) == 3 else "YX")]
+    return raster, dict(zip(axes, checks.per_axis(f"--{option}", sizes, 1, len(axes)), strict=True))
 
 
-def spatial(raster: Raster, sizes: tuple[int, ...]) -> tuple[int, ...]:
+def spatial(raster: Raster, sizes: Sequence[int]) -> Sequence[int]:
     """Without the leading ones that stand for time, channels, or a depth that the raster lacks."""
     while len(sizes) > 2 + ("Z" in raster.kinds) and sizes[0] == 1:
         sizes = sizes[1:]
     return sizes
 
 
-def block_of(raster: Raster, kernel: tuple[int, ...]) -> tuple[Raster, list[int]]:
+def block_of(raster: Raster, kernel: Sequence[int]) -> tuple[Raster, list[int]]:
     """An entry for each axis."""
-    kernel = spatial(raster, kernel)
-    raster, axes = pooled_axes(raster, "kernel", kernel)
-    sizes = dict(zip(axes, checks.per_axis("--kernel", kernel, 1, len(axes)), strict=True))
+    raster, sizes = pooled_axes(raster, "kernel", kernel)
     return raster, [sizes.get(axis, 1) for axis in range(len(raster.axes))]

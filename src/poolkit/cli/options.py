@@ -4,31 +4,16 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
 
+import numpy as np
 import typer
 
+from poolkit.core import checks
 from poolkit.core.errors import BadValueError
 
-COMPRESSIONS = ("none", "deflate", "lzw", "zstd", "jpeg", "blosc")
-
-Input: TypeAlias = Annotated[
-    Path, typer.Argument(metavar="IN", help="A map, a TIFF, a picture, or a NetCDF, Zarr or .npy file.")
-]
-Image: TypeAlias = Annotated[
-    str | None, typer.Option(help="Which of the file's images or variables: its name, or its number from 0.")
-]
+Output: TypeAlias = Annotated[Path, typer.Argument(metavar="OUT", help="Its extension sets the format.")]
 Force: TypeAlias = Annotated[bool, typer.Option("--force", help="Replace an output that exists.")]
-Layout: TypeAlias = Annotated[
-    str | None, typer.Option(help="The input's axes, such as HWC, CHW or TZYX, if the file does not say.")
-]
-Scheduler: TypeAlias = Annotated[
-    str | None, typer.Option(help="The address of a Dask cluster that sees the files.")
-]
-NoData: TypeAlias = Annotated[
-    str | None, typer.Option(help="A value to skip, nan, or none. The default is the file's own.")
-]
-Compression: TypeAlias = Annotated[
-    str | None, typer.Option(help=f"{', '.join(COMPRESSIONS)}. The default is the input's.")
-]
+Floats: TypeAlias = Annotated[str | None, typer.Option(help="float32 or float64, for results not rounded.")]
+Window: TypeAlias = Annotated[str, typer.Option(help="3; 3x5 as height and width; 2,4,4 with depth first.")]
 Convention: TypeAlias = Annotated[str, typer.Option(help="Whose arithmetic: torch, onnx, tflite or acl.")]
 Device: TypeAlias = Annotated[
     str, typer.Option(help="cpu, opencl, cuda or reference; see 'poolkit devices'.")
@@ -43,6 +28,13 @@ def integers(name: str, text: str) -> tuple[int, ...]:
     if not re.fullmatch(r"[0-9]{1,12}([x,][0-9]{1,12})*", text):
         raise BadValueError(f"--{name} {text!r} must be whole numbers, such as 3 or 3x5")
     return tuple(map(int, re.split("[x,]", text)))
+
+
+def floats(dtype: str | None, op: str) -> Any:
+    """The type of a result, if it is not the usual one. Classes keep theirs, and a count needs no 64 bits."""
+    name = dtype and checks.choice("--dtype", dtype, ("float32", "float64"))
+    name = {"mode": None, "count": name or "int32"}.get(op, name)
+    return name and np.dtype(name)
 
 
 def window(kernel: str, stride: str | None, padding: str) -> dict[str, Any]:

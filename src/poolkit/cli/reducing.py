@@ -1,115 +1,92 @@
 """Pooling a raster so that it keeps its meaning: cells without data are skipped, and alpha weighs colour."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from poolkit.cli.arrays import Array, along, each_chunk
+from poolkit.cli.arrays import Array, along, each_chunk, is_lazy, is_masked
 from poolkit.cli.files import values
 from poolkit.cli.files.axes import Sampling
 from poolkit.cli.files.raster import Raster
 from poolkit.core import dtypes
 from poolkit.core.dtypes import DType, NDArray
-from poolkit.ops.pooling.blocks import sum_mark
+from poolkit.ops.pooling.blocks import as_nodata, sum_mark
 
 
-class Method(ABC):
-    """A way to gather the cells of one raster, into one level or several. Each result has an item a level."""
+class Method(NamedTuple):
+    """A way to gather the cells of one raster, into one level or several."""
 
-    op: str
+    reduce: Callable[..., list[Array]]
+    """Takes ``x``, ``op``, ``nodata`` and ``dtype`` as ``pk.block_reduce`` does, and gives each level."""
     samplings: Sequence[Mapping[int, Sampling]]
-    dtype: DType | None = None
-    """Of the result, if the user has chosen one."""
-
-    @abstractmethod
-    def apply(self, x: Array, nodata: float | None = None) -> list[Array]:
-        """A result that has no cell but ``nodata`` is ``nodata``, and no other is."""
-
-    @abstractmethod
-    def skipping(self, x: Array, valid: Array, nodata: float | None) -> list[Array]:
-        """Of the valid cells alone, and never ``nodata``. Where there is none, the result may be anything."""
-
-    @abstractmethod
-    def totals(self, x: Array) -> list[Array]:
-        """Sums, up to a factor that does not depend on ``x``."""
-
-    @abstractmethod
-    def covered(self, valid: Array) -> list[Array]:
-        """Where at least one cell is valid."""
-
-    def weighted(self, x: Array, weights: Array, nodata: float | None) -> list[Array]:
-        dtype, size = self.dtype or x.dtype, max(x.itemsize, weights.itemsize)
-        is_narrow = x.dtype.kind in "bu" and weights.dtype.kind in "bu" and size <= 2
-        wide = f"u{2 * size}" if is_narrow else np.result_type(x.dtype, np.float32)
-        if x.dtype.kind == "f":  # NaN times 0 is not 0.
-            x = np.where(weights > 0, x, x.dtype.type(0))
-        pairs = zip(self.totals(x.astype(wide) * weights), self.totals(weights), strict=True)
-        means = [total / np.where(count > 0, count, 1) for total, count in pairs]
-        # A quotient of two averages misses a tie by a few bits, which this rounding takes off.
-        means = means if dtype.kind == "f" else [mean.round(9) for mean in means]
-        return [each_chunk(partial(stored, dtype=dtype, nodata=nodata), mean, dtype) for mean in means]
-
-    def filled(self, levels: Sequence[Array], valid: Array, mark: float) -> list[Array]:
-        """With ``mark`` where no cell was valid."""
-        pairs = zip(levels, self.covered(valid), strict=True)
-        return [np.where(covered, level, level.dtype.type(mark)) for level, covered in pairs]
 
 
-def stored(means: NDArray, dtype: DType, nodata: float | None) -> NDArray:
-    """In that type. As in the library, one that would be ``nodata`` moves to the next value on its side."""
-    result = (means if dtype.kind == "f" else np.rint(means)).astype(dtype)
-    if nodata is not None and (hits := result == nodata).any():
-        beside: Any
-        if dtype.kind == "f":
-            beside = np.nextafter(dtype.type(nodata), np.array([-np.inf, np.inf], dtype))
-        else:
-            beside = np.clip([nodata - 1, nodata + 1], *dtypes.integer_range(dtype))
-        result[hits] = np.where(means[hits] < nodata, *beside)
-    return result
+class Result(NamedTuple):
+    """How a method that does its own arithmetic stores it, by the library's rules."""
+
+    dtype: DType
+    nodata: float | None
+    has_mask: bool
+
+    def of(self, totals: NDArray, weights: Any) -> NDArray:
+        """Their quotient, or a hole where there is no weight. One that would be ``nodata`` moves off it."""
+        is_float, is_empty = self.dtype.kind == "f", weights == 0
+        means = totals / (weights + is_empty)
+        result = (means if is_float else np.rint(means)).astype(self.dtype)
+        if self.nodata is not None and (hits := result == self.nodata).any():
+            beside: Any
+            if is_float:
+                beside = np.nextafter(self.dtype.type(self.nodata), np.array([-np.inf, np.inf], self.dtype))
+            else:
+                beside = np.clip([self.nodata - 1, self.nodata + 1], *dtypes.integer_range(self.dtype))
+            result[hits] = np.where(means[hits] < self.nodata, *beside)
+        result[is_empty] = self.nodata or 0
+        return np.ma.masked_array(result, is_empty) if self.has_mask else result
 
 
-def reduced(raster: Raster, method: Method) -> list[Raster]:
-    """Each level has the input's no-data value, unless it is a sum, which could come to that."""
-    mark, nodata = raster.skipped, raster.nodata
-    changes_mark = (
-        method.op == "sum" and nodata is not None and (nodata != 0 or raster.data.dtype.kind != "u")
-    )
-    if raster.alpha == "straight":
-        levels = _with_alpha(raster, method)
-    elif raster.valid is not None or changes_mark:
-        valid = values.validity(raster)
-        levels = method.skipping(raster.data, valid, None if method.op == "sum" else mark)
-        nodata = sum_mark(levels[0].dtype) if changes_mark else nodata
-        levels = method.filled(levels, valid, (nodata or 0) if changes_mark or mark is None else mark)
+def reduced(raster: Raster, method: Method, op: str, dtype: DType | None = None) -> list[Raster]:
+    """Each level has the input's no-data value, unless its results are on another scale and could be that."""
+    x, mark, nodata = values.with_one_mark(raster), raster.skipped, raster.nodata
+    is_safe = op == "sum" and nodata == 0 and x.dtype.kind == "u"
+    changes_mark = op in ("sum", "var", "std") and nodata is not None and not is_safe
+    if has_alpha := raster.alpha == "straight":
+        axis = raster.kinds.index("S")
+        x = x.rechunk({axis: -1}) if is_lazy(x) else x
+        weights = each_chunk(partial(_opacities, axis, mark), x)
+        x = each_chunk(lambda part, own: np.ma.masked_array(np.ma.getdata(part), own == 0), x, weights)
+    elif changes_mark:
+        x = each_chunk(partial(values.masked, mark), x)
+    if has_alpha and op == "mean":
+        totals = method.reduce(each_chunk(_weighted, x, weights), op="sum")
+        result = Result(dtype or x.dtype, None, has_mask=True)
+        levels = [*map(partial(each_chunk, result.of), totals, method.reduce(weights, op="sum"))]
     else:
-        levels = method.apply(values.with_one_mark(raster), mark)
-    if nodata is not None and levels[0].dtype.kind == "f":
-        nodata = levels[0].dtype.type(nodata).item()
-    masks = [None] * len(levels) if raster.valid is None else method.covered(raster.valid)
+        levels = method.reduce(x, op=op, nodata=None if changes_mark or has_alpha else mark, dtype=dtype)
+    nodata = None if op == "count" else sum_mark(levels[0].dtype) if changes_mark else nodata
+    nodata = as_nodata(nodata, levels[0].dtype)
+    if is_masked(levels[0]):
+        fill = partial(_refilled, nodata or 0, is_masked(raster.data) and op != "count")
+        levels = [each_chunk(fill, level) for level in levels]
     raster = replace(raster, nodata=nodata, is_nodata_chosen=raster.is_nodata_chosen and not changes_mark)
-    return [
-        replace(raster.resampled(by), data=data, valid=valid)
-        for by, data, valid in zip(method.samplings, levels, masks, strict=True)
-    ]
+    return [replace(raster.resampled(by), data=y) for by, y in zip(method.samplings, levels, strict=True)]
 
 
-def _with_alpha(raster: Raster, method: Method) -> list[Array]:
-    """A sample at a time, since NumPy is slow along an axis of three."""
-    axis = raster.kinds.index("S")
-    *colours, alpha = (along(raster.data, axis, slice(i, i + 1)) for i in range(raster.size("S")))
-    samples = [_seen_through(alpha, replace(raster, data=colour), method) for colour in colours]
-    return [np.concatenate(level, axis) for level in zip(*samples, method.apply(alpha), strict=True)]
+def _opacities(axis: int, nodata: float | None, x: NDArray) -> NDArray:
+    """What each sample weighs: a colour its pixel's alpha, alpha itself 1, and a hole nothing."""
+    alpha = partial(along, axis=axis, part=slice(-1, None))
+    weights = np.repeat(alpha(np.ma.getdata(x)), x.shape[axis], axis) * ~values.holes(nodata, x)
+    alpha(weights)[...] = ~np.ma.getmaskarray(alpha(x))
+    return np.asarray(weights)
 
 
-def _seen_through(alpha: Array, colour: Raster, method: Method) -> list[Array]:
-    """A transparent cell has no colour, and the mean weighs the others by their opacity."""
-    valid, mark = values.validity(colour), colour.skipped
-    weights = alpha if valid is None else alpha * valid
-    if method.op != "mean":
-        return method.filled(method.skipping(colour.data, weights > 0, mark), weights > 0, colour.nodata or 0)
-    levels = method.weighted(colour.data, weights, mark)
-    return method.filled(levels, weights > 0, colour.nodata) if colour.nodata is not None else levels
+def _weighted(x: Any, weights: NDArray) -> NDArray:
+    is_narrow = x.dtype.kind == "u" and x.itemsize <= 2
+    wide = f"u{2 * x.itemsize}" if is_narrow else np.result_type(x.dtype, np.float32)
+    return np.asarray(x.filled(0).astype(wide) * weights)
+
+
+def _refilled(value: float, keeps_mask: bool, x: Any) -> Any:
+    return np.ma.masked_array(x.filled(value), x.mask) if keeps_mask else x.filled(value)

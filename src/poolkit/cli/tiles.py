@@ -1,84 +1,92 @@
 """Running a function on parts of an array that overlap, in memory or as Dask's tasks."""
 
-import uuid
-from collections.abc import Callable, Sequence
-from functools import partial
+import math
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from poolkit.cli.arrays import Array, is_lazy
+from poolkit.cli.arrays import Array, is_lazy, is_masked
 from poolkit.cli.files import parts
-from poolkit.cpu.runtime.threads import single_threaded
+from poolkit.ops.pooling.geometry import Axis
+
+_FEWEST_ROWS = 8
 
 
 class Span(NamedTuple):
-    """One part along one axis."""
+    """Some of the windows along an axis."""
 
-    cells: range
-    """Of the input, which the function is given."""
+    axis: Axis
     results: range
-    """Of the output, which it gives."""
+
+    @property
+    def cells(self) -> range:
+        first, last = self.results[0], self.results[-1]
+        return range(max(self.axis.start(first), 0), min(self.axis.stop(last), self.axis.size))
+
+    @property
+    def pads(self) -> tuple[int, int]:
+        """How far the windows reach past the array."""
+        first, last = self.results[0], self.results[-1]
+        return self.cells.start - self.axis.start(first), self.axis.stop(last) - self.cells.stop
+
+    def place(self, part: range) -> slice:
+        """Where some cells of the array lie among its own."""
+        return slice(part.start - self.cells.start, part.stop - self.cells.start)
 
 
-#: From a tile's span along each axis, and its cells, to its results.
-Function: TypeAlias = Callable[[Sequence[Span], Any], Any]
-
-
-def chunks_of(x: Array) -> list[list[range]]:
-    chunks = x.chunks if is_lazy(x) else [[size] for size in x.shape]
-    return [[range(*ends) for ends in pairwise([0, *accumulate(sizes)])] for sizes in chunks]
-
-
-def around(function: Function, x: Array, reaches: Sequence[int], dtype: Any, layers: int = 0) -> Array:
-    """Each chunk with the cells within reach of it. Those are read anew if ``x`` is just what a file holds.
-
-    Taken from the neighbouring chunks, they would keep a whole row of chunks waiting in memory.
-    """
-    spans = [
-        [Span(range(max(own.start - reach, 0), min(own.stop + reach, size)), own) for own in chunks]
-        for chunks, reach, size in zip(chunks_of(x), reaches, x.shape, strict=True)
-    ]
-    return mapped(function, x, spans, dtype, layers, getattr(x, "source", None))
+#: From a tile's span along each axis, and its cells, to its part of each output.
+Function: TypeAlias = Callable[[Sequence[Span], Any], Sequence[Any]]
 
 
 def mapped(
-    function: Function,
-    x: Array,
-    spans: Sequence[Sequence[Span]],
-    dtype: Any,
-    layers: int = 0,
-    source: Any = None,
-) -> Array:
-    """With ``layers``, the function gives that many results along a new first axis."""
+    function: Function, x: Array, windows: Mapping[int, Axis], dtypes: Sequence[Any], rereads: bool = True
+) -> list[Array]:
+    """``windows`` has the axes that are pooled. The outputs have a mask if ``x`` has.
+
+    If it can, a tile reads its cells anew. To take them from its neighbours keeps a row of chunks waiting.
+    """
+    axes = [windows.get(number, Axis(size, size, 1, 1)) for number, size in enumerate(x.shape)]
     if not is_lazy(x):
-        return function([only for (only,) in spans], x)
-    from poolkit.integrations.dask import graph
-    from poolkit.integrations.dask.tiles import Piece
+        return [*function([Span(axis, range(axis.out)) for axis in axes], x)]
+    from poolkit.integrations.dask import graph, tiles
 
-    cells = [[span.cells for span in axis] for axis in spans]
-    if source is None:
-        pieces = [[Piece(own, own, own) for own in axis] for axis in cells]
-        output = graph.Output(tuple(tuple(map(len, axis)) for axis in cells), x.dtype, np.ma.isMA(x._meta))
-        (tiles,) = graph.build("tiles", [x], pieces, _unchanged, [output])
-    else:
-        tiles = parts.windows(source, cells)
-    chunks = [(layers,)] * bool(layers) + [tuple(len(span.results) for span in axis) for axis in spans]
-    meta = (np.ma if np.ma.isMA(x._meta) else np).empty((0,) * len(chunks), dtype)
-    options = {"name": f"tile-{uuid.uuid4().hex}", "new_axis": 0 if layers else None}
-    return tiles.map_blocks(partial(_task, function, spans), chunks=tuple(chunks), meta=meta, **options)
+    spans = [*map(_spans, axes, x.chunks)]
+    cells = [[span.cells for span in own] for own in spans]
+    if rereads and hasattr(x, "read"):
+        x = parts.lazy(x.read, cells, x._meta)
+        cells = [[piece.cells for piece in tiles.unchanged(sizes)] for sizes in x.chunks]
+    pieces = [
+        [tiles.Piece(span.results, span.results, part) for span, part in zip(*pair, strict=True)]
+        for pair in zip(spans, cells, strict=True)
+    ]
 
+    def run(own: Sequence[tiles.Piece], tile: Any) -> Sequence[Any]:
+        return function([Span(axis, piece.kept) for axis, piece in zip(axes, own, strict=True)], tile)
 
-def _unchanged(tile: Any) -> list[Any]:
-    return [tile]
-
-
-def _task(function: Function, spans: Sequence[Sequence[Span]], tile: Any, block_id: Any = None) -> Any:
-    with single_threaded():
-        return function([axis[i] for axis, i in zip(spans, block_id[-len(spans) :], strict=True)], tile)
+    chunks = tuple(tuple(len(span.results) for span in own) for own in spans)
+    outputs = [graph.Output(chunks, np.dtype(dtype), is_masked(x)) for dtype in dtypes]
+    return graph.build("tiles", [x], pieces, run, outputs, placed=True)
 
 
-def kept(spans: Sequence[Span]) -> tuple[slice, ...]:
-    """Where the results lie among the cells, if the function moves none."""
-    return tuple(slice(s.results.start - s.cells.start, s.results.stop - s.cells.start) for s in spans)
+def _spans(axis: Axis, chunks: Sequence[int]) -> list[Span]:
+    """An uneven window goes with the chunk of its last cell, so it never waits for one that is read later."""
+    starts = accumulate(chunks[:-1])
+    ends = (at * axis.out // axis.size if axis.uneven else at // axis.stride for at in starts)
+    edges = sorted({0, axis.out, *(min(end, axis.out) for end in ends)})
+    return [Span(axis, range(*pair)) for pair in pairwise(edges)]
+
+
+def in_bands(function: Function, results: int, spans: Sequence[Span], x: Any) -> list[Any]:
+    """Runs a function on about so many results at a time, which stay in the cache through NumPy's steps."""
+    shape = [len(span.results) for span in spans]
+    steps = [max(results // math.prod(shape[i + 1 :]), _FEWEST_ROWS) for i in range(len(shape))]
+    outputs: list[Any] = []
+    for _, place in parts.split([*map(range, shape)], steps):
+        band = [Span(span.axis, span.results[part]) for span, part in zip(spans, place, strict=True)]
+        found = function(band, x[*(span.place(own.cells) for span, own in zip(spans, band, strict=True))])
+        outputs = outputs or [np.empty_like(y, shape=shape, order="C") for y in found]
+        for output, y in zip(outputs, found, strict=True):
+            output[place] = y
+    return outputs

@@ -73,9 +73,9 @@ def _place(attrs: Mapping[str, Any]) -> Place | None:
 
 
 def fitted(raster: Raster) -> Raster:
-    """An array has one scale and one offset for all its channels."""
+    """An array has one scale and one offset for all its channels, and no mask."""
     packings = {(channel.scale, channel.offset) for channel in raster.channels}
-    return values.unpacked(raster) if len(packings) > 1 else raster
+    return values.without_mask(values.unpacked(raster) if len(packings) > 1 else raster)
 
 
 def dims_of(raster: Raster) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ Each variable on the map is a raster. Their record is the whole data set, with i
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ import numpy as np
 import pyproj
 import xarray as xr
 
-from poolkit.cli.files import attributes, axes, choosing, parts, values
-from poolkit.cli.files.raster import Channel, Compression, Place, Raster
+from poolkit.cli.files import attributes, axes, choosing, parts
+from poolkit.cli.files.raster import Compression, Place, Raster
 from poolkit.cli.notes import note
 from poolkit.integrations.xarray.dimensions import is_longitude, map_axes
 from poolkit.integrations.xarray.grid import Grid, bounds_of
@@ -88,8 +88,8 @@ def _raster(dataset: Any, name: str, is_large: bool) -> Raster:
     place = _place(dataset, array, raster)
     outer = [dim for dim, kind in zip(array.dims, kinds, strict=True) if kind not in "YX"]
     if len(outer) == 1 and outer[0] in array.coords and not any(own.name for own in raster.channels):
-        like = (*raster.channels, Channel())[0]
-        raster = replace(raster, channels=tuple(replace(like, name=own) for own in _labels(array[outer[0]])))
+        named = (replace(raster.channel(0), name=own) for own in _labels(array[outer[0]]))
+        raster = replace(raster, channels=(*named,))
     held = {*(plane if place and place.transform else ()), *outer[: len(outer) == 1]}
     loses_some = any(own.ndim and own.name not in held for own in array.coords.values())
     shared = {f"{_GLOBAL}{key}": value for key, value in attributes.tags_of(dataset.attrs).items()}
@@ -148,7 +148,6 @@ def laid_out(raster: Raster) -> tuple[Any, dict[str, Stored], set[str]]:
     dataset.attrs = {k.removeprefix(_GLOBAL): v for k, v in raster.tags.items() if k.startswith(_GLOBAL)}
     images = {}
     for own in (raster, *(raster.attached.values() if is_carried else ())):
-        own = own if own.valid is None else values.with_nan_holes(own)
         own = attributes.fitted(own)
         dims = tuple(str(axis.name) for axis in own.axes) if is_carried else attributes.dims_of(own)
         attrs = {key: value for key, value in attributes.of(own).items() if not key.startswith(_GLOBAL)}
@@ -160,10 +159,6 @@ def laid_out(raster: Raster) -> tuple[Any, dict[str, Stored], set[str]]:
         images[str(own.name) if is_carried else "data"] = Stored(own, dims, attrs)
     keeps = {*attributes.KEEPS, "pixel sizes", "origin", *(raster.recorded if is_carried else ())}
     return dataset.reset_coords().drop_encoding(), images, keeps
-
-
-def _geo_transform(transform: Sequence[float]) -> str:
-    return " ".join(str(transform[i]) for i in (2, 0, 1, 5, 3, 4))
 
 
 def _new(raster: Raster) -> Any:
@@ -178,9 +173,8 @@ def _new(raster: Raster) -> Any:
         elif axis.unit is not None:
             coords[dim] = (dim, axis.start + axis.step * np.arange(size), {"units": axis.unit})
     if raster.place:
-        said = (system.to_cf() if system else {}) | (
-            {"GeoTransform": _geo_transform(transform)} if transform else {}
-        )
+        said = system.to_cf() if system else {}
+        said |= {"GeoTransform": raster.place.gdal_text(" ")} if transform else {}
         coords["spatial_ref"] = ((), 0, said)
     return xr.Dataset(coords=coords)
 
@@ -213,7 +207,7 @@ def _resampled(raster: Raster) -> Any:
         if attrs.get("bounds", name) not in old.variables:
             del attrs["bounds"]
         if "GeoTransform" in variable.attrs and raster.place and raster.place.transform:
-            attrs["GeoTransform"] = _geo_transform(raster.place.transform)
+            attrs["GeoTransform"] = raster.place.gdal_text(" ")
         variables[name] = (variable.dims, variable.values, attrs)
     return xr.Dataset(variables).set_coords([*old.coords])
 

@@ -6,11 +6,13 @@ from pathlib import Path
 import xarray as xr
 
 from poolkit.cli.files import cf, parts
+from poolkit.cli.files.gdal import opening
 from poolkit.cli.files.parts import Draft, Uncompressed
 from poolkit.cli.files.raster import Raster
 
 
 def read(path: Path, image: str | None) -> Raster:
+    opening.require_own_arrays(path)
     return cf.read(xr.open_groups(path, engine="netcdf4", **cf.AS_STORED), image)
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from poolkit.cli.arrays import is_masked
 from poolkit.cli.files import axes, choosing, values
 from poolkit.cli.files.parts import Draft, Uncompressed, loaded
 from poolkit.cli.files.raster import Raster
@@ -27,7 +28,7 @@ def read(path: Path, image: str | None) -> Raster:
 def draft(path: Path, levels: Sequence[Raster]) -> Draft:
     """The file holds only numbers, so they must be the real values, with NaN in the holes."""
     raster = values.unpacked(levels[0])
-    shows_holes = raster.is_nodata_chosen and raster.valid is None
+    shows_holes = raster.is_nodata_chosen and not is_masked(raster.data)
     data = (raster if shows_holes else values.with_nan_holes(raster)).data
     offset = np.lib.format.open_memmap(path, "w+", data.dtype, data.shape).offset
     return Draft([(data, Uncompressed(path, offset, data.shape, data.dtype).reserved())], keeps=())

@@ -11,14 +11,14 @@ import numpy as np
 import zarr
 from yaozarrs import v05
 
-from poolkit.cli.files import attributes, axes, values, zarr_array
+from poolkit.cli.files import attributes, axes, zarr_array
 from poolkit.cli.files.parts import Draft
 from poolkit.cli.files.raster import Channel, Raster
 from poolkit.core.errors import BadValueError
 
 _TYPES = {"T": "time", "C": "channel", "Z": "space", "Y": "space", "X": "space"}
 _RGB = ("FF0000", "00FF00", "0000FF")
-_KEEPS = (*attributes.KEEPS, "pixel sizes", "origin", "channel colours", "labels")
+_KEEPS = (*attributes.KEEPS, "pixel sizes", "origin", "channel colours", "labels", "mark that white is zero")
 _SECTIONS = ("multiscales", "omero", "image-label")
 _FOLDED = ("scale", "translation", "identity")
 
@@ -48,9 +48,8 @@ def read(group: Any) -> Raster:
     if kept := [change for change in shared if change["type"] not in _FOLDED]:
         image["coordinateTransformations"] = kept
     raster = zarr_array.read(array, found)
-    like = (*raster.channels, Channel())[0]
     shown = (metadata.get("omero") or {}).get("channels") or ()
-    channels = tuple(_channel(own, like) for own in shown)
+    channels = tuple(_channel(own, raster.channel(0)) for own in shown)
     labels = _labels(group)
     left = [f"group {name!r}" for name in sorted(group.group_keys()) if name != "labels"]
     recorded = ["label descriptions"] * bool(metadata.get("image-label"))
@@ -128,7 +127,7 @@ def draft(path: Path, levels: Sequence[Raster], source: str | None = None) -> Dr
 def _fitted(raster: Raster, kinds: str) -> Raster:
     """With the names and the order that viewers look for, and no mask, which they would not see."""
     raster = replace(raster, colours="rgb" if raster.is_rgb else raster.colours or "grey")
-    raster = attributes.fitted(raster if raster.valid is None else values.with_nan_holes(raster))
+    raster = attributes.fitted(raster)
     renamed = tuple(replace(axis, name=None) for axis in raster.with_kinds(kinds).axes)
     return replace(raster, axes=renamed).ordered("TCZYX")
 
@@ -151,7 +150,12 @@ def _multiscale(levels: Sequence[Raster]) -> dict[str, Any]:
 
 def _display(raster: Raster, carried: Mapping[str, Any]) -> dict[str, Any]:
     """The format takes the names of channels only with a colour and a range for each."""
-    if not carried and raster.colours != "rgb" and not any(c.name or c.colour for c in raster.channels):
+    if (
+        not carried
+        and raster.colours == "grey"
+        and not raster.depth
+        and not any(c.name or c.colour for c in raster.channels)
+    ):
         return {}
     dtype, count = raster.data.dtype, raster.size("C")
     low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (0, 1)
@@ -159,10 +163,9 @@ def _display(raster: Raster, carried: Mapping[str, Any]) -> dict[str, Any]:
     colours = dict(enumerate(_RGB if raster.colours == "rgb" else ()))
     known = dict(enumerate(carried.get("channels") or ()))
     channels = []
-    for number, channel in enumerate(
-        raster.channels if len(raster.channels) == count else [Channel()] * count
-    ):
+    for number, channel in enumerate(map(raster.channel, range(count))):
         own = known.get(number, {"active": True} | ({"label": channel.name} if channel.name else {}))
+        own |= {"inverted": True} if raster.colours == "white is zero" else {}
         window = {"min": low, "max": high, "start": low, "end": high, **(own.get("window") or {})}
         channels.append({**own, "color": channel.colour or colours.get(number, "FFFFFF"), "window": window})
     return {key: value for key, value in carried.items() if key != "version"} | {"channels": channels}

@@ -5,7 +5,6 @@ import os
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -18,20 +17,27 @@ from poolkit.core.dtypes import DType, NDArray
 #: A larger input is streamed.
 STREAMED_BYTES = 128 << 20
 CHUNK_BYTES = 16 << 20
-#: The most that is ever decoded at once: a whole PNG or JPEG, or one chunk or strip of another file.
+#: The most that is ever decoded at once: one chunk or strip.
 LARGEST_PIECE_BYTES = 1 << 30
 LARGEST_BYTES = 1 << 44
 _MAPPED_BYTES = 16 << 20
 #: A chunk that spans these is made of whole tiles of any output, and of whole blocks of most levels.
 _PREFERRED = (("X", 512), ("Y", 512), ("Z", 16), ("Q", 16), ("X", 1024), ("Y", 1024))
 
+#: For each axis a slice with a start and a stop, both within the array.
 Index: TypeAlias = tuple[slice, ...]
 
 
-def cells_of(index: Any, shape: Sequence[int]) -> list[range]:
-    """Of ``...``, or of a slice for each axis."""
-    parts = (slice(None),) * len(shape) if index is ... else index
-    return [range(size)[part] for size, part in zip(shape, parts, strict=True)]
+def split(index: Sequence[Any], steps: Sequence[int]) -> Iterator[tuple[Index, Index]]:
+    """The pieces of some slices or ranges: where each lies in the array, and where within that part."""
+    axes = [
+        [
+            (slice(at, min(at + step, part.stop)), slice(at - part.start, at - part.start + step))
+            for at in range(part.start, part.stop, step)
+        ]
+        for part, step in zip(index, steps, strict=True)
+    ]
+    return (tuple(zip(*piece, strict=True)) for piece in product(*axes))
 
 
 class Sink(Protocol):
@@ -49,7 +55,7 @@ class Draft(NamedTuple):
     stores: Sequence[tuple[Array, Sink]]
     keeps: Collection[str]
     """Those of ``Raster.meanings`` that it holds."""
-    finish: Callable[[], None] | None = None
+    finish: Callable[[], object] = tuple
 
 
 @dataclass(frozen=True)
@@ -62,43 +68,27 @@ class Uncompressed:
     dtype: DType
 
     @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    @property
     def grid(self) -> Sequence[int]:
-        return (1,) * self.ndim
+        return (1,) * len(self.shape)
 
     @property
     def end(self) -> int:
         return self.offset + math.prod(self.shape) * self.dtype.itemsize
 
-    def __getitem__(self, index: Any) -> NDArray:
-        cells = cells_of(index, self.shape)
-        values = np.empty([*map(len, cells)], self.dtype)
-        for stored, given in self._slabs(cells, cells):
+    def __getitem__(self, index: Index) -> NDArray:
+        values = np.empty([part.stop - part.start for part in index], self.dtype)
+        for stored, given in self._slabs(index):
             values[given] = np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[stored]
         return values
 
     def __setitem__(self, index: Index, values: NDArray) -> None:
-        cells = cells_of(index, self.shape)
-        for stored, given in self._slabs(cells, cells):
+        for stored, given in self._slabs(index):
             np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[stored] = values[given]
 
-    def _slabs(self, cells: Sequence[range], part: Sequence[range]) -> Iterator[tuple[Index, Index]]:
+    def _slabs(self, index: Index) -> Iterator[tuple[Index, Index]]:
         """Pieces that span little of the file, since the system also maps the pages around those in use."""
-        axis = next((axis for axis, own in enumerate(cells) if len(own) > 1), 0)
-        own = cells[axis]
-        if (
-            len(own) > 1
-            and len(own) * math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize > _MAPPED_BYTES
-        ):
-            for half in (own[: len(own) // 2], own[len(own) // 2 :]):
-                yield from self._slabs([*cells[:axis], half, *cells[axis + 1 :]], part)
-        else:
-            stored = tuple(slice(r.start, r.stop) for r in cells)
-            starts = [r.start - whole.start for r, whole in zip(cells, part, strict=True)]
-            yield stored, tuple(slice(at, at + len(r)) for at, r in zip(starts, cells, strict=True))
+        strides = (math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(index)))
+        return split(index, [max(_MAPPED_BYTES // stride, 1) for stride in strides])
 
     def whole(self) -> "Uncompressed":
         if (size := self.path.stat().st_size) < self.end:
@@ -125,34 +115,32 @@ def loaded(source: Any, kinds: str, pieces: Sequence[int] | None = None, is_larg
         raise ValueError(f"its shape {shape} is past the limit of 16 TiB")
     if math.prod(pieces or ()) * dtype.itemsize > LARGEST_PIECE_BYTES:
         raise ValueError(f"its pieces of shape {pieces} are past the limit of 1 GiB")
+
+    def read(index: Index) -> Any:
+        return np.asanyarray(source[index], dtype)
+
     if math.prod(shape) * dtype.itemsize <= STREAMED_BYTES and not is_large:
-        return np.asarray(source[...], dtype)
-    return lazy(source, _chunk(shape, dtype.itemsize, kinds, pieces or (1,) * len(shape)))
-
-
-def lazy(source: Any, chunk: Sequence[int]) -> Array:
+        return read(tuple(slice(0, size) for size in shape))
+    chunk = _chunk(shape, dtype.itemsize, kinds, pieces or (1,) * len(shape))
     spans = [
-        [range(at, min(at + step, size)) for at in range(0, size, step)]
-        for size, step in zip(source.shape, chunk, strict=True)
+        [range(n)[i : i + step] for i in range(0, n, step)] for n, step in zip(shape, chunk, strict=True)
     ]
-    data = windows(source, spans)
-    data.source = source  # An array that is computed from this one does not inherit it.
+    data = lazy(read, spans, (np.ma if getattr(source, "has_mask", False) else np).empty(0, dtype))
+    data.read = read
     return data
 
 
-def windows(source: Any, spans: Sequence[Sequence[range]]) -> Array:
+def lazy(read: Callable[[Index], NDArray], spans: Sequence[Sequence[range]], like: NDArray) -> Array:
     """A Dask array with a chunk for each combination of the axes' spans, which may overlap."""
+    import dask
     import dask.array as da
-    from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 
-    name = f"read-{uuid.uuid4().hex}"
-    tasks = {
-        (name, *at): (partial(_part, source, tuple(slice(own.start, own.stop) for own in cells)),)
-        for at, cells in zip(np.ndindex(*map(len, spans)), product(*spans), strict=True)
-    }
-    graph = HighLevelGraph({name: MaterializedLayer(tasks, {"priority": priority})}, {name: set()})
-    meta = np.empty((0,) * len(spans), source.dtype.newbyteorder("="))
-    return da.Array(graph, name, tuple(tuple(map(len, axis)) for axis in spans), meta=meta)
+    def part(block_id: Sequence[int] = ()) -> NDArray:
+        return read(tuple(slice(own[i].start, own[i].stop) for own, i in zip(spans, block_id, strict=True)))
+
+    chunks, meta = tuple(tuple(map(len, axis)) for axis in spans), like.reshape((0,) * len(spans))
+    with dask.annotate(priority=priority):
+        return da.map_blocks(part, name=f"read-{uuid.uuid4().hex}", chunks=chunks, meta=meta)
 
 
 def priority(key: tuple[Any, ...]) -> int:
@@ -165,10 +153,6 @@ def priority(key: tuple[Any, ...]) -> int:
         for index in key[1:]:
             place = 2 * place + (index >> bit & 1)
     return -1 - place
-
-
-def _part(source: Any, index: Index) -> NDArray:
-    return np.asarray(source[index], source.dtype.newbyteorder("="))
 
 
 def _chunk(shape: Sequence[int], itemsize: int, kinds: str, pieces: Sequence[int]) -> tuple[int, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from poolkit.cli.arrays import Array, along
+from poolkit.cli.arrays import Array, along, is_masked
 from poolkit.cli.files.axes import UNCHANGED, Axis, Sampling
 from poolkit.core.dtypes import NDArray
 
@@ -19,8 +19,12 @@ class Channel:
     unit: str | None = None
     colour: str | None = None
     """RRGGBB, in which a microscope's viewer draws it."""
-    record: Sequence[Any] = ()
-    """GDAL's other XML elements for a band, such as its tags and class names."""
+    role: str | None = None
+    """GDAL's word for it, such as Red or NIR."""
+    tags: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By GDAL's domain."""
+    classes: Sequence[Any] = ()
+    """GDAL's XML elements for the names and the table of its classes."""
 
 
 class Place(NamedTuple):
@@ -38,6 +42,10 @@ class Place(NamedTuple):
             for value in (a * columns.step, b * rows.step, c + a * columns.shift + b * rows.shift)
         )
         return Place(self.crs, transform)
+
+    def gdal_text(self, separator: str) -> str | None:
+        """The transform in GDAL's order."""
+        return separator.join(str(self.transform[i]) for i in (2, 0, 1, 5, 3, 4)) if self.transform else None
 
 
 class Compression(NamedTuple):
@@ -63,8 +71,6 @@ class Raster:
     nodata: float | None = None
     is_nodata_chosen: bool = False
     """By the user, who can therefore read it in a file that has no place for it."""
-    valid: Array | None = None
-    """A mask of the cells that have data, with one entry for all the samples of a pixel."""
     background: float = 0
     """What Zarr gives for a chunk that was never written, if that is not the no-data value."""
     place: Place | None = None
@@ -78,7 +84,7 @@ class Raster:
     is_classes: bool = False
     """The values name classes, and measure nothing."""
     palette: NDArray | None = None
-    """Rows of RGB or RGBA: the colours of classes, or else a ramp that only displays intensities."""
+    """Rows of RGBA: the colours of classes, or else a ramp that only displays intensities."""
     profile: bytes | None = None
     """ICC."""
     tags: Mapping[str, Any] = field(default_factory=dict)
@@ -90,7 +96,7 @@ class Raster:
     """Names for what only the record holds, and an output of another dialect loses."""
     dropped: tuple[str, ...] = ()
     """Names for what its file had, and no output will."""
-    attached: Mapping[str, "Raster"] = field(default_factory=dict)
+    attached: dict[str, "Raster"] = field(default_factory=dict)
     """What is pooled along with it: an OME-Zarr's labels, or a data set's other variables."""
     files: tuple[Path, ...] = ()
     """The other files that it is read from."""
@@ -120,9 +126,18 @@ class Raster:
     @property
     def skipped(self) -> float | None:
         """The value that marks a hole. As in GDAL, a mask overrules the file's. NaN is always a hole."""
-        if self.nodata is not None and (self.valid is None or self.is_nodata_chosen):
+        if self.nodata is not None and (not is_masked(self.data) or self.is_nodata_chosen):
             return self.nodata
         return math.nan if self.data.dtype.kind == "f" else None
+
+    @property
+    def has_holes(self) -> bool:
+        """By what the file says."""
+        return self.nodata is not None or is_masked(self.data)
+
+    def channel(self, number: int) -> Channel:
+        """A lone one stands for all."""
+        return self.channels[number % len(self.channels)] if self.channels else Channel()
 
     def size(self, kind: str) -> int:
         return self.shape[self.kinds.index(kind)] if kind in self.kinds else 1
@@ -141,6 +156,10 @@ class Raster:
             "channel colours": any(channel.colour for channel in self.channels),
             "units": any(channel.unit for channel in self.channels),
             "palette": self.palette is not None,
+            "transparency of the palette": self.palette is not None
+            and any(rgba[3] < 255 for i, rgba in enumerate(self.palette) if i != self.nodata),
+            "band tags": any(channel.tags for channel in self.channels),
+            "class names": any(channel.classes for channel in self.channels),
             "bit depth": self.depth,
             "mark that white is zero": self.colours == "white is zero",
             "mark of alpha": self.alpha,
@@ -154,17 +173,22 @@ class Raster:
         axes = tuple(replace(axis, kind=kind) for axis, kind in zip(self.axes, kinds, strict=True))
         return replace(self, axes=axes)
 
-    def transposed(self, order: Sequence[int]) -> "Raster":
-        if [*order] == sorted(order):
-            return self
-        valid = None if self.valid is None else self.valid.transpose(order)
-        return replace(
-            self, data=self.data.transpose(order), valid=valid, axes=tuple(self.axes[i] for i in order)
-        )
-
     def ordered(self, kinds: str) -> "Raster":
         """With its axes in that order. Any that are not named come first."""
-        return self.transposed(sorted(range(len(self.axes)), key=lambda i: kinds.find(self.kinds[i])))
+        order = sorted(range(len(self.axes)), key=lambda i: kinds.find(self.kinds[i]))
+        if order == sorted(order):
+            return self
+        return replace(self, data=self.data.transpose(order), axes=tuple(self.axes[i] for i in order))
+
+    def turned(self, orientation: int) -> "Raster":
+        """Upright, by EXIF's or TIFF's number."""
+        raster, rows = self, self.kinds.index("Y")
+        if orientation in (5, 6, 7, 8):
+            raster = self.with_kinds(self.kinds.replace("YX", "XY")).ordered(self.kinds[rows:])
+        for axis, orientations in ((rows, (3, 4, 7, 8)), (rows + 1, (2, 3, 6, 7))):
+            if orientation in orientations:
+                raster = replace(raster, data=along(raster.data, axis, slice(None, None, -1)))
+        return raster
 
     def resampled(self, by: Mapping[int, Sampling]) -> "Raster":
         """With the geometry that it has once those axes are pooled."""

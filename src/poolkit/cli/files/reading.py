@@ -1,9 +1,9 @@
 """Reading a raster from any of the formats. A large one comes as a Dask array."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 
+from poolkit.cli.arrays import is_masked
 from poolkit.cli.files import axes, formats, values
 from poolkit.cli.files.raster import Raster
 from poolkit.core.errors import BadValueError, PoolkitError
@@ -22,8 +22,7 @@ def read(path: Path, layout: str | None = None, image: str | None = None) -> Ras
     if not path.exists():
         raise BadValueError(f"{path} does not exist")
     try:
-        with warnings.catch_warnings(action="ignore"):  # The libraries frown on much that they can read.
-            raster: Raster = formats.module(_reader(path)).read(path.absolute(), image)
+        raster: Raster = formats.module(_reader(path)).read(path.absolute(), image)
     except (PoolkitError, ModuleNotFoundError):
         raise
     except Exception as error:  # Each library has its own errors for a damaged file.
@@ -44,14 +43,12 @@ def _reader(path: Path) -> str:
         return "zarr_store" if any((path / name).exists() for name in _ZARR_MARKS) else "gdal.reading"
     with path.open("rb") as file:
         start = file.read(8)
-    name = next((name for marks, name in _READERS.items() if start.startswith(marks)), "gdal.reading")
-    is_map = name == "picture" and formats.companions(path)
-    return "gdal.reading" if is_map else name
+    return next((name for marks, name in _READERS.items() if start.startswith(marks)), "gdal.reading")
 
 
 def _laid_out(raster: Raster, kinds: str) -> Raster:
     """The file's samples stay samples if they are called channels, and otherwise lose what they meant."""
-    is_fixed = raster.place or raster.valid is not None or raster.attached
+    is_fixed = raster.place or is_masked(raster.data) or raster.attached
     if is_fixed and any(kinds.index(kind) != raster.kinds.index(kind) for kind in "YX"):
         raise BadValueError(
             f"--layout cannot move the height or width of a map or a set, whose axes are {raster.kinds}"

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,12 +17,25 @@ from poolkit.core.files import remove_dead_drafts, replacing
 #: For each file, its levels, finest first.
 Outputs: TypeAlias = Mapping[Path, Sequence[Raster]]
 
+_CODECS = {"tiff.writing": "none deflate lzw zstd jpeg", "netcdf": "none deflate"}
+_CODECS |= dict.fromkeys(("zarr_store", "ome_zarr"), "none deflate zstd blosc")
 #: A compressed output is refused if it would have to shrink more than this in order to fit.
 _BEST_RATIO = 100
 
 
-def check_target(path: Path, force: bool, inputs: Sequence[Path], is_pyramid: bool = False) -> None:
-    name = formats.format_of(path, is_pyramid)
+def check_targets(
+    paths: Sequence[Path], inputs: Sequence[Path], force: bool, codec: str | None, is_pyramid: bool
+) -> None:
+    for number, path in enumerate(paths):
+        name = formats.format_of(path, is_pyramid)
+        if codec and codec not in (known := _CODECS.get(name, "none").split()):
+            raise BadValueError(
+                f"--compression {codec} does not go with {path}, which takes {', '.join(known)}"
+            )
+        _check_target(path, name, force, [*inputs, *paths[:number]])
+
+
+def _check_target(path: Path, name: str, force: bool, inputs: Sequence[Path]) -> None:
     remove_dead_drafts(path.absolute().parent)  # One may hold the room that is needed, or the old output.
     companions = formats.companions(path)
     sources = [source.resolve() for source in inputs]
@@ -72,7 +84,6 @@ def require_room(outputs: Outputs) -> None:
 def write(outputs: Outputs, scheduler: str | None = None) -> None:
     """All in one pass over the input."""
     with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
         places = {path: stack.enter_context(replacing(path.absolute())) for path in outputs}
         drafts = {path: _draft(places[path], levels) for path, levels in outputs.items()}
         for path, draft in drafts.items():
@@ -81,8 +92,7 @@ def write(outputs: Outputs, scheduler: str | None = None) -> None:
                 note(f"{path} does not keep the {', '.join(lost)}")
         storing.store([store for draft in drafts.values() for store in draft.stores], scheduler)
         for draft in drafts.values():
-            if draft.finish:
-                draft.finish()
+            draft.finish()
         for path, place in places.items():
             for stale in formats.companions(path):
                 stale.unlink()

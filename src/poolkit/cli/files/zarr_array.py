@@ -7,7 +7,6 @@ import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import zarr
 
 from poolkit.cli.arrays import is_lazy
 from poolkit.cli.files import attributes, axes
-from poolkit.cli.files.parts import Index, loaded
+from poolkit.cli.files.parts import Index, loaded, split
 from poolkit.cli.files.raster import Compression, Raster
 from poolkit.core.dtypes import NDArray
 
@@ -65,12 +64,9 @@ class _Chunks:
         return tuple(self.array.chunks)
 
     def __setitem__(self, index: Index, values: NDArray) -> None:
-        corners = (range(0, size, step) for size, step in zip(values.shape, self.grid, strict=True))
-        for corner in product(*corners):
-            part = values[tuple(slice(at, at + step) for at, step in zip(corner, self.grid, strict=True))]
-            starts = [own.start + at for own, at in zip(index, corner, strict=True)]
-            if not self._is_fill(part):
-                self.array[tuple(slice(at, at + n) for at, n in zip(starts, part.shape, strict=True))] = part
+        for stored, given in split(index, self.grid):
+            if not self._is_fill(values[given]):
+                self.array[stored] = values[given]
 
     def _is_fill(self, part: NDArray) -> bool:
         """Such a chunk needs no file. Zarr's own test takes as long as the write, and all on one thread."""

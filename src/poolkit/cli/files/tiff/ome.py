@@ -110,14 +110,9 @@ def options(raster: Raster) -> tuple[dict[str, Any], set[str]]:
 
 
 def _channels(raster: Raster) -> list[Any]:
-    count = raster.size("C")
-    channels = raster.channels if len(raster.channels) == count else [Channel()] * count
-    return [
-        model.Channel(
-            id=f"Channel:0:{i}", name=own.name, **({"color": f"#{own.colour}"} if own.colour else {})
-        )
-        for i, own in enumerate(channels)
-    ]
+    channels = raster.channels if len(raster.channels) == raster.size("C") else [Channel()] * raster.size("C")
+    shown = [{"name": own.name} | ({"color": f"#{own.colour}"} if own.colour else {}) for own in channels]
+    return [model.Channel(id=f"Channel:0:{number}", **own) for number, own in enumerate(shown)]
 
 
 def _new(raster: Raster, storage: dict[str, Any]) -> Any:

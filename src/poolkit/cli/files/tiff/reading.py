@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 import tifffile
 
-from poolkit.cli.arrays import Array, upright
-from poolkit.cli.files import axes, choosing, formats
-from poolkit.cli.files.parts import Uncompressed, loaded
+from poolkit.cli.files import axes, choosing, formats, values
+from poolkit.cli.files.parts import Index, Uncompressed, loaded
 from poolkit.cli.files.raster import Compression, Raster
 from poolkit.cli.files.tiff import imagej, sizes
 from poolkit.cli.notes import note
@@ -27,6 +26,7 @@ from poolkit.core.dtypes import DType, NDArray
 _GEO_TAGS = (33550, 33922, 34264, 34735, 42112, 50844)
 _NODATA = 42113
 _DESCRIPTION = "TIFFTAG_IMAGEDESCRIPTION"
+_OTHER_INKS = (tifffile.PHOTOMETRIC.SEPARATED, tifffile.PHOTOMETRIC.CIELAB)
 _ALPHAS = {1: "premultiplied", 2: "straight"}
 _METADATA_FILE = re.compile(r'BinaryOnly[^>]*MetadataFile="([^"/\\]+)"')
 
@@ -41,7 +41,7 @@ def read(path: Path, image: str | None) -> Raster:
         page = stack.keyframe
         _require_whole(stack)
         is_geo = any(code in page.tags for code in _GEO_TAGS) or bool(formats.companions(path))
-        has_dialect = tiff.is_ome or tiff.is_imagej or tiff.is_svs or tiff.is_shaped or _is_cmyk(page)
+        has_dialect = tiff.is_ome or tiff.is_imagej or tiff.is_svs or tiff.is_shaped
         if stack.size == page.size and (is_geo or not has_dialect):
             raster = _by_gdal(path, tiff, page)
         else:
@@ -55,7 +55,7 @@ def read(path: Path, image: str | None) -> Raster:
         if "XResolution" in page.tags and all(raster.axis(kind).unit is None for kind in "YX"):
             raster = sizes.from_resolution(raster, page)
         if not is_geo:  # GDAL takes no notice of an orientation.
-            raster = _turned(raster, page.tags.valueof("Orientation", 1))
+            raster = raster.turned(page.tags.valueof("Orientation", 1))
     return raster.ordered("YXS") if raster.colours == "rgb" else raster
 
 
@@ -148,12 +148,8 @@ class _Compressed:
     token: uuid.UUID = field(default_factory=uuid.uuid4)
     """Keeps a worker from taking a file of the same name for the one that it has open."""
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def __getitem__(self, index: Any) -> NDArray:
-        if index is not ...:
+    def __getitem__(self, index: Index) -> NDArray:
+        if index != tuple(slice(0, size) for size in self.shape):
             return np.asarray(_chunked(self)[index])
         with tifffile.TiffFile(self.path, **dict(self.options)) as tiff:
             return np.asarray(tiff.series[self.number].asarray())
@@ -174,23 +170,25 @@ def _by_tifffile(source: _Compressed, tiff: Any, stack: Any) -> Raster:
     codec = tifffile.COMPRESSION(page.compression).name.lower().removeprefix("adobe_")
     space = getattr(page.photometric, "name", "")
     pages = [page] if stack.dataoffset is not None else stack.pages
-    # tifffile leaves out LERC's masks, and turns YCbCr into RGB only inside JPEG.
-    if codec == "lerc" or space == "CIELAB" or (space == "YCBCR" and "jpeg" not in codec):
+    # tifffile leaves out LERC's masks, and of other colour spaces turns only JPEG's into RGB.
+    is_converted = space in ("CIELAB", "SEPARATED") or (space == "YCBCR" and "jpeg" not in codec)
+    if codec == "lerc" or (is_converted and stack.dtype == np.uint8 and "S" in kinds):
         from poolkit.cli.files.gdal.reading import Bands
 
-        names = [*map(_name_for_gdal, stack.pages)]
-        data = loaded(Bands(names, stack.shape, stack.dtype, page.axes), kinds, pieces)
+        names = np.reshape([*map(_name_for_gdal, stack.pages)], stack.shape[: stack.ndim - page.ndim])
+        shape = [3 if is_converted and kind == "S" else n for kind, n in zip(kinds, stack.shape, strict=True)]
+        data = loaded(Bands(names, (*shape,), stack.dtype, page.axes), kinds, pieces)
+        page.extrasamples, space = ((), "RGB") if is_converted else (page.extrasamples, space)
     elif stack.dataoffset is not None:
         path, dtype = Path(stack.parent.filehandle.path), stack.dtype.newbyteorder(tiff.byteorder)
         data = loaded(Uncompressed(path, stack.dataoffset, stack.shape, dtype), kinds)
     else:
         data = loaded(source, kinds, pieces)
-    nodata = str(page.tags.valueof(_NODATA, "")).strip()
     raster = Raster(
         data,
         axes.plain(kinds),
         is_guessed=stack.axes.endswith("QYX") and tiff.is_shaped,
-        nodata=None if not nodata else int(nodata) if nodata.lstrip("-").isdigit() else float(nodata),
+        nodata=values.number(str(page.tags.valueof(_NODATA, "")).strip() or "none"),
         compression=Compression(codec, page.predictor > 1),
         files=(*{Path(own.parent.filehandle.path) for own in pages},),
     )
@@ -224,20 +222,6 @@ def _kinds(stack: Any) -> str:
     return kinds[:-1] + "S" if kinds.endswith("C") and "S" not in kinds else kinds
 
 
-def _is_cmyk(page: Any) -> bool:
-    return bool(page.photometric == tifffile.PHOTOMETRIC.SEPARATED and page.samplesperpixel >= 4)
-
-
-def _turned(raster: Raster, orientation: int) -> Raster:
-    if orientation not in range(2, 9):
-        return raster
-    rows, found = raster.kinds.index("Y"), [*raster.axes]
-    if orientation in (5, 6, 7, 8):
-        found[rows : rows + 2] = replace(found[rows + 1], kind="Y"), replace(found[rows], kind="X")
-    valid = None if raster.valid is None else upright(raster.valid, orientation, rows)
-    return replace(raster, data=upright(raster.data, orientation, rows), valid=valid, axes=tuple(found))
-
-
 def _coloured(raster: Raster, page: Any, space: str) -> Raster:
     """With what its values stand for."""
     if isinstance(page.bitspersample, int) and page.bitspersample % 8:
@@ -246,20 +230,12 @@ def _coloured(raster: Raster, page: Any, space: str) -> Raster:
         raster = replace(raster, data=raster.data.astype(np.uint8))
     if space == "PALETTE" and page.colormap is not None:
         palette = (page.colormap.T >> 8 * (page.colormap.max() > 255)).astype(np.uint8)
-        return replace(raster, palette=palette, is_classes=True)
-    if _is_cmyk(page) and raster.data.dtype.kind == "u":
-        raster = raster.ordered("YXS")
-        return replace(raster, data=_cmyk_as_rgb(raster.data, 2**page.bitspersample - 1), colours="rgb")
+        return replace(raster, palette=np.insert(palette, 3, 255, axis=1), is_classes=True)
     has_samples = "S" in raster.kinds
-    is_rgb = space in ("RGB", "YCBCR", "CIELAB") and has_samples
+    is_rgb = space in ("RGB", "YCBCR") and has_samples
     return replace(
         raster,
         colours="rgb" if is_rgb else "white is zero" if space == "MINISWHITE" else "grey",
         alpha=_ALPHAS.get(page.extrasamples[-1]) if page.extrasamples and has_samples else None,
-        profile=None if space == "CIELAB" else page.tags.valueof("InterColorProfile"),
+        profile=page.tags.valueof("InterColorProfile") if page.photometric not in _OTHER_INKS else None,
     )
-
-
-def _cmyk_as_rgb(inks: Array, white: int) -> Array:
-    light = (white - inks[..., :4]).astype(np.uint32)
-    return ((light[..., :3] * light[..., 3:] + white // 2) // white).astype(inks.dtype)

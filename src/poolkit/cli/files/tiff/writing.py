@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +11,11 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from poolkit.cli.arrays import each_chunk, is_masked
 from poolkit.cli.files import axes, formats, values
 from poolkit.cli.files.parts import Draft, Uncompressed
 from poolkit.cli.files.raster import Compression, Raster
-from poolkit.cli.files.tiff import container, imagej, sizes
-from poolkit.cli.files.tiff.segments import Tiling
+from poolkit.cli.files.tiff import container, sizes
 from poolkit.cli.notes import note
 from poolkit.core.errors import BadValueError
 from poolkit.core.integers import ceil_div
@@ -29,73 +30,66 @@ _NOT_IN_OME = ("int64", "uint64", "float16")
 _IMAGEJ_TYPES = ("uint8", "uint16", "int16", "float32")
 _ALWAYS_KEPT = {"mark that white is zero", "colour profile", "bit depth"}
 _EXTRA_SAMPLES = {None: "unspecified", "straight": "unassalpha", "premultiplied": "assocalpha"}
-_DESCRIPTION, _SOFTWARE, _NODATA = 270, 305, 42113
+_NODATA = 42113
 _OVERVIEW, _MASK = 1, 4
 
 
-def draft(path: Path, levels: Sequence[Raster]) -> Draft:
-    dialect = _dialect(path, levels)
+def draft(path: Path, levels: Sequence[Raster], dialect: str | None = None) -> Draft:
+    dialect = dialect or _dialect(path, levels)
     levels = [_fitted(path, level, dialect) for level in levels]
+    compression = _compression(path, levels[0], dialect)
+    levels = [*map(values.with_masked_holes, levels)] if compression.name == "jpeg" else levels
     first = levels[0]
-    compression = _compression(path, first, dialect)
-    if compression.name == "jpeg":
-        levels = [*map(values.with_masked_holes, levels)]
-        first = levels[0]
     options, keeps = _description(path, first, dialect)
-    if len(levels) == 1 and first.valid is None and not first.depth and compression.name == "none":
-        return Draft([(first.data, _contiguous(path, first, options))], keeps)
+    if len(levels) == 1 and not is_masked(first.data) and not first.depth and compression.name == "none":
+        dtype, options = first.data.dtype.newbyteorder("<"), _page_options(first) | options
+        start, _ = tifffile.imwrite(path, dtype=dtype, byteorder="<", ome=False, returnoffset=True, **options)
+        return Draft([(first.data, Uncompressed(path, start, first.shape, dtype).reserved())], keeps)
 
     is_cog = dialect == "gdal" and len(levels) > 1
     is_tiled = len(levels) > 1 or compression.name == "none" or first.size("X") > _WIDEST_STRIP
-    layers = []
+    pages = []
     for level in levels:
         if level is not first:
             options = {"subfiletype": _OVERVIEW, "extratags": _nodata_tag(level)}
         elif dialect == "ome":
             options["subifds"] = len(levels) - 1 or None
-        layers.append(_layer(level, compression, is_tiled, is_cog, options))
-        if level.valid is not None:
-            mask = Raster(level.valid.reshape(level.size("Y"), level.size("X")), axes.plain("YX"))
+        pages.append((level, compression, _page_options(level) | options))
+        if is_masked(level.data):
+            hidden = each_chunk(np.ma.getmaskarray, level.data)
+            hidden = hidden.all(level.kinds.index("S")) if "S" in level.kinds else hidden
+            mask = Raster(~hidden, axes.plain("YX"))
             kind = {"photometric": "mask", "subfiletype": _MASK | _OVERVIEW * (level is not first)}
-            layers.append(_layer(mask, Compression("deflate"), is_tiled, is_cog, kind))
-    stores, finish = container.lay_out(path, layers, container.COG_PREAMBLE if is_cog else b"")
-    return Draft(stores, keeps, finish)
+            pages.append((mask, Compression("deflate"), _page_options(mask) | kind))
+    arrays = [own.data if own.kinds.endswith("S") else own.data[..., None] for own, _, _ in pages]
+    layers = [_layer(own, codec, is_tiled, is_cog) for own, codec, _ in pages]
+    sinks, finish = container.lay_out(path, layers, [options for _, _, options in pages], is_cog)
+    return Draft([*zip(arrays, sinks, strict=True)], keeps, finish)
 
 
 def _dialect(path: Path, levels: Sequence[Raster]) -> str:
     """The name chooses OME-TIFF. Any other TIFF is of the dialect that keeps most."""
-    raster = levels[0]
-    dtype, outer = raster.data.dtype.name, [kind for kind in raster.kinds if kind not in "YX"]
-    has_fewer_planes = levels[-1].size("Z") < raster.size("Z")
-    if path.stem.lower().endswith(".ome"):
-        if dtype in _NOT_IN_OME:
-            raise BadValueError(
-                f"{path.name} cannot hold {dtype}, which OME-TIFF lacks; use .ome.zarr or .tif"
-            )
-        if has_fewer_planes:
-            raise BadValueError(
-                f"{path.name} cannot hold levels of fewer planes, as no OME-TIFF can; use .ome.zarr"
-            )
-        return "ome"
+    raster, is_ome = levels[0], path.stem.lower().endswith(".ome")
+    dtype, outer = raster.data.dtype.name, raster.kinds.replace("Y", "").replace("X", "")
     fits_bands = raster.data.size <= _MOST_BANDS * raster.size("Y") * raster.size("X")
-    if len(levels) > 1 and (has_fewer_planes or not fits_bands):
-        raise BadValueError(
-            f"{path.name} cannot hold a volume of shape {raster.shape}; use .ome.zarr or .ome.tif"
-        )
+    if is_ome and dtype in _NOT_IN_OME:
+        raise BadValueError(f"{path.name} cannot hold {dtype}, which OME-TIFF lacks; use .ome.zarr or .tif")
+    if levels[-1].size("Z") < raster.size("Z") or not (is_ome or fits_bands or len(levels) == 1):
+        raise BadValueError(f"{path.name} cannot hold these levels of shape {raster.shape}; use .ome.zarr")
+    if is_ome:
+        return "ome"
     if len(levels) > 1 or (fits_bands and (raster.place or raster.dialect in ("gdal", "cf"))):
         return "gdal"
-    if raster.dialect == "imagej" and dtype in _IMAGEJ_TYPES and _is_within(raster.kinds, "TZCYXS"):
+    if raster.dialect == "imagej" and dtype in _IMAGEJ_TYPES and re.fullmatch("T?Z?C?YXS?", raster.kinds):
         return "imagej"
     is_measured = any(axis.unit is not None and axis.kind in "TZ" for axis in raster.axes)
-    is_microscopy = raster.dialect in ("ome", "imagej") or is_measured
-    if is_microscopy and dtype not in _NOT_IN_OME and {*outer} <= {*"TZCS"}:
+    if (
+        (raster.dialect in ("ome", "imagej") or is_measured)
+        and dtype not in _NOT_IN_OME
+        and {*outer} <= {*"TZCS"}
+    ):
         return "ome"
-    is_flat = outer in ([], ["S"], ["C"], ["T"])
-    return "gdal" if is_flat and fits_bands and dtype != "float16" else "plain"
-
-
-def _is_within(kinds: str, order: str) -> bool:
-    return kinds == "".join(kind for kind in order if kind in kinds)
+    return "gdal" if outer in ("", "S", "C", "T") and fits_bands and dtype != "float16" else "plain"
 
 
 def _fitted(path: Path, raster: Raster, dialect: str) -> Raster:
@@ -103,8 +97,7 @@ def _fitted(path: Path, raster: Raster, dialect: str) -> Raster:
     if dialect == "gdal":
         raster = _as_bands(raster)
     else:
-        raster = raster if raster.valid is None else values.with_nan_holes(raster)
-        raster = raster if dialect == "imagej" else values.unpacked(raster)
+        raster = values.without_mask(raster if dialect == "imagej" else values.unpacked(raster))
     kinds = raster.kinds
     if dialect == "ome":  # Its channels are pages, unless they are colours.
         kinds = axes.for_ome(kinds, raster.shape, path.name)
@@ -139,14 +132,11 @@ def _description(path: Path, raster: Raster, dialect: str) -> tuple[dict[str, An
     """tifffile's keywords for the first page, and the meanings that they keep."""
     resolution = sizes.as_resolution(raster)
     if dialect == "gdal":
-        gdal = formats.module("gdal.writing")
-        tags = gdal.tiff_tags(path, raster)
-        texts = {"description": _DESCRIPTION, "software": _SOFTWARE}
-        options = {key: tags.pop(code)[3] for key, code in texts.items() if code in tags}
-        options, keeps = options | {"extratags": [*tags.values()]}, gdal.keeps(raster)
+        options, keeps = formats.module("gdal.writing").options(raster, path)
     else:
-        describe = {"imagej": imagej.options, "plain": _plain_options}.get(dialect)
-        options, keeps = (describe or formats.module("tiff.ome").options)(raster)
+        options, keeps = (
+            _plain_options if dialect == "plain" else formats.module(f"tiff.{dialect}").options
+        )(raster)
         options["extratags"] = [*options.get("extratags", ()), *_nodata_tag(raster)]
     has_all_sizes = all(axis.unit is None or axis.kind in "YX" for axis in raster.axes)
     holds = {"pixel sizes": resolution and has_all_sizes, "mark of alpha": "S" in raster.kinds}
@@ -188,10 +178,6 @@ def _compression(path: Path, raster: Raster, dialect: str) -> Compression:
     return Compression("deflate") if wanted.name not in _LOSSLESS or is_rare else wanted
 
 
-def _with_samples(raster: Raster) -> Any:
-    return raster.data if raster.kinds.endswith("S") else raster.data[..., None]
-
-
 def _page_options(raster: Raster) -> dict[str, Any]:
     """All that tifffile would otherwise guess from the shape."""
     samples, is_planar = raster.size("S"), raster.kinds.endswith("SYX") and raster.size("S") > 1
@@ -212,25 +198,13 @@ def _page_options(raster: Raster) -> dict[str, Any]:
     return options
 
 
-def _contiguous(path: Path, raster: Raster, options: dict[str, Any]) -> Uncompressed:
-    dtype = raster.data.dtype.newbyteorder("<")
-    options = _page_options(raster) | options
-    offset, _ = tifffile.imwrite(path, dtype=dtype, byteorder="<", ome=False, returnoffset=True, **options)
-    return Uncompressed(path, offset, raster.shape, dtype).reserved()
-
-
-def _layer(
-    raster: Raster, compression: Compression, is_tiled: bool, is_cog: bool, options: dict[str, Any]
-) -> container.Layer:
-    data = _with_samples(raster)
-    *planes, height, width, samples = data.shape
+def _layer(raster: Raster, compression: Compression, is_tiled: bool, is_cog: bool) -> container.Layer:
+    shape, dtype = raster.shape + (1,) * (raster.kinds[-1] != "S"), raster.data.dtype.newbyteorder("<")
+    *planes, height, width, samples = shape
     rows, columns = min(height, _STRIP_ROWS), width
     if is_tiled:  # TIFF's tiles are multiples of 16, and GDAL wants one size throughout.
         rows, columns = (TILE if is_cog else min(TILE, 16 * ceil_div(size, 16)) for size in (height, width))
-    dtype, bits = data.dtype.newbyteorder("<"), 1 if data.dtype == bool else raster.depth
-    tiling = Tiling(tuple(planes), height, width, samples, dtype, rows, columns, is_tiled, bits)
-    can_predict = (
-        compression.predicts and not bits and (data.dtype.kind == "f" or 1 <= data.dtype.itemsize <= 4)
-    )
-    predictor = 1 if not can_predict else 3 if data.dtype.kind == "f" else 2
-    return container.Layer(data, tiling, compression.name, predictor, _page_options(raster) | options)
+    grid, bits = (*(1,) * len(planes), rows, columns, samples), 1 if dtype.kind == "b" else raster.depth
+    predicts = compression.predicts and not bits and (dtype.kind == "f" or dtype.itemsize <= 4)
+    predictor = 1 if not predicts else 3 if dtype.kind == "f" else 2
+    return container.Layer(shape, dtype, grid, is_tiled, bits, compression.name, predictor)
