@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit.api import pyramids as api
-from support import cases, guards, needs, pyramids
+from poolkit.api.pyramids import Levels
+from poolkit.api.requests.blocks import Blocks
+from support import cases, changing, guards, needs, pyramids
 
 #: Shapes and blocks: lines with several passes, wide blocks, short rows, channels, and rows cut into boxes.
 SCHEDULES = [
@@ -53,10 +54,8 @@ def test_a_pyramid_stays_within_its_scratch(shape, block):
     x = np.random.default_rng(0).integers(-99, 99, shape, np.int16)
     wanted = pk.pyramid(x, 7, block, device="reference")
     for at_end in (False, True):
-        api._kernel.cache_clear()
         with guards.fenced_scratch(at_end) as ran:
             levels = pk.pyramid(guards.copy(x, at_end), 7, block)
-        api._kernel.cache_clear()
         assert ran and all(map(np.array_equal, levels, wanted))
 
 
@@ -80,3 +79,21 @@ def test_pyramids_under_each_instruction_set(level):
         assert all(map(np.allclose, levels, wanted))
     """
     needs.python(script, POOLKIT_CPU=level)
+
+
+def test_pyramids_of_many_sizes_share_a_few_kernels_and_plans():
+    def layer(draw):
+        return Levels(Blocks((2, 2), "mean", levels=4)), [changing.key((draw.side(), draw.side()))]
+
+    with changing.counting("cpu") as (kernels, plannings):
+        changing.meet("cpu", layer, changing.draws(1, 20), 300)
+        assert len(plannings) <= 8
+        changing.meet("cpu", layer, changing.draws(1), 100)
+    assert len(kernels) <= 6
+
+
+def test_a_replayed_pyramid_hands_over_with_its_own_sizes():
+    for side in range(70, 76):
+        levels = pk.pyramid(np.full((side, 2 * side), 3e38, np.float32), 7)
+        assert levels[0].shape == (-(-side // 2), side)
+        assert all(np.allclose(level, 3e38) for level in levels)

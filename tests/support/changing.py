@@ -168,6 +168,7 @@ def counting(family):
         mock.patch("poolkit.gpu.runtime.open_device", return_value=gpu),
         mock.patch.object(job, "compiled_for", compiled_for),
         mock.patch("poolkit.cpu.executable.compiled_for", compiled_for),
+        mock.patch("poolkit.cpu.pooling.blocks.pyramid.compiled_for", compiled_for),
         mock.patch.object(prepare, "_plan", lambda *given: plannings.append(1) or plan(*given)),
     ):
         yield kernels, plannings

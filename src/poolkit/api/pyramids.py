@@ -1,23 +1,37 @@
 """Pyramids: the levels of a sum or mean from carried totals, and the others each from the level before."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from poolkit.api.blocks import is_masked, masked_like, of_mask, reduce_blocks, skipped_cells
-from poolkit.api.call import WRAPPERS
+from poolkit.api.call import WRAPPERS, call
 from poolkit.api.prepare import Given
 from poolkit.api.requests.blocks import Blocks
-from poolkit.core.arrays import NUMPY, Description, adopt, describe
+from poolkit.core.arrays import HOST, Description, adopt, describe
 from poolkit.core.device import parse_device
-from poolkit.cpu.pooling.blocks.pyramid import Pyramid, most_levels
-from poolkit.ops.pooling import blocks
+from poolkit.cpu.pooling.blocks.pyramid import most_levels
+from poolkit.ops.pooling import pyramid
 from poolkit.ops.pooling.problem import Pooling
-from poolkit.ops.pooling.totals import Totals, stored, total_type
+from poolkit.ops.pooling.totals import Totals, field_types, stored, total_type
+
+
+class Levels(NamedTuple):
+    """The request for a pyramid of sums or means. If it ``carries``, the last level's totals follow."""
+
+    blocks: Blocks
+    carries: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.blocks.names
+
+    def resolve(self, given: Given) -> pyramid.Pyramid:
+        first, levels = self.blocks.resolve(given), self.blocks.levels or 1
+        pyramid.level_type(first, self.blocks.op, self.blocks.dtype, levels)
+        return pyramid.resolve(first, levels, field_types(first) if self.carries else ())
 
 
 def reduce_levels(request: Blocks, x: Any, device: Any) -> list[Any]:
@@ -27,46 +41,31 @@ def reduce_levels(request: Blocks, x: Any, device: Any) -> list[Any]:
     if not hasattr(x, "__dlpack__"):
         x = array
     described = describe("x", kind, array)
-    try:
-        request, problem = _settled_before(described, kind.order, *request)
-    except TypeError:  # Options that cannot be hashed; any real fault is raised again.
-        request, problem = settled(request, described, kind.order)
+    # The shape of a later level must not decide again which axes are meant.
+    request = request._replace(block_size=request.sides(Given([described], order=kind.order)))
     if not request.levels:
+        settled(request, described)
         return []
     if not adds_up(request):
         return _cascade(request, x, device)
-    if isinstance(x, np.ndarray) and x.size and is_cpu(device):
-        return from_cells(request, problem, x, False)[0]
-    return _each_from_the_input(request, x, device)
+    backend = described.place.backend if device is None else parse_device(device)[0]
+    if backend == HOST.backend and isinstance(x, np.ndarray) and x.size:
+        return from_cells(request, x, False)[0]
+    if backend == "reference":
+        return _levels(request, x, device)
+    return _each_from_the_input(settled(request, described)[0], x, device)
 
 
-@lru_cache(maxsize=256, typed=True)
-def _settled_before(x: Description, order: str | None, *fields: Any) -> tuple[Blocks, Pooling]:
-    return settled(Blocks(*fields), x, order)
-
-
-def settled(request: Blocks, x: Description, order: str | None = None) -> tuple[Blocks, Pooling]:
-    """The checked request, with a side for each axis and a definite type, and its first level."""
-    given = Given([x._replace(dtype=x.dtype.newbyteorder("="))], order=order)
-    problem = request.resolve(given)
-    block = request.sides(given)
-    cells = math.prod(coarsened(block, request.levels or 1, x.shape))
-    dtype = blocks.result_type(problem.src.dtype, request.op, request.dtype, cells)
-    return request._replace(block_size=block, nodata=problem.reduction.nodata, dtype=dtype), problem
-
-
-def coarsened(block: Sequence[int], level: int, shape: Sequence[int]) -> tuple[int, ...]:
-    """The cells of the input that a block of some level covers."""
-    return tuple(min(side**level, max(size, 1)) for side, size in zip(block, shape, strict=True))
+def settled(request: Blocks, x: Description) -> tuple[Blocks, Pooling]:
+    """The checked request, with a definite type, and its first level."""
+    problem = request.resolve(Given([x._replace(dtype=x.dtype.newbyteorder("="))]))
+    dtype = pyramid.level_type(problem, request.op, request.dtype, request.levels or 1)
+    return request._replace(nodata=problem.reduction.nodata, dtype=dtype), problem
 
 
 def adds_up(request: Blocks) -> bool:
     """Whether a level needs the totals of the one before, since its values are rounded or ambiguous."""
     return request.op in ("mean", "sum")
-
-
-def is_cpu(device: Any) -> bool:
-    return device is None or parse_device(device)[0] == "cpu"
 
 
 def _cascade(request: Blocks, x: Any, device: Any) -> list[Any]:
@@ -78,32 +77,34 @@ def _cascade(request: Blocks, x: Any, device: Any) -> list[Any]:
 
 
 def _each_from_the_input(request: Blocks, x: Any, device: Any) -> list[Any]:
-    sizes = (coarsened(request.block_size, level + 1, x.shape) for level in range(request.levels or 0))
+    sizes = (
+        pyramid.coarsened(request.block_size, level + 1, x.shape) for level in range(request.levels or 0)
+    )
     return [reduce_blocks(request._replace(block_size=size, levels=None), x, device) for size in sizes]
 
 
-@lru_cache(maxsize=256)
-def _kernel(request: Blocks, keys: tuple[Any, ...], carries: bool) -> Pyramid:
-    problem = request.resolve(Given([NUMPY.describe("x", key) for key in keys]))
-    return Pyramid(problem, request.levels or 0, carries)
+def _levels(request: Blocks, x: Any, device: Any, carries: bool = False) -> list[Any]:
+    """The results of `Levels`, for an array that may be masked."""
+    masks = [skipped_cells(request, x)] if is_masked(x) else []
+    inputs = (x.data, *masks) if masks else (x,)
+    found = call(Levels(request._replace(masked=bool(masks)), carries), inputs, device)
+    results = [*found] if type(found) is tuple else [found]
+    for level, mask in enumerate(_cascade(of_mask(request), masks[0], device) if masks else ()):
+        results[level] = masked_like(x, results[level], mask)
+    return results
 
 
-def from_cells(request: Blocks, problem: Pooling, x: Any, carries: bool) -> tuple[list[Any], Totals | None]:
-    """The levels of a NumPy array from one read, and if asked the last one's totals.
-
-    ``problem`` is the first level of the array that ``x`` is a part of.
-    """
-    values, count = np.asarray(x, x.dtype.newbyteorder("=")), request.levels or 0
-    inputs = (values, skipped_cells(request, x)) if is_masked(x) else (values,)
-    first = request._replace(levels=(depth := min(count, most_levels(problem))))
-    levels, carried = _kernel(first, tuple(map(NUMPY.key, inputs)), carries or count > depth)(*inputs)
-    if is_masked(x):
-        masks = _cascade(of_mask(first), inputs[-1], None)
-        levels = [masked_like(x, *pair) for pair in zip(levels, masks, strict=True)]
-    if carried is None:
-        return levels, None
+def from_cells(request: Blocks, x: Any, carries: bool) -> tuple[list[Any], Totals | None]:
+    """The levels of a NumPy array from one read on the CPU, and if asked the last one's totals."""
+    count = request.levels or 0
+    depth = min(count, most_levels(math.prod(request.block_size)))
+    if count == depth and not carries:
+        return _levels(request, x, None), None
+    request, problem = settled(request, describe("x", *adopt("x", np.asarray(x))))
+    results = _levels(request._replace(levels=depth), x, None, True)
+    carried = Totals.of(problem, depth, results[depth:])
     later, carried = from_totals(request._replace(levels=count - depth), problem, carried, x)
-    return levels + later, carried
+    return results[:depth] + later, carried
 
 
 def from_totals(request: Blocks, problem: Pooling, carried: Totals, model: Any) -> tuple[list[Any], Totals]:

@@ -12,9 +12,11 @@ from poolkit.core.tracing.replay import deferred, replayed
 from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.operators import OPERATORS, STAGED
+from poolkit.cpu.pooling.blocks.pyramid import PyramidExecutable
 from poolkit.cpu.runtime.entry import NO_MEMORY
 from poolkit.cpu.runtime.job import Job, Plan, compiled_for, job_for, working_size
 from poolkit.cpu.runtime.status import INVALID, IRREGULAR
+from poolkit.ops.pooling.pyramid import Pyramid
 from poolkit.ops.problem import Problem
 
 
@@ -68,6 +70,8 @@ class StagedExecutable(Executable):
 
 
 def executable_for(problem: Problem) -> Executable:
+    if isinstance(problem, Pyramid):
+        return PyramidExecutable(problem)
     return StagedExecutable(problem) if type(problem) in STAGED else CpuExecutable(problem)
 
 

@@ -79,7 +79,7 @@ def pyramid(request: Blocks, problem: Pooling, x: Any, device: Any) -> list[Any]
         if adds_up and levels:
             run = partial(_from_totals, stage, problem, x._meta, carries)
         else:
-            run = partial(_from_cells, stage, problem, device, carries)
+            run = partial(_from_cells, stage, device, carries)
         results = graph.build("pyramid", sources, pieces, run, outputs)
         levels, sources = levels + results[:depth], results[depth:] or results[-1:]
         request = request if adds_up else request.of_its_result()
@@ -103,12 +103,12 @@ def _depth(chunks: Sequence[Sequence[int]], block: Sequence[int], most: int) -> 
     return max(sum(cells <= max(2 * largest[0], _SMALL_TILE) for cells in largest[1:]), 1)
 
 
-def _from_cells(request: Blocks, problem: Pooling, device: Any, carries: bool, x: Any) -> list[Any]:
+def _from_cells(request: Blocks, device: Any, carries: bool, x: Any) -> list[Any]:
     if not carries:
         return pyramids.reduce_levels(request, x, device)
-    levels, totals = pyramids.from_cells(request, problem, x, True)
+    levels, totals = pyramids.from_cells(request, x, True)
     assert totals
-    return [*(levels if pyramids.is_cpu(device) else pyramids.reduce_levels(request, x, device)), *totals]
+    return [*(levels if device in (None, "cpu") else pyramids.reduce_levels(request, x, device)), *totals]
 
 
 def _from_totals(request: Blocks, problem: Pooling, model: Any, carries: bool, *carried: Any) -> list[Any]:

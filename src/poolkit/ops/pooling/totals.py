@@ -1,5 +1,7 @@
 """From the totals of blocks to their stored results, exactly and in NumPy."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from poolkit.core import dtypes
 from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import BadValueError
 from poolkit.ops import arithmetic
-from poolkit.ops.pooling.blocks import Marks, avoids_nodata
+from poolkit.ops.pooling.blocks import Marks, avoids_nodata, skips
 from poolkit.ops.pooling.problem import Pooling
 
 
@@ -17,6 +19,27 @@ class Totals(NamedTuple):
 
     sums: NDArray
     counts: NDArray
+
+    @classmethod
+    def of(cls, first: Pooling, levels: int, fields: Sequence[NDArray]) -> "Totals":
+        """From the `field_types` of the last of so many levels."""
+        sums, *others = fields
+        if _has_halves(first):
+            highs = others.pop(0)
+            sums = (highs.astype(object) << 32) + (sums - (highs << 32)).astype(np.uint64).astype(object)
+        spans = ((axis.size, axis.kernel**levels) for axis in first.axes)
+        sides = [np.minimum(size - np.arange(0, size, span), span) for size, span in spans]
+        return cls(sums, np.asarray(others[0] if others else math.prod(np.ix_(*sides)), np.int64))
+
+
+def _has_halves(problem: Pooling) -> bool:
+    return problem.src.dtype.name in ("int64", "uint64")
+
+
+def field_types(first: Pooling) -> list[DType]:
+    """How a kernel hands totals on: sums, those of the top halves if the sums can wrap, and any counts."""
+    sums = [first.src.dtype] * 2 if _has_halves(first) else [total_type(first.src.dtype, 1)]
+    return sums + [np.dtype(np.int64)] * skips(first)
 
 
 def total_type(dtype: DType, cells: int) -> DType:

@@ -1,18 +1,22 @@
 """The levels of a sum or mean from one read: a box hands its totals from level to level in scratch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from poolkit.core import dtypes
-from poolkit.core.arrays import HOST, NUMPY
-from poolkit.core.dtypes import NDArray
+from poolkit.core.arrays import HOST, NUMPY, Kind, Place
+from poolkit.core.dtypes import DType
 from poolkit.core.errors import BadValueError, OutOfMemoryError
+from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.integers import ceil_div
+from poolkit.core.sizes import most
 from poolkit.core.tensor import dense_strides
+from poolkit.core.tracing.replay import deferred, replayed
+from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer, product
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, Type, Value
@@ -22,12 +26,11 @@ from poolkit.cpu.pooling.blocks.walk import Box, Extent, Shape, Stream, View
 from poolkit.cpu.reducers.choose import reducer_for, widened
 from poolkit.cpu.reducers.results import result_parameters
 from poolkit.cpu.runtime.entry import NO_MEMORY
-from poolkit.cpu.runtime.job import Plan, job_for
+from poolkit.cpu.runtime.job import Job, Plan, compiled_for, job_for
 from poolkit.cpu.runtime.status import INVALID, IRREGULAR
-from poolkit.ops.pooling import blocks
-from poolkit.ops.pooling.canonical import Grid
+from poolkit.ops.pooling.canonical import Grid, is_still
 from poolkit.ops.pooling.problem import Pooling
-from poolkit.ops.pooling.totals import Totals
+from poolkit.ops.pooling.pyramid import Pyramid
 
 #: A box holds a whole block of the last level, so this bounds the scratch.
 _MOST_CELLS = 1 << 12
@@ -35,8 +38,8 @@ _MOST_CELLS = 1 << 12
 _LAST_WIDE_LEVEL = 4
 
 
-def most_levels(problem: Pooling) -> int:
-    return max(int(math.log2(_MOST_CELLS) / math.log2(max(problem.taps, 2))), 1)
+def most_levels(block_cells: int) -> int:
+    return max(int(math.log2(_MOST_CELLS) / math.log2(max(block_cells, 2))), 1)
 
 
 class _Entry:
@@ -116,60 +119,62 @@ class Levels:
         reducer.conclude(b)
 
 
-class Pyramid:
-    """A call from NumPy arrays to levels, and if it ``carries`` to the last level's sums and counts."""
+class PyramidExecutable(Executable):
+    """For NumPy arrays, and at most `most_levels`."""
 
-    def __init__(self, problem: Pooling, levels: int, carries: bool) -> None:
-        self._problem, self._spans = problem, [axis.kernel**levels for axis in problem.axes]
-        shapes = [[ceil_div(a.size, a.kernel**level) for a in problem.axes] for level in range(1, levels + 1)]
-        outputs = [blocks.reduced(problem.src, shape, problem.dst.dtype) for shape in shapes]
-        grid = problem_grid(problem, outputs)
-        variant = _variant(problem, grid, levels)
+    def __init__(self, problem: Pyramid) -> None:
+        first, levels = problem.first, problem.levels
+        grid = problem_grid(first, problem.outputs[:levels])
+        variant = _variant(first, grid, levels)
         carried = variant.later.level.types
-        self._levels = levels
-        self._carries = carries
-        kept = [
-            blocks.reduced(problem.src, shapes[-1], np.dtype(f"{t.kind}{t.size}")) for t in carried
-        ] * carries
-        self._allocators = [NUMPY.allocator(tensor, HOST) for tensor in outputs + kept]
-
         shrinks = _shrinks(grid, levels) if variant.shape.channels else 1
-        least = max(variant.first.least_blocks, variant.later.least_blocks * shrinks)
-        division = Division.of(
-            grid, variant.shape, least, problem.src.dtype.itemsize, variant.first.most_row, levels
-        )
-        line_cells = max(fold.line_cells(division) for fold in (variant.first, variant.later))
-        self._table, scratch = _table(problem, division, carried, line_cells, carries)
-        parameters = division.parameters() | result_parameters(problem)
+        blocks = max(variant.first.least_blocks, variant.later.least_blocks * shrinks)
+        itemsize = first.src.dtype.itemsize
+        division = Division.of(grid, variant.shape, blocks, itemsize, variant.first.most_row, levels)
+        line_cells = most(*(fold.line_cells(division) for fold in (variant.first, variant.later)))
+        carries = len(problem.outputs) > levels
+        self._rows, scratch = _table(first, division, carried, line_cells, carries)
+        parameters = division.parameters() | result_parameters(first)
         parameters |= {"levels": levels, "line_cells": line_cells}
-        self._run = job_for(Plan(variant, parameters, division.boxes, 2 * cost_of(problem), scratch)).runner()
+        self._plan = Plan(variant, parameters, division.boxes, 2 * cost_of(first), scratch)
+        self._fields = [np.dtype(f"{type_.kind}{type_.size}") for type_ in carried] * carries
+        self._problem = problem
+        self.name = compiled_for(self._plan).name
 
-    def __call__(self, x: NDArray, mask: NDArray | None = None) -> tuple[list[NDArray], Totals | None]:
-        results, table = [allocate(x) for allocate in self._allocators], self._table.copy()
-        levels, fields = results[: self._levels], results[self._levels :]
+    def source(self) -> str:
+        return compiled_for(self._plan).ir
+
+    def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
+        inputs = len(self._problem.inputs)
+        return _launcher(job_for(self._plan), self._rows, inputs, self._fields, deferred(self._problem))
+
+
+@replayed
+def _launcher(
+    job: Job, rows: list[list[int]], inputs: int, field_types: list[DType], planned: Callable[[], Pyramid]
+) -> Launch:
+    run = job.runner()
+    blank = np.array(rows, np.int64)
+
+    def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+        levels, totals = arrays[inputs : inputs + len(rows)], arrays[inputs + len(rows) :]
+        fields = [np.empty_like(levels[-1], dtype) for dtype in field_types]
+        table = blank.copy()
         table[:, 1] = [*map(NUMPY.address, levels)]
-        if fields:
-            table[-1, 2 : 2 + len(fields)] = [*map(NUMPY.address, fields)]
-        status = self._run(x, 0 if mask is None else mask, table)
+        table[-1, 2 : 2 + len(fields)] = [*map(NUMPY.address, fields)]
+        status = run(arrays[0], arrays[inputs - 1], table)
         if status == NO_MEMORY:
             raise OutOfMemoryError("no host memory for the scratch of a pyramid")
         if status & IRREGULAR:
-            return Pyramid(widened(self._problem), self._levels, self._carries)(x, mask)
+            wide = replace(planned(), first=widened(planned().first))
+            return PyramidExecutable(wide).bind(NUMPY, HOST, whole(wide.dst), False)(arrays)
         if status & INVALID:
-            raise BadValueError(self._problem.failure)
-        return levels, self._totals(fields) if fields else None
+            raise BadValueError(planned().failure)
+        for total, field in zip(totals, fields, strict=True):
+            total[...] = field
+        return None
 
-    def _totals(self, fields: list[NDArray]) -> Totals:
-        problem, sums = self._problem, fields[0]
-        if problem.src.dtype.itemsize == 8 and not dtypes.is_float(problem.src.dtype):
-            low = (sums - (fields[1] << 32)).astype(np.uint64)
-            sums = (fields[1].astype(object) << 32) + low.astype(object)
-        sides = [
-            np.minimum(a.size - np.arange(0, a.size, span), span)
-            for a, span in zip(problem.axes, self._spans, strict=True)
-        ]
-        counts = fields[-1] if blocks.skips(problem) else math.prod(np.ix_(*sides))
-        return Totals(sums, np.asarray(counts, np.int64))
+    return launch
 
 
 def _shrinks(grid: Grid, levels: int) -> int:
@@ -189,16 +194,15 @@ def _variant(problem: Pooling, grid: Grid, levels: int) -> Levels:
     narrow = grid.column._replace(
         axis=replace(grid.column.axis, size=grid.column.size // _shrinks(grid, levels))
     )
-    return Levels(
-        shape,
-        fold_for(first, grid, shape, target),
-        fold_for(later, grid._replace(column=narrow), shape, target),
-    )
+    coarse = grid._replace(column=narrow)
+    # A short line is little work, so it does without a kernel of its own.
+    finest = coarse if all(is_still(course.axis) for course in grid.outer) else grid
+    return Levels(shape, fold_for(first, finest, shape, target), fold_for(later, coarse, shape, target))
 
 
 def _table(
     problem: Pooling, division: Division, carried: Sequence[Type], line_cells: int, carries: bool
-) -> tuple[NDArray, int]:
+) -> tuple[list[list[int]], int]:
     """The rows of `_Entry`, but for the addresses of arrays, and the bytes of scratch."""
     courses, rows, size = division.grid.courses, [], division.largest
     scratch = line_cells * sum(type_.size for type_ in carried)
@@ -212,4 +216,4 @@ def _table(
         size = [ceil_div(out, course.kernel) for out, course in zip(size, courses, strict=True)]
     if carries:
         rows[-1][0], rows[-1][-len(own) :] = 0, own
-    return np.array(rows, np.int64), scratch
+    return rows, scratch
