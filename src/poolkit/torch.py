@@ -28,6 +28,7 @@ from poolkit.integrations.torch.functions import (
     max_unpool3d,
 )
 from poolkit.integrations.torch.fusion.module import FusedPool
+from poolkit.integrations.torch.fusion.planning import fuse
 from poolkit.integrations.torch.modules import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -97,6 +98,7 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "fuse",
     "gem",
     "lp_pool1d",
     "lp_pool2d",

@@ -95,6 +95,38 @@ def test_a_compiled_checkpoint_may_enter_a_mode(torch, private):
     assert torch.compile(run, backend="eager", fullgraph=torch.__version__ >= "2.8")(x) == x.sin()
 
 
+@pytest.mark.parametrize("kind", ["forward_pre", "forward", "full_backward_pre", "full_backward"])
+def test_the_hooks_of_a_module(torch, private, kind):
+    module = torch.nn.ReLU()
+    with getattr(module, f"register_{kind}_hook")(print):
+        assert private.has_hooks(module) and [*map(len, private.hooks_of(module))].count(1) == 1
+    with torch.nn.modules.module.register_module_full_backward_pre_hook(print):
+        assert private.has_hooks(module)
+    assert not private.has_hooks(module)
+
+
+def test_where_a_module_stores_its_tensors(torch, private):
+    norm = torch.nn.BatchNorm1d(2)
+    assert [name for store in private.tensor_stores(norm) for name in store] == [*norm.state_dict()]
+
+
+def test_who_else_has_a_tensor_and_whether_it_changed(torch, private):
+    x = torch.ones(2, requires_grad=True) * 2
+    for alias in (lambda: x.view(2), x.detach, x.sin):
+        assert private.is_alone(x)
+        other = alias()
+        assert not private.is_alone(x)
+        del other
+    assert private.version(x) < private.version(x.add_(1))
+
+
+def test_compiled_code_gets_no_pointer_to_the_meta_device(torch, private):
+    with private.WithoutPointers():
+        x = torch.empty(2, device="meta")
+    with pytest.raises(RuntimeError, match="data pointer"):
+        x.data_ptr()
+
+
 def test_an_export_is_told_from_a_compilation(torch, private):
     class Asking(torch.nn.Module):
         def forward(self, x):

@@ -118,11 +118,12 @@ def in_inference_mode(torch, model, x):
         quantised, distributed, sharded, counted, in_inference_mode,
     ],
 )  # fmt: skip
-def test_a_tool(torch, ours, networks, tool, request):
+@pytest.mark.parametrize("change", ["accelerate", "fuse"])
+def test_a_tool(torch, ours, networks, tool, change, request):
     if tool in (distributed, sharded):
         request.getfixturevalue("process_group")
     original, x = networks.Net().eval(), torch.randn(2, 3, 12, 12)
-    model = ours.accelerate(copy.deepcopy(original))
+    model = getattr(ours, change)(copy.deepcopy(original))
     entries = ours.report(model)
     model(x)
     torch.testing.assert_close(tool(torch, model, x.clone()), tool(torch, original, x.clone()))

@@ -5,15 +5,18 @@ A release may drop any of them. Each then has a substitute that is slower and st
 """
 
 import ctypes
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from operator import attrgetter
+from types import FunctionType
 from typing import Any
 
 import torch
 import torch.utils._device
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.utils._python_dispatch import TorchDispatchMode
 
 #: The names that this PyTorch lacks.
 missing: list[str] = []
@@ -48,6 +51,9 @@ _push = _find("_C._push_on_torch_function_stack", _MODE.__enter__)
 DefaultDeviceMode = _find("utils._device.DeviceContext", ())
 
 _top_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+
+_storage_users = _find("_C._storage_Use_Count", _always)
+_forbid_pointer = _find("_C._set_throw_on_mutable_data_ptr", _always)
 
 #: The method with which ``DataParallel`` makes a shallow copy of a module.
 REPLICATE = "_replicate_for_data_parallel"
@@ -97,6 +103,54 @@ def is_compiler_exporting() -> bool:
     return getattr(torch.compiler, "_is_exporting_flag", True)
 
 
+def hooks_of(module: torch.nn.Module) -> list[dict[int, Any]]:
+    return [
+        module._forward_pre_hooks,
+        module._forward_hooks,
+        module._backward_pre_hooks,
+        module._backward_hooks,
+    ]
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    """Its own, or those that every module has."""
+    home = torch.nn.modules.module
+    return any(
+        len(hooks)
+        for hooks in (*hooks_of(module), home._global_backward_pre_hooks, home._global_backward_hooks)
+    )
+
+
+def tensor_stores(module: torch.nn.Module) -> list[Any]:
+    """The dictionaries of a module's parameters and buffers."""
+    return [module._parameters, module._buffers]
+
+
+def version(x: torch.Tensor) -> int:
+    """It grows when the tensor is changed in place, outside inference mode."""
+    return 0 if x.is_inference() else x._version
+
+
+def is_alone(x: torch.Tensor) -> bool:
+    """Whether a tensor's memory can be reached only through this one Python object."""
+    storage = x.untyped_storage()  # This is its second user.
+    return not weakref.getweakrefcount(x) and x._use_count() == 1 and _storage_users(storage._cdata) == 2
+
+
+class WithoutPointers(TorchDispatchMode):
+    """For tensors on the meta device: compiled code that asks where one lies gets an error, and not zero.
+
+    Under any dispatch mode, function modes also see the operators of TorchScript and of extensions.
+    """
+
+    def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        results = operator(*arguments, **keywords or {})
+        for result in results if isinstance(results, tuple | list) else [results]:
+            if isinstance(result, torch.Tensor) and result.is_meta and result.layout == torch.strided:
+                _forbid_pointer(result)
+        return results
+
+
 def allocator_on(device: torch.device) -> Callable[[Any, Any, torch.dtype], torch.Tensor]:
     """What compiled graphs allocate with, in a third of the time. It knows only the current GPU."""
     quick = _find(f"_C._dynamo.guards._empty_strided_{device.type}")
@@ -115,6 +169,11 @@ def without_wrappers(function: type[torch.autograd.Function]) -> Callable[..., A
     if node := getattr(function, "_backward_cls", None):
         node.apply = function.backward
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
+
+
+def with_own_graphs(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A copy of a function, which does not count towards the original's eight graphs."""
+    return FunctionType(function.__code__.replace(), function.__globals__)
 
 
 def never_start_a_graph(*functions: Callable[..., Any]) -> None:

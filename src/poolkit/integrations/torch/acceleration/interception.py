@@ -41,6 +41,9 @@ class Interceptor(TorchFunctionMode):
         """Not inside a checkpoint that began under the mode, which will repeat its calls without it."""
         return is_dynamo_compiling() or bool(self._hooks == private.saving_hooks())
 
+    def finish(self) -> None:
+        """Called when the mode leaves the stack for a while."""
+
     def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         is_compiling = is_dynamo_compiling()
@@ -62,7 +65,7 @@ class Observer(TorchFunctionMode):
 
 
 def is_intercepting() -> bool:
-    return any(type(mode) is Interceptor and mode.is_in_charge() for mode in _modes())
+    return any(isinstance(mode, Interceptor) and mode.is_in_charge() for mode in _modes())
 
 
 def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any, **keywords: Any) -> Any:
@@ -77,13 +80,13 @@ def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any,
             return method(module, *arguments, **keywords)
         others = _lift_modes()
         try:
-            return _under([Interceptor(), *others], method, module, *arguments, **keywords)
+            return under([Interceptor(), *others], method, module, *arguments, **keywords)
         finally:
             _push_modes(others)
     situation = None if keywords or len(arguments) != 1 else policy.situation(arguments[0], module.training)
     if situation and situation in idle:
         return method(module, *arguments)
-    with Interceptor() as mode:  # type: ignore[no-untyped-call]
+    with Interceptor() as mode:
         result = method(module, *arguments, **keywords)
     if situation and mode.reasons == {policy.TOO_SMALL}:
         idle[:] = [situation]
@@ -92,13 +95,17 @@ def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any,
 
 def pause(module: nn.Module, name: str, _: list[Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Run a child of a module that pools. A mode would slow it, and keep attention from being fused."""
-    method = getattr(type(module), name)
+    return paused(getattr(type(module), name), module, *arguments, **keywords)
+
+
+def paused(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     count = private.function_modes()
-    if not count or type(private.function_mode_at(count - 1)) is not Interceptor:
-        return method(module, *arguments, **keywords)
+    if not count or not isinstance(private.function_mode_at(count - 1), Interceptor):
+        return function(*arguments, **keywords)
     mode = private.pop_function_mode()
     try:
-        return method(module, *arguments, **keywords)
+        mode.finish()
+        return function(*arguments, **keywords)
     finally:
         private.push_function_mode(mode)
 
@@ -106,7 +113,7 @@ def pause(module: nn.Module, name: str, _: list[Any], /, *arguments: Any, **keyw
 def replace(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Run the ``forward`` of a module that has a stand-in as a whole, unless a mode expects its operators."""
     stand_in = stand_ins.for_module(module)
-    others = [m for m in _modes() if not isinstance(m, (Interceptor, private.DefaultDeviceMode))]
+    others = other_modes()
     if stand_in and others and isinstance(others[-1], Observer):
         return others[-1].observe(stand_in, arguments, keywords)
     if stand_in and not others:
@@ -121,6 +128,10 @@ def without_modes() -> Iterator[None]:
         yield
     finally:
         _push_modes(others)
+
+
+def other_modes() -> list[Any]:
+    return [mode for mode in _modes() if not isinstance(mode, (Interceptor, private.DefaultDeviceMode))]
 
 
 def _modes() -> list[Any]:
@@ -140,7 +151,7 @@ def _push_modes(modes: list[Any]) -> None:
         private.push_function_mode(mode)
 
 
-def _under(modes: list[Any], function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+def under(modes: list[Any], function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     _push_modes(modes)
     try:
         return function(*arguments, **keywords)
@@ -149,5 +160,5 @@ def _under(modes: list[Any], function: Callable[..., Any], /, *arguments: Any, *
             private.pop_function_mode()
 
 
-private.never_start_a_graph(intercept, pause, replace, _under, Interceptor.__torch_function__)
+private.never_start_a_graph(intercept, pause, paused, replace, under, Interceptor.__torch_function__)
 private.never_start_a_graph(stand_ins.for_module, private.saving_hooks)

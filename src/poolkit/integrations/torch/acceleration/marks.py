@@ -10,6 +10,7 @@ from torch import nn
 
 from poolkit.core.arrays.torch_private import REPLICATE
 from poolkit.integrations.torch.acceleration import finding, interception, stand_ins
+from poolkit.integrations.torch.fusion import deferring
 
 
 class Mark(partial[Any]):
@@ -24,7 +25,7 @@ class Mark(partial[Any]):
         return MethodType(getattr(type(module), name), module)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return MethodType
 
     def __getattr__(self, name: str) -> Any:
@@ -39,8 +40,13 @@ def marks_of(module: nn.Module) -> dict[str, Mark]:
 
 def is_accelerated(module: nn.Module) -> bool:
     return any(
-        mark.func in (interception.intercept, interception.replace) for mark in marks_of(module).values()
+        m.func in (interception.intercept, interception.replace, deferring.run)
+        for m in marks_of(module).values()
     )
+
+
+def is_paused(module: nn.Module) -> bool:
+    return any(mark.func in (interception.pause, deferring.run) for mark in marks_of(module).values())
 
 
 def obstacle(module: nn.Module) -> str:
@@ -53,9 +59,24 @@ def obstacle(module: nn.Module) -> str:
     return ""
 
 
+def takes_marks(module: nn.Module) -> bool:
+    """Whether its ``forward`` does."""
+    cls = type(module)
+    return (
+        cls.forward is not nn.Module.forward
+        and not obstacle(module)
+        and finding.is_own_method(cls, "forward")
+    )
+
+
 def mark(module: nn.Module) -> None:
-    """Accelerate one module, if it pools."""
+    """Accelerate one module if it pools, and let it follow its plan if it has been fused."""
     stand_ins.include_torchvision()
+    if (plan := vars(module).get(deferring.PLAN)) and plan["path"] is not None:
+        _attach(module, "forward", deferring.run)
+        for inner in module.modules():
+            if [*inner.children()] and takes_marks(inner):
+                _attach(inner, "forward", deferring.keep if inner in plan["path"] else interception.pause)
     names = [] if obstacle(module) else finding.pooling_methods(module)
     for name in names:
         is_whole = name == "forward" and stand_ins.for_module(module)
@@ -65,6 +86,7 @@ def mark(module: nn.Module) -> None:
 
 
 def unmark(module: nn.Module) -> None:
+    vars(module).pop(deferring.PLAN, None)
     for key, found in marks_of(module).items():
         if key == found.args[1]:
             del vars(module)[key]
@@ -77,7 +99,7 @@ def _pause_children(module: nn.Module) -> None:
     for child in module.children():
         if type(child).forward is nn.Module.forward:
             _pause_children(child)
-        elif [*child.children()] and finding.is_own_method(type(child), "forward") and not obstacle(child):
+        elif [*child.children()] and takes_marks(child):
             _attach(child, "forward", interception.pause)
 
 
@@ -85,8 +107,12 @@ def _attach(module: nn.Module, name: str, function: Callable[..., Any]) -> None:
     """A shallow copy would share marks that are bound to this module, so both ways to copy are marked too."""
     for key, run in ((name, function), ("__reduce_ex__", _reduce), (REPLICATE, _replicate)):
         present = vars(module).get(key)
-        if present is None or (type(present) is Mark and present.func is interception.pause):
+        if present is None or (type(present) is Mark and _yields(present.func, run)):
             vars(module)[key] = Mark(run, module, key, [])
+
+
+def _yields(present: Callable[..., Any], other: Callable[..., Any]) -> bool:
+    return present is interception.pause or (present is interception.intercept and other is deferring.run)
 
 
 def _replicate(module: nn.Module, name: str, _: Any) -> Any:
@@ -98,10 +124,11 @@ def _replicate(module: nn.Module, name: str, _: Any) -> Any:
 
 def _reduce(module: nn.Module, _: str, __: Any, protocol: int) -> Any:
     """Pickles and copies hold the plain module, and mark it anew."""
-    state: Any = module.__getstate__()
+    state: Any = module.__getstate__()  # type: ignore[no-untyped-call]
     if isinstance(state, dict):
         state = {key: v for key, v in state.items() if type(v) is not Mark or key != v.args[1]}
-    create = revive if is_accelerated(module) else copyreg.__newobj__  # type: ignore[attr-defined]
+    is_marked = is_accelerated(module) or deferring.PLAN in vars(module)
+    create = revive if is_marked else copyreg.__newobj__  # type: ignore[attr-defined]
     return create, (type(module),), state
 
 

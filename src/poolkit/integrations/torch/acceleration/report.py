@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from poolkit.core import checks
 from poolkit.integrations.torch.acceleration import finding, interception, marks, stand_ins
 from poolkit.integrations.torch.acceleration.stand_ins import STAND_INS, StandIn
+from poolkit.integrations.torch.fusion.deferring import PLAN
 
 _POOLS = re.compile("[Pp]ool|RoIAlign|roi_align")
 _NOT_CALLED = "accelerate has not been called"
@@ -35,6 +36,13 @@ class Entry(NamedTuple):
     def __str__(self) -> str:
         outcome = "swapped" if self.swapped else f"left; {self.reason}"
         return f"{self.name or 'model'} ({self.kind}): {outcome}"
+
+
+class Chain(Entry):
+    """One chain of a fused model. The name is that of the module that pools."""
+
+    def __str__(self) -> str:
+        return f"{self.name or 'model'} ({self.kind}): {'fused' if self.swapped else f'left; {self.reason}'}"
 
 
 class Call(NamedTuple):
@@ -70,7 +78,12 @@ def report(model: nn.Module, *example_inputs: Any) -> Any:
     modules = dict(checks.instance("model", model, nn.Module).named_modules())
     stand_ins.include_torchvision()
     if not example_inputs:
-        return [entry for name, module in modules.items() if (entry := _entry(name, module))]
+        entries = [entry for name, module in modules.items() if (entry := _entry(name, module))]
+        return entries + [
+            Chain(f"{name}.{inner}".strip("."), kind, not reason, reason)
+            for name, module in modules.items()
+            for inner, kind, reason in vars(module).get(PLAN, {}).get("report", ())
+        ]
     watch = _Watch(modules)
     with _unchanged(model), watch.installed():
         model(*example_inputs)
@@ -79,12 +92,12 @@ def report(model: nn.Module, *example_inputs: Any) -> Any:
 
 def _entry(name: str, module: nn.Module) -> Entry | None:
     cls = type(module)
-    if marks.is_accelerated(module) or any(base.__module__ == "poolkit.torch" for base in cls.__mro__):
-        return Entry(name, cls.__name__, True, "")
+    is_ours = any(base.__module__ == "poolkit.torch" for base in cls.__mro__)
     is_named_so = not [*module.children()] and any(_POOLS.search(base.__name__) for base in cls.__mro__)
-    if not (is_named_so or finding.pooling_methods(module)):
+    if not (is_ours or is_named_so or finding.pooling_methods(module)):
         return None
-    return Entry(name, cls.__name__, False, _obstacle(module) or _NO_CALL)
+    swapped = is_ours or marks.is_accelerated(module)
+    return Entry(name, cls.__name__, swapped, "" if swapped else _obstacle(module) or _NO_CALL)
 
 
 def _obstacle(module: nn.Module) -> str:

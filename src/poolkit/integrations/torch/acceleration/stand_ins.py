@@ -77,15 +77,17 @@ class _Windowed(StandIn):
         reason = policy.against_input(x)
         if not reason and policy.may_object(x, self._op):
             reason = policy.against_windows(x, self._windows(self._op, self._rank, *arguments, **keywords))
-        if reason:
-            return reason, None
+        return reason, None if reason else self.as_pytorchs(self._ours, *arguments, **keywords)
+
+    def as_pytorchs(self, function: Callable[..., Any], x: Tensor, /, *options: Any, **keywords: Any) -> Any:
+        """What the function gives, in the type and the memory order of PyTorch's result."""
         if x.dtype.itemsize == 2 and torch.is_autocast_enabled(x.device.type):
-            arguments = x.to(self._habits(x, False, True)[0]), *arguments[1:]
-        results = self._ours(*arguments, **keywords)
+            x = x.to(self._habits(x, False, True)[0])
+        results = function(x, *options, **keywords)
         indexed = isinstance(results, tuple)
         if (results[0] if indexed else results).is_contiguous() or self._habits(x, indexed, False)[1]:
-            return "", results
-        return "", (results[0].contiguous(), results[1].contiguous()) if indexed else results.contiguous()
+            return results
+        return (results[0].contiguous(), results[1].contiguous()) if indexed else results.contiguous()
 
     def _habits(self, x: Tensor, indexed: bool, autocast: bool) -> tuple[torch.dtype, bool]:
         # A dispatch mode must see the same operators each time.

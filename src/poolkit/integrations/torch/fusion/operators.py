@@ -18,7 +18,7 @@ from poolkit.api.requests.chains import Chain, ChainBackward
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core.arrays.torch_kind import KIND
 from poolkit.core.arrays.torch_private import without_wrappers
-from poolkit.core.errors import PoolkitError
+from poolkit.core.errors import BadTypeError, PoolkitError
 from poolkit.integrations.torch import eager, functions, pooling, strides
 from poolkit.integrations.torch.tracing import is_eager, profiled
 from poolkit.ops.chains.activations import Activation
@@ -134,7 +134,11 @@ def _gradients(ctx: Any, grad: Tensor) -> Sequence[Tensor | None]:
         raise PoolkitError("this fused pool was traced without gradients; trace it again with them enabled")
     arguments = grad, x, indices, table, ctx.norm, any(parameter.requires_grad for parameter in parameters)
     if is_eager(grad) and is_eager(x):
-        first, *sums = profiled("fused_pool_backward", _backward, *arguments, options)
+        try:
+            first, *sums = profiled("fused_pool_backward", _backward, *arguments, options)
+        except BadTypeError:  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
+            with torch.enable_grad():
+                return _differentiable_gradients(grad, x, table, parameters, ctx.norm, options)
     else:
         first, *sums = _BACKWARD(*arguments, *options)
     return (first, sums[0][0], sums[0][1]) if sums else (first, *[None] * len(parameters))
