@@ -23,6 +23,7 @@ _SUITES = {
     "chains": ("chains.run", "a norm, an activation and a pool, fused and not: drawn, or named"),
     "costs": ("costs.run", "host, start, cliffs, kernels, dask, windows"),
     "models": ("models.eager", "whole models before and after accelerate"),
+    "fused": ("fused_models.run", "whole training steps before and after fuse, eager or with --compile"),
     "programs": ("programs.run", "the same, with a new size at every step: audio, mask-rcnn (on CUDA)"),
     "compiled": ("models.compiled", "parts of models under torch.compile, before and after accelerate"),
     "deterministic": ("deterministic.run", "time and memory of training that repeats bit for bit"),
