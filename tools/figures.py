@@ -26,3 +26,11 @@ panels = {
     "block_reduce(x, 4, nodata=0)": pk.block_reduce(holes, 4, nodata=0),
 }
 pictures.save_sheet(panels, DOCS / "blocks.png")
+
+spread = pk.window_reduce(holes, 7, "std", nodata=0)
+panels = {
+    "60% of the cells are 0": holes,
+    "Median of 5, nodata=0": pk.window_reduce(holes, 5, "median", nodata=0),
+    "Deviation of 7, nodata=0": np.clip(3 * spread, 0, 255).astype(np.uint8),
+}
+pictures.save_sheet(panels, DOCS / "filters.png")

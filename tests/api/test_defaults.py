@@ -128,6 +128,11 @@ def test_a_pillow_image_has_its_channels_last(name):
     )
 
 
+def test_the_numbers_of_a_palette_are_not_taken_for_brightness():
+    with pytest.raises(TypeError, match=r"palette; pass x.convert\('RGB'\)"):
+        pk.block_reduce(needs.module("PIL.Image").fromarray(PHOTO).convert("P"), 2)
+
+
 def test_what_numpy_takes_for_an_array(device):
     series = needs.module("pandas").Series([1, 3, 5, 9], dtype="float32")
     assert pk.avg_pool1d(series, 2, device=device).tolist() == [2, 7]

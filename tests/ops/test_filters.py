@@ -191,6 +191,16 @@ def test_agrees_with_bottleneck(seed):
         assert_allclose(pk.window_reduce(x, side, op, align="end", nodata=nan, **options), wanted, 1e-6)
 
 
+def test_agrees_with_pandas():
+    x = np.random.default_rng(0).random((50, 2))
+    x[x < 0.1] = nan
+    frame = needs.module("pandas").DataFrame(x)
+    trailing = pk.window_reduce(frame[0], 4, align="end", nodata=nan, min_count=4)
+    assert_allclose(trailing, frame[0].rolling(4).mean())
+    centred = pk.window_reduce(frame, (4, 1), "std", nodata=nan, min_count=2, ddof=1)
+    assert_allclose(centred, frame.rolling(4, min_periods=2, center=True).std())
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize("seed", range(12))
 def test_agrees_with_opencv(seed):

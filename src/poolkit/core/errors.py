@@ -1,7 +1,5 @@
 """The errors that poolkit raises, and the status that ``validate`` returns."""
 
-import inspect
-import warnings
 from dataclasses import dataclass
 
 
@@ -37,11 +35,3 @@ class Status:
 
     def __bool__(self) -> bool:
         return not self.message
-
-
-def warn(message: str) -> None:
-    """A warning that points at the first caller outside poolkit."""
-    frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("poolkit."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)

@@ -49,6 +49,11 @@ def adopt(name: str, value: Any, may_copy: bool = False) -> tuple[Kind, Any]:
             kind = KINDS[type(value)] = importlib.import_module(f"{__name__}.{library}_kind").KIND
             return kind, value
     if may_copy and hasattr(value, "getbands"):  # Pillow's images have their channels last.
+        if "P" in value.getbands():
+            raise BadTypeError(
+                f"{name} is an image with a palette; pass {name}.convert('RGB') for its colours, "
+                f"or np.asarray({name}) for its classes"
+            )
         return VIEWS[CHANNELS_LAST], np.asarray(value)
     return adopt(name, _view(name, value, may_copy))
 
