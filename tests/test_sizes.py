@@ -1,7 +1,6 @@
 """A new size costs no compilation and no planning, is still validated, and gives the same bits."""
 
 import threading
-from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -9,25 +8,11 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import poolkit as pk
-from poolkit.api import prepare, size_classes
+from poolkit.api import prepare
 from poolkit.gpu import refitting, store
 from poolkit.gpu.runtime import open_device
 from support import cases, changing
-from support.plans import problem_of
-
-
-@contextmanager
-def every_number_traced():
-    """Each layer acts as if it had met other numbers in every place before."""
-
-    def plan(self, numbers, plan, original=size_classes.SizeClasses.plan):
-        self._first = [None] * len(numbers)
-        return original(self, numbers, plan)
-
-    prepare.forget()
-    with mock.patch.object(size_classes.SizeClasses, "plan", plan):
-        yield
-    prepare.forget()
+from support.plans import every_number_traced, problem_of
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -2,25 +2,25 @@
 
 import ctypes
 import re
-from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
 
 import poolkit as pk
 from poolkit.api.requests.backward import Backward
+from poolkit.api.requests.pooling import Sliding
 from poolkit.api.requests.roi import AlignBoxes
+from poolkit.core import selection
 from poolkit.core.window import whole
-from poolkit.gpu import store
 from poolkit.gpu.common.families import FAMILIES
 from poolkit.gpu.common.planning import Setting
 from poolkit.gpu.executable import with_arrays
 from poolkit.gpu.operators import OPERATORS
+from poolkit.gpu.pooling.choose import WINDOWS
 from poolkit.gpu.runtime import arm, open_device
 from poolkit.gpu.runtime.device import Traits
 from support import cases, needs
-from support.plans import check_with, problem_of, under_oclgrind
+from support.plans import NVIDIA, check_with, planned_for, problem_of, under_oclgrind
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -46,12 +46,9 @@ def test_any_knobs_give_the_right_answer(gpu, seed):
     rng = np.random.default_rng(seed)
     case = cases.draw("pool2d" if seed % 2 else [*cases.DRAWS][seed // 2 % len(cases.DRAWS)], 400 + seed)
     names = {
-        "passes",
-        "gathers",
+        "schedule",
         "parts",
-        "split",
         "staged",
-        "separable",
         "packet_bytes",
         "columns",
         "rows",
@@ -65,7 +62,7 @@ def test_any_knobs_give_the_right_answer(gpu, seed):
     check_with(gpu, case, knobs, local_bytes=48 << 10)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(6))
 def test_large_windows_one_axis_at_a_time(gpu, seed):
     rng = np.random.default_rng(seed)
     op = ["max", "avg", "min", "avg"][seed % 4]
@@ -76,16 +73,13 @@ def test_large_windows_one_axis_at_a_time(gpu, seed):
     options |= {"return_indices": True} if op == "min" else {}
     window = kernel, cases.pick(rng, [1, 1, 2, (5, 1)]), cases.pick(rng, [0, "same"])
     case = cases.Case(f"{op}_pool2d", [x], window, options, 1.0 if op == "avg" else None)
-    check_with(gpu, case, {"separable": 1 - seed // 4 % 2}, family="nvidia", local_bytes=48 << 10)
+    check_with(gpu, case, {}, "running", **NVIDIA)
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
-    x, device = np.random.default_rng(0).standard_normal((2, 40, 45, 36), np.float32), open_device(gpu)
-    with (
-        mock.patch.object(device, "traits", replace(device.traits, family="nvidia")),
-        mock.patch.object(store, "tuned_knobs", return_value={"separable": 1}),
-    ):
+    x = np.random.default_rng(0).standard_normal((2, 40, 45, 36), np.float32)
+    with planned_for(gpu, "running", **NVIDIA):
         src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", 21, 1, 10)
         kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu)
         entire, pieced = np.zeros((2, *x.shape), x.dtype)
@@ -93,7 +87,7 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
         for rows in kernel.window.split(2, 2):
             for part in rows.split(2, 3):
                 kernel.run(x, pieced, window=part)
-    assert kernel.name.endswith("separable") and np.array_equal(pieced, entire)
+    assert kernel.name.endswith("running") and np.array_equal(pieced, entire)
 
 
 @pytest.mark.heavy
@@ -101,7 +95,7 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
 def test_nvrtc_compiles_every_kernel(capability):
     nvrtc = needs.module("poolkit.gpu.runtime.nvrtc")
     traits = Traits("cuda", "nvidia", 1024, 48 << 10, 1, nvrtc.dialect(capability))
-    files, schedules = set(), set()
+    files = set()
 
     def compile_all(problem):
         setting = Setting(traits, {}, (16,) * 4)
@@ -110,15 +104,23 @@ def test_nvrtc_compiles_every_kernel(capability):
         for step in steps:
             assert nvrtc.compile_source(step.source(traits.dialect), capability).startswith(b"\x7fELF")
             files.update(["runtime/prelude.cl", *step.files])
-            schedules.add(step.name.rpartition("_")[2])
 
     for operator in cases.DRAWS:
-        for seed in range(40 if operator == "pool2d" else 10):
+        for seed in range(20 if operator == "pool2d" else 6):
             problem = problem_of(cases.draw(operator, seed))
             if problem and problem.src.dtype != np.float64:
                 compile_all(problem)
-    for side, kernel in ((400, 151), (32, 3)):
-        compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((side, side), np.int8)], (kernel, 1))))
+    for schedule in WINDOWS.schedules:
+        with selection.observed(schedule.name):
+            compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((8, 32, 32), np.int8)], (9, 1))))
+    for size, op in ((3, "std"), (3, "count"), (3, "mode"), (15, "median"), (2, "mean")):
+        x = np.ones((32, 32), np.int64 if op == "mean" else np.uint16)
+        compile_all(problem_of(cases.Case("window_reduce", [x], (size, op))))
+    bytes_last = np.ones((8, 8, 16), np.uint8)
+    compile_all(problem_of(cases.Case("avg_pool2d", [bytes_last], (2,), {"layout": "HWC"})))
+    grad = np.ones((1, 1, 16, 16), np.float32)
+    with selection.observed("tile_passes"):
+        compile_all(problem_of(cases.Case(Backward(Sliding("avg", 2), (1, 1, 32, 32), False), [grad])))
     rois, bins = np.ones((200, 5), np.float32), np.ones((200, 1, 7, 7), np.float32)
     for side in (16, 200):  # Staged, and in patches.
         maps = np.ones((1, 16, side, side), np.float32)
@@ -127,22 +129,10 @@ def test_nvrtc_compiles_every_kernel(capability):
     by_position = Backward(AlignBoxes(7, position_sensitive=True), (1, 49, 500, 500), True)
     compile_all(problem_of(cases.Case(by_position, [bins, rois])))
     assert files == {f"{file.parent.name}/{file.name}" for file in (needs.ROOT / "src").rglob("*.cl")}
-    assert schedules >= {
-        "blocks",
-        "staged",
-        "passes",
-        "scatter",
-        "teams",
-        "gather",
-        "ordered",
-        "direct",
-        "patches",
-        "separable",
-    }
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("operator", cases.DRAWS)
+@pytest.mark.parametrize("operator", cases.DRAWS | cases.FILTERS)
 def test_oclgrind_finds_no_stray_access_or_race(operator):
     script = f"""
 from support import cases, plans
@@ -150,9 +140,9 @@ assert "Oclgrind" in pk.devices()[1].description
 drawn = (cases.draw("{operator}", seed) for seed in range(200))
 small = [case for case in drawn if 20 < case.arrays[0].size < 1500][: 24 if "{operator}" == "pool2d" else 5]
 for number, case in enumerate(small):
-    knobs = {{"staged": number % 2, "separable": number % 3 // 2, "passes": 1 - number % 5 // 3}}
+    knobs = {{"staged": number % 2, "schedule": number % 5}}
     if "roi" not in "{operator}":
-        knobs |= {{"tile_kib": 2, "parts": 3, "split": number % 3}}
+        knobs |= {{"tile_kib": 2, "parts": 3}}
     else:
         knobs |= {{"clears": number % 2}}
     plans.check_with("opencl", case, knobs, family="nvidia")

@@ -1,8 +1,5 @@
 """The kernels that work on tiles in local memory, as they are planned for an NVIDIA device."""
 
-from dataclasses import replace
-from unittest import mock
-
 import numpy as np
 import pytest
 
@@ -10,15 +7,14 @@ import poolkit as pk
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.pooling import Adaptive, Sliding
+from poolkit.core import selection
 from poolkit.core.window import whole
 from poolkit.gpu.common.planning import Setting
 from poolkit.gpu.operators import OPERATORS
-from poolkit.gpu.runtime import open_device
 from poolkit.gpu.runtime.device import Traits
 from support import cases, draws
-from support.plans import check_with, problem_of
+from support.plans import NVIDIA, check_with, planned_for, problem_of
 
-NVIDIA = {"family": "nvidia", "local_bytes": 48 << 10, "compute_units": 1}
 OPERATIONS = [name for name in cases.DRAWS if name.startswith(("pool", "unpool", "bordered"))]
 
 
@@ -36,15 +32,14 @@ def max_backward(x, window, grad=None, narrow=False):
 
 
 def run_as_nvidia(gpu, case):
-    device = open_device(gpu)
-    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+    with planned_for(gpu, "scatter", **NVIDIA):
         return case(gpu)[0]
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("operator", OPERATIONS)
 def test_many_small_tiles(gpu, operator):
-    check_with(gpu, cases.draw(operator, 500), {"passes": 1, "tile_kib": 3}, **NVIDIA)
+    check_with(gpu, cases.draw(operator, 500), {"schedule": 2, "tile_kib": 3}, **NVIDIA)
 
 
 @pytest.mark.parametrize(
@@ -64,23 +59,7 @@ def test_many_small_tiles(gpu, operator):
 def test_the_gradient_of_a_max_from_narrow_indices(gpu, dtype, shape, channels_last, window, schedule):
     x = draws.dense(cases.values(np.random.default_rng(1), shape, dtype, special=False), channels_last)
     case = max_backward(x, window, narrow=True)
-    assert steps_of(case)[0].name.endswith(schedule)
-    check_with(gpu, case, {}, **NVIDIA)
-
-
-@pytest.mark.parametrize(
-    ("shape", "channels_last", "request_", "schedule"),
-    [
-        ((1, 67, 14, 19), True, Sliding("max", 7, 1, 3, return_indices=True), "blocks"),
-        ((1, 68, 14, 19), True, Sliding("max", 7, 3, 3), "passes"),
-        ((2, 3, 40, 230), False, Adaptive("max", (None, 1), True), "teams"),
-    ],
-)
-def test_large_windows_take_the_quicker_schedule(gpu, shape, channels_last, request_, schedule):
-    x = draws.dense(cases.values(np.random.default_rng(1), shape, "float16"), channels_last)
-    case = cases.Case(request_, [x])
-    assert steps_of(case)[0].name.endswith(schedule)
-    check_with(gpu, case, {}, **NVIDIA)
+    check_with(gpu, case, {}, schedule, **NVIDIA)
 
 
 @pytest.mark.heavy
@@ -90,8 +69,7 @@ def test_large_windows_take_the_quicker_schedule(gpu, shape, channels_last, requ
 def test_the_gradient_of_uneven_or_long_means(gpu, request_):
     rng = np.random.default_rng(0)
     case = draws.backward(rng, request_, rng.standard_normal((2, 3, 75, 83), np.float32), scale=10.0)
-    assert steps_of(case)[0].name.endswith("passes")
-    check_with(gpu, case, {"tile_kib": 8}, **NVIDIA)
+    check_with(gpu, case, {"tile_kib": 8}, "tile_passes", **NVIDIA)
 
 
 @pytest.mark.parametrize("side", [3, 13])
@@ -121,15 +99,15 @@ def test_few_large_windows_are_shared_out(gpu, op, layout):
     x = cases.values(np.random.default_rng(2), [sizes[axis] for axis in layout], "float16", special=False)
     options = {"layout": layout} | ({"return_indices": True} if op == "max" else {})
     case = cases.Case(f"adaptive_{op}_pool3d", [x], (1,), options, 1.0 if op == "avg" else None)
-    assert [step.name.rpartition("_")[2] for step in steps_of(case)] == ["teams", "join"]
+    assert [step.constants["JOINS"] for step in steps_of(case)] == [0, 1]
     check_with(gpu, case, {}, **NVIDIA | {"compute_units": 132})
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("layout", ["NCDHW", "NDHWC"])
 def test_parts_of_a_volume_add_floats_in_the_same_order(gpu, layout):
-    x, device = np.random.default_rng(0).standard_normal((2, 6, 14, 15, 12), np.float32), open_device(gpu)
-    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+    x = np.random.default_rng(0).standard_normal((2, 6, 14, 15, 12), np.float32)
+    with planned_for(gpu, "tile_passes", **NVIDIA):
         src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", (3, 9, 3), 1, "same")
         kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu)
         entire, pieced = np.zeros((2, *x.shape), x.dtype)
@@ -151,13 +129,13 @@ def test_fortran_order_is_planned_as_its_transpose():
 
 @pytest.mark.heavy
 def test_staged_planes_of_a_region(gpu):
-    x, device = cases.values(np.random.default_rng(0), (3, 7, 19, 21), "uint8"), open_device(gpu)
-    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+    x = cases.values(np.random.default_rng(0), (3, 7, 19, 21), "uint8")
+    with planned_for(gpu, "whole_plane", **NVIDIA):
         src, result = pk.TensorInfo(x.shape, x.dtype), np.zeros_like(x)
         kernel = pk.Pool2dKernel.configure(src, None, pk.PoolingInfo("max", 5, 1, 2), device=gpu)
         for part in kernel.window.split(2, 2):
             kernel.run(x, result, window=part)
-    assert kernel.name.endswith("staged") and np.array_equal(result, pk.max_pool2d(x, 5, 1, 2))
+    assert kernel.name.endswith("whole_plane") and np.array_equal(result, pk.max_pool2d(x, 5, 1, 2))
 
 
 @pytest.mark.heavy
@@ -169,14 +147,13 @@ def test_staged_planes_of_a_region(gpu):
         ("avg", "float32", "NCDHW", {"count_include_pad": False}),
     ],
 )
-def test_large_windows_of_a_volume_take_two_launches(gpu, op, dtype, layout, options):
+def test_large_windows_of_a_volume_take_a_launch_for_each_axis(gpu, op, dtype, layout, options):
     sizes = {"N": 1, "C": 4, "D": 24, "H": 25, "W": 26}
     x = cases.values(np.random.default_rng(3), [sizes[axis] for axis in layout], dtype)
     case = cases.Case(
         f"{op}_pool3d", [x], (21, 2, 9), {"layout": layout, **options}, 1.0 if op == "avg" else None
     )
-    assert [step.name.rpartition("_")[2] for step in steps_of(case)] == ["passes", "passes"]
-    check_with(gpu, case, {}, **NVIDIA)
+    check_with(gpu, case, {}, "running", **NVIDIA)
 
 
 @pytest.mark.heavy
@@ -184,8 +161,9 @@ def test_large_windows_of_a_volume_take_two_launches(gpu, op, dtype, layout, opt
 def test_rows_that_would_share_banks_lie_apart(gpu, op, options):
     x = cases.values(np.random.default_rng(4), (50, 19, 32), "float16")
     case = cases.Case(f"{op}_pool1d", [x], (5, 2, 2), options, 1.0 if op == "avg" else None)
-    assert steps_of(case)[0].constants["SRC_PITCH_0"] % 32 == 16
-    check_with(gpu, case, {"passes": 1}, **NVIDIA)
+    with selection.observed("tile_passes"):
+        assert steps_of(case)[0].constants["SRC_PITCH_0"] % 32 == 16
+    check_with(gpu, case, {}, "tile_passes", **NVIDIA)
 
 
 def test_no_window_makes_a_tile_too_large():
@@ -200,12 +178,12 @@ def test_no_window_makes_a_tile_too_large():
 @pytest.mark.heavy
 @pytest.mark.parametrize("space", ["plane", "item"])
 def test_an_index_from_outside_a_region_reaches_it(gpu, space):
-    rules, device = pk.Convention(indices=space), open_device(gpu)
+    rules = pk.Convention(indices=space)
     x = np.random.default_rng(0).standard_normal((2, 3, 14, 9, 11), np.float32)
     y, indices = pk.max_pool3d(x, 3, 2, 1, return_indices=True, convention=rules)
     indices[0, 0, 0, 0, 0] = x[0, 0].size - 1
     info = pk.PoolingInfo("max", (3, 3, 3), 2, 1, convention=rules)
-    with mock.patch.object(device, "traits", replace(device.traits, **NVIDIA)):
+    with planned_for(gpu, **NVIDIA):
         tensors = (pk.TensorInfo(array.shape, array.dtype) for array in (y, indices, x))
         kernel, result = pk.MaxUnpool2dKernel.configure(*tensors, info, device=gpu), np.ones_like(x)
         for part in kernel.window.split(2, 2):

@@ -9,10 +9,15 @@ import numpy as np
 import pytest
 
 import poolkit as pk
+from poolkit.core.window import whole
 from poolkit.gpu import store, tuner
+from poolkit.gpu.common.planning import Setting
+from poolkit.gpu.pooling.choose import PLANNER
 from poolkit.gpu.runtime import open_device
+from poolkit.gpu.runtime.device import Traits
 from poolkit.ops.edges import polar
-from support import needs
+from support import cases, needs
+from support.plans import problem_of
 
 FORMAT_1 = needs.TESTS / "data" / "tuning_format_1.json"
 
@@ -28,6 +33,22 @@ def test_a_file_of_format_1_still_applies(tuning_file):
     assert store.tuned_knobs("cuda NVIDIA H100 80GB HBM3", config_id) == wanted
     store.save(tuning_file, "another", "layer", {"rows": 1})
     assert store.tuned_knobs("cuda NVIDIA H100 80GB HBM3", config_id) == wanted
+
+
+@pytest.mark.parametrize(
+    ("knobs", "schedule"),
+    [
+        ({"passes": 0, "rows": 4, "staged": 1}, "whole_plane"),
+        ({"separable": 1}, "running"),
+        ({"passes": 1}, "tile_passes"),
+        ({"passes": 0}, "in_registers"),
+        ({"passes": 0, "schedule": 3}, "cooperative"),
+    ],
+)
+def test_stored_knobs_name_their_schedules(knobs, schedule):
+    problem = problem_of(cases.Case("max_pool2d", [np.ones((4, 30, 30), np.float32)], (9, 1)))
+    setting = Setting(Traits("H100", "nvidia", 1024, 48 << 10, 132, {}), knobs, (16, 16))
+    assert PLANNER.steps(problem, whole(problem.dst), setting)[0].name.endswith(schedule)
 
 
 def test_later_kernels_pick_up_a_stored_winner(gpu, tuning_file):

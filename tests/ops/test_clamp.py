@@ -9,16 +9,6 @@ from support import cases, needs
 from support.plans import problem_of
 
 
-@pytest.fixture(params=["reference", "cpu"])
-def device(request):
-    return request.param
-
-
-@pytest.fixture
-def compiled():
-    return "cpu"
-
-
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_floats_keep_nan_and_the_sign_of_zero(device, dtype):
     x = np.array([[-np.inf, -1, -0.0, 0, 0.5, 6, 7, np.inf, np.nan]]).astype(dtype)

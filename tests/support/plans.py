@@ -1,17 +1,21 @@
 """Running a case as it would be planned for another GPU, or under Oclgrind."""
 
 import re
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest import mock
 
 import pytest
 
 import poolkit as pk
-from poolkit.api import backends
+from poolkit.api import backends, size_classes
 from poolkit.api.prepare import forget
+from poolkit.core import selection
 from poolkit.gpu import store
 from poolkit.gpu.runtime import open_device
 from support import cases, needs
+
+NVIDIA = {"family": "nvidia", "local_bytes": 48 << 10, "compute_units": 1}
 
 
 def problem_of(case):
@@ -28,13 +32,38 @@ def under_oclgrind(script):
     return re.sub(r"\d+ warnings? generated.", "", printed).strip()
 
 
-def check_with(gpu, case, knobs, **traits):
-    """Hold a case to the reference, as planned for a device with other traits."""
+@contextmanager
+def every_number_traced():
+    """Each layer acts as if it had met other numbers in every place before."""
+
+    def plan(self, numbers, plan, original=size_classes.SizeClasses.plan):
+        self._first = [None] * len(numbers)
+        return original(self, numbers, plan)
+
+    forget()
+    with mock.patch.object(size_classes.SizeClasses, "plan", plan):
+        yield
+    forget()
+
+
+@contextmanager
+def planned_for(gpu, schedule=None, knobs=None, **traits):
+    """Plans are made for a device with other traits, and take any schedule that is named."""
     device = open_device(gpu)
     forget()
-    with (
-        mock.patch.object(device, "traits", replace(device.traits, **traits)),
-        mock.patch.object(store, "tuned_knobs", return_value=knobs),
-    ):
-        cases.check(case, gpu)
-    forget()
+    try:
+        with (
+            mock.patch.object(device, "traits", replace(device.traits, **traits)),
+            mock.patch.object(store, "tuned_knobs", return_value=knobs or {}),
+            selection.observed(schedule) as choices,
+        ):
+            yield choices
+    finally:
+        forget()
+
+
+def check_with(gpu, case, knobs, schedule=None, **traits):
+    """Hold a case to the reference, as planned for a device with other traits."""
+    with planned_for(gpu, schedule, knobs, **traits) as choices:
+        has_result = cases.check(case, gpu)
+    assert not schedule or (has_result and {choice.schedule for choice in choices} == {schedule})

@@ -84,6 +84,11 @@ class Selector(Generic[Task, Result]):
             choices.append(Choice(self.name, chosen.name, terms))
         return chosen.plan(task)
 
+    def choose(self, task: Task, table: str) -> str:
+        """The name of the cheapest schedule that supports a task."""
+        supported = [schedule for schedule in self.schedules if schedule.supports(task)]
+        return self._cheapest(supported, task, table).name
+
     def _cheapest(
         self, schedules: list[Schedule[Task, Result]], task: Task, table: str
     ) -> Schedule[Task, Result]:

@@ -141,7 +141,8 @@ def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
     numbered = tuple(map(str, range(max(len(problem.inputs + problem.outputs) + more, ARRAYS))))
 
     def operands(step: Step) -> tuple[str, ...]:
-        return numbered if step.operands[0] == "0" else step.operands + ("WORKSPACE",) * more
+        lacks_name = more and "WORKSPACE" not in step.operands
+        return numbered if step.operands[0] == "0" else step.operands + ("WORKSPACE",) * lacks_name
 
     return [replace(step, operands=operands(step), outputs=step.outputs + more) for step in steps]
 

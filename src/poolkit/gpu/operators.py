@@ -2,15 +2,17 @@
 
 from poolkit.gpu.common.planning import Planner
 from poolkit.gpu.edges import polar, sobel
-from poolkit.gpu.pooling import backward as pooling_backward
-from poolkit.gpu.pooling import forward as pooling
-from poolkit.gpu.pooling import gem, power
+from poolkit.gpu.pooling import choose as pooling
+from poolkit.gpu.pooling import gem
+from poolkit.gpu.pooling.backward import choose as pooling_backward
+from poolkit.gpu.pooling.backward import gather
 from poolkit.gpu.roi import backward as roi_backward
 from poolkit.gpu.roi import forward as roi
 from poolkit.gpu.unpooling import backward as unpooling_backward
 from poolkit.gpu.unpooling import forward as unpooling
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling.filters import Filter
 from poolkit.ops.pooling.gem import Gem, GemBackward
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.problem import Problem
@@ -19,10 +21,11 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 
 OPERATORS: dict[type[Problem], Planner] = {
     Pooling: pooling.PLANNER,
+    Filter: pooling.PLANNER,
     PoolingBackward: pooling_backward.PLANNER,
-    PowerBackward: power.BACKWARD_PLANNER,
+    PowerBackward: gather.LP_PLANNER,
     Gem: gem.PLANNER,
-    GemBackward: gem.BACKWARD_PLANNER,
+    GemBackward: gather.GEM_PLANNER,
     Unpooling: unpooling.PLANNER,
     UnpoolingBackward: unpooling_backward.PLANNER,
     RoiPool: roi.PLANNER,

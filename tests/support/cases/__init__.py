@@ -69,6 +69,9 @@ def check(case, device):
         except type(refusal):
             return False
         raise AssertionError(f"{device} accepted {case}, but the reference said: {refusal}") from None
+    if device in ("opencl", "cuda") and expected[0].dtype == np.float64:  # The spread of wide integers.
+        case.options["dtype"] = "float32"
+        return check(case, device)
     for results in guards.run_on_opencl(case) if device == "opencl" else [case(device)]:
         for actual, wanted in zip(results, expected, strict=True):
             assert_same(actual, wanted, case.scale, f"{device}: {case}", case.roundings)

@@ -50,6 +50,35 @@ INLINE void put(Packet* p, int i, int size, uint bits) {
     p->w[word] = shift ? (p->w[word] & ((1u << shift) - 1)) | bits << shift : bits;
 }
 
+// The same two, for elements of 8 bytes as well.
+INLINE u64 get_wide(Packet p, int i, int size) { return size == 8 ? (u64)p.w[2 * i + 1] << 32 | p.w[2 * i] : get(p, i, size); }
+
+INLINE void put_wide(Packet* p, int i, int size, u64 bits) {
+    if (size == 8) p->w[2 * i] = (uint)bits, p->w[2 * i + 1] = (uint)(bits >> 32);
+    else put(p, i, size, (uint)bits);
+}
+
+// A packet that holds only element i of another.
+INLINE Packet single(Packet p, int i, int size) {
+    Packet one = packet_of(0);
+    put_wide(&one, 0, size, get_wide(p, i, size));
+    return one;
+}
+
+// A packet of so many elements, at the ragged end of an array that has only `left` more.
+INLINE Packet load_ragged(GLOBAL const uchar* from, int elements, int size, offset left) {
+    if (left >= elements) return load_global(from, elements * size);
+    Packet p = packet_of(0);
+    EACH(i, elements) if (i < left) put(&p, i, size, load_global(from + i * size, size).w[0]);
+    return p;
+}
+
+// This stores the elements from `first` to `stop`, and takes one access if that is all of them.
+INLINE void store_ragged(GLOBAL uchar* to, int elements, int size, int first, int stop, Packet p) {
+    if (stop - first == elements) store_global(to, elements * size, p);
+    else if (size < 16) EACH(i, elements) if ((uint)(i - first) < (uint)(stop - first)) store_global(to + i * size, size, single(p, i, size));
+}
+
 // Elements that lie `step` bytes apart.
 INLINE Packet gather(GLOBAL const uchar* from, offset step, int elements, int size) {
     Packet p = packet_of(0);

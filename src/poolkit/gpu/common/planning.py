@@ -1,33 +1,36 @@
 """What every operator's plan starts from, and the defines that the shared kernel text needs."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from poolkit.core import dtypes
 from poolkit.core.dtypes import DType
 from poolkit.core.errors import BadValueError
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.quantization import Rescale
-from poolkit.core.tensor import Dims, TensorInfo, byte_span, sizes_of, strides_of
+from poolkit.core.sizes import clamp, gcd, most, where
+from poolkit.core.tensor import (
+    Dims,
+    TensorInfo,
+    byte_span,
+    is_channels_last,
+    is_one_pixel,
+    sizes_of,
+    strides_of,
+)
 from poolkit.core.window import Window
 from poolkit.gpu.common.families import FAMILIES, Family
 from poolkit.gpu.runtime.device import Traits
 from poolkit.gpu.runtime.step import Define, Step
-from poolkit.ops.pooling.geometry import UNIT, Axis, Windowed
-from poolkit.ops.pooling.indices import Numbering
-from poolkit.ops.pooling.problem import Pooling
 from poolkit.ops.problem import Problem
 
+#: The bytes of the widest access to memory.
 PACKET = 16
+#: The bytes that memory delivers at the least.
+SECTOR = 32
 #: The work-items that run in step, on most devices.
 WAVE = 32
-#: Images up to this side have their sizes compiled in, which removes most of their address arithmetic.
-#: Larger ones share a kernel whatever their size.
-SMALL_SIDE = 64
-#: What the kernel texts call the depth, the height and the width.
-AXIS_NAMES = ("SLICE", "ROW", "COLUMN")
 
 
 @dataclass(frozen=True)
@@ -49,24 +52,23 @@ class Setting:
         return FAMILIES[self.traits.family]
 
     def knob(self, name: str, default: int, highest: int, lowest: int = 1) -> int:
-        return max(min(self.knobs.get(name, default), highest), lowest)
+        return clamp(self.knobs.get(name, default), lowest, highest)
 
     def work_group(self, default: int | None = None) -> int:
         return self.knob("work_group", default or self.family.work_group, self.traits.max_work_group)
 
     def dense_lanes(self, itemsize: int, elements: int) -> int:
         """The widest packet that divides so many elements of dense arrays."""
-        return math.gcd(packet_lanes(self, itemsize), elements) if min(self.alignments) == PACKET else 1
+        return int(gcd(packet_lanes(self, itemsize), elements)) if min(self.alignments) == PACKET else 1
 
     def alignment(self, array: int, tensor: TensorInfo, along: str, *elements: int) -> int:
         """The elements in the widest packet along an axis, at any multiple of those numbers of elements."""
         stride = strides_of(tensor)._asdict()
         size = sizes_of(tensor)._asdict()
         itemsize = tensor.dtype.itemsize
-        if stride[along] != itemsize:
-            return 1
-        others = [stride[axis] for axis in Dims._fields if axis != along and size[axis] > 1]
-        return math.gcd(self.alignments[array], *others, *(n * itemsize for n in elements)) // itemsize
+        others = [stride[axis] * (size[axis] > 1) for axis in Dims._fields if axis != along]
+        widest = gcd(self.alignments[array], *(n * itemsize for n in elements), *others) // itemsize
+        return int(where(stride[along] == itemsize, widest, 1))
 
 
 @dataclass(frozen=True)
@@ -89,13 +91,15 @@ class Defines:
         self.any_size = setting is None or setting.any_size
         self.constants: dict[str, Define] = {}
         self.parameters: dict[str, float] = {}
+        self._offsets: set[str] = set()
         self.files = ["common/packet.cl", "common/element.cl"]
         """The texts that go before the kernel's own."""
-        tensors = problem.inputs + problem.outputs
         self.types = {"offset": "int", "count": "uint"}
-        self.reaches(max(max(high - low, t.size) for t in tensors for low, high in [byte_span(t)]))
+        for tensor in problem.inputs + problem.outputs:
+            low, high = byte_span(tensor)
+            self.reaches(most(high - low, tensor.size))
         self.element(problem.src.dtype)
-        self.fixed(BOOLEAN=problem.src.dtype.kind == "b")
+        self.fixed(BOOLEAN=problem.src.dtype.kind == "b", ANY_SIZE=self.any_size)
 
     def reaches(self, nbytes: int) -> None:
         """Make offsets wide enough for an array that spans so many bytes."""
@@ -104,6 +108,8 @@ class Defines:
 
     def fixed(self, **values: Define) -> None:
         self.constants |= values
+        for name in values:
+            self.parameters.pop(name, None)
 
     def passed(self, **values: float) -> None:
         self.parameters |= values
@@ -112,11 +118,23 @@ class Defines:
         """Values that follow the image's size."""
         (self.passed if self.any_size else self.fixed)(**values)
 
+    def offsets(self, **values: int) -> None:
+        """Sizes that are as wide as an ``offset``, so that all huge arrays share one kernel."""
+        self.sized(**values)
+        self._offsets.update(values)
+
+    @contextmanager
+    def compiled_in(self, condition: bool) -> Iterator[None]:
+        """If the condition holds, what would be `sized` in this block is the same at any size."""
+        any_size = self.any_size
+        self.any_size = any_size and not condition
+        yield
+        self.any_size = any_size
+
     def divisor(self, **values: int) -> None:
         """Sizes that the text divides by, with ``TAKE``."""
         for name, value in values.items():
             self.sized(**{name: value, f"{name}_INVERSE": inverse_of(value)})
-            self.fixed(**{f"{name}_IS_PASSED": self.any_size})
 
     def element(self, dtype: DType, prefix: str = "") -> None:
         values = {
@@ -126,62 +144,27 @@ class Defines:
         }
         self.fixed(**{prefix + name: value for name, value in values.items()})
 
-    def tensor(self, name: str, tensor: TensorInfo) -> None:
-        stride = strides_of(tensor)
-        self.passed(**{f"{name}_N": stride.n})
-        (self.sized if stride.d else self.fixed)(**{f"{name}_D": stride.d})
-        self.sized(**{f"{name}_H": stride.h})
-        self.fixed(**{f"{name}_W": stride.w})
-        (self.fixed if stride.c == tensor.dtype.itemsize else self.sized)(**{f"{name}_C": stride.c})
+    def tensor(self, name: str, tensor: TensorInfo, channels_last: bool | None = None) -> None:
+        """The strides, for ``AT``. One between adjacent elements is compiled in, as is that of no axis."""
+        size = sizes_of(tensor)._asdict()
+        stride = strides_of(tensor)._asdict()
+        itemsize = tensor.dtype.itemsize
+        inner = "c" if (has_channels_last(tensor) if channels_last is None else channels_last) else "w"
+        for axis in Dims._fields:
+            label = f"{name}_{axis.upper()}"
+            if axis.upper() not in (tensor.layout or "").replace("L", "W"):
+                self.fixed(**{label: 0})
+            elif axis == inner and (stride[axis] == itemsize) | (size[axis] == 1):
+                self.fixed(**{label: itemsize})
+            else:
+                self.offsets(**{label: stride[axis]})
 
     def box(self, corner: Dims, box: Dims) -> None:
-        self.passed(FIRST_N=corner.n, FIRST_C=corner.c, BOX_N=box.n, BOX_C=box.c)
-        # Sub-windows share one kernel, wherever they start.
-        whole = box.spatial == sizes_of(self._problem.dst).spatial
-        (self.fixed if whole else self.passed)(FIRST_D=corner.d, FIRST_H=corner.h, FIRST_W=corner.w)
-        (self.sized if sizes_of(self._problem.dst).d > 1 else self.fixed)(BOX_D=box.d)
-        self.sized(BOX_H=box.h, BOX_W=box.w)
-
-    def axes(self, problem: Windowed, follow_size: bool = False) -> None:
-        """For ``pooling/windows.cl``. An axis that the tensors lack costs nothing."""
-        for name, axis in named_axes(problem):
-            sized = self.fixed if axis == UNIT else self.sized
-            sized(**_of(name, SIZE=axis.size, OUT=axis.out))
-            (sized if follow_size else self.fixed)(**_of(name, KERNEL=axis.kernel, STRIDE=axis.stride))
-            self.fixed(**_of(name, DILATION=axis.dilation, BEFORE=axis.before, UNEVEN=axis.uneven))
-        self.fixed(RANK=len(problem.axes))
-        is_long = any(axis.uneven and (axis.size + 1) * (axis.out + 1) >= 2**32 for axis in problem.axes)
-        self.types["product"] = "u64" if is_long else "uint"
-
-    def divisors(self, problem: Pooling) -> None:
-        self.fixed(DIVISOR_VARIES=problem.divisor_varies)
-        for name, axis in named_axes(problem):
-            low, high = problem.counted(axis)
-            (self.fixed if axis == UNIT else self.sized)(**_of(name, COUNT_FROM=low, COUNT_TO=high))
-
-    def numbering(self, numbering: Numbering, space: str, indices: TensorInfo) -> None:
-        self.fixed(
-            INDICES=indices.dtype.itemsize, WINDOW_INDICES=space == "window", INDEX_PIXEL=numbering.pixel
-        )
-        for name, value in (("INDEX_ITEM", numbering.item), ("INDEX_CHANNEL", numbering.channel)):
-            (self.fixed if value < 2 else self.sized)(**{name: value})
-
-    def reducer(self, op: str, rescale: Rescale, ties: str, taps: int) -> None:
-        """For ``common/rounding.cl`` and ``pooling/reducer.cl``."""
-        largest = taps << 8 * self._problem.src.dtype.itemsize
-        self.types |= (
-            {"sum": "uint", "signed_sum": "int"} if largest <= 2**31 else {"sum": "u64", "signed_sum": "i64"}
-        )
-        self.fixed(
-            IDEMPOTENT=op in ("max", "min"),
-            MAXIMUM=op == "max",
-            SHORT_PLACES=0,
-            SHORT_SUMS=largest <= 2**16 and self._problem.src.dtype.itemsize == 1,
-            REQUANTISES=rescale.changes,
-            TIES_EVEN=ties.startswith("even"),
-            TIES_STORED=ties.endswith("_stored"),
-        )
-        self.passed(ZERO_IN=rescale.zero_in, ZERO_OUT=rescale.zero_out, RATIO=rescale.ratio)
+        """The region of the output to compute."""
+        first = self.sized if any(corner) else self.fixed
+        first(**{f"FIRST_{axis.upper()}": start for axis, start in corner._asdict().items()})
+        self.sized(BOX_N=box.n, BOX_C=box.c, BOX_H=box.h, BOX_W=box.w)
+        (self.sized if "D" in (self._problem.dst.layout or "") else self.fixed)(BOX_D=box.d)
 
     def step(
         self, name: str, files: tuple[str, ...], groups: int, work_group: int, local_bytes: int = 0
@@ -191,15 +174,33 @@ class Defines:
             raise BadValueError(
                 f"the output {self._problem.dst.shape} needs {groups} work-groups; the limit is 2**31"
             )
-        texts = (*self.files, *files)
-        outputs, constants = len(self._problem.outputs), {**self.constants, "LOCAL_BYTES": local_bytes}
-        step = Step(name, texts, self.types, constants, self.parameters, groups, work_group, outputs)
-        return replace(step, operands=self._operands, local_bytes=local_bytes)
+        return Step(
+            name=name,
+            files=(*self.files, *files),
+            types=dict(self.types),
+            constants={**self.constants, "LOCAL_BYTES": local_bytes},
+            parameters=dict(self.parameters),
+            groups=groups,
+            work_group=work_group,
+            outputs=len(self._problem.outputs),
+            operands=self._operands,
+            local_bytes=local_bytes,
+            wide=frozenset(self._offsets if self.types["offset"] == "i64" else ()),
+        )
 
     def step_over(self, name: str, files: tuple[str, ...], items: int, work_group: int) -> Step:
         """A launch with one work-item for each of ``items``."""
-        self.passed(ITEMS=items)
+        self.offsets(ITEMS=items)
         return self.step(name, files, ceil_div(items, work_group), work_group)
+
+
+def has_channels_last(*tensors: TensorInfo) -> bool:
+    """One pixel lies both ways. If all have only one, the strides tell how their layer's other sizes lie."""
+    for tensor in tensors:
+        if not is_one_pixel(tensor):
+            return bool(is_channels_last(tensor))
+    stride = strides_of(tensors[0])
+    return bool((sizes_of(tensors[0]).c > 1) & (abs(stride.c) < abs(stride.w)))
 
 
 def inverse_of(size: int) -> int:
@@ -207,16 +208,9 @@ def inverse_of(size: int) -> int:
     return (2**31 - 1) // size
 
 
-def named_axes(problem: Windowed) -> list[tuple[str, Axis]]:
-    return [*zip(AXIS_NAMES, (problem.slices, problem.rows, problem.columns), strict=True)]
-
-
-def _of(owner: str, **values: int) -> dict[str, int]:
-    return {f"{owner}_{key}": value for key, value in values.items()}
-
-
-def is_small(*sides: int) -> bool:
-    return max(sides) <= SMALL_SIDE
+def even_share(total: int, largest: int) -> int:
+    """The size of the fewest equal parts, of at most ``largest``, that cover ``total``."""
+    return ceil_div(total, ceil_div(total, most(largest, 1)))
 
 
 def packet_lanes(setting: Setting, itemsize: int, default_bytes: int = PACKET) -> int:

@@ -36,16 +36,18 @@ typedef struct { Place extent, inverse; int long_axes, places; } Shape;
 
 #define SHAPE(name) {PER_AXIS(name##_EXTENT), PER_AXIS(name##_INVERSE), name##_LONG_AXES, name##_PLACES}
 
-// Multiplying by an inverse divides exactly up to 2^32 / extent. Past that, `is_large`, it can give one too many.
+// Multiplying by an inverse divides exactly up to 2^31 / extent. Past that, `is_large`, it can give one too few.
 INLINE Place unravel(uint number, Shape shape, bool is_large) {
     Place p;
     EACH(back, AXES) {
-        const int a = AXES - 1 - back, is_long = shape.long_axes >> a & 1, has_outer = shape.long_axes & ((1 << a) - 1);
+        const int a = AXES - 1 - back;
+        const bool is_long = shape.long_axes >> a & 1;
+        const bool has_outer = shape.long_axes & ((1 << a) - 1);
         p.x[a] = is_long ? number : 0;
         if (!is_long || !has_outer) continue;
-        number = mul_hi(number, (uint)shape.inverse.x[a]);
+        number = mul_hi(2 * number + 2, (uint)shape.inverse.x[a]);
         p.x[a] = (uint)p.x[a] - number * shape.extent.x[a];
-        if (is_large && p.x[a] < 0) p.x[a] += shape.extent.x[a], number--;
+        if (is_large && p.x[a] >= shape.extent.x[a]) p.x[a] -= shape.extent.x[a], number++;
     }
     return p;
 }
@@ -82,7 +84,7 @@ INLINE int channel_of(const Args args, Place p) { return INTERLEAVED ? p.x[CHANN
 // A box of a tensor, as it lies in local memory. It is made of runs of adjacent bytes. Each keeps its offset
 // within a piece, so it moves in aligned pieces whatever the tensor's sizes. A piece is 16 bytes or one element.
 typedef struct {
-    Shape pieces;  // Along `run_axis`, those of a run.
+    Shape pieces;  // Along `run_axis`, those of a run. Any other axis that the runs take in has an extent of 1.
     Strides stride;
     Place pitch;
     int run_axis, run_bytes, piece_bytes;
@@ -105,7 +107,8 @@ INLINE Piece piece_of(Staged box, int number, Place repeated) {
     int along = 0, skipped = 0;
     bool is_repeated = false;
     EACH(a, AXES) {
-        if (a == box.run_axis) along = run.x[a] * box.piece_bytes, run.x[a] = 0, skipped = repeated.x[a] * box.pitch.x[a];
+        if (a == box.run_axis) along = run.x[a] * box.piece_bytes, run.x[a] = 0;
+        if (a == box.run_axis || box.pieces.extent.x[a] == 1) skipped += repeated.x[a] * box.pitch.x[a];
         else is_repeated |= run.x[a] < repeated.x[a];
     }
     const int start = box.phase + local_offset(run, box.pitch), at = along - (start & (box.piece_bytes - 1));
@@ -130,15 +133,7 @@ INLINE void stage_in(LOCAL uchar* memory, GLOBAL const uchar* array, offset low,
 }
 
 INLINE void store_piece(GLOBAL uchar* array, Piece p, int piece_bytes, int size, Packet packet) {
-    if (p.stop - p.first == piece_bytes) {
-        store_global(array + p.far, piece_bytes, packet);
-        return;
-    }
-    EACH(i, piece_bytes / size) {
-        Packet element = packet_of(get(packet, size == 8 ? 2 * i : i, min(size, 4)));
-        if (size == 8) element.w[1] = packet.w[2 * i + 1];
-        if ((uint)(i * size - p.first) < (uint)(p.stop - p.first)) store_global(array + p.far + i * size, size, element);
-    }
+    store_ragged(array + p.far, piece_bytes / size, size, (uint)p.first / size, (uint)p.stop / size, packet);
 }
 
 INLINE void stage_out(GLOBAL uchar* array, LOCAL const uchar* memory, int size, Staged box, Place repeated) {

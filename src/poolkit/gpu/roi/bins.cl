@@ -143,7 +143,7 @@ INLINE Total reduce_bin(const Args args, Cells map, Box box, Point bin, Member m
 
 #endif
 
-#else  // The Total is that of roi/best.cl with INDICES, and else that of pooling/reducer.cl.
+#else  // The Total is that of roi/best.cl with INDICES, and else that of a reducer.
 
 INLINE Point bin_size(const Args args, Box box) {
     return point_of(1, (int)fmin(ceil(box.rows.length), (float)HEIGHT), (int)fmin(ceil(box.columns.length), (float)WIDTH));
@@ -176,7 +176,7 @@ INLINE Total reduce_bin(const Args args, Cells map, Box box, Point bin, Member m
 #if INDICES
         EACH(lane, LANES) consider(&total, lane, real_at(args, cell, lane), at.h * WIDTH + at.w);
 #else
-        total = combine(total, lift(cell, 0));
+        total = combine(total, lift(args, cell, 0));
 #endif
         at.w += 1 << member.across;
         if (at.w >= right) at.w = left, at.h += 1 << member.down;

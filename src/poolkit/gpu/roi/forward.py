@@ -8,9 +8,11 @@ from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.tensor import Dims, is_channels_last, sizes_of
 from poolkit.core.window import Window, image_box
 from poolkit.gpu.common.planning import PACKET, Defines, Planner, Setting, packet_lanes
+from poolkit.gpu.reducers.choose import Arithmetic, choose_reducer, define_results
 from poolkit.gpu.roi import levels
 from poolkit.gpu.roi.boxes import Lanes, box_bytes, box_defines, choose_lanes, map_defines, takes_maximum
 from poolkit.gpu.runtime.step import Step
+from poolkit.ops.pooling.reduction import Epilogue, Reduction
 from poolkit.ops.roi.problem import MAX_SAMPLES, UPRIGHT, RoiAlign, RoiProblem
 
 _DIRECT, _STAGED, _PATCHES = range(3)
@@ -51,21 +53,25 @@ def steps(problem: RoiProblem, region: Window, setting: Setting) -> list[Step]:
     lanes = _lanes(defines, problem, setting, schedule, corner.c, box.c)
     launch = (_direct, _staged, _patches)[schedule](defines, problem, box, lanes, setting)
     name = f"{problem.operator}_{short_name(problem.src.dtype)}_{launch.schedule}"
-    files = "common/rounding.cl", *_reducer(problem), "roi/bins.cl", f"roi/{launch.schedule}.cl"
+    files = *_reducer(defines, problem, lanes.width, setting), "roi/bins.cl", f"roi/{launch.schedule}.cl"
     return [defines.step(name, files, launch.groups, launch.work_group, launch.local_bytes)]
 
 
-def _reducer(problem: RoiProblem) -> tuple[str, ...]:
-    if isinstance(problem, RoiAlign):
-        return ("roi/best.cl",) if takes_maximum(problem) else ()
-    return ("roi/best.cl",) if problem.has_indices else ("pooling/reducer.cl",)
+def _reducer(defines: Defines, problem: RoiProblem, lanes: int, setting: Setting) -> tuple[str, ...]:
+    size, dtype = sizes_of(problem.src), problem.src.dtype
+    reduction = Reduction("max" if takes_maximum(problem) else "avg")
+    epilogue = Epilogue(problem.rescale, problem.info.convention.ties, "plane")
+    arithmetic = Arithmetic(reduction, epilogue, dtype, dtype, max(size.h * size.w, 1 << 15))
+    if not isinstance(problem, RoiAlign) and not problem.has_indices:
+        choose_reducer(arithmetic, setting.traits).define(defines, lanes)
+        return ()
+    define_results(defines, arithmetic)
+    return ("roi/best.cl",) if takes_maximum(problem) else ()
 
 
 def _defines(problem: RoiProblem) -> Defines:
-    defines, size = Defines(problem), sizes_of(problem.src)
-    op, cells = ("max", 1) if takes_maximum(problem) else ("avg", size.h * size.w)
-    defines.reducer(op, problem.rescale, problem.info.convention.ties, cells)
-    defines.fixed(INDICES=problem.has_indices, DIVIDES=1, POWER_OF_TWO_SHIFT=0, SHORT_SUMS=0)
+    defines = Defines(problem)
+    defines.fixed(INDICES=problem.has_indices)
     defines.fixed(ROIS=f"ARRAY({len(problem.inputs) - 1})", OUTPUT=f"ARRAY({len(problem.inputs)})")
     box_defines(defines, problem)
     map_defines(defines, "SRC", problem.src, problem.planes_each)

@@ -133,7 +133,7 @@ INLINE int take_by_inverse(count* rest, int extent, int inverse) {
 }
 
 // This is for a size that the planner has defined as a divisor. Dividing by a constant is left to the compiler.
-#define TAKE(rest, name) (name##_IS_PASSED ? take_by_inverse(rest, name, name##_INVERSE) : take(rest, name))
+#define TAKE(rest, name) (ANY_SIZE ? take_by_inverse(rest, name, name##_INVERSE) : take(rest, name))
 
 #if PTX
 

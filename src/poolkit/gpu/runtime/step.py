@@ -32,6 +32,8 @@ class Step:
     """What the text calls its arrays, as in ``ARRAY(SRC)``: the inputs, the outputs, and any workspace."""
     local_bytes: int = 0
     """Those of its ``SHARED_PIECES``, which CUDA sets aside at the launch."""
+    wide: frozenset[str] = frozenset()
+    """The parameters that have 64 bits even if their values fit fewer."""
 
     @property
     def arrays(self) -> int:
@@ -43,7 +45,7 @@ class Step:
         return struct.Struct(f"{self.arrays}qII")
 
     def source(self, dialect: Mapping[str, int]) -> str:
-        fields = {name: _c_type(value) for name, value in self._fields().items()}
+        fields = {name: self._c_type(name) for name in self._fields()}
         constants = {"NAME": self.name, "WORK_GROUP": self.work_group, **dialect, **self.constants}
         arrays = [f"array_{name}" for name in self.operands]
         constants["ARRAY_ARGUMENTS"] = ", ".join(arrays)
@@ -67,7 +69,7 @@ class Step:
 
     def key(self, dialect: Mapping[str, int]) -> Hashable:
         """Equal for steps with the same source, and much quicker to make."""
-        fields = (*self.parameters,), (*map(_c_type, self.parameters.values()),)
+        fields = (*self.parameters,), (*map(self._c_type, self.parameters),)
         return (
             self.name,
             self.files,
@@ -79,12 +81,19 @@ class Step:
 
     def tail(self) -> tuple[str, list[float]]:
         """The rest of ``Args``, after `head`: its format for `struct`, and its values."""
-        values = [*self._fields().values()]
-        return "".join({"float": "f", "int": "i", "i64": "q"}[_c_type(value)] for value in values), values
+        fields = self._fields()
+        codes = {"float": "f", "int": "i", "i64": "q"}
+        return "".join(codes[self._c_type(name)] for name in fields), [*fields.values()]
+
+    def _c_type(self, name: str) -> str:
+        value = self.parameters.get(name, 0)
+        if isinstance(value, float):
+            return "float"
+        return "int" if name not in self.wide and -(2**31) < value < 2**31 else "i64"
 
     def _fields(self) -> dict[str, float]:
         """The parameters, arranged so that ``Args`` has no padding, which Rusticl leaves out of its size."""
-        wide = {name: value for name, value in self.parameters.items() if _c_type(value) == "i64"}
+        wide = {name: value for name, value in self.parameters.items() if self._c_type(name) == "i64"}
         return {
             **wide,
             **self.parameters,
@@ -97,10 +106,6 @@ def literal(value: Define) -> str:
         return value
     text = f"{value!r}f" if isinstance(value, float) else str(int(value))
     return f"({text})" if value < 0 else text
-
-
-def _c_type(value: float) -> str:
-    return "float" if isinstance(value, float) else "int" if -(2**31) < value < 2**31 else "i64"
 
 
 @cache

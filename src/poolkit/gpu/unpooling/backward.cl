@@ -1,6 +1,6 @@
 // The gradient of max unpooling: each input takes that of its output cell, unless a later input overwrote it.
 //
-// This kernel takes any indices. It returns at once unless pooling/scatter.cl has raised IRREGULAR.
+// This kernel takes any indices. It returns at once unless pooling/backward/scatter.cl has raised IRREGULAR.
 
 #define ELEMENT(plane, cells, cell, c) (((offset)(plane) * (cells) + (offset)(cell)) * PIXEL + (c))
 #define INDEX(plane, cell, c) (*(GLOBAL const u64*)(ARRAY(1) + ELEMENT(plane, INPUTS, cell, c) * 8))

@@ -1,4 +1,4 @@
-"""Plans unpooling's gradient: ``pooling/scatter.cl``, and ``backward.cl`` for irregular indices."""
+"""Plans unpooling's gradient: ``pooling/backward/scatter.cl``, and ``backward.cl`` for irregular indices."""
 
 import math
 
@@ -6,7 +6,7 @@ from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import ORIGIN, sizes_of
 from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Defines, Planner, Setting
-from poolkit.gpu.pooling.scatter import Action, Scatter, sees_every_index
+from poolkit.gpu.pooling.backward.scatter import Action, Scatter, sees_every_index
 from poolkit.gpu.runtime.step import Step
 from poolkit.gpu.unpooling.forward import ORDERED_GROUP
 from poolkit.ops.unpooling.problem import UnpoolingBackward

@@ -1,6 +1,6 @@
 // Max unpooling with any indices, in the order of the inputs.
 //
-// Indices from a pooling layer point into their own windows, and pooling/scatter.cl counts on that. If one points
+// Indices from a pooling layer point into their own windows, and pooling/backward/scatter.cl counts on that. If one points
 // elsewhere it raises IRREGULAR, and this kernel, which otherwise returns at once, redoes the work.
 
 #define NOWHERE (~(count)0)

@@ -1,9 +1,10 @@
-"""Plans unpooling: ``pooling/scatter.cl``, and ``forward.cl`` for irregular indices."""
+"""Plans unpooling: ``pooling/backward/scatter.cl``, and ``forward.cl`` for irregular indices."""
 
 from poolkit.core.tensor import ORIGIN, Dims, sizes_of
 from poolkit.core.window import Window, image_box
 from poolkit.gpu.common.planning import Defines, Planner, Setting
-from poolkit.gpu.pooling.scatter import Action, Scatter, sees_every_index
+from poolkit.gpu.pooling.backward.scatter import Action, Scatter, sees_every_index
+from poolkit.gpu.pooling.shared import axes
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.unpooling.problem import Unpooling
 
@@ -38,9 +39,9 @@ def _ordered(problem: Unpooling, corner: Dims, box: Dims, name: str, setting: Se
     defines = Defines(problem)
     for label, tensor in zip(("SRC", "IDX", "DST"), problem.inputs + problem.outputs, strict=True):
         defines.tensor(label, tensor)
-    defines.axes(problem, follow_size=True)
+    axes.define_image_axes(defines, problem)
     defines.box(corner, box)
-    defines.numbering(problem.numbering, problem.space, problem.inputs[1])
+    axes.define_numbering(defines, problem.numbering, problem.space, problem.inputs[1])
     defines.fixed(LAYOUT_CHANNELS_LAST=(problem.src.layout or "").endswith("C"))
     defines.passed(ALONE=not sees_every_index(problem), FILL=problem.fill)
     defines.passed(DOMAIN_N=images, DOMAIN_C=channels, CHANNELS=size.c)

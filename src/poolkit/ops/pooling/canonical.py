@@ -254,24 +254,28 @@ def _may_reorder(problem: Pooling) -> bool:
     return problem.epilogue.indices != "window" and cells <= MAX_INDEXED_CELLS
 
 
-def as_images(problem: Pooling, region: Window, long_rows: bool = False) -> tuple[Pooling, Dims, Dims]:
-    """The same work in the same layout, with the first corner and the size of the region.
+def image_courses(problem: Pooling, region: Window, long_rows: bool = False) -> list[Course]:
+    """One for each of `Dims`.
 
     The batch and the channels are in the order of memory, and so are the spatial axes, unless indices
     count along them. With ``long_rows``, the innermost axes that are pooled whole merge into the width.
     """
     courses = _image_courses(problem, region)
-    rank = len(problem.axes)
-    repeated, pooled = courses[:2], courses[-rank:]
+    repeated, pooled = courses[:2], courses[-len(problem.axes) :]
     if not problem.has_indices:
         repeated, pooled = _sorted(repeated), _sorted(pooled)
     while long_rows and len(pooled) > 1 and (joined := _join_whole(*pooled[-2:])):
         pooled[-2:] = [joined]
-    courses = [*repeated, *[Course.unit(len(courses[0].steps))] * (3 - len(pooled)), *pooled]
+    return [*repeated, *[Course.unit(len(courses[0].steps))] * (3 - len(pooled)), *pooled]
+
+
+def as_images(problem: Pooling, region: Window) -> tuple[Pooling, Dims, Dims]:
+    """The same work in the same layout, with its `image_courses`; and the corner and size of the region."""
+    courses = image_courses(problem, region)
     layout = problem.src.layout or ""
     in_layout = [courses["NCDHW".index(name)] for name in layout.replace("L", "W")]
     inputs, outputs = _tensors(problem, in_layout, layout)
-    axes = tuple(course.axis for course in courses[-rank:])
+    axes = tuple(course.axis for course in courses[-len(problem.axes) :])
     return replace(problem, inputs=inputs, outputs=outputs, axes=axes), *_box(courses)
 
 
@@ -316,9 +320,8 @@ def as_grid(axes: Sequence[Axis], tensors: Sequence[TensorInfo], least_outer: in
     for number, axis in enumerate(axes):
         rank = 0 if is_still(axis) else math.prod(later.kernel for later in axes[number + 1 :])
         courses.append(Course(axis, tuple(tensor.strides[number] for tensor in tensors), 0, axis.out, rank))
-    courses = _merged(
-        [course for course in _sorted(courses) if course.size > 1 or course.kernel > 1], _join_repeated
-    )
+    courses = [course for course in _sorted(courses) if course.size > 1 or course.kernel > 1]
+    courses = _merged(courses, _join_repeated)
     unit = Course.unit(len(tensors))
     channel = courses.pop() if courses and is_still(courses[-1].axis) else unit
     reduced = [number for number, course in enumerate(courses) if not is_still(course.axis)]
@@ -336,4 +339,6 @@ def blocks_as_windows(problem: Pooling) -> Pooling | None:
         return None
     absent = [Course.unit(len(tensors))] * (2 - len(repeated))
     inputs, outputs = _tensors(problem, [*absent, *repeated, *pooled], "NC" + SPATIAL[len(pooled)])
-    return replace(problem, inputs=inputs, outputs=outputs).over_images([course.axis for course in pooled])
+    axes = tuple(course.axis for course in pooled)
+    placement = problem.placement._replace(blocks=False)
+    return replace(problem, inputs=inputs, outputs=outputs, axes=axes, placement=placement)

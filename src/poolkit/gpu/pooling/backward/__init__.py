@@ -1,0 +1,1 @@
+"""The backward passes of pooling on a GPU."""

@@ -1,0 +1,1 @@
+"""What only blocks have: modes and medians."""

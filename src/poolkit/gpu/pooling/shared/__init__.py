@@ -1,0 +1,1 @@
+"""What the schedules of pooling on a GPU share."""

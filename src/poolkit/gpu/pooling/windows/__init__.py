@@ -1,0 +1,1 @@
+"""The schedules that reduce windows with a reducer."""

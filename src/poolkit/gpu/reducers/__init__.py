@@ -1,0 +1,1 @@
+"""The arithmetic of pooling on a GPU, apart from any schedule. ``lanes.cl`` states the protocol."""
