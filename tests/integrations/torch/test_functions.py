@@ -95,6 +95,20 @@ def test_gradcheck(torch, ours, name, channels_last):
         assert torch.autograd.gradgradcheck(layer(name, ours, torch), x, fast_mode=True)
 
 
+def test_a_sum_is_not_made_from_a_mean(torch, ours, place, at_any_size):
+    x = (torch.arange(25, device=place) < 15).float().view(1, 1, 5, 5)
+    assert ours.accelerate(torch.nn.AvgPool2d(5, divisor_override=1))(x).item() == 15
+    assert ours.avg_pool2d(x, 5, divisor_override=-2).item() == -7.5
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_mean_of_a_long_line_does_not_drift(torch, ours, place, at_any_size, channels_last):
+    x = 20 + torch.rand(1, 1_000_000, 4, device=place).mT
+    x = x if channels_last else x.contiguous()
+    found = ours.accelerate(torch.nn.AdaptiveAvgPool1d(1))(x)
+    torch.testing.assert_close(found.double(), x.double().mean(2, keepdim=True), rtol=1e-6, atol=0)
+
+
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_opcheck(torch, ours, place, channels_last):
     ops, x = torch.ops.poolkit, features(torch, channels_last, device=place)

@@ -99,14 +99,7 @@ def _avg_pool(
         )
     if divisor_override is None:
         return _run(pooling.AVERAGE, (input,), (*window, 1, ceil_mode, count_include_pad))
-    if not divisor_override:
-        raise BadValueError(f"divisor_override={divisor_override} must not be zero")
-    _sides(input, rank)
-    missing = rank + 2 - input.ndim
-    # Sixteen bits may not hold the steps between, in either pass.
-    x = input.to(torch.promote_types(input.dtype, torch.float32)) if input.is_floating_point() else input
-    y = pooling.sums(x[(None,) * missing], window, ceil_mode, divisor_override)
-    return y[(0,) * missing].to(input.dtype)
+    return _run(pooling.SUM, (input,), (*window, 1, ceil_mode, True, divisor_override))
 
 
 def _bordered(

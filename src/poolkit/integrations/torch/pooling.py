@@ -53,12 +53,8 @@ def _slid_shape(x: Tensor, *options: Any) -> Sequence[int]:
     return *x.shape[:2], *[axis.out for axis in axes(x, options[:5], *options[5:7])]
 
 
-def sums(x: Tensor, window: Sequence[Any], ceil_mode: bool, divisor: int = 1) -> Tensor:
-    """With the overhang as counted padding, every window's mean has the same divisor, which can be traded."""
-    found = axes(x, window, 1, ceil_mode)
-    padding = tuple([cells for axis in found for cells in (axis.before, axis.overhang)])
-    means: Tensor = AVERAGE((x,), (*window[:3], padding, None, 1, False, True))
-    return means * (math.prod([axis.kernel for axis in found]) / divisor)
+def _sum(indexed: bool, *options: Any) -> Sliding:
+    return sliding("avg", indexed, *options[:-1])._replace(divisor=options[-1])
 
 
 def _lp(indexed: bool, *options: Any) -> Sliding:
@@ -66,8 +62,8 @@ def _lp(indexed: bool, *options: Any) -> Sliding:
 
 
 def _lp_in_steps(x: Tensor, *options: Any) -> Tensor:
-    *window, _, ceil_mode, _, norm_type = options
-    total = sums(x**norm_type, window, ceil_mode)
+    *window, norm_type = options
+    total = SUM((x**norm_type,), (*window, 1))
     return torch.where(total == 0, 0, torch.where(total == 0, 1, total) ** (1 / norm_type))
 
 
@@ -142,6 +138,7 @@ MAX_BY_TAPS = Operator(
     "max_pool_by_taps", _X, _SLIDING, _max_by_taps, _slid_shape, empty_taps, transpose=_gather_taps
 )
 AVERAGE = Operator("avg_pool", _X, _SLIDING, partial(sliding, "avg"), _slid_shape)
+SUM = Operator("sum_pool", _X, f"{_SLIDING}, SymInt divisor", _sum, _slid_shape)
 LP = Operator("lp_pool", _X, f"{_SLIDING}, float norm_type", _lp, _slid_shape, formula=_lp_in_steps)
 ADAPTIVE_MAX = Operator(
     "adaptive_max_pool",

@@ -80,9 +80,9 @@ class Rehearsal(deferring.Fuser):
         arguments = inspect.signature(module.forward).parameters.values()
         count = sum(a.default is a.empty and a.kind < a.VAR_POSITIONAL for a in arguments)
         dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
-        inputs = [torch.empty(shape, dtype=dtype, device="meta") for _ in range(max(count, 1))]
         without_pointers = private.WithoutPointers()  # type: ignore[no-untyped-call]
         try:
+            inputs = [torch.empty(shape, dtype=dtype, device="meta") for _ in range(max(count, 1))]
             with interception.without_modes(), torch.device("meta"), without_pointers, self:
                 result = module.forward(*inputs)  # noqa: F841  # It may hold a middle.
             self._refuse_held("its middle is returned or kept")
@@ -164,11 +164,11 @@ def rehearse(module: nn.Module, training: bool) -> Rehearsal:
 
 def _shape_for(layers: list[Any]) -> tuple[int, ...]:
     ranks = [int(found[1]) for layer in layers if (found := re.search("([123])d", type(layer).__name__))]
-    channels = [
-        layer.in_channels
-        if hasattr(layer, "in_channels")
-        else vars(layer).get("num_features") or len(layer.weight)
-        for layer in layers
-        if hasattr(layer, "running_var") or (hasattr(layer, "in_channels") and hasattr(layer, "weight"))
-    ]
-    return 2, [*channels, 3][0], *_SIDES[[*ranks, 2][0]]
+    return 2, next(filter(None, map(_channels_of, layers)), 3), *_SIDES[[*ranks, 2][0]]
+
+
+def _channels_of(layer: Any) -> int:
+    """That a convolution or a norm takes. Whole models have such attributes too, with other meanings."""
+    if hasattr(layer, "running_var"):
+        return int(getattr(layer, "num_features", 0) or len(layer.running_var))
+    return getattr(layer, "in_channels", 0) if hasattr(layer, "weight") else 0
