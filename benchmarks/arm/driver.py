@@ -94,10 +94,10 @@ class Reply(NamedTuple):
 
 
 def fields_of(tensors: Sequence[TensorInfo]) -> list[float]:
-    """A dynamic export's struct, with every stride spelled out."""
+    """A dynamic export's struct, with every stride spelled out that addresses anything."""
     fields: list[float] = []
     for tensor in tensors:
-        fields += [*tensor.shape, *tensor.strides]
+        fields += [*tensor.shape, *(stride * bool(tensor.size) for stride in tensor.strides)]
         fields += [tensor.quant.scale, tensor.quant.zero_point] if tensor.quant else []
     return fields
 

@@ -15,7 +15,7 @@ from poolkit.cpu.export import arguments
 from poolkit.ops.roi.problem import RoiProblem
 from poolkit.ops.unpooling.problem import Unpooling
 from support import cases, draws
-from support.exports import FORWARD, assert_right, drawn, driver_for
+from support.exports import OPERATORS, assert_right, drawn, driver_for
 from support.plans import problem_of
 
 BAD_INPUT, BAD_CALL, BAD_SIZE = 1, 2, 3
@@ -103,6 +103,7 @@ def assert_refused(reply, context):
 
 
 def check_layers(folder, machine, layers, sizes=12):
+    assert layers
     driver, rng, tried, bad = driver_for(folder, machine), np.random.default_rng(0), [], []
     for name, case, problem in layers:
         driver.add(name, problem, dynamic=True)
@@ -135,17 +136,13 @@ def bytes_of(call):
     return sum(tensor.nbytes for tensor in call.tensors)
 
 
-#: The others are for training, and have no kernel class to export.
-OPERATORS = [name for name in FORWARD if name not in ("gem", "power") and "roi" not in name]
-
-
 @pytest.mark.heavy
 @pytest.mark.parametrize("machine", MACHINES)
 def test_any_size_gives_the_python_calls_results_or_an_error_code(tmp_path, machine):
-    """Each machine takes every third operator."""
+    """Each machine takes its share of the operators."""
     number = [*MACHINES].index(machine)
-    layers = drawn(800 + number, 1, OPERATORS[number % 3 :: 3])
-    check_layers(tmp_path, machine, [layer for layer in layers if layer[2].src.shape])
+    layers = drawn(800 + number, 1, OPERATORS[number :: len(MACHINES)])
+    check_layers(tmp_path, machine, [*layers])
 
 
 def stem(shape, **quantisation):
@@ -180,3 +177,13 @@ def test_a_workspace_that_is_too_small_is_refused(tmp_path):
     driver.link()
     (reply,) = driver.run([call_of("wide", problem, case, lacking=1)[1]])
     assert reply.workspace_bytes and reply.status == BAD_CALL
+
+
+@pytest.mark.parametrize(("shape", "strides"), [((), None), ((4, 4), (0, 2))])
+def test_an_input_that_the_struct_cannot_describe_is_refused(tmp_path, shape, strides):
+    gx = pk.TensorInfo(shape, "int16", strides=strides)
+    kernel = pk.MagnitudePhaseKernel.configure(
+        gx, gx, None, None, pk.MagnitudePhaseInfo(), device="reference"
+    )
+    with pytest.raises(ValueError, match="needs inputs with axes and no stride of 0"):
+        kernel.export(tmp_path, "polar", dynamic=True)

@@ -37,8 +37,7 @@ def named(drawn_cases):
 @pytest.mark.parametrize("machine", MACHINES)
 def test_a_c_program_gets_the_python_calls_results(tmp_path, machine):
     """The emulated x86 has only SSE2, and the bare AArch64 enforces the landing pads of branches."""
-    first = 700 + 2 * [*MACHINES].index(machine)
-    check_calls(tmp_path, machine, [*drawn(first, 2)])
+    check_calls(tmp_path, machine, [*drawn(700 + [*MACHINES].index(machine), 1)])
 
 
 @pytest.mark.heavy

@@ -8,13 +8,31 @@ from benchmarks.arm.driver import MACHINES, Driver
 from support import cases, needs
 from support.plans import problem_of
 
-FORWARD = [name for name in cases.DRAWS if "backward" not in name]
+#: The draws of everything that has a kernel class, or that the command exports.
+OPERATORS = [
+    "pool1d",
+    "pool2d",
+    "pool3d",
+    "bordered",
+    "lp_pool",
+    "unpool1d",
+    "unpool2d",
+    "unpool3d",
+    "roi_pool",
+    "roi_align",
+    "ps_roi_pool",
+    "roi_align_relatives",
+    "polar",
+    "gradient",
+    "blocks",
+    "any_blocks",
+]
 #: The emulated Cortex-M4 has 16 MiB.
 _MOST_BYTES = 3 << 20
 
 
-def drawn(first_seed, count, operators=FORWARD):
-    """Valid calls of every forward operator, with their names and problems."""
+def drawn(first_seed, count, operators=OPERATORS):
+    """Valid calls of each operator, with their names and problems."""
     for operator in operators:
         for seed in range(first_seed, first_seed + count):
             case = cases.draw(operator, seed)
