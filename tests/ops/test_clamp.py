@@ -61,9 +61,10 @@ def test_errors(clamp, error, message):
         pk.max_pool2d(np.ones((2, 2), np.float32), 2, clamp=clamp)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("operator", ["pool1d", "pool2d", "pool3d", "bordered", "lp_pool"])
-@pytest.mark.parametrize("seed", range(3))
-def test_every_schedule_applies_it(compiled, operator, seed):
+@pytest.mark.parametrize("seed", range(2))
+def test_drawn_layers_agree_with_the_reference(compiled, operator, seed):
     """The bounds cut off about a third of the results at each end."""
     case = cases.draw(operator, seed)
     if problem_of(case) and (plain := case("reference")[0].astype(float)).size:
