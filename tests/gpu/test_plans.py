@@ -116,6 +116,7 @@ def test_nvrtc_compiles_every_kernel(capability):
     for size, op in ((3, "std"), (3, "count"), (3, "mode"), (15, "median"), (2, "mean")):
         x = np.ones((32, 32), np.int64 if op == "mean" else np.uint16)
         compile_all(problem_of(cases.Case("window_reduce", [x], (size, op))))
+    compile_all(problem_of(cases.Case("pyramid", [np.ones((32, 32), np.uint8)], (2,))))
     bytes_last = np.ones((8, 8, 16), np.uint8)
     compile_all(problem_of(cases.Case("avg_pool2d", [bytes_last], (2,), {"layout": "HWC"})))
     grad = np.ones((1, 1, 16, 16), np.float32)

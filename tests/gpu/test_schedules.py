@@ -7,10 +7,13 @@ import poolkit as pk
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core import selection
+from poolkit.gpu.executable import GpuExecutable
 from poolkit.gpu.pooling.backward.choose import MAX, MEAN
 from poolkit.gpu.pooling.choose import RANKS, WINDOWS
+from poolkit.gpu.runtime import open_device
 from support import cases, draws
-from support.plans import NVIDIA, check_with, every_number_traced, planned_for
+from support.plans import NVIDIA, check_with, every_number_traced, planned_for, problem_of
+from support.pyramids import assert_same_level, random_pyramid
 
 SHAPE = 2, 4, 21, 26
 QUANTISED = {"quant": pk.Quantization(0.1, 7), "out_quant": pk.Quantization(0.07, 100)}
@@ -96,6 +99,21 @@ def test_each_schedule_of_gradients(gpu, op, schedule):
 @pytest.mark.parametrize("operator", cases.FILTERS)
 def test_drawn_statistics(gpu, operator, seed):
     check_with(gpu, cases.draw(operator, seed), {}, **NVIDIA)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_drawn_pyramids(gpu, seed):
+    x, count, block, _, options = random_pyramid(seed)
+    x = x.astype(np.float32) if x.dtype == np.float64 else x
+    wanted = pk.pyramid(x, count, block, **options, device="reference")
+    for level, right in zip(pk.pyramid(x, count, block, **options, device=gpu), wanted, strict=True):
+        assert_same_level(level, right, False, 1.0)
+
+
+def test_a_pyramid_reads_its_input_once(gpu):
+    problem = problem_of(cases.Case("pyramid", [np.ones((300, 500), np.uint16)], (5,)))
+    steps = GpuExecutable(problem, open_device(gpu)).steps
+    assert [step.constants["READS_TOTALS"] for step in steps] == [False, True]
 
 
 def gradient(request, x):

@@ -51,7 +51,7 @@ def reduce_levels(request: Blocks, x: Any, device: Any) -> list[Any]:
     backend = described.place.backend if device is None else parse_device(device)[0]
     if backend == HOST.backend and isinstance(x, np.ndarray) and x.size:
         return from_cells(request, x, False)[0]
-    if backend == "reference":
+    if backend != HOST.backend and all(described.shape):
         return _levels(request, x, device)
     return _each_from_the_input(settled(request, described)[0], x, device)
 

@@ -6,6 +6,7 @@ from poolkit.gpu.pooling import choose as pooling
 from poolkit.gpu.pooling import gem
 from poolkit.gpu.pooling.backward import choose as pooling_backward
 from poolkit.gpu.pooling.backward import gather
+from poolkit.gpu.pooling.blocks import pyramid
 from poolkit.gpu.roi import backward as roi_backward
 from poolkit.gpu.roi import forward as roi
 from poolkit.gpu.unpooling import backward as unpooling_backward
@@ -15,6 +16,7 @@ from poolkit.ops.edges.sobel import Sobel
 from poolkit.ops.pooling.filters import Filter
 from poolkit.ops.pooling.gem import Gem, GemBackward
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
+from poolkit.ops.pooling.pyramid import Pyramid
 from poolkit.ops.problem import Problem
 from poolkit.ops.roi.problem import RoiAlign, RoiBackward, RoiPool, RoiPyramid
 from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
@@ -22,6 +24,7 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 OPERATORS: dict[type[Problem], Planner] = {
     Pooling: pooling.PLANNER,
     Filter: pooling.PLANNER,
+    Pyramid: pyramid.PLANNER,
     PoolingBackward: pooling_backward.PLANNER,
     PowerBackward: gather.LP_PLANNER,
     Gem: gem.PLANNER,

@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-import numpy as np
-
-from poolkit.core.errors import BadTypeError
 from poolkit.core.selection import Selector
 from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Planner, Setting
@@ -77,10 +74,6 @@ def _settled(task: Task) -> str | None:
 
 
 def _steps(problem: Pooling, region: Window, setting: Setting) -> list[Step]:
-    if problem.dst.dtype == np.float64:
-        raise BadTypeError(
-            "the result has dtype float64, which only 'cpu' and 'reference' give; pass dtype='float32'"
-        )
     return plan(Task.of(problem, region, setting))
 
 

@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from poolkit.core.dtypes import short_name
+from poolkit.core.errors import BadTypeError
 from poolkit.core.integers import floor_power_of_two
 from poolkit.core.sizes import gcd, where
 from poolkit.core.tensor import ORIGIN, Dims, dense_image, sizes_of
@@ -74,6 +77,8 @@ class Task:
 
     @classmethod
     def of(cls, problem: Pooling, region: Window, setting: Setting) -> "Task":
+        if problem.dst.dtype == np.float64:
+            raise BadTypeError("the result is float64, which a GPU does not give; pass dtype='float32'")
         layer = problem
         if problem.placement.blocks:
             has_border = problem.placement.border is not None
@@ -138,10 +143,12 @@ def _window_follows_size(layer: Pooling) -> bool:
     return bool(sum((axis.kernel >= axis.size) & (axis.kernel > _SMALL_BLOCK) for axis in layer.axes))
 
 
-def arithmetic_of(layer: Pooling, setting: Setting) -> Arithmetic:
+def arithmetic_of(layer: Pooling, setting: Setting, counts: bool = False) -> Arithmetic:
+    """With ``counts``, totals count their own cells even if none are skipped."""
     reduction = layer.reduction
     holes = None
-    if blocks.skips(layer) or reduction.min_count > 1 or reduction.is_spread or reduction.op == "count":
+    counts |= reduction.min_count > 1 or reduction.is_spread or reduction.op == "count"
+    if counts or blocks.skips(layer):
         holes = Holes(
             blocks.Marks.of(layer), len(layer.inputs) > 1, blocks.avoids_nodata(layer), layer.may_hit_mark
         )

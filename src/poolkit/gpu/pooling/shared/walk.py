@@ -33,20 +33,22 @@ class Walk:
     def of(cls, task: Task, long_rows: bool = False) -> "Walk":
         layer = task.stated
         if layer.placement.blocks:
-            grid = canonical.as_grid(layer.axes, layer.inputs + layer.outputs)
-            channels_last = bool(grid.channel.size > 1)
-            courses = grid.courses if channels_last else grid.courses[:-1]
-            reduced = [
-                a for a in grid.row_major if a == len(grid.outer) or not canonical.is_still(courses[a].axis)
-            ]
-        else:
-            assert task.image
-            channels_last = task.image.channels_last
-            item, channel, *pooled = canonical.image_courses(layer, task.region, long_rows)
-            pooled = pooled[-len(layer.axes) :]
-            courses = (item, *pooled, channel) if channels_last else (item, channel, *pooled)
-            reduced = [a + 2 - channels_last for a in range(len(pooled))]
-        return cls(task, courses, channels_last, reduced, reduced, max(reduced))
+            return cls.over(task, canonical.as_grid(layer.axes, layer.inputs + layer.outputs))
+        assert task.image
+        channels_last = task.image.channels_last
+        item, channel, *pooled = canonical.image_courses(layer, task.region, long_rows)
+        pooled = pooled[-len(layer.axes) :]
+        courses = (item, *pooled, channel) if channels_last else (item, channel, *pooled)
+        reduced = [a + 2 - channels_last for a in range(len(pooled))]
+        return cls(task, courses, channels_last, reduced, reduced, reduced[-1])
+
+    @classmethod
+    def over(cls, task: Task, grid: canonical.Grid) -> "Walk":
+        channels_last = bool(grid.channel.size > 1)
+        courses = grid.courses if channels_last else grid.courses[:-1]
+        column = len(grid.outer)
+        reduced = [a for a in grid.row_major if a == column or not canonical.is_still(courses[a].axis)]
+        return cls(task, courses, channels_last, reduced, reduced, column)
 
     @property
     def kernel(self) -> int:
