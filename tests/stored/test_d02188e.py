@@ -100,7 +100,7 @@ def test_an_accelerated_model(torch):
         ("roi_pool", ops.RoIPool(2, 1.0), [x, boxes]),
         ("roi_align", ops.RoIAlign(2, 1.0, 2), [x, boxes]),
         ("pyramid", ops.MultiScaleRoIAlign(["0"], 2, 2), [{"0": x}, [boxes[:, 1:]], [(8, 8)]]),
-        ("line", nn.MaxPool1d(2), [x[0]]),
+        ("line", nn.MaxPool1d(2), [x[0].clone().requires_grad_()]),
         ("volume", nn.AvgPool3d(2), [x]),
     ]:
         torch.testing.assert_close(model[name](*inputs), original(*inputs))

@@ -22,8 +22,9 @@ def place(request):
 
 @pytest.fixture
 def at_any_size(ours, monkeypatch):
-    """Accelerated models use our kernels on a GPU too, however small the input."""
+    """Accelerated models use our kernels however small the input."""
     monkeypatch.setattr("poolkit.integrations.torch.acceleration.policy.SMALL", {False: 0, True: 0})
+    monkeypatch.setattr("poolkit.integrations.torch.acceleration.policy.SHORT_LINES", 0)
 
 
 @pytest.fixture

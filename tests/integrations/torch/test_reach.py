@@ -155,6 +155,19 @@ def test_a_gpu_leaves_small_layers_to_pytorch_if_their_gradients_repeat(torch, o
         assert [call.swapped for call in ours.report(ours.accelerate(layer), x)] == [is_ours]
 
 
+def test_the_cpu_leaves_short_lines_to_pytorch_unless_they_train(torch, ours):
+    model = ours.accelerate(torch.nn.MaxPool1d(4))
+    short, long = torch.rand(1, 8, 1000), torch.rand(1, 8, 40_000)
+    for x, is_ours in [
+        (short, False),
+        (short[..., 1:], False),
+        (long, True),
+        (short.clone().requires_grad_(), True),
+    ]:
+        assert (not pytorchs_own(torch, lambda x=x: model(x))) == is_ours == ours.report(model, x)[0].swapped
+    assert ours.report(ours.accelerate(torch.nn.MaxPool1d(31, 1)), short)[0].swapped
+
+
 def test_deterministic_training_gives_equal_bits(torch, ours, networks, place, deterministic):
     nn, ops = torch.nn, needs.module("torchvision.ops")
     corners = torch.rand(200, 2, device=place) * 60

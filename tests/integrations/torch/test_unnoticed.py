@@ -242,7 +242,7 @@ def test_the_profiler_names_both_passes(torch, ours, x):
     assert forward | {f"{name}_backward" for name in forward} <= names(True)
 
 
-def test_attention_beside_pooling_keeps_its_fused_kernel(torch, ours):
+def test_attention_beside_pooling_keeps_its_fused_kernel(torch, ours, at_any_size):
     class Encoder(torch.nn.Module):
         def __init__(self):
             super().__init__()

@@ -83,7 +83,7 @@ def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any,
             return under([Interceptor(), *others], method, module, *arguments, **keywords)
         finally:
             _push_modes(others)
-    situation = None if keywords or len(arguments) != 1 else policy.situation(arguments[0], module.training)
+    situation = None if keywords or len(arguments) != 1 else policy.situation(arguments[0], module)
     if situation and situation in idle:
         return method(module, *arguments)
     with Interceptor() as mode:

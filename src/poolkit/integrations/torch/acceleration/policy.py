@@ -16,9 +16,13 @@ from poolkit.integrations.torch.differentiable import as_list, per_axis
 #: By whether a backward pass follows, the `_work` under which a GPU waits for the host. PyTorch's host code
 #: is C++ and ours is Python, so there a quicker kernel only loses time.
 SMALL = {False: 3 << 23, True: 1 << 26}
-TOO_SMALL = "the input is so small that the GPU waits for the host, where PyTorch is as fast"
+#: The same for the elements of lines on the CPU, whose maximum and global mean PyTorch finds quickly if no
+#: backward pass follows.
+SHORT_LINES = 1 << 18
+TOO_SMALL = "the input is so small that the call takes longer than its kernel"
 #: The most cells in a window that PyTorch's compiler unrolls, and fuses with the operators around it.
 _FUSED_TAPS = 25
+_LINE_POOLS = torch.nn.MaxPool1d, torch.nn.AdaptiveAvgPool1d
 _FLOATS = torch.float32, torch.float16, torch.bfloat16
 
 
@@ -26,6 +30,7 @@ class Windows(NamedTuple):
     """What a call's speed, and the order of its gradient's sums, depend on."""
 
     op: str
+    rank: int
     taps: int
     """The cells of a window."""
     step: int
@@ -40,7 +45,7 @@ def sliding(
 ) -> Windows:
     kernel, step = per_axis("kernel_size", kernel_size, rank), [] if stride is None else as_list(stride)
     step = per_axis("stride", step, rank) if step else kernel
-    return Windows(op, math.prod(kernel), math.prod(step), rank == 3 or op == "unpool")
+    return Windows(op, rank, math.prod(kernel), math.prod(step), rank == 3 or op == "unpool")
 
 
 def powered(op: str, rank: int, input: Tensor, norm_type: Any, *window: Any, **options: Any) -> Windows:
@@ -58,7 +63,7 @@ def adaptive(op: str, rank: int, input: Tensor, output_size: Any, *_: Any, **__:
             cells = (side + size - 1) // max(size, 1)
             taps, step = taps * (cells if size < 2 or side % size == 0 else cells + 1), step * cells
         is_global = is_global and size == 1
-    return Windows(op, taps, step, op == "max" or not is_global, is_global)
+    return Windows(op, rank, taps, step, op == "max" or not is_global, is_global)
 
 
 def against_input(x: Any) -> str:
@@ -77,9 +82,13 @@ def against_input(x: Any) -> str:
     return ""
 
 
+def _has_short_lines(x: Tensor) -> bool:
+    return x.is_cpu and x.ndim <= 3 and x.numel() < SHORT_LINES and not tracing.needs_gradient(x)
+
+
 def may_object(x: Tensor, op: str) -> bool:
     """Whether `against_windows` is worth its time."""
-    return torch.compiler.is_dynamo_compiling() or op == "unpool" or x.is_cuda
+    return torch.compiler.is_dynamo_compiling() or op == "unpool" or x.is_cuda or _has_short_lines(x)
 
 
 def against_windows(x: Tensor, windows: Windows) -> str:
@@ -94,14 +103,19 @@ def against_windows(x: Tensor, windows: Windows) -> str:
         return "the compiler fuses this window with its neighbours"
     if x.is_cuda and _work(x, windows) < SMALL[trains]:
         return TOO_SMALL
+    is_quick = windows.is_global if windows.op == "avg" else windows.op == "max" and not windows.has_atomics
+    if is_quick and windows.rank == 1 and windows.taps <= 2 * windows.step and _has_short_lines(x):
+        return TOO_SMALL
     return ""
 
 
-def situation(x: Any, is_training: bool) -> tuple[Any, ...] | None:
+def situation(x: Any, module: torch.nn.Module) -> tuple[Any, ...] | None:
     """For a module's only input: what decides whether its calls are `TOO_SMALL`. None if they cannot be."""
-    if type(x) is not Tensor or not x.is_cuda or x.is_nested:
+    if type(x) is not Tensor or x.is_nested:
         return None
-    return x.shape, is_training, torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
+    if x.is_cuda:
+        return x.shape, module.training, torch.is_grad_enabled(), torch.are_deterministic_algorithms_enabled()
+    return ("short lines",) if type(module) in _LINE_POOLS and _has_short_lines(x) else None
 
 
 def _work(x: Tensor, windows: Windows) -> int:
