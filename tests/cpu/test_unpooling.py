@@ -6,6 +6,7 @@ import pytest
 import poolkit as pk
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.unpooling import Unpool
+from poolkit.core import selection
 from support import cases, draws, guards
 
 LAYERS = [
@@ -49,3 +50,22 @@ def test_the_indices_of_a_pooling_layer_need_one_pass(shape, geometry):
         with guards.fenced_scratch(at_end=False) as ran:
             case("cpu")
         assert len(ran) == 1
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("schedule", "geometry"),
+    [
+        ("side_by_side", (2, 2, 0)),
+        pytest.param("side_by_side", (3, 3, 0), marks=pytest.mark.heavy),
+        ("bands", (2, 2, 0)),
+        ("stacked", (2, 2, 0)),
+    ],
+)
+def test_each_schedule_needs_no_second_pass(schedule, geometry, channels_last):
+    shape = (3, 17, 9, 13) if channels_last or schedule == "stacked" else (3, 2, 9, 71)
+    for case in layer(shape, geometry, channels_last, 0):
+        with selection.observed(force=schedule), guards.fenced_scratch(at_end=True) as ran:
+            (result,) = case("cpu")
+        assert len(ran) == 1 and schedule in ran[0]
+        cases.assert_same(result, *case("reference"))

@@ -7,9 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import poolkit as pk
+from poolkit.core import selection
 from support import cases, guards, needs
 
-BORDERS = ["reflect", "replicate", "constant"]
+BORDERS = ["reflect", "symmetric", "replicate", "wrap", "constant"]
 
 
 def awkward_pairs(dtype):
@@ -41,14 +42,18 @@ def test_floats_are_within_a_few_places(compiled):
 
 @pytest.mark.parametrize("border", BORDERS)
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32", "float64"])
-def test_wide_images_have_the_references_bytes(dtype, border):
-    """These are filtered straight from the input, in one strip or several."""
+@pytest.mark.parametrize("schedule", ["direct", pytest.param("buffered", marks=pytest.mark.heavy)])
+def test_wide_images_have_the_references_bytes(schedule, dtype, border):
+    """These are filtered in one strip or several."""
     rng = np.random.default_rng(0)
     for layout, shape, operator in (("HWC", (3, 1100, 3), "sobel"), ("CHW", (2, 1, 131), "scharr")):
         x = cases.values(rng, shape, dtype, special=False)
         case = cases.Case("sobel", [x], (), {"layout": layout, "border": border, "operator": operator}, None)
         expected = case("reference")
-        for result, wanted in zip(guards.run(case, expected, layout == "CHW"), expected, strict=True):
+        with selection.observed(force=schedule) as choices:
+            results = guards.run(case, expected, layout == "CHW")
+        assert [choice.schedule for choice in choices] == [schedule]
+        for result, wanted in zip(results, expected, strict=True):
             cases.assert_same(result, wanted, None, str(case))
 
 

@@ -17,8 +17,7 @@ from poolkit.cpu.roi.backward import choose as roi_backward
 from poolkit.cpu.roi.forward import choose as roi
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.stage import Stage
-from poolkit.cpu.unpooling import backward as unpooling_backward
-from poolkit.cpu.unpooling import forward as unpooling
+from poolkit.cpu.unpooling import choose as unpooling
 from poolkit.ops.chains.problem import Chain, ChainBackward
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
@@ -37,7 +36,7 @@ OPERATORS: dict[type[Problem], Callable[..., list[Plan]]] = {
     Gem: gem.plans,
     GemBackward: gem.backward_plans,
     Unpooling: unpooling.plans,
-    UnpoolingBackward: unpooling_backward.plans,
+    UnpoolingBackward: unpooling.backward_plans,
     RoiPool: roi.plans,
     RoiAlign: roi.plans,
     RoiBackward: roi_backward.plans,

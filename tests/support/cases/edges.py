@@ -41,7 +41,7 @@ def gradient(rng):
         "layout": layout,
         "operator": operator,
         "size": size,
-        "border": pick(rng, ["reflect", "replicate", "constant"]),
+        "border": pick(rng, ["reflect", "symmetric", "replicate", "wrap", "constant"]),
     }
     scale = 0.0 if dtype in FLOATS else None
     if rng.random() < 0.5:

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from poolkit.core.integers import floor_power_of_two
-from poolkit.core.sizes import least, most
+from poolkit.core.sizes import most, where
 from poolkit.core.window import Window
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Builder, KernelBuilder, Pointer
@@ -53,7 +52,8 @@ def prefetch(pointer: Pointer, size: int, distance: int = _PREFETCH_BYTES) -> No
 def lanes_for(element: Element, target: Target, count: int) -> int:
     """Two vectors at once overlap their divisions. int32 counts as int16, to which its phase is narrowed."""
     widest = 1 if target.general else 2 * target.vector_bytes // (4 if element.is_float else 2)
-    return floor_power_of_two(least(widest, count))
+    # Short runs share a few widths, and so a few kernels.
+    return most(1, *(where(count >= widest // part, widest // part, 1) for part in (1, 2, 8)))
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,11 @@ class Elementwise:
         return f"{self.info.name}_{self.element.name}"
 
     def build(self, b: KernelBuilder) -> None:
+        names = ("gx", "gy", "first", "second")[: len(self.packed)]
+        b.name_operands(*names)
         counts = [b[f"count{loop}"] for loop in range(1, self.outer_loops)]
         for *outer, part in b.items(*counts, b["run_parts"]):
-            rows = [b.arrays[i] + b[f"offset{i}"] for i in range(len(self.packed))]
+            rows = [b.operand(name) + b[f"offset{i}"] for i, name in enumerate(names)]
             for loop, index in enumerate(outer[: self.outer_loops]):
                 rows = [row + index * b[f"stride{loop}_{i}"] for i, row in enumerate(rows)]
             self._run(b, rows, *tiles.share(b, "run", part))

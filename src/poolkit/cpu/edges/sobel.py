@@ -4,17 +4,20 @@
 along the row, and goes straight on to the magnitude and phase. `Direct` needs no scratch.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeAlias
 
-from poolkit.core.integers import ceil_div
+from poolkit.core.integers import round_up
+from poolkit.core.selection import Schedule, Selector, Terms
 from poolkit.core.sizes import clamp
 from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.borders import shown_cell
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
@@ -26,7 +29,7 @@ from poolkit.ops.edges.polar import MagnitudePhaseInfo
 from poolkit.ops.edges.sobel import Sobel
 
 _STRIP = 1536  # Elements. A strip has up to twice as many.
-_LEAST_DIRECT_COLUMNS = 96
+_OPERANDS = "src", "first", "second"
 
 #: Vectors by their distance from the centre of the filter.
 Taps: TypeAlias = dict[int, Value]
@@ -75,25 +78,19 @@ class _Rows(ABC):
         return range(-self._radius, self._radius + 1)
 
     def build(self, b: KernelBuilder) -> None:
+        b.name_operands(*_OPERANDS)
         for n, c, h, strip in b.items(b["planes"], b["rows"], b["strip_parts"]):
             row, sources = {"n": n, "c": c, "h": b["first_row"] + h}, {}
             for dy in self._reach:
-                source = tiles.address(b, "src", 0, n=n, c=c, h=self._inside(row["h"] + dy, b["height"]))
+                source = tiles.address(
+                    b, "src", n=n, c=c, h=shown_cell(b, self.border, row["h"] + dy, b["height"])
+                )
                 sources[dy] = source, (row["h"] + dy).within(b["height"])
             self._strip(b, row, sources, *tiles.share(b, "strip", strip))
 
     @abstractmethod
     def _strip(self, b: KernelBuilder, row: Row, sources: Sources, first: Value, last: Value) -> None:
         """Write the columns from ``first`` up to ``last``."""
-
-    def _inside(self, index: Value, size: Value) -> Value:
-        """The cell that stands for one outside the image."""
-        if self.border != "reflect":
-            return index.clamp(0, size - 1)
-        # An image narrower than the filter reflects more than once.
-        for _ in range(self._radius):
-            index = abs(index).min((size - 1) * 2 - abs(index))
-        return index.max(0)
 
     def _cells(self, b: KernelBuilder, sources: Sources, element: Value, lanes: int) -> Taps:
         """The vectors above and below an element of the row."""
@@ -105,6 +102,13 @@ class _Rows(ABC):
             cells[dy] = is_inside.select(cell, 0) if self.border == "constant" else cell
         return cells
 
+    def _any_column(self, b: KernelBuilder, sources: Sources, column: Value, channel: Value) -> Taps:
+        shown = shown_cell(b, self.border, column, b["width"])
+        cells = self._cells(b, sources, shown * self.channels + channel, 1)
+        if self.border != "constant":
+            return cells
+        return {dy: column.within(b["width"]).select(cell, 0) for dy, cell in cells.items()}
+
     def _fetch_next_row(self, b: KernelBuilder, sources: Sources, element: Value) -> None:
         if self.packed[0]:
             ahead = sources[self._radius][0] + b["src_h"] + element * self.element.size
@@ -113,11 +117,9 @@ class _Rows(ABC):
     def _finish(self, b: KernelBuilder, row: Row, element: Value, components: Iterable[Value]) -> None:
         gx, gy = (component.view(self.working.stored) for component in components)
         results = polar.outputs(b, self.polar, self.working, gx, gy, self.largest) if self.polar else [gx, gy]
-        for array, result in enumerate(results, start=1):
-            step, size = None if self.packed[array] else b[f"dst{array}_w"], result.type.size
-            target = tiles.address(b, f"dst{array}", array, **row) + element * (
-                size if step is None else step
-            )
+        for name, is_packed, result in zip(_OPERANDS[1:], self.packed[1:], results, strict=True):
+            step, size = None if is_packed else b[f"{name}_w"], result.type.size
+            target = tiles.address(b, name, **row) + element * (size if step is None else step)
             if step is None:
                 polar.prefetch(target, result.lanes * size)
             target.store(result, step)
@@ -136,8 +138,11 @@ class Buffered(_Rows):
             cells = self._cells(b, sources, element, self.lanes)
             for line, weights in zip(lines, self.weights, strict=True):
                 (line + element * size).store(_filtered(weights, cells))
-        for start, stop in ((first - self._radius, b.word(0)), (b["width"], last + self._radius)):
-            self._extend(b, start, stop, lines)
+        for column in b.range_around(first - self._radius, last + self._radius, left, right):
+            for c in b.range(0, self.channels):
+                cells = self._any_column(b, sources, column, c)
+                for line, weights in zip(lines, self.weights, strict=True):
+                    (line + (column * self.channels + c) * size).store(_filtered(weights, cells))
         for offset in b.sweep((last - first) * self.channels, self.lanes):
             element = first * self.channels + offset
             taps = [
@@ -145,16 +150,6 @@ class Buffered(_Rows):
                 for line in lines
             ]
             self._finish(b, row, element, map(_filtered, reversed(self.weights), taps))
-
-    def _extend(self, b: KernelBuilder, start: Value, stop: Value, lines: list[Pointer]) -> None:
-        for column in b.range(start, stop):
-            source = self._inside(column, b["width"])
-            for c in b.range(0, self.channels):
-                for line in lines:
-                    cell = (line + (source * self.channels + c) * self._type.size).load(self._type)
-                    (line + (column * self.channels + c) * self._type.size).store(
-                        b.constant(self._type, 0) if self.border == "constant" else cell
-                    )
 
 
 class Direct(_Rows):
@@ -174,12 +169,6 @@ class Direct(_Rows):
                 columns = [self._any_column(b, sources, column + dx, c) for dx in self._reach]
                 self._finish(b, row, column * self.channels + c, self._components(*columns))
 
-    def _any_column(self, b: KernelBuilder, sources: Sources, column: Value, channel: Value) -> Taps:
-        cells = self._cells(b, sources, self._inside(column, b["width"]) * self.channels + channel, 1)
-        if self.border != "constant":
-            return cells
-        return {dy: column.within(b["width"]).select(cell, 0) for dy, cell in cells.items()}
-
     def _components(self, left: Taps, middle: Taps, right: Taps) -> list[Value]:
         if self.working.is_float:
             columns = {-1: left, 0: middle, 1: right}
@@ -195,40 +184,54 @@ class Direct(_Rows):
         ]
 
 
+class _Task:
+    def __init__(self, problem: Sobel, region: Window, target: Target) -> None:
+        self.problem, self.target = problem, target
+        self.corner, self.box = image_box(region, problem.dst)
+        tensors = problem.inputs + problem.outputs
+        strides = [(strides_of(tensor), tensor.dtype.itemsize) for tensor in tensors]
+        is_interleaved = not target.general and all((s.c, s.w) == (n, self.box.c * n) for s, n in strides)
+        self.packed = tuple(not target.general and (is_interleaved or s.w == n) for s, n in strides)
+        self.channels = self.box.c if is_interleaved else 1
+        self.rows = self.box.n * self.box.c // self.channels * self.box.h
+        self.strips = clamp(self.box.w * self.channels // _STRIP, 1, self.box.w)
+        self.columns = self.box.w // self.strips
+
+    def lanes(self, columns: int) -> int:
+        return polar.lanes_for(Element(self.problem.working_type), self.target, columns * self.channels)
+
+    def fills_direct_vectors(self) -> bool:
+        """The image's first and last columns go one element at a time, and so do not count."""
+        is_plain = self.problem.info.size == 3 and not self.problem.polar and self.packed[0]
+        return is_plain and self.lanes(self.columns - 2) == self.lanes(_STRIP)
+
+    def terms(self) -> Terms:
+        return {"edges": self.rows * self.channels, "bytes": self.problem.dst.nbytes}
+
+    def plan(self, kernel: type[Buffered | Direct]) -> Plan:
+        problem, corner, box = self.problem, self.corner, self.box
+        size, working = sizes_of(problem.src), Element(problem.working_type)
+        pixel = self.channels * working.size
+        margin = round_up(problem.info.size // 2 * pixel, SCRATCH_ALIGNMENT)
+        pitch = round_up((self.columns + self.strips + 2 * problem.info.size) * pixel, SCRATCH_ALIGNMENT)
+        elements = Element(problem.src.dtype), working
+        rules = (problem.smoothing, problem.difference), problem.info.border, problem.polar
+        largest = None if working.is_float else problem.largest
+        form = self.channels, self.packed, self.lanes(self.columns)
+        variant = kernel(problem.settings, *elements, *rules, largest, *form)
+        parameters = tiles.share_parameters("strip", corner.w, box.w, self.strips)
+        parameters |= {"planes": box.c // self.channels, "rows": box.h, "first_row": corner.h, "pitch": pitch}
+        parameters |= {"height": size.h, "width": size.w, "margin": margin}
+        for name, tensor in zip(_OPERANDS, problem.inputs + problem.outputs, strict=True):
+            parameters |= tiles.tensor_parameters(name, tensor, corner)
+        scratch_bytes = margin + 2 * pitch if kernel is Buffered else 0
+        return Plan(variant, parameters, self.rows * self.strips, 24 * math.prod(box), scratch_bytes)
+
+
+_BUFFERED = Schedule("buffered", lambda task: True, _Task.terms, partial(_Task.plan, kernel=Buffered))
+_DIRECT = Schedule("direct", _Task.fills_direct_vectors, _Task.terms, partial(_Task.plan, kernel=Direct))
+SELECTOR = Selector("gradient", "poolkit.cpu.edges", (_BUFFERED, _DIRECT))
+
+
 def plans(problem: Sobel, region: Window, target: Target) -> list[Plan]:
-    (corner, box), tensors = image_box(region, problem.dst), problem.inputs + problem.outputs
-    size, working = sizes_of(problem.src), Element(problem.working_type)
-    interleaved = not target.general and all(
-        (strides_of(t).c, strides_of(t).w) == (t.dtype.itemsize, box.c * t.dtype.itemsize) for t in tensors
-    )
-    packed = tuple(
-        not target.general and (interleaved or strides_of(t).w == t.dtype.itemsize) for t in tensors
-    )
-    channels = box.c if interleaved else 1
-    strips = clamp(box.w * channels // _STRIP, 1, box.w)
-    columns = box.w // strips
-    # The image's first and last columns go one element at a time, so they must be a small part of a strip.
-    direct = problem.info.size == 3 and not problem.polar and packed[0] and columns >= _LEAST_DIRECT_COLUMNS
-    margin, pitch = (
-        ceil_div(n * channels * working.size, SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
-        for n in (problem.info.size // 2, columns + box.w % strips + 2 * problem.info.size)
-    )
-    variant = (Direct if direct else Buffered)(
-        problem.settings,
-        Element(problem.src.dtype),
-        working,
-        (problem.smoothing, problem.difference),
-        problem.info.border,
-        problem.polar,
-        None if working.is_float else problem.largest,
-        channels,
-        packed,
-        polar.lanes_for(working, target, (columns - 2 * direct) * channels),
-    )
-    parameters = tiles.share_parameters("strip", corner.w, box.w, strips)
-    parameters |= {"planes": box.c // channels, "rows": box.h, "first_row": corner.h, "pitch": pitch}
-    parameters |= {"height": size.h, "width": size.w, "margin": margin}
-    for name, tensor in zip(("src", "dst1", "dst2"), tensors, strict=True):
-        parameters |= tiles.tensor_parameters(name, tensor, corner)
-    rows, scratch_bytes = box.n * box.c // channels * box.h, 0 if direct else margin + 2 * pitch
-    return [Plan(variant, parameters, rows * strips, 24 * rows * box.w * channels, scratch_bytes)]
+    return [SELECTOR.plan(_Task(problem, region, target), "any")]

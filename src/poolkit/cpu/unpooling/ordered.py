@@ -10,8 +10,7 @@ from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.values import I64, Type, Value
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.status import INVALID
-from poolkit.cpu.unpooling import indices
-from poolkit.ops.unpooling.problem import Unpooling
+from poolkit.cpu.unpooling.task import Task, name_operands, unravel, window_cell
 
 #: The cost of an element, next to that in the quick schedules.
 _SLOWER = 8
@@ -37,6 +36,7 @@ class Ordered:
         return f"n{self.axes}c" if self.channels_last else f"nc{self.axes}"
 
     def build(self, b: KernelBuilder) -> None:
+        name_operands(b)
         shared = {"tensor": "nc", "item": "c"}.get(self.space, "")
         for n, c in b.items(b["planes"]):
             inputs = {axis: (b.word(0), b[f"out_{axis}"]) for axis in self.axes}
@@ -46,23 +46,23 @@ class Ordered:
                 if axis not in shared:
                     inputs[axis] = outputs[axis] = (own, own + 1)
             for at in _nest(b, self.order, outputs):
-                tiles.address(b, "dst", 2, **at).store(b["fill"].to(self.cell))
+                tiles.address(b, "dst", **at).store(b["fill"].to(self.cell))
             for at in _nest(b, self.order, inputs):
-                index = tiles.address(b, "idx", 1, **at).load(self.index).to(I64)
+                index = tiles.address(b, "idx", **at).load(self.index).to(I64)
                 cell, valid = self._decode(b, index, at)
                 cell = at | cell
                 b.result.set(b.result | valid.select(b.word(0), INVALID))
                 for axis, (first, last) in outputs.items():
                     valid &= (cell[axis] - first).within(last - first)
                 with b.when(valid):
-                    tiles.address(b, "dst", 2, **cell).store(tiles.address(b, "src", 0, **at).load(self.cell))
+                    tiles.address(b, "dst", **cell).store(tiles.address(b, "src", **at).load(self.cell))
 
     def _decode(self, b: KernelBuilder, index: Value, at: dict[str, Value]) -> tuple[dict[str, Value], Value]:
         if self.space == "window":
-            return indices.window_cell(b, index, at, self.axes)
+            return window_cell(b, index, at, self.axes)
         axes = {"plane": self.axes, "item": self.order[1:], "tensor": f"nc{self.axes}"}[self.space]
         valid = index.within(b["count"])
-        return indices.unravel(b, valid.select(index, 0), axes, "size"), valid
+        return unravel(b, valid.select(index, 0), axes, "size"), valid
 
 
 def _nest(b: KernelBuilder, order: str, ranges: dict[str, tuple[Value, Value]]) -> Iterator[dict[str, Value]]:
@@ -71,12 +71,13 @@ def _nest(b: KernelBuilder, order: str, ranges: dict[str, tuple[Value, Value]]) 
             yield {order[0]: value, **inner}
 
 
-def plan(problem: Unpooling, region: Window) -> Plan:
+def plan(task: Task, region: Window) -> Plan:
+    problem = task.layer
     corner, box = image_box(region, problem.dst)
     items, planes = {"tensor": (1, 1), "item": (box.n, 1)}.get(problem.space, (box.n, box.c))
-    parameters = indices.parameters(problem) | {"planes": planes}
+    parameters = task.parameters() | {"planes": planes}
     for name, first, length in zip(Dims._fields, corner, box, strict=True):
         parameters |= {f"first_{name}": first, f"last_{name}": first + length}
     axes, channels_last = "dhw"[-len(problem.axes) :], (problem.src.layout or "").endswith("C")
-    variant = Ordered(*indices.types(problem), problem.space, axes, channels_last)
-    return Plan(variant, parameters, items * planes, _SLOWER * indices.cost(problem))
+    variant = Ordered(*task.types, problem.space, axes, channels_last)
+    return Plan(variant, parameters, items * planes, _SLOWER * task.cost)

@@ -17,13 +17,17 @@ KERNEL(NAME) {
     if (rest >= (count)ITEMS) return;
     offset at[4] = {START_0, START_1, START_2, START_3};
     TRAVERSE
-    const Packet gx = load_global(ARRAY(0) + at[0], LANES * SIZE), gy = load_global(ARRAY(1) + at[1], LANES * SIZE);
+    const Packet gx = load_global(ARRAY(GX) + at[0], LANES * SIZE), gy = load_global(ARRAY(GY) + at[1], LANES * SIZE);
     Packet magnitude = packet_of(0), phase = packet_of(0);
     EACH(i, LANES) {
         const uint x = get(gx, i, SIZE), y = get(gy, i, SIZE);
         put(&magnitude, i, SIZE, FLOAT ? from_float(float_magnitude(to_float(x), to_float(y))) : integer_magnitude(to_int(x), to_int(y), BITS));
         put(&phase, i, PHASE_SIZE, FLOAT ? from_float(float_phase(to_float(x), to_float(y))) : integer_phase(to_int(x), to_int(y), BITS));
     }
-    if (MAGNITUDE) store_global(ARRAY(2) + at[2], LANES * SIZE, magnitude);
-    if (PHASE) store_global(MAGNITUDE ? ARRAY(3) + at[3] : ARRAY(2) + at[2], LANES * PHASE_SIZE, phase);
+#if MAGNITUDE
+    store_global(ARRAY(MAGNITUDE) + at[2], LANES * SIZE, magnitude);
+#endif
+#if PHASE
+    store_global(ARRAY(PHASE) + at[2 + MAGNITUDE], LANES * PHASE_SIZE, phase);
+#endif
 }

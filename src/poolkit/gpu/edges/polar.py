@@ -4,9 +4,10 @@ import math
 
 from poolkit.core import dtypes
 from poolkit.core.dtypes import DType
+from poolkit.core.sizes import gcd, least
 from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Defines, Planner, Setting, packet_lanes
-from poolkit.gpu.runtime.step import ARRAYS, Step, literal
+from poolkit.gpu.runtime.step import Step, literal
 from poolkit.ops.edges import angles
 from poolkit.ops.edges.polar import Loop, MagnitudePhaseInfo, Polar, wraps_at_180
 
@@ -37,23 +38,20 @@ def steps(problem: Polar, region: Window, setting: Setting) -> list[Step]:
     offsets, (*outer, inner) = problem.traverse(region)
     lanes = packet_lanes(setting, problem.src.dtype.itemsize)
     for i, tensor in enumerate(problem.inputs + problem.outputs):
-        aligned = math.gcd(setting.alignments[i], offsets[i], *(loop.strides[i] for loop in outer))
+        aligned = gcd(setting.alignments[i], offsets[i], *(loop.strides[i] for loop in outer))
         itemsize = tensor.dtype.itemsize
-        lanes = min(lanes, aligned // itemsize if inner.strides[i] == itemsize else 1)
+        lanes = int(least(lanes, aligned // itemsize)) if inner.strides[i] == itemsize else 1
     packets, rest = divmod(inner.count, lanes)
-    parts = [
-        (offsets, Loop(packets, tuple(lanes * stride for stride in inner.strides)), lanes),
-        (
-            [o + packets * lanes * s for o, s in zip(offsets, inner.strides, strict=True)],
-            Loop(rest, inner.strides),
-            1,
-        ),
-    ]
+    in_packets = Loop(packets, tuple(lanes * stride for stride in inner.strides))
+    ends = [offset + packets * step for offset, step in zip(offsets, in_packets.strides, strict=True)]
+    parts = (offsets, in_packets, lanes), (ends, Loop(rest, inner.strides), 1)
     return [_step(problem, starts, [*outer, loop], n, setting) for starts, loop, n in parts if loop.count]
 
 
 def _step(problem: Polar, starts: list[int], loops: list[Loop], lanes: int, setting: Setting) -> Step:
-    defines, spare = Defines(problem), [0] * (ARRAYS - len(starts))
+    outputs = [name.upper() for name in ("magnitude", "phase") if problem.info.outputs in (name, "both")]
+    defines = Defines(problem, operands=("GX", "GY", *outputs))
+    spare = [0] * (2 - len(outputs))
     math_defines(defines, problem.info, problem.src.dtype)
     defines.fixed(LANES=lanes, LOOPS=len(loops), TRAVERSE=" ".join(f"LOOP({k})" for k in range(len(loops))))
     defines.passed(**{f"START_{i}": start for i, start in enumerate(starts + spare)})

@@ -13,10 +13,10 @@ typedef int working;
 
 // The cell that stands for one outside the image.
 INLINE int inside(int i, int size) {
-    if (!REFLECTS) return clamp_int(i, 0, size - 1);
-    // An image narrower than the filter reflects more than once.
-    EACH(turn, RADIUS) i = max(i, -i), i = min(i, 2 * (size - 1) - i);
-    return max(i, 0);
+    // An image narrower than the filter is mirrored or wrapped more than once.
+    if (MIRRORS) EACH(turn, RADIUS) i = max(i, -i - REPEATS_EDGE), i = min(i, 2 * (size - 1) + REPEATS_EDGE - i);
+    if (WRAPS) EACH(turn, RADIUS) i += i < 0 ? size : i >= size ? -size : 0;
+    return clamp_int(i, 0, size - 1);
 }
 
 INLINE working filtered(const working* centre, int step, bool smooths) {
@@ -33,15 +33,15 @@ INLINE working filtered(const working* centre, int step, bool smooths) {
 KERNEL(NAME) {
     count rest = GLOBAL_ID;
     if (rest >= (count)ITEMS) return;
-    int c = FIRST_C + (CHANNELS_LAST ? take(&rest, BOX_C) : 0);
-    const int left = FIRST_W + take(&rest, BLOCK_COLUMNS) * LANES, top = FIRST_H + take(&rest, BLOCK_ROWS) * ROWS;
-    if (!CHANNELS_LAST) c += take(&rest, BOX_C);
+    int c = FIRST_C + (CHANNELS_LAST ? TAKE(&rest, CHANNELS) : 0);
+    const int left = FIRST_W + TAKE(&rest, BLOCK_COLUMNS) * LANES, top = FIRST_H + TAKE(&rest, BLOCK_ROWS) * ROWS;
+    if (!CHANNELS_LAST) c += TAKE(&rest, CHANNELS);
     const int n = FIRST_N + (int)rest;
 
     working cells[(ROWS + 2 * RADIUS) * SPAN];
     EACH(i, ROWS + 2 * RADIUS) {
         const int h = top + i - RADIUS;
-        GLOBAL const uchar* row = ARRAY(0) + AT(SRC, n, c, inside(h, HEIGHT), 0);
+        GLOBAL const uchar* row = ARRAY(SRC) + AT(SRC, n, c, inside(h, HEIGHT), 0);
         const Packet own = load_global(row + (offset)left * SRC_W, LANES * SIZE);
         EACH(j, SPAN) {
             const int lane = j - RADIUS, w = left + lane;
@@ -69,7 +69,7 @@ KERNEL(NAME) {
             put(&second, lane, SECOND_SIZE, POLAR ? integer_phase(gx, gy, 8 * FIRST_SIZE) : (uint)gy);
 #endif
         }
-        store_global(ARRAY(1) + AT(DST, n, c, top + r, left), LANES * FIRST_SIZE, first);
-        store_global(ARRAY(2) + AT(OTHER, n, c, top + r, left), LANES * SECOND_SIZE, second);
+        store_global(ARRAY(DST) + AT(DST, n, c, top + r, left), LANES * FIRST_SIZE, first);
+        store_global(ARRAY(OTHER) + AT(OTHER, n, c, top + r, left), LANES * SECOND_SIZE, second);
     }
 }

@@ -11,11 +11,12 @@ from poolkit.core.dtypes import NDArray
 from poolkit.ops.edges.angles import largest_phase
 from poolkit.ops.edges.polar import MagnitudePhaseInfo, Polar, wraps_at_180
 from poolkit.ops.edges.sobel import Sobel
+from poolkit.ops.pooling.geometry import BORDERS
 
 
 def sobel(problem: Sobel, image: NDArray) -> list[NDArray]:
     radius, working = problem.info.size // 2, problem.working_type
-    mode: Any = {"replicate": "edge"}.get(problem.info.border, problem.info.border)
+    mode: Any = BORDERS[problem.info.border]
     padded = np.pad(image.astype(working), [(0, 0), (0, 0), (radius, radius), (radius, radius)], mode)
 
     def filtered(values: NDArray, axis: int, weights: tuple[int, ...]) -> NDArray:

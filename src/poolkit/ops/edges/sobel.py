@@ -11,6 +11,7 @@ from poolkit.core.dtypes import DType
 from poolkit.core.errors import BadValueError
 from poolkit.core.tensor import TensorInfo, image_like, require_image, sizes_of
 from poolkit.ops.edges.polar import MagnitudePhaseInfo, restore_description
+from poolkit.ops.pooling.geometry import BORDERS
 from poolkit.ops.problem import Problem, match_output
 
 IMAGE_TYPES = ("uint8", "uint16", "int16", "float32", "float64")
@@ -46,7 +47,7 @@ class GradientInfo:
 
     def __post_init__(self) -> None:
         checks.choice("operator", self.operator, ("sobel", "scharr"))
-        checks.choice("border", self.border, ("reflect", "replicate", "constant"))
+        checks.choice("border", self.border, BORDERS)
         checks.choice("outputs", self.outputs, ("polar", "components"))
         signed = MagnitudePhaseInfo(self.norm, self.signed).signed
         checks.normalise(self, size=checks.integer("size", self.size, 0), signed=signed)

@@ -10,7 +10,7 @@ from poolkit.cpu.pooling.backward import mean_plan
 from poolkit.cpu.pooling.shared.axes import for_any_size
 from poolkit.cpu.pooling.shared.layer import FEW_CHANNELS
 from poolkit.cpu.runtime.job import Plan
-from poolkit.cpu.unpooling import forward as unpooling
+from poolkit.cpu.unpooling import choose as unpooling
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Placement, Pooling, PoolingBackward
 from poolkit.ops.unpooling.problem import Unpooling
