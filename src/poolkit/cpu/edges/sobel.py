@@ -214,11 +214,18 @@ class _Task:
         pixel = self.channels * working.size
         margin = round_up(problem.info.size // 2 * pixel, SCRATCH_ALIGNMENT)
         pitch = round_up((self.columns + self.strips + 2 * problem.info.size) * pixel, SCRATCH_ALIGNMENT)
-        elements = Element(problem.src.dtype), working
-        rules = (problem.smoothing, problem.difference), problem.info.border, problem.polar
-        largest = None if working.is_float else problem.largest
-        form = self.channels, self.packed, self.lanes(self.columns)
-        variant = kernel(problem.settings, *elements, *rules, largest, *form)
+        variant = kernel(
+            problem.settings,
+            Element(problem.src.dtype),
+            working,
+            (problem.smoothing, problem.difference),
+            problem.info.border,
+            problem.polar,
+            None if working.is_float else problem.largest,
+            self.channels,
+            self.packed,
+            self.lanes(self.columns),
+        )
         parameters = tiles.share_parameters("strip", corner.w, box.w, self.strips)
         parameters |= {"planes": box.c // self.channels, "rows": box.h, "first_row": corner.h, "pitch": pitch}
         parameters |= {"height": size.h, "width": size.w, "margin": margin}

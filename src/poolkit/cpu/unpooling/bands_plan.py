@@ -75,10 +75,14 @@ def plan(task: Task, stacked: bool = False, whole_planes: bool = False) -> Plan:
     is_packed = steps == [tensor.dtype.itemsize for tensor in layer.inputs]
     lanes = GROUP if stacked or (is_packed and run >= GROUP) else 1
     rank = len(layer.axes) * (layer.space == "window")
-    form = task.channels_last, lanes, bool(run == inputs), overlap, stacked, task.backward
+    cell, index = task.types
+    flat = bool(run == inputs)
+    bands = Bands(
+        cell, index, layer.space, rank, task.channels_last, lanes, flat, overlap, stacked, task.backward
+    )
     scratch = masks + task.backward * least(rows, axis.size) * pixels_out * channels
     items = parts if stacked else count * parts
-    return Plan(Bands(*task.types, layer.space, rank, *form), parameters, items, task.cost, scratch)
+    return Plan(bands, parameters, items, task.cost, scratch)
 
 
 def _can_stack(task: Task) -> bool:

@@ -3,8 +3,8 @@
 // This kernel takes any indices. It returns at once unless pooling/backward/scatter.cl has raised IRREGULAR.
 
 #define ELEMENT(plane, cells, cell, c) (((offset)(plane) * (cells) + (offset)(cell)) * PIXEL + (c))
-#define INDEX(plane, cell, c) (*(GLOBAL const u64*)(ARRAY(1) + ELEMENT(plane, INPUTS, cell, c) * 8))
-#define GRAD(plane, index, c) load_global(ARRAY(0) + ELEMENT(plane, OUTPUTS, index, c) * SIZE, SIZE)
+#define INDEX(plane, cell, c) (*(GLOBAL const u64*)(ARRAY(IDX) + ELEMENT(plane, INPUTS, cell, c) * 8))
+#define GRAD(plane, index, c) load_global(ARRAY(GRAD) + ELEMENT(plane, OUTPUTS, index, c) * SIZE, SIZE)
 
 // A group takes a SHARE of one plane's output cells, with a bit for each that a later input has claimed.
 KERNEL(NAME) {
@@ -28,7 +28,7 @@ KERNEL(NAME) {
             bool wins = target < SHARE && !(claimed[target / 32] >> target % 32 & 1);
             for (int later = 0; later < LOCAL_ID; later++) wins &= targets[later] != target;
             const bool is_invalid = cell >= 0 && !first && index >= (u64)OUTPUTS;
-            if (target < SHARE || is_invalid) store_global(ARRAY(2) + ELEMENT(plane, INPUTS, cell, c) * SIZE, SIZE, wins ? GRAD(plane, index, c) : packet_of(0));
+            if (target < SHARE || is_invalid) store_global(ARRAY(DST) + ELEMENT(plane, INPUTS, cell, c) * SIZE, SIZE, wins ? GRAD(plane, index, c) : packet_of(0));
             BARRIER();
             if (wins) atomic_or(claimed + target / 32, 1u << target % 32);
         }

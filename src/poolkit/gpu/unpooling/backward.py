@@ -3,6 +3,7 @@
 import math
 
 from poolkit.core.integers import ceil_div
+from poolkit.core.sizes import least
 from poolkit.core.tensor import ORIGIN, sizes_of
 from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Defines, Planner, Setting
@@ -24,11 +25,11 @@ def steps(problem: UnpoolingBackward, region: Window, setting: Setting) -> list[
 
 
 def _ordered(problem: UnpoolingBackward, name: str, setting: Setting) -> Step:
-    size, defines = sizes_of(problem.src), Defines(problem)
+    size, defines = sizes_of(problem.src), Defines(problem, operands=("GRAD", "IDX", "DST"))
     shares = ceil_div(math.prod(size.spatial), _SHARE)
-    groups = min(size.n * size.c * shares, 4 * setting.traits.compute_units)
+    groups = least(size.n * size.c * shares, 4 * setting.traits.compute_units)
     defines.fixed(SHARE=_SHARE)
-    defines.passed(INPUTS=math.prod(sizes_of(problem.dst).spatial), OUTPUTS=math.prod(size.spatial))
+    defines.offsets(INPUTS=math.prod(sizes_of(problem.dst).spatial), OUTPUTS=math.prod(size.spatial))
     defines.passed(ALONE=not sees_every_index(problem.forward), PIXEL=problem.pixel)
     defines.passed(SHARES=shares, GROUPS=groups, ITEMS=size.n * size.c * shares)
     work_group = min(ORDERED_GROUP, setting.traits.max_work_group)

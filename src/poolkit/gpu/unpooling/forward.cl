@@ -57,15 +57,15 @@ KERNEL(NAME) {
         count domain = item;
         const count first = take(&domain, SHARES) * share, last = min(first + share, outputs);
         const int first_c = take(&domain, CHANNELS / DOMAIN_C), first_n = (int)domain;
-        for (count cell = first + LOCAL_ID; cell < last; cell += WORK_GROUP) write_output(args, ARRAY(2), first_n, first_c, cell, packet_of(FILL));
+        for (count cell = first + LOCAL_ID; cell < last; cell += WORK_GROUP) write_output(args, ARRAY(DST), first_n, first_c, cell, packet_of(FILL));
         count bad = NOWHERE;
         for (count start = 0; start < inputs; start += WORK_GROUP) {
             count rest = min(start + LOCAL_ID, inputs - 1);
             int n = first_n, c = first_c;
             Point window;
             UNRAVEL(rest, LAYOUT_CHANNELS_LAST, OUT, n, c, window);
-            const Packet value = load_global(ARRAY(0) + AT_3D(SRC, n, c, window), SIZE);
-            count target = index_in(load_global(ARRAY(1) + AT_3D(IDX, n, c, window), INDICES));
+            const Packet value = load_global(ARRAY(SRC) + AT_3D(SRC, n, c, window), SIZE);
+            count target = index_in(load_global(ARRAY(IDX) + AT_3D(IDX, n, c, window), INDICES));
             if (WINDOW_INDICES) target = cell_of_tap(args, window, target);
             if (target >= outputs) bad = min(bad, position_of(args, n, c, window));
             BARRIER();
@@ -74,7 +74,7 @@ KERNEL(NAME) {
             if (target >= first && target < last) {
                 bool overwritten = false;
                 for (int later = LOCAL_ID + 1; later < WORK_GROUP; later++) overwritten |= targets[later] == target;
-                if (!overwritten) write_output(args, ARRAY(2), first_n, first_c, target, value);
+                if (!overwritten) write_output(args, ARRAY(DST), first_n, first_c, target, value);
             }
         }
         // A bad index names no cell that could be marked, so its whole domain becomes NaN.
@@ -83,6 +83,6 @@ KERNEL(NAME) {
         if (bad != NOWHERE && IS_CHECKED && !atomic_or(&is_spoiled, 1) && !first) REPORT(BAD_INDEX, bad);
         BARRIER();
         const count spoiled = FLOAT && is_spoiled ? last : 0;
-        for (count cell = first + LOCAL_ID; cell < spoiled; cell += WORK_GROUP) write_output(args, ARRAY(2), first_n, first_c, cell, packet_of(NAN_BITS));
+        for (count cell = first + LOCAL_ID; cell < spoiled; cell += WORK_GROUP) write_output(args, ARRAY(DST), first_n, first_c, cell, packet_of(NAN_BITS));
     }
 }

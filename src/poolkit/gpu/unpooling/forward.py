@@ -1,6 +1,7 @@
 """Plans unpooling: ``pooling/backward/scatter.cl``, and ``forward.cl`` for irregular indices."""
 
-from poolkit.core.tensor import ORIGIN, Dims, sizes_of
+from poolkit.core.sizes import clamp, least
+from poolkit.core.tensor import ORIGIN, Dims, sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.gpu.common.planning import Defines, Planner, Setting
 from poolkit.gpu.pooling.backward.scatter import Action, Scatter, sees_every_index
@@ -19,9 +20,8 @@ def steps(problem: Unpooling, region: Window, setting: Setting) -> list[Step]:
     ordered = _ordered(problem, corner, box, f"{name}_ordered", setting)
     if not sees_every_index(problem):
         return [ordered]
-    place = Scatter(problem, problem, Action.PLACE, corner, box, setting).step(
-        f"{name}_scatter", problem.fill
-    )
+    placing = Scatter(problem, problem, Action.PLACE, corner, box, setting)
+    place = placing.step(f"{name}_scatter", problem.fill)
     if box == size:
         return [place, ordered]
     # An index from outside the region may point into it.
@@ -32,13 +32,15 @@ def steps(problem: Unpooling, region: Window, setting: Setting) -> list[Step]:
 def _ordered(problem: Unpooling, corner: Dims, box: Dims, name: str, setting: Setting) -> Step:
     size = sizes_of(problem.src)
     images, channels = {"tensor": (size.n, size.c), "item": (1, size.c)}.get(problem.space, (1, 1))
-    domains, most = size.n * size.c // (images * channels), 4 * setting.traits.compute_units
-    shares = max(min(most // domains, problem.dst.size // domains // 4096), 1)
-    groups = min(domains * shares, most)
+    domains, most_groups = size.n * size.c // (images * channels), 4 * setting.traits.compute_units
+    shares = clamp(problem.dst.size // domains // 4096, 1, most_groups // domains)
+    groups = least(domains * shares, most_groups)
 
-    defines = Defines(problem)
-    for label, tensor in zip(("SRC", "IDX", "DST"), problem.inputs + problem.outputs, strict=True):
-        defines.tensor(label, tensor)
+    operands = "SRC", "IDX", "DST"
+    defines = Defines(problem, operands=operands)
+    # No stride is compiled in, so that one kernel serves all memory orders.
+    for label, tensor in zip(operands, problem.inputs + problem.outputs, strict=True):
+        defines.offsets(**{f"{label}_{a.upper()}": step for a, step in strides_of(tensor)._asdict().items()})
     axes.define_image_axes(defines, problem)
     defines.box(corner, box)
     axes.define_numbering(defines, problem.numbering, problem.space, problem.inputs[1])
