@@ -19,6 +19,8 @@ from benchmarks.roof import roof
 
 _OPS = ("mean", "max", "std", "median")
 _MOST_BYTES = 256 << 20
+#: A median that costs a face of its window for each cell gets an array of about so many such steps.
+_MOST_STEPS = 100_000_000
 #: Random data repeats after so many cells, a prime.
 _PERIOD = 2_000_003
 #: A peer that visits every cell of every window is timed on a corner that takes so many visits.
@@ -75,9 +77,13 @@ def _draw(seed: int, number: int) -> _Row:
     outer = [round(cells ** (1 / rank) * dice.log_uniform(60, 140) / 100) for _ in range(rank - 1)]
     sides = (*outer, cells // math.prod(outer))
     window = dice.log_uniform(3, min(5000 if rank == 1 else 101, min(sides) // 2)) | 1
+    op = _OPS[number % len(_OPS)]
+    if op == "median" and (rank, dtype) != (2, "uint8"):
+        share = min(_MOST_STEPS / (cells * math.prod(channels) * window ** (rank - 1)), 1) ** (1 / rank)
+        sides = tuple(max(round(side * share), window) for side in sides)
     holes = dice.pick(0, 0, dice.log_uniform(1, 50) / 100)
     size = (window,) * rank + (1,) * len(channels)
-    return _Row(f"#{number}", _OPS[number % len(_OPS)], (*sides, *channels), size, dtype, holes)
+    return _Row(f"#{number}", op, (*sides, *channels), size, dtype, holes)
 
 
 def _host(array: Any) -> Any:

@@ -77,7 +77,7 @@ def plan(task: Task) -> Plan:
     # The slices of a volume keep whole planes of a tile, so those planes take a larger share of halo.
     wanted = [most(2 * c.kernel, 32) if level else most(16 * c.kernel, 128) for level, c in enumerate(outer)]
     column_bytes = kernels[0] * types[0].size * math.prod(wanted[1:]) * channels if outer else 1
-    narrowest = most((10 if outer else 32) * column.kernel, 8 * lanes)
+    narrowest = most((8 if outer else 32) * column.kernel, 8 * lanes)
     wanted.append(clamp(_TILE_BYTES // column_bytes, narrowest, _LONGEST_ROW // channels))
     tiling = task._replace(courses=courses).tiling(dict(zip(tiled, wanted, strict=True)))
 
