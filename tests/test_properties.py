@@ -21,7 +21,7 @@ def test_many_more_pooling_layers(batch):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("operator", cases.DRAWS | cases.FILTERS)
+@pytest.mark.parametrize("operator", cases.DRAWS)
 def test_most_drawn_calls_are_valid(operator):
     assert sum(cases.check(cases.draw(operator, seed), "reference") for seed in range(16)) >= 11
 

@@ -133,7 +133,7 @@ def test_nvrtc_compiles_every_kernel(capability):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("operator", cases.DRAWS | cases.FILTERS)
+@pytest.mark.parametrize("operator", cases.DRAWS)
 def test_oclgrind_finds_no_stray_access_or_race(operator):
     script = f"""
 from support import cases, plans

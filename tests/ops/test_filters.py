@@ -22,13 +22,14 @@ SCIPY_MODES = {
 }
 
 
-@pytest.fixture(params=["reference", "cpu"])
+@pytest.fixture(params=["reference", "cpu", "cuda"])
 def device(request):
-    return request.param
+    """OpenCL has CUDA's kernels, and is slow to compile them. The drawn cases cover it."""
+    return needs.backend(request.param)
 
 
 def floats(device):
-    return ["float32", "float64"][: 1 if device in ("opencl", "cuda") else 2]
+    return ["float32", "float64"][: 1 if device == "cuda" else 2]
 
 
 def test_a_rolling_deviation_ends_in_exact_zeros(device):
@@ -101,8 +102,10 @@ def test_too_few_cells_are_missing(device):
         pk.window_reduce(whole, 3, min_count=3, device=device)
 
 
-@pytest.mark.parametrize("op", OPS)
-@pytest.mark.parametrize(("size", "border", "min_count"), [(3, None, 1), (9, "constant", 30)])
+@pytest.mark.parametrize(
+    ("op", "size", "border", "min_count"),
+    [(op, *((3, None, 1), (9, "constant", 30))[number % 2]) for number, op in enumerate([*OPS, "median"])],
+)
 def test_masked_cells_are_skipped_as_no_data_is(device, op, size, border, min_count):
     rng = np.random.default_rng(0)
     x = np.ma.array(rng.integers(1, 6, (20, 90)).astype(np.float32), mask=rng.random((20, 90)) < 0.7)

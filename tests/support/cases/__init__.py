@@ -28,15 +28,14 @@ __all__ = [
 
 DRAWS = {
     draw.__name__: draw
-    for family in (pooling, power, unpooling, power, roi, edges, blocks)
+    for family in (pooling, power, unpooling, power, roi, edges, blocks, filters)
     for draw in family.DRAWS
 }
-#: These join `DRAWS` once every back end has their kernels.
-FILTERS = {draw.__name__: draw for draw in filters.DRAWS}
+FILTERS = [draw.__name__ for draw in filters.DRAWS]
 
 
 def draw(operator, seed):
-    return (DRAWS | FILTERS)[operator](np.random.default_rng([seed, *operator.encode()]))
+    return DRAWS[operator](np.random.default_rng([seed, *operator.encode()]))
 
 
 def assert_same(actual, expected, scale=None, context="", roundings=1):

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from poolkit.core.sizes import most
+from poolkit.core.sizes import isqrt, least, most
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.values import BOOL, I32, I64, Value
 from poolkit.cpu.pooling.filters.counts import Middle, MostFrequent
@@ -17,6 +17,9 @@ from poolkit.cpu.pooling.filters.tiles import Along, Layout, Site, Task, tile_at
 from poolkit.cpu.reducers.base import Cells
 from poolkit.cpu.reducers.rank import Rank
 from poolkit.cpu.runtime.job import Plan
+
+#: About so many cells enter the windows of a tile at most, so that a work item ends within a second.
+_MOST_STEPS = 100_000_000
 
 
 def key_at(b: KernelBuilder, layout: Layout, rank: Rank, site: Site) -> tuple[Value, Value]:
@@ -114,7 +117,9 @@ def plan(task: Task) -> Plan:
     problem = task.problem
     kernels = {place: task.courses[place].kernel for place in task.slid or [len(task.courses) - 1]}
     *across, lead = sorted(kernels, key=kernels.__getitem__)
-    wanted = {place: most(kernels[place] // len(across), 16) for place in across}
+    runs = _MOST_STEPS // (5 * problem.taps)
+    widest = isqrt(runs) if across[1:] else runs
+    wanted = {place: least(most(kernels[place] // len(across), 16), widest) for place in across}
     wanted[lead] = most(4 * kernels[lead] // max(len(across) ** 2, 1), 64 if across else 1024)
     tiling = task.tiling(wanted)
     rank = Rank.of(problem)
