@@ -1,7 +1,6 @@
 """Running a request on arrays: at once if a kernel can address them, and otherwise after moving them."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,15 +47,6 @@ def call_as(
     if list in map(type, fields):
         return call_as(record, [(*o,) if type(o) is list else o for o in fields], arrays, device, out, check)
     return _call_slowly(record(*fields), arrays, device, out, check)
-
-
-def runner(request: Request, arrays: tuple[Any, ...], check: Any = True) -> Run:
-    """`call` for a caller who can itself tell that later arrays have the same descriptions as these."""
-    kind = KINDS.get(type(arrays[0])) or adopt(request.names[0], arrays[0])[0]
-    try:
-        return _prepared(request, kind, arrays, None, check)
-    except Elsewhere:
-        return partial(call, request, check=check)
 
 
 def _prepared(request: Request, kind: Kind, arrays: tuple[Any, ...], device: Any, check: Any) -> Run:
