@@ -173,6 +173,7 @@ def test_a_synchronised_norm_is_left(torch, ours, chained):
 def test_the_copy_shares_tensors_and_nothing_else(torch, ours, chained, x, ran):
     model = chained.Stem()
     model.steps = lambda _, x: model.pool(model.relu(model.norm(x)))
+    model.earlier = {"features": model.conv(x)}
     state, seed, attributes = copy.deepcopy(model.state_dict()), torch.get_rng_state(), {*vars(model)}
     fused = ours.fuse(model)
     torch.testing.assert_close(fused.state_dict(), state, rtol=0, atol=0)

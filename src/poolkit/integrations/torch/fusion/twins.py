@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from poolkit.core.arrays import torch_private as private
 from poolkit.integrations.torch.acceleration import marks
 from poolkit.integrations.torch.acceleration.swap import Model
+from poolkit.integrations.torch.fusion.matching import tensors_in
 
 _NEVER_COPIED = ModuleType, torch.jit.ScriptModule, torch.jit.ScriptFunction, torch.distributed.ProcessGroup
 
@@ -35,8 +36,8 @@ def on_meta(model: Model) -> Model:
 
 def _twin(model: Model, convert: Callable[[Tensor], Tensor], memo: dict[int, Any]) -> Model:
     for module in model.modules():
-        held = module, *vars(module).values(), *module.parameters(False), *module.buffers(False)
-        memo |= {id(t): convert(t) for t in held if isinstance(t, Tensor) and not nn.parameter.is_lazy(t)}
+        held = module, *vars(module).values()
+        memo |= {id(t): convert(t) for t in tensors_in(held) if not nn.parameter.is_lazy(t)}
         memo |= {id(value): value for value in held if isinstance(value, _NEVER_COPIED)}
         memo |= {id(hook): hook for hooks in private.hooks_of(module) for hook in hooks.values()}
     twin = copy.deepcopy(model, memo)
