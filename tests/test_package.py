@@ -11,7 +11,6 @@ import sys
 import pytest
 
 import poolkit as pk
-from poolkit.ops.chains.problem import Chain, ChainBackward
 from poolkit.ops.operators import OPERATORS
 from poolkit.ops.pooling.pyramid import Pyramid
 from poolkit.ops.roi.problem import RoiPyramid
@@ -120,7 +119,7 @@ def test_each_back_end_has_every_operator_and_family(layer):
     # One launch over a pyramid's levels saves a CPU nothing, so there each level is a call.
     wanted = OPERATORS.keys() - ({RoiPyramid} if layer == "cpu" else set())
     tables = vars(needs.module(f"poolkit.{layer}.operators"))
-    assert {*tables["OPERATORS"], *tables.get("STAGED", [Chain, ChainBackward]), Pyramid} == wanted
+    assert {*tables["OPERATORS"], *tables.get("STAGED", []), Pyramid} == wanted
     assert {"pooling", "unpooling", "roi", "edges"} <= {
         p.name for p in (needs.ROOT / "src/poolkit" / layer).iterdir()
     }

@@ -20,6 +20,7 @@ from poolkit.gpu.pooling.choose import WINDOWS
 from poolkit.gpu.runtime import arm, open_device
 from poolkit.gpu.runtime.device import Traits
 from support import cases, needs
+from support.cases import chains
 from support.plans import NVIDIA, check_with, planned_for, problem_of, under_oclgrind
 
 
@@ -98,7 +99,7 @@ def test_nvrtc_compiles_every_kernel(capability):
     files = set()
 
     def compile_all(problem):
-        setting = Setting(traits, {}, (16,) * 4)
+        setting = Setting(traits, {}, (16,) * len(problem.inputs + problem.outputs))
         planner = OPERATORS[type(problem)]
         steps = with_arrays(problem, planner.steps(problem, whole(problem.dst), setting))
         for step in steps:
@@ -110,6 +111,9 @@ def test_nvrtc_compiles_every_kernel(capability):
             problem = problem_of(cases.draw(operator, seed))
             if problem and problem.src.dtype != np.float64:
                 compile_all(problem)
+    for seed in range(12):
+        for case in chains.drawn(seed, on_gpu=True):
+            compile_all(problem_of(case))
     for schedule in WINDOWS.schedules:
         with selection.observed(schedule.name):
             compile_all(problem_of(cases.Case("avg_pool2d", [np.ones((8, 32, 32), np.int8)], (9, 1))))

@@ -1,5 +1,6 @@
 """The GPU back ends' operators."""
 
+from poolkit.gpu.chains import steps as chains
 from poolkit.gpu.common.planning import Planner
 from poolkit.gpu.edges import polar, sobel
 from poolkit.gpu.pooling import choose as pooling
@@ -11,6 +12,7 @@ from poolkit.gpu.roi import backward as roi_backward
 from poolkit.gpu.roi import forward as roi
 from poolkit.gpu.unpooling import backward as unpooling_backward
 from poolkit.gpu.unpooling import forward as unpooling
+from poolkit.ops.chains.problem import Chain, ChainBackward
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
 from poolkit.ops.pooling.filters import Filter
@@ -29,6 +31,8 @@ OPERATORS: dict[type[Problem], Planner] = {
     PowerBackward: gather.LP_PLANNER,
     Gem: gem.PLANNER,
     GemBackward: gather.GEM_PLANNER,
+    Chain: chains.PLANNER,
+    ChainBackward: chains.BACKWARD_PLANNER,
     Unpooling: unpooling.PLANNER,
     UnpoolingBackward: unpooling_backward.PLANNER,
     RoiPool: roi.PLANNER,

@@ -66,9 +66,11 @@ INLINE int late_zero(void) { return 0; }
 #define UNROLL_16 _Pragma("unroll 16")
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
-#define KERNEL(name) ENTRY name(ARRAY_PARAMETERS, GLOBAL uint* __restrict__ status, GLOBAL u64* receipt, const Args args)
+#define KERNEL(name) \
+    ENTRY name(ARRAY_PARAMETERS(GLOBAL uchar* __restrict__), GLOBAL uint* __restrict__ status, GLOBAL u64* receipt, const Args args)
 // A function that is declared to take OPERANDS, and is passed WITH_OPERANDS, can name arrays as a kernel does.
-#define OPERANDS ARRAY_PARAMETERS, const Args args
+// Its pointers are not restricted, since Oclgrind cannot run what inlining would make of that.
+#define OPERANDS ARRAY_PARAMETERS(GLOBAL uchar*), const Args args
 #define WITH_OPERANDS ARRAY_ARGUMENTS, args
 #define AT(tensor, n, c, h, w) \
     ((offset)(n) * tensor##_N + (offset)(c) * tensor##_C + (offset)(h) * tensor##_H + (offset)(w) * tensor##_W)

@@ -49,7 +49,7 @@ class Step:
         constants = {"NAME": self.name, "WORK_GROUP": self.work_group, **dialect, **self.constants}
         arrays = [f"array_{name}" for name in self.operands]
         constants["ARRAY_ARGUMENTS"] = ", ".join(arrays)
-        constants["ARRAY_PARAMETERS"] = ", ".join(f"GLOBAL uchar* __restrict__ {array}" for array in arrays)
+        constants["ARRAY_PARAMETERS(type)"] = ", ".join(f"type {array}" for array in arrays)
         constants |= {f"OPERAND_{name}": number for number, name in enumerate(self.operands)}
         prelude, marker, rest = _read("runtime/prelude.cl").partition("// DECLARATIONS\n")
         assert marker

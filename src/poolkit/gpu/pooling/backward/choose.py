@@ -26,19 +26,25 @@ MEAN: Schedules = Selector(
 )
 
 
-def _steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[Step]:
+def task_of(problem: PoolingBackward, setting: Setting) -> Task:
     dtype = problem.src.dtype
     layer = replace(problem.forward, inputs=problem.outputs, outputs=problem.inputs)
     operands: tuple[str, ...]
     if layer.has_indices:
-        selector, operands = MAX, ("SRC", "IDX", "DST")
+        operands = "SRC", "IDX", "DST"
     else:
         # Even and uneven windows share out a gradient with different roundings.
-        selector, operands, layer = MEAN, ("SRC", "DST"), for_any_size(layer)
+        operands = "SRC", "DST"
+        layer = for_any_size(layer)
     epilogue = Epilogue(Rescale.between(None, None), "even", "plane")
     reducer = FloatSum(Arithmetic(Reduction("sum"), epilogue, dtype, dtype, layer.taps))
     name = f"{layer.reduction.op}_pool_{short_name(dtype)}_backward"
-    task = Task(problem, operands, name, layer, whole(layer.dst), setting, reducer)
+    return Task(problem, operands, name, layer, whole(layer.dst), setting, reducer)
+
+
+def _steps(problem: PoolingBackward, region: Window, setting: Setting) -> list[Step]:
+    task = task_of(problem, setting)
+    selector = MAX if task.layer.has_indices else MEAN
     return selector.plan(task, COSTS, selector.choose(task.typical(), COSTS))
 
 

@@ -22,13 +22,14 @@ from poolkit.ops.pooling.info import PoolingInfo
 from poolkit.ops.pooling.problem import Pooling, PowerBackward, resolve
 from poolkit.ops.problem import Problem
 
-#: For a max, the loop over the windows of a cell is unrolled, up to so many.
+#: The loop over the windows of a cell is unrolled up to so many: for a max, and for the others.
 _MOST_UNROLLED = 27
+_MOST_UNROLLED_SHARES = 4
 #: A sum of more terms than this is compensated.
 _SHORT_SUM = 9
 
 
-class _Gather:
+class Gather:
     def __init__(self, layer: Pooling, setting: Setting) -> None:
         self._layer = layer
         self._setting = setting
@@ -41,6 +42,15 @@ class _Gather:
         if self._layer.placement.adaptive and axis.uneven:
             return bool(axis.out == 1)
         return not self._setting.any_size and bool(is_whole(axis))
+
+    @property
+    def reaches(self) -> list[int]:
+        """The most windows on a cell along each of the three axes; 0 if that follows the size."""
+        is_adaptive = self._layer.placement.adaptive
+        return [
+            1 if is_still(axis) or self._takes_all(axis) else 0 if is_adaptive else axes.covering(axis, 1)
+            for axis in axes.named_axes(self._layer).values()
+        ]
 
     def terms(self) -> Terms:
         layer = self._layer
@@ -71,13 +81,16 @@ class _Gather:
             defines.fixed(IS_LONG=any(axis.uneven and not self._takes_all(axis) for axis in layer.axes))
         else:
             defines.fixed(IS_LONG=math.prod(axes.covering(axis, 1) for axis in layer.axes) > _SHORT_SUM)
-        for name, axis in axes.named_axes(layer).items():
+        unrolls = layer.has_indices or 0 < math.prod(self.reaches) <= _MOST_UNROLLED_SHARES
+        for (name, axis), reach in zip(axes.named_axes(layer).items(), self.reaches, strict=True):
             defines.fixed(**{f"{name}_ALL": self._takes_all(axis), f"{name}_EACH": bool(is_still(axis))})
-            defines.fixed(**{f"{name}_REACH": axes.covering(axis, 1) if layer.has_indices else 0})
+            defines.fixed(**{f"{name}_REACH": reach * unrolls})
+        if layer.has_indices:
+            axes.define_numbering(defines, layer.numbering, layer.epilogue.indices, layer.outputs[1])
         return defines
 
     def steps(self, defines: Defines, name: str) -> list[Step]:
-        files = ("reducers/powers.cl", "pooling/backward/gather.cl")
+        files = ("reducers/powers.cl", "pooling/backward/covering.cl", "pooling/backward/gather.cl")
         items = ceil_div(self._layer.src.size, self._lanes)
         return [defines.step_over(f"{name}_gather", files, items, self._setting.work_group())]
 
@@ -96,16 +109,12 @@ def _supports(task: Task) -> bool:
 
 
 def _steps(task: Task) -> list[Step]:
-    layer = task.layer
-    gather = _Gather(layer, task.setting)
-    defines = gather.defines(task.problem, task.operands)
-    if layer.has_indices:
-        axes.define_numbering(defines, layer.numbering, layer.epilogue.indices, layer.outputs[1])
-    return gather.steps(defines, task.name)
+    gather = Gather(task.layer, task.setting)
+    return gather.steps(gather.defines(task.problem, task.operands), task.name)
 
 
 def _lp_steps(problem: PowerBackward, region: Window, setting: Setting) -> list[Step]:
-    gather = _Gather(replace(problem.forward, inputs=problem.outputs, outputs=problem.inputs[:1]), setting)
+    gather = Gather(replace(problem.forward, inputs=problem.outputs, outputs=problem.inputs[:1]), setting)
     defines = gather.defines(problem, ("SRC", "NORMS", "CELLS", "DST"))
     define_power(defines, problem.power)
     return gather.steps(defines, f"lp_pool_{short_name(problem.src.dtype)}_backward")
@@ -115,7 +124,7 @@ def _gem_steps(problem: GemBackward, region: Window, setting: Setting) -> list[S
     """A plane is one line to it, which spares it the coordinates of each cell."""
     cells = problem.forward.cells
     layer = resolve(problem.dst, None, PoolingInfo("avg"))
-    gather = _Gather(replace(layer, axes=(Axis(cells, 1, cells, cells, uneven=True),)), setting)
+    gather = Gather(replace(layer, axes=(Axis(cells, 1, cells, cells, uneven=True),)), setting)
     defines = gather.defines(problem, ("SRC", "NOTES", "CELLS", "DST"))
     defines.fixed(NOTES=len(NOTES), **NOTE_PLACES)
     defines.passed(FLOOR=problem.forward.floor)
@@ -123,7 +132,7 @@ def _gem_steps(problem: GemBackward, region: Window, setting: Setting) -> list[S
 
 
 SCHEDULE = Schedule(
-    "gather", _supports, lambda task: _Gather(axes.for_any_size(task.layer), task.setting).terms(), _steps
+    "gather", _supports, lambda task: Gather(axes.for_any_size(task.layer), task.setting).terms(), _steps
 )
 LP_PLANNER = Planner(_lp_steps)
 GEM_PLANNER = Planner(_gem_steps)
