@@ -22,6 +22,7 @@ WINDOWS: Schedules = Selector(
     "poolkit.gpu.pooling",
     (in_registers.SCHEDULE, whole_plane.SCHEDULE, pool.SCHEDULE, cooperative.SCHEDULE, running.SCHEDULE),
 )
+#: The first is far quicker wherever it applies, so these have no costs.
 RANKS: Schedules = Selector("ranks", "poolkit.gpu.pooling", (rank.SCHEDULE, histogram.SCHEDULE))
 
 _SEARCH = {

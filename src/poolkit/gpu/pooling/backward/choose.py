@@ -12,7 +12,7 @@ from poolkit.core.window import Window, whole
 from poolkit.gpu.common.planning import Planner, Setting
 from poolkit.gpu.pooling.backward import gather, mean, scatter
 from poolkit.gpu.pooling.choose import Schedules
-from poolkit.gpu.pooling.shared.axes import for_any_size
+from poolkit.gpu.pooling.shared.axes import for_any_size, with_global_windows
 from poolkit.gpu.pooling.shared.task import COSTS, Task
 from poolkit.gpu.pooling.windows import running
 from poolkit.gpu.reducers.choose import Arithmetic, FloatSum
@@ -28,7 +28,7 @@ MEAN: Schedules = Selector(
 
 def task_of(problem: PoolingBackward, setting: Setting) -> Task:
     dtype = problem.src.dtype
-    layer = replace(problem.forward, inputs=problem.outputs, outputs=problem.inputs)
+    layer = replace(with_global_windows(problem.forward), inputs=problem.outputs, outputs=problem.inputs)
     operands: tuple[str, ...]
     if layer.has_indices:
         operands = "SRC", "IDX", "DST"

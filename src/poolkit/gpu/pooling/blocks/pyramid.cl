@@ -63,7 +63,8 @@ KERNEL(NAME) {
     Total totals[1][1];
     FOLD(totals[0][0], t, BLOCK_CELLS, lone_total(WITH_OPERANDS, tap_of(args, block, t, false)))
 #endif
-    EACH(level, DEPTH) EACH(part, TO_THE(BLOCK_CELLS, DEPTH - 1 - level)) {
+    EACH(level, DEPTH) EACH(part, PARTS) {
+        if (part >= TO_THE(BLOCK_CELLS, DEPTH - 1 - level)) continue;
         store_part(WITH_OPERANDS, receipt, block, level, part, totals[level][part]);
         if (level == DEPTH - 1) continue;
         const int holder = holder_of(args, part, DEPTH - 1 - level);

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from poolkit.core.selection import Schedule, Terms
+from poolkit.core.selection import Schedule
 from poolkit.gpu.pooling.shared.task import Task
 from poolkit.gpu.pooling.shared.walk import Walk
 from poolkit.gpu.runtime.step import Step
@@ -21,17 +21,11 @@ def _network(count: int) -> Iterator[tuple[int, int]]:
 
 
 def _supports(task: Task) -> bool:
-    """A mode compares all pairs of cells, so it is worth holding only half as many."""
+    """More keys would take many seconds to compile."""
     if task.follows_size and task.setting.any_size:
         return False
-    words = max(task.setting.family.registers * 4 // 3 >> (task.layer.reduction.op == "mode"), 32)
+    words = max(task.setting.family.registers * 2 // 3, 32)
     return task.layer.taps * max(task.layer.src.dtype.itemsize, 4) <= 4 * words
-
-
-def _terms(task: Task) -> Terms:
-    taps = task.layer.taps
-    pairs = taps if task.layer.reduction.op == "mode" else taps.bit_length() ** 2 / 2
-    return {"cells": task.layer.dst.size * taps, "pairs": task.layer.dst.size * taps * pairs}
 
 
 def _steps(task: Task) -> list[Step]:
@@ -47,4 +41,4 @@ def _steps(task: Task) -> list[Step]:
     return [defines.step_over(f"{task.name}_rank", files, walk.items(1), task.setting.work_group())]
 
 
-SCHEDULE = Schedule("rank", _supports, _terms, _steps)
+SCHEDULE = Schedule("rank", _supports, lambda task: {}, _steps)

@@ -8,13 +8,15 @@ from poolkit.core.sizes import most
 from poolkit.core.tensor import TensorInfo
 from poolkit.gpu.common.planning import Defines, inverse_of
 from poolkit.gpu.common.staging import SLICE
-from poolkit.ops.pooling.geometry import Axis, Windowed
+from poolkit.ops.pooling.geometry import Axis, Windowed, adaptive_axis
 from poolkit.ops.pooling.indices import Numbering
-from poolkit.ops.pooling.problem import Pooling
+from poolkit.ops.pooling.info import PoolingInfo
+from poolkit.ops.pooling.problem import Placement, Pooling
 
 #: What the kernel texts call the depth, the height and the width.
 AXIS_NAMES = ("SLICE", "ROW", "COLUMN")
 _BORDERS = (None, "constant", "replicate", "reflect", "symmetric", "wrap")
+_SMALL_WINDOW = 16
 
 
 def tile_axes(problem: Windowed) -> dict[int, Axis]:
@@ -35,6 +37,24 @@ def covering(axis: Axis, cells: int) -> int:
     if axis.uneven:
         return ceil_div(cells * axis.out, axis.size) + 1
     return ceil_div(cells + axis.extent - 1, axis.stride)
+
+
+def with_global_windows(problem: Pooling) -> Pooling:
+    """A large window that is all of its input is planned as an adaptive one, whose costs follow the size."""
+    if (
+        problem.placement.adaptive
+        or problem.placement.blocks
+        or problem.taps <= _SMALL_WINDOW
+        or not problem.is_global
+    ):
+        return problem
+    axes = tuple(adaptive_axis(axis.size, 1) for axis in problem.axes)
+    return replace(
+        problem,
+        axes=axes,
+        placement=Placement(True, False, False),
+        options=PoolingInfo("avg", rank=len(axes)),
+    )
 
 
 def for_any_size(problem: Pooling) -> Pooling:

@@ -79,7 +79,7 @@ class Task:
     def of(cls, problem: Pooling, region: Window, setting: Setting) -> "Task":
         if problem.dst.dtype == np.float64:
             raise BadTypeError("the result is float64, which a GPU does not give; pass dtype='float32'")
-        layer = problem
+        layer = axes.with_global_windows(problem)
         if problem.placement.blocks:
             has_border = problem.placement.border is not None
             reduction = replace(

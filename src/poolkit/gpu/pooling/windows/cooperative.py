@@ -108,7 +108,7 @@ def _terms(task: Task) -> Terms:
         "batches": windows * members * batches,
         "scattered_loads": windows * walk.lines * team.loads / (team.columns * team.across),
         "batches_in_turn": batches,
-        "launches": 1 + (members > team.lines * team.columns),
+        "more_launches": members > team.lines * team.columns,
     }
 
 

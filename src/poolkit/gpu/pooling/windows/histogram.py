@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from poolkit.core.errors import BadValueError
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.selection import Schedule, Terms
+from poolkit.core.selection import Schedule
 from poolkit.core.sizes import clamp, least, most
 from poolkit.gpu.common.planning import WAVE, even_share
 from poolkit.gpu.pooling.shared.task import Task
@@ -68,16 +68,6 @@ class _Histograms:
         key_words = max(self._task.layer.src.dtype.itemsize // 4, 1)
         return self._counters() + self._sorts * self._bins * (key_words + 1)
 
-    def terms(self) -> Terms:
-        walk = self._walk
-        cells = walk.items(1) * walk.lines * (walk.kernel + 2 * walk.stretch)
-        return {
-            "windows": self._task.layer.dst.size,
-            "changes": cells,
-            "cleared": walk.items(1) * self._bins,
-            "pairs": walk.items(1) * self._sorts * self._bins * self._bins.bit_length() ** 2,
-        }
-
     def steps(self) -> list[Step]:
         task, walk = self._task, self._walk
         setting = task.setting
@@ -113,6 +103,6 @@ class _Histograms:
 SCHEDULE: Schedule[Task, list[Step]] = Schedule(
     "histogram",
     lambda task: True,
-    lambda task: _Histograms(task).terms(),
+    lambda task: {},
     lambda task: _Histograms(task).steps(),
 )

@@ -113,7 +113,7 @@ def _terms(spreads: bool, task: Task) -> Terms:
         terms["words"] += (loads + 3 * members * launch.run) * words
         terms["traded_words"] += 0 if launch.interleaved else members * launch.run * words
         terms["members"] += members * launch.team.bit_length()
-    return terms | {"bytes": task.nbytes, "launches": len(launches)}
+    return terms | {"bytes": task.nbytes, "more_launches": len(launches) - 1}
 
 
 def _steps(spreads: bool, task: Task) -> list[Step]:
