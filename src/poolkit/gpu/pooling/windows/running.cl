@@ -9,7 +9,7 @@
 
 #define STRETCH (TEAM * RUN)
 #define STEP (SPREADS ? 1 : ALONG_STRIDE)
-#define TURNS (!INTERLEAVED && RUN > 1 && HAS_TEAMS)
+#define TURNS (TRADES && RUN > 1 && HAS_TEAMS)
 #define KEPT_PIECE (KEPT_BYTES < 16 ? KEPT_BYTES : 16)
 
 INLINE Total read_total(OPERANDS, Tap tap, int at) {
@@ -69,7 +69,7 @@ INLINE void trade(const Args args, LOCAL Total* memory, Total* own, bool into_ru
 // The heads of all the later members, and the tails of all the earlier ones.
 INLINE Total from_others(const Args args, LOCAL Total* memory, Total head, Total tail) {
     LOCAL Total *heads = memory + LOCAL_ID, *tails = heads + WORK_GROUP;
-    for (int distance = 1; distance < 2 * TEAM; distance *= 2) {
+    ROLLED for (int distance = 1; distance < 2 * TEAM; distance *= 2) {
         // The last round fetches the finished totals of the two neighbours.
         const int apart = distance < TEAM ? distance : 1;
         BARRIER();

@@ -130,6 +130,7 @@ def _steps(spreads: bool, task: Task) -> list[Step]:
         defines.fixed(**{f"AXIS{walk.across}_STRIDE": course.axis.stride})
         defines.fixed(SPREADS=spreads, RUN=launch.run, INTERLEAVED=launch.interleaved, CLIPS=True)
         defines.fixed(READS_TOTALS=launch is not launches[0], WRITES_TOTALS=launch is not launches[-1])
+        defines.fixed(TRADES=not launch.interleaved and task.setting.family.tile_kib > 0)
         with defines.compiled_in(not task.follows_size):
             defines.fixed(HAS_TEAMS=defines.any_size or launch.team > 1)
             defines.sized(TEAM=launch.team, CELLS_IN_TAP=cells_in_tap)
