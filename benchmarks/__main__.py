@@ -31,7 +31,7 @@ _SUITES = {
 #: Modules of ``benchmarks`` that measure other processes, and print tables of their own.
 _PROGRAMS = {
     "streaming": "the command line on large rasters",
-    "files": "poolkit pyramid against GDAL and ome-zarr: cog, volume, start, large",
+    "files": "the commands against GDAL, gdaldem and ome-zarr: cog, odd, volume, slope, sparse and more",
     "arm": "instructions and estimated cycles against the Arm Compute Library, under qemu",
     "arm.embedded": "instructions, code and stack of dynamic and 32-bit exports, under qemu",
 }

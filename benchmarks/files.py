@@ -1,6 +1,7 @@
-"""``poolkit pyramid`` from file to file, against GDAL's COG driver and ome-zarr. It needs 50 GB of disk.
+"""The commands from file to file, against GDAL, gdaldem and ome-zarr. It needs 50 GB of disk.
 
 Each contender is a process of its own on the same cores, and is timed until its output is on the disk.
+A figure is the median of ``TURNS`` runs, by default three.
 """
 
 import os
@@ -11,12 +12,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-_POOLKIT = (sys.executable, "-m", "poolkit", "pyramid")
+_POOLKIT = (sys.executable, "-m", "poolkit")
+_PYRAMID = (*_POOLKIT, "pyramid")
 _RIO = str(Path(sys.executable).with_name("rio"))
-_TURNS = 3
+_TURNS = int(os.environ.get("TURNS", 3))
 
 # Inputs are made by another process too, since a child's peak memory starts from that of its parent.
 _RELIEF = """
@@ -36,6 +39,14 @@ with rasterio.open(path, "w", "GTiff", shape[1], shape[0], 1, dtype="uint16", ti
     for top in range(0, shape[0], len(band)):
         rows = band[: shape[0] - top]
         file.write(rows, 1, window=Window(0, top, shape[1], len(rows)))
+"""
+_MAKE_SPARSE = """
+import rasterio
+from rasterio.windows import Window
+place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6), "nodata": 0}
+layout = {"tiled": True, "sparse_ok": True, "compress": "zstd", "bigtiff": True}
+with rasterio.open(path, "w", "GTiff", shape[1], shape[0], 1, dtype="uint16", **layout, **place) as file:
+    file.write(relief(256), 1, window=Window(0, shape[0] // 2, shape[1], 256))
 """
 _MAKE_VOLUME = """
 import tifffile
@@ -78,8 +89,8 @@ def cost(*command: object) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss / 1e3)
 
 
-def _made(path: Path, *shape: int) -> Path:
-    cost(sys.executable, "-c", _RELIEF + (_MAKE_RASTER if len(shape) == 2 else _MAKE_VOLUME), path, *shape)
+def _made(path: Path, script: str, *shape: int) -> Path:
+    cost(sys.executable, "-c", _RELIEF + script, path, *shape)
     return path
 
 
@@ -95,45 +106,63 @@ def _race(target: Path, *commands: Sequence[object], turns: int = _TURNS) -> lis
 
 def _against(script: str, source: Path, target: Path, compression: str) -> list[Cost]:
     theirs = (sys.executable, "-c", script, source, target, compression, len(os.sched_getaffinity(0)))
-    return _race(target, (*_POOLKIT, source, target, "--compression", compression), theirs)
+    return _race(target, (*_PYRAMID, source, target, "--compression", compression), theirs)
 
 
-def _cog(folder: Path) -> Iterator[tuple[str, list[Cost]]]:
-    source = _made(folder / "in.tif", 32768, 32768)
-    for compression in ("none", "zstd", "deflate", "lzw"):
-        yield f"2 GB to COG, {compression}; GDAL", _against(_GDAL, source, folder / "out.tif", compression)
+Rows = Iterator[tuple[str, list[Cost]]]
 
 
-def _volume(folder: Path) -> Iterator[tuple[str, list[Cost]]]:
-    source = _made(folder / "in.ome.tif", 256, 2048, 2048)
-    for compression in ("none", "zstd"):
+def _cog(side: int, compressions: Sequence[str], folder: Path) -> Rows:
+    source = _made(folder / "in.tif", _MAKE_RASTER, side, side)
+    for compression in compressions:
+        costs = _against(_GDAL, source, folder / "out.tif", compression)
+        yield f"{side} x {side} to COG, {compression}; GDAL", costs
+
+
+def _volume(shape: Sequence[int], compressions: Sequence[str], folder: Path) -> Rows:
+    source = _made(folder / "in.ome.tif", _MAKE_VOLUME, *shape)
+    for compression in compressions:
         costs = _against(_OME_ZARR, source, folder / "out.ome.zarr", compression)
-        yield f"2 GB to OME-Zarr, {compression}; ome-zarr", costs
+        yield f"{' x '.join(map(str, shape))} to OME-Zarr, {compression}; ome-zarr", costs
 
 
-def _start(folder: Path) -> Iterator[tuple[str, list[Cost]]]:
-    source, target = _made(folder / "in.tif", 1024, 1024), folder / "out.tif"
-    theirs = (
-        _RIO,
-        "convert",
-        source,
-        target,
-        "--driver",
-        "COG",
-        "--co",
-        "compress=none",
-        "--co",
-        "resampling=average",
-    )
-    yield "2 MB to COG; rio", _race(target, (*_POOLKIT, source, target), theirs, turns=9)
+def _slope(folder: Path) -> Rows:
+    source, target = _made(folder / "in.tif", _MAKE_RASTER, 16001, 16001), folder / "out.tif"
+    ours, theirs = (*_POOLKIT, "slope", source, target), f"gdaldem slope -q {source} {target}"
+    yield "16001 x 16001, slope; gdaldem", _race(target, ours, theirs.split())
+    aspect = folder / "aspect.tif"
+    theirs = f"{theirs} & gdaldem aspect -q {source} {aspect} && wait $!"  # Each has one thread.
+    costs = _race(target, (*ours, "--aspect", aspect, "--force"), ("sh", "-c", theirs))
+    yield "The same with aspect; two of gdaldem at once", costs
 
 
-def _large(folder: Path) -> Iterator[tuple[str, list[Cost]]]:
-    source, target = _made(folder / "in.tif", 102400, 102400), folder / "out.tif"
-    yield "21 GB to COG", _race(target, (*_POOLKIT, source, target), turns=1)
+def _start(folder: Path) -> Rows:
+    source, target = _made(folder / "in.tif", _MAKE_RASTER, 1024, 1024), folder / "out.tif"
+    options = ("--driver", "COG", "--co", "compress=none", "--co", "resampling=average")
+    theirs = (_RIO, "convert", source, target, *options)
+    yield "1024 x 1024 to COG; rio", _race(target, (*_PYRAMID, source, target), theirs, turns=9)
 
 
-_ROWS = {"cog": _cog, "volume": _volume, "start": _start, "large": _large}
+def _memory(script: str, command: str, folder: Path) -> Rows:
+    """At one size and at ten times that, on sides that do not divide."""
+    for side in (31623, 100001):
+        source, target = _made(folder / "in.tif", script, side, side), folder / "out.tif"
+        title = f"{side} x {side}{', sparse' * (script is _MAKE_SPARSE)}, {command}"
+        yield title, _race(target, (*_POOLKIT, command, source, target), turns=1)
+
+
+_ROWS = {
+    "cog": partial(_cog, 32768, ["none"]),
+    "odd": partial(_cog, 32767, ["none"]),
+    "compressed": partial(_cog, 32768, ["zstd", "deflate", "lzw"]),
+    "volume": partial(_volume, (256, 2048, 2048), ["none", "zstd"]),
+    "odd-volume": partial(_volume, (250, 2047, 2049), ["none"]),
+    "slope": _slope,
+    "start": _start,
+    "large": partial(_memory, _MAKE_RASTER, "pyramid"),
+    "sparse": partial(_memory, _MAKE_SPARSE, "pyramid"),
+    "filter": partial(_memory, _MAKE_SPARSE, "filter"),
+}
 
 
 def run(device: str, names: Sequence[str]) -> None:

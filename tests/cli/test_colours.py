@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from support import needs
+from support.maps import geotiff
 
 WHITE_BESIDE_CLEAR = np.uint8([[[255] * 4, [0] * 4]] * 2)
 
@@ -67,3 +68,12 @@ def test_a_palette_with_transparency(run):
     image.save("in.png", transparency=0)
     run("pool in.png out.npy --op mean")
     assert np.load("out.npy").tolist() == [[[200, 100, 50, 64]]]
+
+
+def test_a_png_shows_holes_as_transparency(run):
+    image = needs.module("PIL.Image")
+    image.fromarray(np.uint8([[[9, 9, 0], [9, 9, 9]]])).save("in.png", transparency=(9, 9, 9))
+    geotiff(np.uint8([[5, 99]]), mask=[[1, 0]])
+    run("pool in.png out.png --op mean"), run("pool in.tif map.png --kernel 1")
+    assert np.asarray(image.open("out.png")).tolist() == [[[9, 9, 0, 128]]]
+    assert np.asarray(image.open("map.png")).tolist() == [[[5, 255], [0, 0]]]

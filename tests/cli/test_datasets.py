@@ -92,3 +92,17 @@ def test_fill_values(run):
     run("pool in.zarr out.tif --op mean"), run("pool bare.zarr out.zarr --op mean")
     assert values() == [[[6]]]
     assert (zarr.open("out.zarr")[...].tolist(), zarr.open("out.zarr").fill_value) == ([[4]], -9999)
+
+
+def test_longitudes_across_the_seam(run):
+    coords = {"lon": [177.0, 179, -179, -177], "lat": [1.0, 0]}
+    needs.module("xarray").Dataset({"v": (("lat", "lon"), np.ones((2, 4)))}, coords).to_netcdf("in.nc")
+    run("pool in.nc out.nc --stride 1")
+    assert read("out.nc").lon.values.tolist() == [178, 180, -178]
+
+
+def test_gdals_zarr_keeps_its_crs(run):
+    geotiff(np.ones((4, 4), np.uint8)), needs.module("rasterio.shutil").copy("in.tif", "in.zarr", "Zarr")
+    run("pool in.zarr out.tif")
+    with opened("out.tif") as file:
+        assert (file.crs.to_epsg(), file.res) == (32633, (20, 20))

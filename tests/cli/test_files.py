@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import nullcontext
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -155,14 +155,21 @@ def test_an_output_is_replaced_only_by_force_and_only_whole(run, any_size):
 
 
 @pytest.mark.heavy
-def test_an_existing_cluster(run, any_size):
+def test_every_format_streams_on_an_existing_cluster(run, monkeypatch):
+    parts = needs.module("poolkit.cli.files.parts")
     FILES["tiled.TIFF"][0](Path("in.tif"))
     options = {"n_workers": 2, "host": "127.0.0.1", "dashboard_address": None}
     with needs.module("distributed").LocalCluster(**options) as cluster:
-        run(f"pool in.tif out.npy --scheduler {cluster.scheduler_address}")
-        run(f"pyramid in.tif cog.tif --scheduler {cluster.scheduler_address}")
+        there = f"--scheduler {cluster.scheduler_address}"
+        run(f"pyramid in.tif cog.tif --levels 3 {there}")
+        monkeypatch.setattr(parts, "STREAMED_BYTES", 0), monkeypatch.setattr(parts, "CHUNK_BYTES", 4000)
+        for source, target in pairwise(
+            ["in.tif", "a.png", "a.nc", "a.zarr", "a.ome.zarr", "a.ome.tif", "a.npy"]
+        ):
+            run(f"pool {source} {target} --kernel 1 {there}")
+        run(f"filter a.npy out.npy --op max --layout CHW {there}")
         assert cluster.scheduler.n_tasks
-    assert_array_equal(np.load("out.npy"), pk.max_pool2d(DEEP, 2, layout="HWC"))
+    assert_array_equal(np.load("out.npy"), pk.window_reduce(DEEP.transpose(2, 0, 1), 3, "max"))
     assert_array_equal(needs.module("tifffile").imread("cog.tif", key=1), pk.block_reduce(DEEP, (2, 2, 1)))
 
 
@@ -232,7 +239,8 @@ def test_a_job_that_cannot_end_is_refused_before_it_is_planned(run, monkeypatch,
 def test_a_narrow_part_of_a_wide_file_is_mapped_in_slabs(tmp_path, monkeypatch):
     parts = needs.module("poolkit.cli.files.parts")
     monkeypatch.setattr(parts, "_MAPPED_BYTES", 300)
-    stored = parts.Uncompressed(tmp_path / "raw", 6, STACK.shape, STACK.dtype).reserved()
+    (tmp_path / "raw").write_bytes(bytes(6 + STACK.nbytes))
+    stored = parts.Uncompressed(tmp_path / "raw", 6, STACK.shape, STACK.dtype)
     index = (slice(1, 4), slice(3, 38), slice(5, 9))
     stored[index] = STACK[index]
     assert_array_equal(stored[index], STACK[index])

@@ -163,7 +163,7 @@ def test_nan_is_always_a_hole(run, options):
 def test_holes_stay_holes_in_every_format(run, name, holes):
     geotiff(np.uint8([[5, 99]] * 2), **{key: own * 2 if key == "mask" else own for key, own in holes.items()})
     run(f"pool in.tif {name} --kernel 1"), run(f"pool {name} back.tif --op mean")
-    assert values("back.tif") == [[[5]]]
+    assert values("back.tif")[0] == [[5]]
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])

@@ -64,7 +64,10 @@ def pooling(axes: Mapping[int, Axis], op: str, **keywords: Any) -> Method:
     def function(op: str) -> Any:
         name = f"{'adaptive_' * is_adaptive}{op.replace('mean', 'avg')}_pool{len(axes)}d"
         if not hasattr(pk, name):
-            raise BadValueError(f"--op {op} does not go with these options, since there is no {name}")
+            raise BadValueError(
+                f"--op {op} does not go with --output-size, --dilation, --border, counted padding or this "
+                "many axes; classes take the mode, as do labels unless --image leaves them out"
+            )
         return getattr(pk, name)
 
     def gather(x: Array, op: str) -> Array:

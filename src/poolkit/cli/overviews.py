@@ -24,7 +24,7 @@ from poolkit.ops.pooling.geometry import Axis, adaptive_axis
 
 #: An extreme or a median is taken from the finest level on which a cell covers at most this many a side.
 _WIDEST_CELL = 512
-_MEAN_BAND, _PICKED_BAND = 1 << 15, 1 << 18
+_MEAN_BAND, _PICKED_BAND = 1 << 16, 1 << 18
 
 
 def overviews(raster: Raster, block: Sequence[int], op: str, count: int, **options: Any) -> list[Raster]:
@@ -56,47 +56,51 @@ def _stretched(axes: Mapping[int, Axis], x: Array, op: str, nodata: Any = None, 
 
 @lru_cache(maxsize=16)
 def _windows(span: tiles.Span) -> tuple[NDArray, NDArray]:
-    """For each result a row of its cells, and the parts covered. A short row repeats its last, with 0."""
+    """For each result a column of its cells, and the parts covered. A short one repeats its last, with 0."""
     size, count = span.axis.size, span.axis.out
     # In units of 1 / count of a cell, all edges are whole numbers.
-    starts = np.arange(span.results.start, span.results.stop)[:, None] * size
+    starts = np.arange(span.results.start, span.results.stop) * size
     firsts, lasts = starts // count, (starts + size - 1) // count
-    cells = firsts + np.arange((lasts - firsts).max() + 1)
+    cells = firsts + np.arange((lasts - firsts).max() + 1)[:, None]
     covered = np.minimum(starts + size, (cells + 1) * count) - np.maximum(starts, cells * count)
     return np.minimum(cells, lasts) - span.cells.start, covered.clip(0) / math.gcd(size, count)
 
 
-def _pooled(spans: Sequence[tiles.Span]) -> list[tuple[int, NDArray, NDArray]]:
-    return [(i, *_windows(span)) for i, span in enumerate(spans) if span.axis.out < span.axis.size]
+def _pooled(spans: Sequence[tiles.Span]) -> dict[int, tuple[NDArray, NDArray]]:
+    return {i: _windows(span) for i, span in enumerate(spans) if span.axis.out < span.axis.size}
 
 
 def _weighed(op: str, result: Result, spans: Sequence[tiles.Span], x: Any) -> list[Any]:
-    holes = values.holes(result.nodata, x)
-    areas: Any
-    if holes.any() or x.itemsize == 8:
-        totals, areas = _totals(values.as_floats(result.nodata, 0, x), spans), _totals(~holes, spans)
+    holes, windows = values.holes(result.nodata, x), _pooled(spans)
+    areas: Any = math.prod(weights[:, 0].sum() for _, weights in windows.values())
+    if holes.all():
+        totals, areas = np.zeros([len(span.results) for span in spans]), 0
+    elif holes.any() or x.itemsize == 8:
+        totals, areas = _totals(values.as_floats(result.nodata, 0, x), windows), _totals(~holes, windows)
     else:
-        totals, areas = _totals(np.ma.getdata(x), spans), math.prod(w[0].sum() for *_, w in _pooled(spans))
+        totals = _totals(np.ma.getdata(x), windows)
     return [totals if op == "sum" else result.of(totals, areas)]
 
 
-def _totals(x: NDArray, spans: Sequence[tiles.Span]) -> NDArray:
-    for axis, cells, weights in _pooled(spans):
-        taken = x.take(cells.T, axis, mode="clip").astype(np.float64, copy=False)
-        if x.dtype.kind == "f":  # An infinity times a repeat's 0 would be NaN.
-            taken[(slice(None),) * axis + (weights.T == 0,)] = 0
-        outer = "abcdefgh"[:axis]
-        x = np.einsum(f"ki,{outer}ki...->{outer}i...", weights.T, taken)
-    return x
+def _totals(x: NDArray, windows: Mapping[int, tuple[NDArray, NDArray]]) -> NDArray:
+    """With the pooled axes last, since NumPy is slow along the three samples of a pixel."""
+    last, is_float = range(-len(windows), 0), x.dtype.kind == "f"
+    x = np.moveaxis(x, [*windows], last)
+    for axis, (cells, weights) in zip(last, windows.values(), strict=True):
+        taken, inner = x.take(cells, axis, mode="clip").astype(np.float64, copy=False), "ab"[: -1 - axis]
+        if is_float:  # An infinity times a repeat's 0 would be NaN.
+            taken[..., weights == 0, *[slice(None)] * len(inner)] = 0
+        x = np.einsum(f"ki,...ki{inner}->...i{inner}", weights, taken)
+    return np.moveaxis(x, last, [*windows])
 
 
 def _picked(op: str, result: Result, spans: Sequence[tiles.Span], x: Any) -> list[Any]:
     """Lays the windows side by side, where they are blocks. A repeat must not count in a rank."""
-    block = [1] * x.ndim
-    x = np.ma.asarray(x) if op in ("mode", "median") else x
-    for axis, cells, weights in _pooled(spans):
-        x, block[axis] = x.take(cells.ravel(), axis), cells.shape[1]
-        if op in ("mode", "median"):
-            x[(slice(None),) * axis + (weights.ravel() == 0,)] = np.ma.masked
+    block, is_rank = [1] * x.ndim, op in ("mode", "median")
+    x = np.ma.asarray(x) if is_rank else x
+    for axis, (cells, weights) in _pooled(spans).items():
+        x, block[axis] = x.take(cells.T.ravel(), axis), len(cells)
+        if is_rank:
+            x[(slice(None),) * axis + (weights.T.ravel() == 0,)] = np.ma.masked
     found = pk.block_reduce(x, block, op, nodata=result.nodata)
     return [found if result.has_mask else np.ma.filled(found, result.nodata or 0)]

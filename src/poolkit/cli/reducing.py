@@ -55,16 +55,17 @@ def reduced(raster: Raster, method: Method, op: str, dtype: DType | None = None)
     if has_alpha := raster.alpha == "straight":
         axis = raster.kinds.index("S")
         x = x.rechunk({axis: -1}) if is_lazy(x) else x
-        weights = each_chunk(partial(_opacities, axis, mark), x)
-        x = each_chunk(lambda part, own: np.ma.masked_array(np.ma.getdata(part), own == 0), x, weights)
-    elif changes_mark:
-        x = each_chunk(partial(values.masked, mark), x)
+        weigh = partial(_opacities, axis, mark)
     if has_alpha and op == "mean":
-        totals = method.reduce(each_chunk(_weighted, x, weights), op="sum")
-        result = Result(dtype or x.dtype, None, has_mask=True)
-        levels = [*map(partial(each_chunk, result.of), totals, method.reduce(weights, op="sum"))]
+        sums = [method.reduce(each_chunk(term, x), op="sum") for term in (partial(_weighted, weigh), weigh)]
+        levels = [*map(partial(each_chunk, Result(dtype or x.dtype, None, has_mask=True).of), *sums)]
+    elif has_alpha:
+        shown = each_chunk(lambda part: np.ma.masked_array(np.ma.getdata(part), weigh(part) == 0), x)
+        levels = method.reduce(shown, op=op, dtype=dtype)
+    elif changes_mark:
+        levels = method.reduce(each_chunk(partial(values.masked, mark), x), op=op, dtype=dtype)
     else:
-        levels = method.reduce(x, op=op, nodata=None if changes_mark or has_alpha else mark, dtype=dtype)
+        levels = method.reduce(x, op=op, nodata=mark, dtype=dtype)
     nodata = None if op == "count" else sum_mark(levels[0].dtype) if changes_mark else nodata
     nodata = as_nodata(nodata, levels[0].dtype)
     if is_masked(levels[0]):
@@ -82,10 +83,11 @@ def _opacities(axis: int, nodata: float | None, x: NDArray) -> NDArray:
     return np.asarray(weights)
 
 
-def _weighted(x: Any, weights: NDArray) -> NDArray:
+def _weighted(weigh: Callable[[Any], NDArray], x: Any) -> NDArray:
+    weights, x = weigh(x), np.ma.getdata(x)
     is_narrow = x.dtype.kind == "u" and x.itemsize <= 2
     wide = f"u{2 * x.itemsize}" if is_narrow else np.result_type(x.dtype, np.float32)
-    return np.asarray(x.filled(0).astype(wide) * weights)
+    return np.asarray(np.where(weights > 0, x, 0).astype(wide) * weights)  # NaN times 0 is not 0.
 
 
 def _refilled(value: float, keeps_mask: bool, x: Any) -> Any:

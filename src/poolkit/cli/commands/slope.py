@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 import poolkit as pk
 from poolkit.cli import jobs, tiles
-from poolkit.cli.arrays import as_batch, each_chunk
+from poolkit.cli.arrays import as_batch
 from poolkit.cli.files import values, writing
 from poolkit.cli.files.raster import Raster
 from poolkit.core.dtypes import NDArray
@@ -38,11 +38,11 @@ def slope(
     targets = [target, *filter(None, [aspect])]
 
     def work(raster: Raster, _: str) -> writing.Outputs:
-        raster = (values.unpacked(raster) if len(raster.channels) > 1 else raster).ordered("YX")
-        floats = partial(values.as_floats, raster.skipped, math.nan, dtype=np.float32)
-        function = partial(tiles.in_bands, partial(_band, _rises(raster), bool(aspect), job.device), _BAND)
+        raster = values.without_mask(values.unpacked(raster) if len(raster.channels) > 1 else raster)
+        raster = raster.ordered("YX")
+        band = partial(_band, _rises(raster), raster.skipped, bool(aspect), job.device)
         axes = {i: Axis(n, n, 3, 1, 1, 1, 1) for i, n in enumerate(raster.shape) if raster.kinds[i] in "YX"}
-        angles = tiles.mapped(function, each_chunk(floats, raster.data), axes, [np.float32] * len(targets))
+        angles = tiles.mapped(partial(tiles.in_bands, band, _BAND), raster.data, axes, ["f4"] * len(targets))
         raster = replace(raster, nodata=_NODATA, is_nodata_chosen=False, colours="grey")
         return {path: [values.derived(raster, y, "degree")] for path, y in zip(targets, angles, strict=True)}
 
@@ -77,9 +77,11 @@ def _rises(raster: Raster) -> NDArray:
     return np.asarray(-to_map[::-1] / ground[:, :, None], np.float32)
 
 
-def _band(rises: NDArray, has_aspect: bool, device: str, spans: Sequence[tiles.Span], x: Any) -> list[Any]:
+def _band(
+    rises: NDArray, nodata: float | None, has_aspect: bool, device: str, spans: Sequence[tiles.Span], x: Any
+) -> list[Any]:
     """A cell on the edge of the map, or beside a hole, has no data."""
-    x = np.pad(x, [span.pads for span in spans], constant_values=np.nan)
+    x = np.pad(values.as_floats(nodata, math.nan, x, "f4"), [s.pads for s in spans], constant_values=np.nan)
     sobel = partial(pk.sobel, layout="NCHW", device=device)
     across, down = (y[..., 1:-1, :] for y in as_batch(sobel, x, (-2, -1)))
     rises = rises[spans[-2].results.start : spans[-2].results.stop]

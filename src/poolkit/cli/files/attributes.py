@@ -22,7 +22,8 @@ _SCALING = {"scale_factor": "scale", "add_offset": "offset", "units": "unit"}
 #: These have a field of their own, or describe the input's cells in a way that no rule can bring up to date.
 _NO_TAG = re.compile(
     r"_ARRAY_DIMENSIONS|_FillValue|missing_value|scale_factor|add_offset|units|band_names|grid_mapping"
-    r"|coordinates|actual_range|_ChunkSizes|zarr_conventions|(proj|spatial):.*|STATISTICS_.*|poolkit_members"
+    r"|coordinates|actual_range|_ChunkSizes|_CRS|zarr_conventions|(proj|spatial):.*|STATISTICS_.*"
+    r"|poolkit_members"
 )
 _STALE = re.compile(r"(geo)?transform|res(olution)?|.*spacing|(pixel|voxel).?size.*|shape|scale|offset", re.I)
 _CONVENTIONS = [
@@ -60,7 +61,7 @@ def _nodata(attrs: Mapping[str, Any]) -> float | None:
 
 
 def _place(attrs: Mapping[str, Any]) -> Place | None:
-    crs = attrs.get("proj:wkt2")
+    crs = attrs.get("proj:wkt2") or attrs.get("_CRS", {}).get("wkt")  # The second is GDAL's.
     if not crs and (named := attrs.get("proj:code") or attrs.get("proj:projjson")):
         import pyproj
 

@@ -202,7 +202,7 @@ def _resampled(raster: Raster) -> Any:
             variable = grid.coarsened(name, variable).isel(kept, missing_dims="ignore")
         else:
             for dim in {*variable.dims} & {*pooled}:
-                variable = _at_centres(variable.to_base_variable(), dim, *pooled[dim])
+                variable = _at_centres(name, variable.to_base_variable(), dim, *pooled[dim])
         attrs = grid.attributes(variable.attrs)
         if attrs.get("bounds", name) not in old.variables:
             del attrs["bounds"]
@@ -212,7 +212,7 @@ def _resampled(raster: Raster) -> Any:
     return xr.Dataset(variables).set_coords([*old.coords])
 
 
-def _at_centres(variable: Any, dim: Any, by: axes.Sampling, size: int) -> Any:
+def _at_centres(name: str, variable: Any, dim: Any, by: axes.Sampling, size: int) -> Any:
     """A coordinate at the centres of windows, in a line through its two nearest values."""
     centres = xr.Variable(dim, by.shift + by.step * (np.arange(size) + 0.5) - 0.5)
     last = variable.sizes[dim] - 1
@@ -220,5 +220,7 @@ def _at_centres(variable: Any, dim: Any, by: axes.Sampling, size: int) -> Any:
     low, high = (variable.isel({dim: index.values}) for index in (before, (before + 1).clip(0, last)))
     if variable.dtype.kind not in "iuf":
         return low
-    result = low + (high.astype(float) - low) * (centres - before)
+    step = high.astype(float) - low
+    step = (step + 180) % 360 - 180 if is_longitude(name, variable) else step  # From 179 to -179 it is 2.
+    result = low + step * (centres - before)
     return xr.Variable(result.dims, result.data, variable.attrs)

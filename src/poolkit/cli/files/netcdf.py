@@ -22,7 +22,8 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
     stores = []
     for number, (raster, _, _) in enumerate(images.values()):
         data = raster.data.astype("float32") if raster.data.dtype == "float16" else raster.data
-        stores.append((data, Uncompressed(path.with_name(str(number)), 0, data.shape, data.dtype).reserved()))
+        (scratch := path.with_name(str(number))).touch()
+        stores.append((data, Uncompressed(scratch, 0, data.shape, data.dtype)))
     is_large = sum(data.nbytes for data, _ in stores) > parts.STREAMED_BYTES
 
     def finish() -> None:
@@ -31,12 +32,12 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
             for name, own in dataset.variables.items()
             if "_FillValue" not in own.attrs
         }
-        for (name, (raster, dims, attrs)), (_, scratch) in zip(images.items(), stores, strict=True):
+        for (name, (raster, dims, attrs)), (_, pixels) in zip(images.items(), stores, strict=True):
             plain = {
                 key.replace("/", "_"): str(value) if isinstance(value, dict | bool | None) else value
                 for key, value in attrs.items()
             }
-            dataset[name] = (dims, parts.loaded(scratch, raster.kinds, None, is_large), plain)
+            dataset[name] = (dims, parts.loaded(pixels, raster.kinds, None, is_large), plain)
             is_deflated = raster.compression is not None and raster.compression.name != "none"
             encoding[name] = {"_FillValue": raster.nodata, "zlib": is_deflated}
         dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)

@@ -31,4 +31,4 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
     shows_holes = raster.is_nodata_chosen and not is_masked(raster.data)
     data = (raster if shows_holes else values.with_nan_holes(raster)).data
     offset = np.lib.format.open_memmap(path, "w+", data.dtype, data.shape).offset
-    return Draft([(data, Uncompressed(path, offset, data.shape, data.dtype).reserved())], keeps=())
+    return Draft([(data, Uncompressed(path, offset, data.shape, data.dtype))], keeps=())

@@ -1,7 +1,6 @@
 """Arrays in files, read and written a part at a time."""
 
 import math
-import os
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ CHUNK_BYTES = 16 << 20
 LARGEST_PIECE_BYTES = 1 << 30
 LARGEST_BYTES = 1 << 44
 _MAPPED_BYTES = 16 << 20
+_SHORTEST_RUN = 16
 #: A chunk that spans these is made of whole tiles of any output, and of whole blocks of most levels.
 _PREFERRED = (("X", 512), ("Y", 512), ("Z", 16), ("Q", 16), ("X", 1024), ("Y", 1024))
 
@@ -60,7 +60,7 @@ class Draft(NamedTuple):
 
 @dataclass(frozen=True)
 class Uncompressed:
-    """An array that lies plainly in a file. Only the part in use is mapped, which bounds resident memory."""
+    """An array that lies plainly in a file."""
 
     path: Path
     offset: int
@@ -69,38 +69,33 @@ class Uncompressed:
 
     @property
     def grid(self) -> Sequence[int]:
-        return (1,) * len(self.shape)
+        return (*(1,) * (len(self.shape) - 1), _SHORTEST_RUN)
 
     @property
-    def end(self) -> int:
-        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+    def strides(self) -> list[int]:
+        return [math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(self.shape))]
 
     def __getitem__(self, index: Index) -> NDArray:
+        """A slab at a time is mapped, since the pages around those in use count as memory too."""
         values = np.empty([part.stop - part.start for part in index], self.dtype)
-        for stored, given in self._slabs(index):
+        for stored, given in split(index, [max(_MAPPED_BYTES // stride, 1) for stride in self.strides]):
             values[given] = np.memmap(self.path, self.dtype, "r", self.offset, self.shape)[stored]
         return values
 
     def __setitem__(self, index: Index, values: NDArray) -> None:
-        for stored, given in self._slabs(index):
-            np.memmap(self.path, self.dtype, "r+", self.offset, self.shape)[stored] = values[given]
-
-    def _slabs(self, index: Index) -> Iterator[tuple[Index, Index]]:
-        """Pieces that span little of the file, since the system also maps the pages around those in use."""
-        strides = (math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(index)))
-        return split(index, [max(_MAPPED_BYTES // stride, 1) for stride in strides])
+        """Not through a mapping, where a full disk is a signal, and two hosts would spoil a shared page."""
+        outer = max((axis for axis, size in enumerate(values.shape) if size < self.shape[axis]), default=0)
+        places = (np.arange(part.start, part.stop) * n for part, n in zip(index, self.strides, strict=True))
+        starts = sum(np.ix_(*(own if axis < outer else own[:1] for axis, own in enumerate(places))))
+        runs = np.ascontiguousarray(values, self.dtype).reshape(np.size(starts), -1)
+        with self.path.open("rb+") as file:
+            for start, run in zip(np.ravel(starts).tolist(), runs, strict=True):
+                file.seek(self.offset + start)
+                file.write(run.data)
 
     def whole(self) -> "Uncompressed":
-        if (size := self.path.stat().st_size) < self.end:
-            raise ValueError(f"it is truncated, with {size} of {self.end} bytes")
-        return self
-
-    def reserved(self) -> "Uncompressed":
-        """A full disk must be an error at this point, since under a mapping it would be a signal."""
-        with self.path.open("ab") as file:
-            file.truncate(max(self.end, file.tell()))
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, self.end)
+        if (size := self.path.stat().st_size) < (end := self.offset + self.shape[0] * self.strides[0]):
+            raise ValueError(f"it is truncated, with {size} of {end} bytes")
         return self
 
 

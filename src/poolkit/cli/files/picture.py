@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ import rasterio.shutil
 
 from poolkit.cli.arrays import each_chunk, is_masked
 from poolkit.cli.files import values
+from poolkit.cli.files.axes import plain
 from poolkit.cli.files.gdal import reading
 from poolkit.cli.files.parts import Draft
-from poolkit.cli.files.raster import Raster
+from poolkit.cli.files.raster import Channel, Raster
 from poolkit.cli.files.tiff import writing as tiff
 from poolkit.core.errors import BadValueError
 
@@ -32,9 +34,20 @@ def read(path: Path, choice: str | None) -> Raster:
         if getattr(image, "n_frames", 1) > 1:
             raise ValueError("it is an animation; save its frames as the pages of a TIFF")
         (exif := Image.Exif()).load(image.info.get("exif", b""))
-    nodata = raster.nodata if raster.palette is None else None
-    raster = replace(raster, nodata=nodata, tags={}, compression=None, dialect=None, recorded=())
+    raster = _with_alpha(raster) if raster.has_holes and raster.palette is None else raster
+    raster = replace(raster, nodata=None, tags={}, compression=None, dialect=None, recorded=())
     return raster.turned(exif.get(ExifTags.Base.Orientation, 1))
+
+
+def _with_alpha(raster: Raster) -> Raster:
+    """Its holes as transparent pixels, which any viewer shows as such."""
+    x = raster.data.reshape(*raster.shape[:2], -1)
+    is_shown = ~each_chunk(partial(values.holes, raster.skipped), x).all(-1, keepdims=True)
+    x = each_chunk(np.ma.getdata, x)
+    alpha = is_shown * (x[..., -1:] if raster.alpha else x.dtype.type(np.iinfo(x.dtype).max))
+    data = np.concatenate([x[..., :-1] if raster.alpha else x, alpha], -1)
+    channels = (*raster.channels, Channel())[: data.shape[-1]] if raster.channels else ()
+    return replace(raster, data=data, axes=plain("YXS"), alpha="straight", nodata=None, channels=channels)
 
 
 def as_seen(raster: Raster) -> Raster:
@@ -65,6 +78,8 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
     if is_plane and palette is None and (given.depth == 1 or given.data.dtype == bool):
         raster, options = replace(raster, data=raster.data // 255), {"NBITS": 1}
     raster = (raster if is_png else values.with_masked_holes(raster)).with_kinds("YXS"[: len(raster.axes)])
+    if is_png and is_masked(raster.data) and palette is None and not options:
+        raster = _with_alpha(raster)
     scratch = path.with_name(f"{path.name}-pixels.tif")
     pixels = tiff.draft(scratch, [replace(raster, compression=None)], "gdal")
     has_points = bool({"control points", "RPC metadata"} & {*raster.recorded})

@@ -5,6 +5,7 @@ Each lies between its length and a copy of its last four bytes, as GDAL wants of
 """
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -74,6 +75,9 @@ class Layer:
                     data = self._encoded(cells[:, at : at + width])
                     trailer = bytes(data[-_MARGIN:]).rjust(_MARGIN)
                     file.writelines([len(data).to_bytes(_MARGIN, "little"), data, trailer])
+        if is_in_place and hasattr(os, "posix_fadvise"):
+            with self.path.open("rb") as file:  # The disk starts at once, and written pages are reused.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _encoded(self, cells: Any) -> memoryview:
         if self.is_tiled and cells.shape != self.grid[-3:]:

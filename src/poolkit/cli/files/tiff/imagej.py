@@ -17,6 +17,10 @@ _REGIONS = ("ROI", "Overlays")
 _RECORDED = {"Info": "ImageJ info", "Labels": "plane labels", "ROI": "selection", "Overlays": "overlays"}
 _LINEAR = ("cf", "c0", "c1", "vunit")
 _STEEPEST_RAMP = 16
+#: From what people type in ImageJ to OME-Zarr's words.
+_UNITS = {"Å": "angstrom", "pm": "picometer", "nm": "nanometer", "mm": "millimeter", "cm": "centimeter"}
+_UNITS |= {"m": "meter", "ms": "millisecond", "s": "second", "sec": "second", "min": "minute", "h": "hour"}
+_UNITS |= dict.fromkeys(("um", "µm", "micron", "microns", "\\u00B5m"), "micrometer")
 
 
 def with_ramp(raster: Raster) -> Raster:
@@ -36,6 +40,7 @@ def described(raster: Raster, metadata: Mapping[str, Any], page: Any) -> Raster:
         steps = {kind: (step, metadata.get(f"{kind.lower()}unit", unit)) for kind, step in found.items()}
     if metadata.get("finterval"):
         steps["T"] = (metadata["finterval"], metadata.get("tunit", "s"))
+    steps = {kind: (step, _UNITS.get(unit, unit)) for kind, (step, unit) in steps.items()}
     axes = tuple(
         replace(axis, name=axis.label, start=-metadata.get(f"{axis.label}origin", 0) * axis.step)
         for axis in sizes.measured(raster, steps).axes
@@ -45,16 +50,11 @@ def described(raster: Raster, metadata: Mapping[str, Any], page: Any) -> Raster:
     if record.get("cf") == 0:
         _, offset, scale, unit = (record.pop(key, None) for key in _LINEAR)
         like = Channel(scale=1.0 if scale is None else scale, offset=offset or 0.0, unit=unit)
-    count = raster.size("C")
     labels = _listed(record.get("Labels")) if raster.kinds == "CYX" else []
     ramps = _listed(record.get("LUTs")) or ([] if raster.palette is None else [raster.palette.T])
     colours = [] if raster.is_classes else [bytes(ramp[:3, -1]).hex().upper() for ramp in ramps]
-    channels = tuple(
-        replace(like, name=name, colour=colour)
-        for name, colour, _ in zip(
-            labels + [None] * count, colours + [None] * count, range(count), strict=False
-        )
-    )
+    names, shades = dict(enumerate(labels)), dict(enumerate(colours))
+    channels = tuple(replace(like, name=names.get(i), colour=shades.get(i)) for i in range(raster.size("C")))
     recorded = [name for key, name in _RECORDED.items() if key in record and not (key == "Labels" and labels)]
     recorded += ["calibration curve"] * ("cf" in record)
     return replace(

@@ -39,7 +39,10 @@ def described(raster: Raster, tiff: Any, stack: Any) -> Raster:
                 sample.image_ref = None
     pixels = image.pixels
     steps = {
-        kind: (getattr(pixels, key), getattr(pixels, f"{key}_unit").value)
+        kind: (
+            getattr(pixels, key),
+            getattr(pixels, f"{key}_unit").name.lower().replace("referenceframe", ""),
+        )
         for kind, key in _STEPS.items()
         if getattr(pixels, key)
     }
@@ -92,10 +95,8 @@ def options(raster: Raster) -> tuple[dict[str, Any], set[str]]:
         channel.samples_per_pixel = raster.size("S")
     for axis in raster.axes:
         if axis.unit is not None and axis.kind in _STEPS:
-            known = model.UnitsTime if axis.kind == "T" else model.UnitsLength
-            unit = sizes.SYMBOLS.get(axis.unit, axis.unit)
-            if unit not in {member.value for member in known}:
-                unit = "s" if axis.kind == "T" else sizes.SYMBOLS[""]
+            known = model.UnitsTime.SECOND if axis.kind == "T" else model.UnitsLength.REFERENCEFRAME
+            unit = type(known).__members__.get(axis.unit.upper(), known)
             storage |= {_STEPS[axis.kind]: abs(axis.step), f"{_STEPS[axis.kind]}_unit": unit}
     planes = model.TiffData(ifd=0, plane_count=math.prod(map(raster.size, "ZCT")))
     storage |= {"tiff_data_blocks": [planes], "big_endian": False, "interleaved": raster.size("S") > 1}

@@ -205,7 +205,7 @@ def _described(raster: Raster, tiff: Any, stack: Any) -> Raster:
         return imagej.described(imagej.with_ramp(raster), tiff.imagej_metadata, page)
     if tiff.is_svs:
         tags = dict(re.findall(r"\|\s*([^=|]+?)\s*=\s*([^|]*)", page.description))
-        steps = dict.fromkeys("YX", (float(tags.pop("MPP")), "µm")) if "MPP" in tags else {}
+        steps = dict.fromkeys("YX", (float(tags.pop("MPP")), "micrometer")) if "MPP" in tags else {}
         return replace(sizes.measured(raster, steps), tags=tags)
     if page.is_shaped:
         tags = json.loads(page.description) if page.description.startswith("{") else {}

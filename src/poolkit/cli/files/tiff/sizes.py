@@ -1,46 +1,22 @@
-"""Pixel sizes, in the units of OME-XML, of ImageJ and of TIFF's own resolution."""
+"""Pixel sizes, and TIFF's own resolution."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from poolkit.cli.files.axes import Axis
 from poolkit.cli.files.raster import Raster
 
-#: From OME-XML's symbols to OME-Zarr's words.
-_UNITS = {
-    "Å": "angstrom",
-    "pm": "picometer",
-    "nm": "nanometer",
-    "µm": "micrometer",
-    "mm": "millimeter",
-    "cm": "centimeter",
-    "m": "meter",
-    "km": "kilometer",
-    "in": "inch",
-    "ns": "nanosecond",
-    "µs": "microsecond",
-    "ms": "millisecond",
-    "s": "second",
-    "min": "minute",
-    "h": "hour",
-    "d": "day",
-    "reference frame": "",
-}
-SYMBOLS = {word: symbol for symbol, word in _UNITS.items()}
-_IMAGEJ_SYMBOLS = {"um": "µm", "micron": "µm", "microns": "µm", "\\u00B5m": "µm", "sec": "s"}
 _RESOLUTION_UNITS = {2: "inch", 3: "centimeter"}
 _CENTIMETERS = {"nanometer": 1e-7, "micrometer": 1e-4, "millimeter": 0.1, "centimeter": 1, "meter": 100}
 
 
 def measured(raster: Raster, steps: Mapping[str, tuple[float, str]]) -> Raster:
-    """``steps`` has a size and the symbol of its unit for some kinds of axis."""
-
-    def changed(axis: Axis) -> Axis:
-        step, symbol = steps[axis.kind]
-        return replace(axis, step=step, unit=_UNITS.get(_IMAGEJ_SYMBOLS.get(symbol, symbol), symbol))
-
-    return replace(raster, axes=tuple(changed(axis) if axis.kind in steps else axis for axis in raster.axes))
+    """``steps`` has a size and its unit, as OME-Zarr spells it, for some kinds of axis."""
+    axes = [*raster.axes]
+    for number, kind in enumerate(raster.kinds):
+        if kind in steps:
+            axes[number] = replace(axes[number], step=steps[kind][0], unit=steps[kind][1])
+    return replace(raster, axes=tuple(axes))
 
 
 def steps_of(page: Any) -> dict[str, float]:

@@ -41,13 +41,15 @@ def draft(path: Path, levels: Sequence[Raster], dialect: str | None = None) -> D
     levels = [*map(values.with_masked_holes, levels)] if compression.name == "jpeg" else levels
     first = levels[0]
     options, keeps = _description(path, first, dialect)
-    if len(levels) == 1 and not is_masked(first.data) and not first.depth and compression.name == "none":
+    is_wide = first.size("X") > _WIDEST_STRIP
+    has_tiles = len(levels) > 1 or (is_wide and dialect == "gdal")
+    if compression.name == "none" and not (has_tiles or is_masked(first.data) or first.depth):
         dtype, options = first.data.dtype.newbyteorder("<"), _page_options(first) | options
         start, _ = tifffile.imwrite(path, dtype=dtype, byteorder="<", ome=False, returnoffset=True, **options)
-        return Draft([(first.data, Uncompressed(path, start, first.shape, dtype).reserved())], keeps)
+        return Draft([(first.data, Uncompressed(path, start, first.shape, dtype))], keeps)
 
     is_cog = dialect == "gdal" and len(levels) > 1
-    is_tiled = len(levels) > 1 or compression.name == "none" or first.size("X") > _WIDEST_STRIP
+    is_tiled = has_tiles or is_wide or compression.name == "none"
     pages = []
     for level in levels:
         if level is not first:
