@@ -14,6 +14,7 @@ from benchmarks.options import Options
 #: For each suite, its function in ``benchmarks.suites`` and what it races.
 _SUITES = {
     "random": ("random.run", "layers drawn from a seed, against PyTorch and torchvision"),
+    "inference": ("inference.run", "layers of deployed models, drawn from a seed, against every runtime"),
     "changing": ("changing.run", "a new size at every call, from an empty cache of kernels"),
     "calls": ("calls.run", "fixed layers, against the same: networks, awkward, boxes, heads, ranks"),
     "cpu": ("named.run", "the named rows against every CPU library"),
@@ -76,7 +77,7 @@ def _title(suite: str, options: Options) -> str:
     device = next((device.description for device in pk.devices() if device.name == name), None)
     if device is None:
         sys.exit(f"there is no {options.device} device; `poolkit devices` says why")
-    seed = f", seed {options.seed}" * (suite in ("random", "chains", "filters", "changing"))
+    seed = f", seed {options.seed}" * (suite in ("random", "inference", "chains", "filters", "changing"))
     in_kernels = options.kernels or options.device == "opencl"
     return f"{suite}{seed}: {device}{', time in kernels' * in_kernels}"
 

@@ -48,9 +48,10 @@ def fit(rows):
         arguments = (amounts / units, nanoseconds, sharpness)
         prices = minimize(_loss, prices, arguments, "L-BFGS-B", True, bounds=[(0, None)] * len(prices)).x
 
-    table = defaultdict(dict)
+    table = {name: {} for name in names}
     for (name, term), price, unit in zip(columns, prices, units, strict=True):
-        table[name][term] = float(f"{price / unit:.4g}") if price >= LEAST_SHARE else 0
+        if price >= LEAST_SHARE:
+            table[name][term] = float(f"{price / unit:.4g}")
     return table
 
 

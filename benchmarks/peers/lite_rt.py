@@ -65,10 +65,9 @@ def pooling(
 
 def contenders(row: Row, arrays: Sequence[Any], options: Options) -> Iterator[Contender]:
     if row.layout == "NHWC" and row.dtype != "float16" and row.op in ("max", "avg", "global"):
-        kernel, stride, padding = row.window or (row.size[1], 1, 0)
+        side, stride, padding = row.window or (None, 1, 0)
+        kernel = [side] * 2 if side else row.size[1:]
         yield (
             "LiteRT",
-            lambda: pooling(
-                row.op, arrays[0], [kernel] * 2, [stride] * 2, padding > 0, QUANT, options.threads
-            ),
+            lambda: pooling(row.op, arrays[0], kernel, [stride] * 2, padding > 0, QUANT, options.threads),
         )

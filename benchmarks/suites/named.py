@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,11 +65,15 @@ def _installed(device: str) -> Iterator[Any]:
             print(f"The peer {name} is missing from every row: {error}")
 
 
-def run(options: Options) -> Iterator[Result]:
+def results(rows: Iterable[Row], kind_of: Callable[[Row], str], options: Options) -> Iterator[Result]:
     peers = [*_installed(options.device)]
-    for row in workloads.rows(batched=options.device == "cuda"):
+    for row in rows:
         if options.wants(str(row), row.family):
-            result = Result(str(row), row.family, dtype=row.dtype)
+            result = Result(str(row), kind_of(row), dtype=row.dtype)
             with result.noting(OURS):
                 result.times = race(_contenders(row, result, peers, options), options.clock, options.rounds)
             yield result
+
+
+def run(options: Options) -> Iterator[Result]:
+    return results(workloads.rows(batched=options.device == "cuda"), lambda row: row.family, options)

@@ -1,10 +1,13 @@
 """Ctrl-C, during a compilation and during a long call."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import poolkit as pk
 from poolkit.api.prepare import forget
+from poolkit.cpu import executable
 from poolkit.cpu.runtime import job
 from support import cases, needs
 
@@ -67,7 +70,8 @@ def test_a_call_that_would_take_an_hour_ends_on_ctrl_c(threads):
 
 @pytest.mark.parametrize("operator", ["pool2d", "unpool2d", "roi_pool", "polar"])
 def test_a_job_in_slices_gives_the_same_result(monkeypatch, operator):
-    monkeypatch.setattr(job, "_SLICE_COST", 64), monkeypatch.setattr(job, "_SLICE_SECONDS", 0)
+    """A job that seems endless starts with a slice of one item."""
+    monkeypatch.setattr(executable, "job_for", lambda plan: job.job_for(replace(plan, cost=2**60)))
     forget()
     assert sum(cases.check(cases.draw(operator, seed), "cpu") for seed in range(3))
     with pytest.raises(ValueError, match="row 40"):

@@ -161,6 +161,12 @@ def counting(family):
         kernels.add(replay.pinned(plan.variant))
         return _AnyParameters(plan)
 
+    def counted(*given):
+        """A size that is refused does not count."""
+        planned = plan(*given)
+        plannings.append(1)
+        return planned
+
     gpu = mock.Mock(traits=_TRAITS.get(family), place=Place("cuda", 0))
     gpu.compile = lambda steps, _: kernels.update(step.key({}) for step in steps)
     prepare.forget()
@@ -169,7 +175,7 @@ def counting(family):
         mock.patch.object(job, "compiled_for", compiled_for),
         mock.patch("poolkit.cpu.executable.compiled_for", compiled_for),
         mock.patch("poolkit.cpu.pooling.blocks.pyramid.compiled_for", compiled_for),
-        mock.patch.object(prepare, "_plan", lambda *given: plannings.append(1) or plan(*given)),
+        mock.patch.object(prepare, "_plan", counted),
     ):
         yield kernels, plannings
     prepare.forget()

@@ -16,7 +16,7 @@ from poolkit.core.tracing.replay import trace
 T = TypeVar("T")
 
 #: Sizes that fit none of a layer's classes are planned one by one once it has so many.
-MOST_CLASSES = 32
+MOST_CLASSES = 64
 #: The fields of requests that a program may change from call to call. ``forward`` is a request itself.
 _SIZED = ("shape", "output_size", "spatial_scale", "quant", "out_quant", "forward")
 

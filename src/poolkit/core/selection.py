@@ -106,8 +106,8 @@ class Selector(Generic[Task, Result]):
 
 
 def cost(terms: Terms, prices: Terms) -> float:
-    """In nanoseconds. A term that the fit found to be free adds no arithmetic to a trace."""
-    return sum(amount * prices[name] for name, amount in terms.items() if prices[name])
+    """In nanoseconds. A term without a price is free, and adds no arithmetic to a trace."""
+    return sum(amount * prices[name] for name, amount in terms.items() if prices.get(name))
 
 
 @cache

@@ -11,6 +11,8 @@ from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import BOOL, F32, F64, I32, I64, Code, Operand, Type, Value, join
 
 Index: TypeAlias = Value | int
+#: Where the lanes of a load lie: side by side, so many bytes apart, or at these offsets in elements.
+Step: TypeAlias = Value | tuple[int, ...] | None
 
 
 def product(*factors: Index) -> Index:
@@ -54,10 +56,10 @@ class Pointer:
         base, amount = code.term("ptr", self.name, amount), code.term("i64", amount, self.name)
         return Pointer(code, code.compute(f"getelementptr i8, ptr {base}, i64 {amount}"))
 
-    def load(
-        self, type_: Type, lanes: int = 1, step: Value | None = None, mask: Value | None = None
-    ) -> Value:
-        """Adjacent lanes, or lanes ``step`` bytes apart. A ``mask`` is for adjacent ones; it leaves zeros."""
+    def load(self, type_: Type, lanes: int = 1, step: Step = None, mask: Value | None = None) -> Value:
+        """A ``mask`` is for adjacent lanes, and leaves zeros."""
+        if isinstance(step, tuple):
+            return self._picked(type_, step)
         if step is not None and lanes > 1:
             return join([(self + step * lane).load(type_) for lane in range(lanes)])
         vector = type_.spell(lanes)
@@ -69,6 +71,18 @@ class Pointer:
             f"call {callee}(ptr {self.name}, i32 1, {mask.typed}, {vector} zeroinitializer)"
         )
         return Value(self.code, name, type_, lanes)
+
+    def _picked(self, type_: Type, offsets: tuple[int, ...]) -> Value:
+        """By shuffling whole vectors, which lie between the first and the last element that is wanted."""
+        low = min(offsets)
+        high = max(offsets) + 1
+        lanes = len(offsets)
+        starts = [min(start, high - lanes) for start in range(low, high, lanes)]
+        vectors = join([(self + start * type_.size).load(type_, lanes) for start in starts])
+        homes = [(offset - low) // lanes for offset in offsets]
+        return vectors.pick(
+            [home * lanes + at - starts[home] for home, at in zip(homes, offsets, strict=True)]
+        )
 
     def store(self, value: Value, step: Value | None = None, mask: Value | None = None) -> None:
         if step is not None and value.lanes > 1:

@@ -6,7 +6,7 @@ import numpy as np
 
 from poolkit.core import dtypes
 from poolkit.core.dtypes import DType
-from poolkit.cpu.codegen.builder import Builder, Pointer
+from poolkit.cpu.codegen.builder import Builder, Pointer, Step
 from poolkit.cpu.codegen.values import F16, F32, F64, I16, I32, U16, U32, Type, Value
 
 
@@ -37,9 +37,7 @@ class Element:
         """The float type to compute in."""
         return F64 if self.dtype == np.float64 else F32
 
-    def load(
-        self, at: Pointer, lanes: int = 1, step: Value | None = None, mask: Value | None = None
-    ) -> Value:
+    def load(self, at: Pointer, lanes: int = 1, step: Step = None, mask: Value | None = None) -> Value:
         """As `Pointer.load`."""
         return self.normalised(at.load(self.stored, lanes, step, mask))
 

@@ -1,12 +1,13 @@
 """Covering a run of elements with vectors, without touching memory past its end."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from poolkit.core.integers import floor_power_of_two
 from poolkit.cpu.codegen.builder import Builder, Index
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import I32, Value
+from poolkit.cpu.codegen.values import BOOL, I32, Value
 
 
 def has_masks(target: Target) -> bool:
@@ -51,3 +52,23 @@ class Run:
             return
         for at in b.range(0, count, self.lanes):
             yield at, elements < (b.word(count) - at).min(self.lanes).to(I32)
+
+
+def ladder(most: int, masks: bool) -> tuple[Run, ...]:
+    """Ever narrower vectors, of which `fitting` finds one for a run of any length."""
+    widths = [most >> shift for shift in range(most.bit_length())]
+    if masks:
+        return tuple(Run(lanes, lanes > 1) for lanes in widths[:3] if lanes >= min(most, 4))
+    return tuple(Run(lanes) for lanes in widths if lanes != 2 or most < 16)
+
+
+def fitting(b: Builder, runs: Sequence[Run], count: Value) -> Iterator[Run]:
+    """Each of the runs, in a branch that is taken if it suits so many elements. The last takes the rest."""
+    is_open = b.constant(BOOL, 1)
+    for run, narrower in zip(runs, [*runs[1:], None], strict=True):
+        suits = is_open
+        if narrower:
+            suits &= count > narrower.lanes if run.masked else count >= run.lanes
+        with b.when(suits) if runs[1:] else nullcontext():
+            yield run
+        is_open &= ~suits

@@ -213,10 +213,12 @@ def _stacked(problem: Pooling, courses: Sequence[Course]) -> list[Course]:
     """The region does not decide where a pooled axis goes, or the channels."""
     item, channel, *pooled = courses
     if _may_reorder(problem):
-        pooled = _idle_first(pooled)
+        # An axis of one cell keeps its place if it has a window, and so shares the kernel of longer ones.
+        pooled = sorted(_sorted(pooled), key=lambda course: not is_still(course.axis) or bool(course.moves))
     repeated = _idle_first([item, channel])
-    inner, column = repeated[-1], pooled[-1]
-    is_interleaved = inner.moves and (not column.moves or abs(inner.steps[0]) < abs(column.steps[0]))
+    inner = repeated[-1]
+    column = next((course for course in reversed(pooled) if course.moves), None)
+    is_interleaved = inner.moves and (not column or abs(inner.steps[0]) < abs(column.steps[0]))
     interleaved = [repeated.pop()] if is_interleaved else []
     while len(pooled) > 1 and is_still(pooled[0].axis):
         repeated.append(pooled.pop(0))

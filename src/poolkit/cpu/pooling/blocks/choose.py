@@ -46,7 +46,7 @@ def _folded(problem: Pooling, grid: Grid, target: Target) -> Plan:
     if target.general:
         kernel = fold.InRegisters(fold.Level(reducer, reducer.types(MAX_TAPS)), lanes=1)
         return fold.plan(problem, grid, Shape.at_run_time(grid), kernel)
-    shape = Shape.of(grid, problem.inputs + problem.outputs)
+    shape = fold.shape_for(grid, problem.inputs + problem.outputs)
     level = fold.Level(reducer, reducer.types(problem.taps))
     return fold.plan(problem, grid, shape, fold.fold_for(level, grid, shape, target))
 

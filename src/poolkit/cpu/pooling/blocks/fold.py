@@ -10,12 +10,14 @@ from dataclasses import dataclass, replace
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.sizes import least
+from poolkit.core.tensor import TensorInfo
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.runs import widest_within
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, Value
 from poolkit.cpu.pooling.blocks.division import Division, boxes, cost_of
 from poolkit.cpu.pooling.blocks.walk import CHANNEL, COLUMN, Box, Row, Shape, Stream, View, apart, cells_of
+from poolkit.cpu.pooling.shared.views import ChannelView
 from poolkit.cpu.reducers.base import Reducer
 from poolkit.cpu.reducers.results import result_parameters
 from poolkit.cpu.reducers.state import Running, State, Types
@@ -112,6 +114,11 @@ class InRegisters:
 
         def read(line: View) -> list[State]:
             starts = range(0, width * channels * self.lanes, span)
+            if view := box.shape.view:
+                pointer, type_, _ = line.streams[0]
+                return [
+                    level.lift(b, [pointer.load(type_, span, view.offsets(at, span))], pairs) for at in starts
+                ]
             return [level.lift(b, line.moved(along, at).load(span, along), pairs) for at in starts]
 
         if all(isinstance(taps, int) for taps in row.taps):
@@ -234,13 +241,25 @@ class InLines:
         block.target.store(level.finish(b, reducer.fold_lanes(b, total.get()), block.cells))
 
 
+def shape_for(grid: Grid, tensors: Sequence[TensorInfo], ragged: bool | None = None) -> Shape:
+    """Only `InRegisters` takes a view, and only without a mask."""
+    channel = grid.channel
+    view = ChannelView.of(channel.size, channel.steps[0], grid.column.steps[0], tensors[0].dtype.itemsize)
+    shape = Shape.of(grid, tensors, ragged=ragged, view=view if len(tensors) == 2 else None)
+    return shape if not shape.view or _fits_registers(grid, shape) else Shape.of(grid, tensors, ragged=ragged)
+
+
+def _fits_registers(grid: Grid, shape: Shape) -> bool:
+    return not shape.channels or bool(shape.width and math.prod(c.kernel for c in grid.outer) <= _MOST_ROWS)
+
+
 def fold_for(level: Level, grid: Grid, shape: Shape, target: Target) -> InRegisters | InLines:
-    if not shape.channels or (shape.width and math.prod(c.kernel for c in grid.outer) <= _MOST_ROWS):
+    if _fits_registers(grid, shape):
         return InRegisters.of(level, grid, shape, target)
     # A vector is two registers of totals, or at least one of cells.
     lane_bytes = min(level.types.widest, 2 * level.reducer.element.size)
     most = floor_power_of_two(2 * target.vector_bytes // lane_bytes)
-    lanes = widest_within(grid.column.size * shape.channels, most, min(most, 4))
+    lanes = widest_within(grid.column.size * grid.channel.size, most, min(most, 4))
     return InLines(level, lanes, bool(shape.channels == 1 and grid.column.kernel >= _WIDE))
 
 

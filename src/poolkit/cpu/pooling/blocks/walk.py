@@ -12,6 +12,7 @@ from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer, product
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.runs import widest_within
 from poolkit.cpu.codegen.values import Type, Value
+from poolkit.cpu.pooling.shared.views import ChannelView
 from poolkit.cpu.reducers.base import Cells
 from poolkit.cpu.reducers.state import State
 from poolkit.ops.pooling.canonical import Grid
@@ -40,6 +41,7 @@ class Shape:
     """For each array, whether the lanes of a vector are adjacent."""
     ragged: bool
     """Whether a vector of blocks that are compiled in can be cut short."""
+    view: ChannelView | None = None
 
     @classmethod
     def of(
@@ -49,6 +51,7 @@ class Shape:
         most_side: int = 4,
         most_channels: int = 7,
         ragged: bool | None = None,
+        view: ChannelView | None = None,
     ) -> "Shape":
         """Small blocks with sides up to ``most_side`` are unrolled. More channels fill vectors alone."""
         column = grid.column
@@ -57,9 +60,8 @@ class Shape:
         in_row = [step == size * channel.size for step, size in zip(column.steps, sizes, strict=True)]
         in_row[-1] |= column.out == 1
         in_column = [step == size for step, size in zip(channel.steps, sizes, strict=True)]
-        along_row = column.kernel > 1 and (
-            channel.size == 1 or (channel.size <= most_channels and all(in_row + in_column))
-        )
+        is_dense = all(in_row[bool(view) :] + in_column[bool(view) :])
+        along_row = column.kernel > 1 and (channel.size == 1 or (channel.size <= most_channels and is_dense))
         sides = [course.kernel for course in (*grid.outer, column)]
         unrolled = bool(math.prod(sides) <= _MOST_UNROLLED_CELLS and most(1, *sides) <= most_side)
         widths = _BYTE_WIDTHS if sizes[0] == 1 else _WIDTHS
@@ -69,12 +71,14 @@ class Shape:
             clipped = grid.outer if along_row else grid.courses
             short = sum(course.out - course.whole for course in clipped)
             ragged = any(course.kernel > 1 for course in clipped) and (short > 0) | (column.out < _LONG_ROW)
+        packed = in_row if along_row else in_column
         return cls(
             tuple(int(side) if unrolled or side == 1 else None for side in sides[:-1]),
             int(column.kernel) if unrolled or shuffles else None,
             int(channel.size) if along_row else None,
-            tuple(map(bool, in_row if along_row else in_column)),
+            (bool(packed[0] and not view), *map(bool, packed[1:])),
             unrolled and bool(ragged),
+            view if along_row else None,
         )
 
     @classmethod
@@ -106,7 +110,7 @@ class Shape:
 
     def lanes(self, grid: Grid, room: int) -> int:
         """The outputs in a vector. Short rows share one narrow kernel, and scattered lanes are dear."""
-        wide = floor_power_of_two(room if all(self.packed) else min(room, 8))
+        wide = floor_power_of_two(room if all(self.packed[bool(self.view) :]) else min(room, 8))
         if not self.channels:
             return widest_within(grid.channel.length, wide, *(n for n in (16, 4) if n < wide))
         is_long = least(grid.column.whole, grid.column.length) >= wide
@@ -296,7 +300,7 @@ class Box:
         processor's own prefetcher does better alone.
         """
         b, rows, (_, type_, steps) = self.b, row.taps[-1], row.source.streams[0]
-        if self.is_cached or not isinstance(rows, int) or rows > _MOST_PREFETCHED_ROWS:
+        if self.is_cached or self.shape.view or not isinstance(rows, int) or rows > _MOST_PREFETCHED_ROWS:
             return
         is_one_run, pitch, size = b["is_one_run"].ne(0), b.word(steps[COLUMN - 1]), type_.size
         start = is_one_run.select(pitch * rows, 0) + _AHEAD_BYTES

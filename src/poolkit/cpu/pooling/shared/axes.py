@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from poolkit.core.integers import ceil_div
+from poolkit.cpu.codegen.borders import REPEATING, shown_cell
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
-from poolkit.cpu.codegen.values import I64, U32, Value
+from poolkit.cpu.codegen.values import Value
 from poolkit.ops.pooling.canonical import is_still
 from poolkit.ops.pooling.geometry import Axis
 from poolkit.ops.pooling.problem import Pooling
@@ -129,12 +130,8 @@ class Along:
         return self._within(out, self["counted_low"], self["counted_high"])[1]
 
     def mirrored(self, cell: Value) -> Value:
-        """The cell of the input that a reflecting border shows; under any other, the cell itself."""
-        if self.border != "reflect":
-            return cell
-        period = ((self.size - 1) * 2).max(1)
-        phase = (abs(cell).to(U32) % period.to(U32)).to(I64)
-        return phase.min(period - phase)
+        """The cell of the input that a repeating border shows; under any other, the cell itself."""
+        return shown_cell(self.b, self.border, cell, self.size) if self.border in REPEATING else cell
 
     def source(self, cell: Value) -> Value:
         """The cell of the input to load for any cell."""
@@ -143,7 +140,9 @@ class Along:
     def reach(self, first: Value, last: Value) -> tuple[Value, Value]:
         """The half-open range of the input that a half-open range of windows reads."""
         low, high = self.start(first), self.stop(last - 1)
-        if self.border == "reflect":
+        if self.border == "wrap":
+            return self.b.word(0), self.size
+        if self.border in REPEATING:
             low, high = low.min(self.size * 2 - 1 - high), high.max(1 - low)
         return (low.max(0), high.min(self.size)) if self.padded else (low, high)
 

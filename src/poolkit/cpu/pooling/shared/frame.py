@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer, product
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer, Step, product
 from poolkit.cpu.codegen.values import F64, I32, U32, Value
 from poolkit.cpu.pooling.shared.axes import AXES, Along
 from poolkit.cpu.pooling.shared.layer import OPERANDS, Layer
@@ -59,7 +59,7 @@ class Frame:
         lanes: int,
         types: Types,
         position: Callable[[], Value],
-        step: Value | None = None,
+        step: Step = None,
         mask: Value | None = None,
         channel: Value | None = None,
     ) -> State:

@@ -11,6 +11,7 @@ from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, U32, Type
 from poolkit.cpu.pooling.shared.axes import AXES, Steps, axis_parameters
+from poolkit.cpu.pooling.shared.views import ChannelView
 from poolkit.cpu.reducers.base import Reducer
 from poolkit.cpu.reducers.choose import reducer_for
 from poolkit.cpu.reducers.results import result_parameters
@@ -39,6 +40,13 @@ class Task(NamedTuple):
         return sizes_of(src).c if strides_of(src).c == src.dtype.itemsize else 1
 
     @property
+    def interleaved(self) -> int:
+        """As `adjacent`, but a few channels count in any order and with gaps."""
+        stride = strides_of(self.problem.src)
+        channels = sizes_of(self.problem.src).c
+        return channels if channels <= FEW_CHANNELS and 0 < abs(stride.c) < abs(stride.w) else self.adjacent
+
+    @property
     def dense_channels(self) -> int:
         """The few channels of a pixel, if all the tensors' rows are dense runs of them; else 0."""
         channels = self.adjacent
@@ -47,6 +55,21 @@ class Task(NamedTuple):
         if channels > 1 and (self.problem.box.c < channels or not are_packed(self.tensors, "c")):
             return 0
         return int(channels) if are_packed(self.tensors, "w", channels) else 0
+
+    @property
+    def view(self) -> ChannelView | None:
+        """If the input is one, and the rows of the output are dense."""
+        problem = self.problem
+        if problem.has_indices:
+            return None
+        stride = strides_of(problem.src)
+        channels = self.interleaved
+        if channels > FEW_CHANNELS:
+            return None
+        view = ChannelView.of(channels, stride.c, stride.w, problem.src.dtype.itemsize)
+        if not view or (channels > 1 and (problem.box.c < channels or not are_packed(problem.outputs, "c"))):
+            return None
+        return view if are_packed(problem.outputs, "w", channels) else None
 
     @property
     def lane_bytes(self) -> int:
@@ -59,10 +82,17 @@ class Task(NamedTuple):
             return size
         return 2 if size == 1 else max(size, 4)
 
-    def terms(self, **amounts: float) -> dict[str, float]:
-        """For a selector. Each kind of reducer has its own prices, and every schedule reads the input."""
+    def terms(self, lifts: float = 0, **amounts: float) -> dict[str, float]:
+        """For a selector. Each kind of reducer has its own prices, and every schedule reads the input.
+
+        ``lifts`` counts the loads, which cost more if they are of 16-bit floats.
+        """
         problem = self.problem
         kind = "indices" if problem.has_indices else "extreme" if problem.reduction.is_extreme else "sum"
+        element = Element(problem.src.dtype)
+        amounts["lifts"] = lifts if element.is_float and element.size == 2 else 0
+        if kind != "extreme" and not element.is_float:
+            kind = f"integer_{kind}"
         amounts["bytes"] = problem.src.nbytes
         return {f"{kind}_{name}": amount for name, amount in amounts.items()}
 
@@ -152,12 +182,13 @@ class Layer:
 
     def name(self, schedule: str) -> str:
         axes = self.axes[self.slices.still :]
+        stem = self.reducer.name.replace(f"_{self.element.name}", f"_pool_{self.element.name}")
         if not all(axis.kernel for axis in axes):
-            return f"{self.reducer.name}_{schedule}"
+            return f"{stem}_{schedule}"
         kernel = "x".join(str(axis.kernel) for axis in axes)
         strides = [str(axis.stride) for axis in axes]
         stride = "x".join(strides) if len(set(strides)) > 1 else strides[0]
-        return f"{self.reducer.name}_{kernel}s{stride}_{schedule}"
+        return f"{stem}_{kernel}s{stride}_{schedule}"
 
 
 @dataclass(frozen=True)

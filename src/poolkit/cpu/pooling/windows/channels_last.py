@@ -1,7 +1,7 @@
 """Pooling straight from the input, one pixel at a time, with vectors along the channels.
 
-Loops over the taps serve any window. Small windows also get an unrolled body for the interior, in which
-neighbouring pixels share their columns.
+Loops over the taps serve any window. Small windows are unrolled instead, and away from the border
+neighbouring ones share their loads.
 """
 
 from collections.abc import Iterator
@@ -19,15 +19,16 @@ from poolkit.cpu.pooling.shared.layer import WindowKernel
 from poolkit.cpu.reducers.state import Buffer, Running, State, Types
 
 #: The pixels that are read side by side, when each is read from end to end.
-STREAMS = 8
+STREAMS = 16
 
 
 @dataclass(frozen=True)
 class Interior:
+    """Whole windows are done in blocks, in which they share their loads."""
+
+    rows: int
     pixels: int
     run: Run
-    carries: bool
-    """Whether the totals of shared columns wait in scratch, and not in registers."""
     narrow: bool
     """Whether the inner loop goes along the row, since a pixel is too short for one."""
 
@@ -98,14 +99,18 @@ class _Window(NamedTuple):
         longest = _axes(self.frame)[name].kernel
         return self.frame.reducer.loop(self.frame.b, self.empty(), counts[name], term, longest)
 
-    def write(self, total: State, cells: Index, divisor: Index, pixel: Index = 0) -> None:
-        at = self.at | {"w": self.at["w"] + pixel}
+    def write(self, total: State, cells: Index, divisor: Index) -> None:
         lanes = self.frame.plane_lanes(self.lanes, "c", self.mask)
-        self.frame.write(total, cells, divisor, at, lanes, self.first["h"])
+        self.frame.write(total, cells, divisor, self.at, lanes, self.first["h"])
 
 
 def _axes(frame: Frame) -> dict[str, Along]:
     return {"d": frame.slices, "h": frame.rows, "w": frame.columns}
+
+
+def _inner(along: Along, first: Value, last: Value) -> tuple[Value, Value]:
+    """Those of a half-open range of windows that lie wholly in the input."""
+    return (first.max(along.interior[0]), last.min(along.interior[1])) if along.padded else (first, last)
 
 
 def _clipped(frame: Frame, at: Place) -> tuple[Place, dict[str, Index], Index]:
@@ -132,41 +137,81 @@ class ChannelsLast(WindowKernel):
 
     def build(self, b: KernelBuilder) -> None:
         frame = Frame(b, self.layer, self.packed)
-        items = tiles.joined(b, "channel", b["depth"], b["height"], b["strip_parts"])
-        for n, d, row, strip, (first_channel, last_channel) in items:
-            first, last = tiles.share(b, "strip", strip)
-            channels = last_channel - first_channel
-            at = {"n": n, "c": first_channel, "d": b["first_slice"] + d, "h": b["first_row"] + row}
-            done = self._do_interior(frame, at, first, last, channels) if self.interior else (last, last)
-            for column in b.range_around(first, last, *done):
-                (self._streamed if self.streamed else self._looped)(frame, at | {"w": column}, channels)
+        if self.interior:
+            for n, d, strip, rows in tiles.joined(b, "band", b["depth"], b["strip_parts"]):
+                at = {"n": n, "c": b.word(0), "d": b["first_slice"] + d}
+                self._tile(frame, at, rows, tiles.share(b, "strip", strip))
+        else:
+            pixel = self._streamed if self.streamed else self._looped
+            items = tiles.joined(b, "channel", b["depth"], b["band_parts"], b["strip_parts"])
+            for n, d, row, strip, (first, last) in items:
+                at = {"n": n, "c": first, "d": b["first_slice"] + d, "h": b["band_start"] + row}
+                for column in b.range(*tiles.share(b, "strip", strip)):
+                    pixel(frame, at | {"w": column}, last - first)
         frame.reducer.conclude(b)
 
-    def _do_interior(
-        self, frame: Frame, at: Place, first: Value, last: Value, channels: Value
-    ) -> tuple[Value, Value]:
-        """Returns the half-open range of the row's pixels that this has done."""
+    def _tile(self, frame: Frame, at: Place, rows: tuple[Value, Value], columns: tuple[Value, Value]) -> None:
+        """Blocks cover the whole windows, if there are enough for one. The rest go one at a time."""
         b = frame.b
         interior = self.interior
         assert interior
-        low = first.max(frame.columns.interior[0])
-        high = last.min(frame.columns.interior[1])
-        fits = high - low >= interior.pixels
-        for along, out in ((frame.slices, at["d"]), (frame.rows, at["h"])):
-            if along.padded:
-                fits &= (out >= along.interior[0]) & (out < along.interior[1])
-        with b.when(fits):
-            if interior.carries:
-                self._carried(frame, at | {"w": low}, high - low, channels)
-            elif interior.narrow:
-                for window in self._whole_windows(frame, at | {"w": low}, channels):
-                    for offset in b.sweep(high - low, interior.pixels):
-                        self._unrolled(window.moved(offset))
-            else:
-                for offset in b.sweep(high - low, interior.pixels):
-                    for window in self._whole_windows(frame, at | {"w": low + offset}, channels):
-                        self._unrolled(window)
-        return fits.select(low, last), fits.select(high, last)
+        top, bottom = _inner(frame.rows, *rows)
+        left, right = _inner(frame.columns, *columns)
+        fits = (bottom - top >= interior.rows) & (right - left >= interior.pixels)
+        if frame.slices.padded:
+            fits &= (at["d"] >= frame.slices.interior[0]) & (at["d"] < frame.slices.interior[1])
+        is_dilated = any(axis.dilation > 1 for axis in self.layer.axes)
+        pixel = self._looped if is_dilated else self._alone
+        done = b.variable(top)
+        for row in b.range(*rows):
+            has_blocks = fits & (row >= top) & (row < bottom)
+            with b.when(has_blocks & (row >= done)):
+                done.set(row + interior.rows)
+                self._blocks(frame, at | {"h": row.min(bottom - interior.rows), "w": left}, right - left)
+            gap = has_blocks.select(left, columns[1]), has_blocks.select(right, columns[1])
+            for column in b.range_around(*columns, *gap):
+                pixel(frame, at | {"h": row, "w": column}, b["channels"])
+
+    def _alone(self, frame: Frame, at: Place, channels: Value) -> None:
+        """Unrolled too. A tap outside the input loads the nearest cell, and then drops it if it must."""
+        b = frame.b
+        axes = _axes(frame)
+        first, _, divisor = _clipped(frame, at)
+        start = {name: along.start(at[name]) for name, along in axes.items()}
+        for c, mask in self.run.sweep(b, channels):
+            window = _Window(frame, at | {"c": at["c"] + c}, first, self.run.lanes, mask)
+
+            def read(cell: Place, window: _Window = window) -> State:
+                source = {
+                    name: along.source(cell[name]) if along.padded else cell[name]
+                    for name, along in axes.items()
+                }
+                state = window.read(window.address(source), source)
+                for name, along in axes.items():
+                    state = frame.or_outside(along, cell[name], state, 1)
+                return state
+
+            taps = range(self.layer.columns.kernel or 0)
+            columns = [[read(line | {"w": line["w"] + dx}) for line in self._lines(start)] for dx in taps]
+            window.write(self._window(b, columns), frame.taps, divisor)
+
+    def _window(self, b: KernelBuilder, columns: list[list[State]]) -> State:
+        if self.reducer.needs_order:
+            return self.reducer.fold(b, [cell for line in zip(*columns, strict=True) for cell in line])
+        return self.reducer.fold(b, [self._column(b, cells) for cells in columns])
+
+    def _blocks(self, frame: Frame, at: Place, pixels: Value) -> None:
+        b = frame.b
+        interior = self.interior
+        assert interior
+        if interior.narrow:
+            for window in self._whole_windows(frame, at, b["channels"]):
+                for offset in b.sweep(pixels, interior.pixels):
+                    self._unrolled(window.moved(offset))
+        else:
+            for offset in b.sweep(pixels, interior.pixels):
+                for window in self._whole_windows(frame, at | {"w": at["w"] + offset}, b["channels"]):
+                    self._unrolled(window)
 
     def _whole_windows(self, frame: Frame, at: Place, channels: Value) -> Iterator[_Window]:
         assert self.interior
@@ -194,57 +239,43 @@ class ChannelsLast(WindowKernel):
     def _unrolled(self, window: _Window) -> None:
         frame = window.frame
         b = frame.b
-        steps = self.layer.columns
-        assert self.interior and steps.kernel and steps.stride
-        lines = self._lines(window.first)
-        starts = [window.address(line).pinned() for line in lines]
-        self._prefetch(b, starts)
+        slices, rows, columns = self.layer.axes
+        assert (
+            self.interior
+            and slices.kernel
+            and rows.kernel
+            and rows.stride
+            and columns.kernel
+            and columns.stride
+        )
+        shared_rows = max(rows.kernel - rows.stride, 0)
+        shared_columns = max(columns.kernel - columns.stride, 0)
 
         @cache
-        def column(dx: int) -> list[State]:
-            cells = zip(starts, lines, strict=True)
-            return [window.read(start + b["src_w"] * dx, at | {"w": at["w"] + dx}) for start, at in cells]
+        def cell(dz: int, dy: int, dx: int) -> State:
+            line = window.first | {"d": window.first["d"] + dz, "h": window.first["h"] + dy}
+            start = window.address(line).pinned()
+            # Loads a pixel apart defeat the processor's own prefetcher. Shared cells are cached already.
+            if dy >= shared_rows and dx >= shared_columns:
+                (start + b["src_w"] * dx + b["ahead"]).prefetch()
+            return window.read(start + b["src_w"] * dx, line | {"w": line["w"] + dx})
 
         for pixel in range(self.interior.pixels):
-            taps = [pixel * steps.stride + dx * steps.dilation for dx in range(steps.kernel)]
-            if self.reducer.needs_order:
-                terms = [cell for line in zip(*map(column, taps), strict=True) for cell in line]
-            else:
-                terms = [self._column(b, column(dx)) for dx in taps]
-            window.write(self.reducer.fold(b, terms), frame.taps, frame.divisor, pixel)
-
-    def _prefetch(self, b: KernelBuilder, lines: list[Pointer]) -> None:
-        """Loads a pixel apart defeat the processor's own prefetcher. The upper rows are cached already."""
-        columns = self.layer.columns
-        assert self.interior and columns.stride and columns.kernel
-        for line in lines[-(self.layer.rows.stride or 1) :]:
-            for dx in range(self.interior.pixels * columns.stride):
-                if dx % columns.stride < columns.kernel:
-                    ((line + b["ahead"]).pinned() + b["src_w"] * dx).prefetch()
-
-    def _carried(self, frame: Frame, at: Place, pixels: Value, channels: Value) -> None:
-        """Wide pixels crowd into a few sets of the cache. So at stride 1 each is read once for a row."""
-        b = frame.b
-        width = self.layer.columns.kernel
-        assert width
-        slots = [b.variable(b["slot_bytes"] * i) for i in range(width)]
-
-        def columns(count: Index, ahead: int) -> Iterator[tuple[_Window, list[State]]]:
-            for step in b.range(0, count):
-                held = [slot.get() for slot in slots]
-                for window in self._whole_windows(frame, at | {"w": at["w"] + step}, channels):
-                    lines = self._lines(window.first | {"w": window.first["w"] + ahead})
-                    new = self._column(b, [window.read(window.address(line), line) for line in lines])
-                    places = [frame.buffer(slot, new.types).plus(window.at["c"] - at["c"]) for slot in held]
-                    earlier = [place.load(new.lanes) for place in places[:-1]]
-                    places[-1].store(new)
-                    yield window, [*earlier, new]
-                for slot, offset in zip(slots, held[1:] + held[:1], strict=True):
-                    slot.set(offset)
-
-        list(columns(width - 1, 0))
-        for window, totals in columns(pixels, width - 1):
-            window.write(self.reducer.fold(b, totals), frame.taps, frame.divisor)
+            for row in range(self.interior.rows):
+                taps = [
+                    [
+                        cell(
+                            dz * slices.dilation,
+                            row * rows.stride + dy * rows.dilation,
+                            pixel * columns.stride + dx * columns.dilation,
+                        )
+                        for dz in range(slices.kernel)
+                        for dy in range(rows.kernel)
+                    ]
+                    for dx in range(columns.kernel)
+                ]
+                at = window.at | {"h": window.at["h"] + row, "w": window.at["w"] + pixel}
+                window._replace(at=at).write(self._window(b, taps), frame.taps, frame.divisor)
 
     def _streamed(self, frame: Frame, at: Place, channels: Value) -> None:
         """For many wide pixels: a few of them at a time are read from end to end, into totals in scratch."""

@@ -2,7 +2,7 @@
 
 import math
 
-from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.integers import ceil_div, floor_power_of_two, round_up
 from poolkit.core.selection import Schedule
 from poolkit.core.sizes import clamp, least, most, where
 from poolkit.core.tensor import strides_of
@@ -19,9 +19,10 @@ _TILE_BYTES = 96 << 10
 _PREFETCH_BYTES = 768
 _NARROW_VECTORS = 2
 _ENOUGH_ITEMS = 64
-_MOST_UNROLLED_TAPS = 16
+_MOST_UNROLLED_TAPS = 25
 _WIDE_PIXEL_BYTES = 512
-_CROWDING_PIXEL_BYTES = 1024
+#: A smaller window's positions are not worth moving through scratch.
+_LEAST_STREAMED_TAPS = 64
 #: Threads that read shorter parts of a pixel fetch each other's cache lines. No vector is as long.
 _LEAST_PART_BYTES = 384
 #: NEON's registers are so short that with fewer totals, addresses and branches take half the instructions.
@@ -38,41 +39,40 @@ def _is_unrolled(task: Task) -> bool:
     return not problem.placement.adaptive and task.adjacent > 1 and problem.taps <= _MOST_UNROLLED_TAPS
 
 
+def _block(task: Task) -> tuple[int, int]:
+    """The rows and the pixels of windows that are done together. A long body compiles slowly."""
+    problem, target = task
+    rows = 2 if problem.rows.kernel > problem.rows.stride and not problem.has_indices else 1
+    overlaps = problem.columns.stride < problem.columns.extent
+    if target.name == "neon":
+        return 1, (4 if overlaps else 2) // (2 if problem.has_indices or problem.taps > 9 else 1)
+    if problem.has_indices:
+        return 1, 2 if overlaps else 1
+    # Memory bounds vectors that are a whole cache line and need no lifting, so sharing gains them little.
+    if target.vector_bytes == 64 and problem.src.dtype.itemsize == task.lane_bytes and problem.taps <= 9:
+        return rows, 2 // rows
+    return rows, 4 // rows if overlaps else 2
+
+
 def _interior(task: Task, layer: Layer, masks: bool) -> Interior:
     problem, target = task
-    columns = problem.columns
     size = layer.element.size
-    indexed = problem.has_indices
-    channels = problem.box.c
     register = max(target.vector_bytes // layer.total.size, 1)
-    pixels = 4 if columns.stride < columns.extent else 2
-    if indexed or problem.taps > 9:
-        pixels //= 2  # A long body compiles slowly, and gains nothing.
     lanes = min(target.vector_bytes // size, 2 * register)
-    if size == 4 and target.vector_bytes == 32 and not indexed:
-        pixels = min(pixels, 3)
+    if size == 4 and target.vector_bytes == 32 and not problem.has_indices:
         lanes *= 2  # A whole cache line is used while it is there.
-    if target.name == "neon" and not indexed:
+    if target.name == "neon" and not problem.has_indices:
         lanes = min(64 // size, _NEON_REGISTERS * register)  # This is a cache line, which loads in pairs.
-    # Lifting a 16-bit cell costs more than fetching its total, so such pixels repay carrying sooner.
-    # With vectors a whole cache line wide, registers win for longer.
-    wide = _WIDE_PIXEL_BYTES // (4 if size == 2 else 1) if target.vector_bytes < 64 else _CROWDING_PIXEL_BYTES
-    slides = columns.stride == columns.dilation == 1 < columns.kernel
-    carries = slides and not indexed and bool(channels * size >= wide)
-    # Each wide pixel is a stream of its own, and many would crowd into one set of the cache.
-    if carries or (not slides and channels * size >= _CROWDING_PIXEL_BYTES):
-        pixels = 1
-    return Interior(
-        pixels, Run.of(channels, lanes, masks), carries, bool(channels <= _NARROW_VECTORS * lanes)
-    )
+    channels = problem.box.c
+    return Interior(*_block(task), Run.of(channels, lanes, masks), bool(channels <= _NARROW_VECTORS * lanes))
 
 
 def _streamed(task: Task, layer: Layer) -> Types | None:
     problem = task.problem
     if _is_unrolled(task) or task.adjacent * layer.element.size < _WIDE_PIXEL_BYTES:
         return None
-    if layer.reducer.needs_order and problem.taps <= STREAMS**2:
-        return None  # Its totals are dear to move through scratch.
+    if layer.reducer.needs_order and problem.taps <= _LEAST_STREAMED_TAPS:
+        return None
     lasting = layer.reducer.lasting(layer.total)
     parts = problem.slices.kernel * problem.rows.kernel * ceil_div(problem.columns.kernel, STREAMS)
     return layer.total if lasting == layer.total or parts <= 2 * STRETCH else lasting
@@ -89,7 +89,10 @@ def _variant(task: Task) -> ChannelsLast:
     masks = packed and has_masks(target) and not streamed
     registers = _NEON_REGISTERS if target.name == "neon" else 2 if unrolled else 4
     lanes = registers * max(target.vector_bytes // layer.total.size, 1)
-    run = Run.of(least(task.adjacent, problem.box.c), lanes, masks)
+    channels = least(task.adjacent, problem.box.c)
+    if target.is_x86 and not unrolled and lanes < channels < 4 * lanes and 0 < channels % lanes <= lanes // 2:
+        lanes //= 2  # The last vector would mostly repeat its neighbour.
+    run = Run.of(channels, lanes, masks)
     return ChannelsLast(layer, run, packed, _interior(task, layer, masks) if unrolled else None, streamed)
 
 
@@ -102,7 +105,8 @@ def plan(task: Task) -> Plan:
     pixel_bytes = box.c * variant.layer.element.size
     cost = task.work(every_tap=task.target.general or not task.adjacent > FEW_CHANNELS)
 
-    lines = box.n * box.d * box.h
+    bands = most(box.h // interior.rows, 1) if interior else box.h
+    lines = box.n * box.d * bands
     new_cells = math.prod(least(axis.kernel, axis.stride) for axis in problem.axes[1:])
     parts = ceil_div(box.w * pixel_bytes * new_cells, _TILE_BYTES)
     strips = clamp(parts, 1, box.w // 8)
@@ -113,9 +117,7 @@ def plan(task: Task) -> Plan:
         channel_parts = floor_power_of_two(least(parts // strips, pixel_bytes // _LEAST_PART_BYTES, lacking))
 
     kept = variant.streamed or variant.layer.total
-    # An odd number of cache lines keeps the slots in different sets.
-    slot_bytes = (ceil_div((box.c + variant.run.lanes) * kept.widest, 64) | 1) * 64
-    slots = problem.columns.kernel if interior and interior.carries else int(bool(variant.streamed))
+    field_bytes = round_up((box.c + variant.run.lanes) * kept.widest, 64) if variant.streamed else 0
     step = (interior.pixels if interior else 1) * problem.columns.stride * strides_of(problem.src).w
     parameters = {
         **layer_parameters(problem),
@@ -123,35 +125,39 @@ def plan(task: Task) -> Plan:
         **tiles.share_parameters("channel", 0, box.c, channel_parts),
         "first_slice": corner.d,
         "depth": box.d,
-        "first_row": corner.h,
-        "height": box.h,
-        "slot_bytes": slot_bytes,
-        "field_bytes": slots * slot_bytes,
+        **tiles.share_parameters("band", corner.h, box.h, bands),
+        "channels": box.c,
+        "field_bytes": field_bytes,
         "ahead": ceil_div(_PREFETCH_BYTES, most(abs(step), 1)) * step,
     }
-    return Plan(variant, parameters, lines * strips * channel_parts, cost, len(kept) * slots * slot_bytes)
+    return Plan(variant, parameters, lines * strips * channel_parts, cost, len(kept) * field_bytes)
 
 
 def _terms(task: Task) -> dict[str, float]:
-    """In vectors of states, but for the pixels. Windows at the border are never unrolled."""
+    """In vectors of states, but for the pixels."""
     problem = task.problem
     columns = problem.columns
     pixels = problem.dst.size // task.adjacent
     vectors = ceil_div(task.adjacent * task.lane_bytes, task.target.vector_bytes)
-    unrolled = 0
+    unrolled = alone = loads = 0
     if _is_unrolled(task):
         inner = (where(axis.before > 0, most(axis.out - 2, 0), axis.out) for axis in problem.axes)
         unrolled = pixels // math.prod(axis.out for axis in problem.axes) * math.prod(inner)
-    looped = pixels - unrolled
+        alone = pixels - unrolled
+        rows, width = _block(task)
+        loads = problem.slices.kernel * problem.rows.span(rows) * columns.span(width) // (rows * width)
+    looped = pixels - unrolled - alone
     lines = problem.taps // columns.kernel
     return task.terms(
-        loads=unrolled * vectors * lines * least(columns.kernel, columns.stride),
-        combines=unrolled * vectors * columns.kernel,
+        lifts=(unrolled * loads + (alone + looped) * problem.taps) * vectors,
+        loads=unrolled * vectors * loads,
+        combines=unrolled * vectors * problem.taps,
+        alone=alone * vectors * problem.taps,
         taps=looped * vectors * problem.taps,
         tap_steps=looped * problem.taps,
         loops=looped * lines * ceil_div(vectors, 4),
         results=pixels * vectors,
-        pixels=looped,
+        pixels=looped + alone,
     )
 
 

@@ -14,17 +14,22 @@ from poolkit.ops.pooling.canonical import Grid, is_still
 _MOST_ROWS = 16
 
 
+def _channels(task: Task) -> int:
+    view = task.view
+    return view.channels if view else task.dense_channels
+
+
 def _fold(task: Task) -> tuple[Grid, Shape, fold.InRegisters] | None:
     problem = task.problem
     if problem.placement.adaptive or problem.may_leave_input or problem.has_indices or problem.dilated:
         return None
     if any(axis.kernel != axis.stride or axis.kernel > _MOST_ROWS for axis in problem.axes):
         return None
-    if problem.reduction.divisor or problem.columns.kernel == 1 or not task.dense_channels:
+    if problem.reduction.divisor or problem.columns.kernel == 1 or not (channels := _channels(task)):
         return None
     layer = Layer.of(task, 1)
-    grid = problem.grid(interleaved=task.dense_channels > 1)
-    shape = Shape.of(grid, task.tensors, ragged=False)
+    grid = problem.grid(interleaved=channels > 1)
+    shape = fold.shape_for(grid, task.tensors, ragged=False)
     if not (shape.width and shape.channels) or (layer.reducer.order_matters and not is_still(problem.slices)):
         return None
     registers = fold.InRegisters.of(fold.Level(layer.reducer, layer.total), grid, shape, task.target)
@@ -42,10 +47,11 @@ def _terms(task: Task) -> dict[str, float]:
     problem = task.problem
     parts = _fold(task)
     assert parts
-    lines = problem.dst.size // (problem.columns.out * task.dense_channels)
-    vectors = lines * ceil_div(problem.columns.out, parts[2].lanes) * task.dense_channels
+    channels = _channels(task)
+    lines = problem.dst.size // (problem.columns.out * channels)
+    vectors = lines * ceil_div(problem.columns.out, parts[2].lanes) * channels
     loads = vectors * ceil_div(parts[2].lanes * task.lane_bytes, task.target.vector_bytes)
-    shuffles = loads * problem.columns.kernel * (task.dense_channels > 1 or problem.columns.kernel == 3)
+    shuffles = loads * problem.columns.kernel * (channels > 1 or problem.columns.kernel == 3)
     return task.terms(loads=loads * problem.taps, shuffles=shuffles, results=loads, lines=lines)
 
 

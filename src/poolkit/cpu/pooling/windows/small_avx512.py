@@ -7,11 +7,12 @@ long as windows need it. This takes many wide registers, masks, and shuffles acr
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer, product
 from poolkit.cpu.codegen.values import I32, Value
-from poolkit.cpu.pooling.shared.frame import Frame, Lanes
+from poolkit.cpu.pooling.shared.frame import Frame, Lanes, Place
 from poolkit.cpu.pooling.shared.layer import WindowKernel
 from poolkit.cpu.pooling.shared.pieces import Pieces
 from poolkit.cpu.pooling.shared.registers import Row
@@ -20,16 +21,27 @@ from poolkit.cpu.reducers.argmax import OrderedExtreme
 from poolkit.cpu.reducers.base import Cells
 from poolkit.cpu.reducers.state import State
 
+#: The prefetcher's advance for one window is a fixed-point number, with so many bits after the point.
+ADVANCE_BITS = 8
 
-@dataclass(frozen=True)
-class SmallWindows(WindowKernel):
-    pieces: Pieces
-    channels: int
+
+class Body(NamedTuple):
+    """The code for blocks of up to so many windows in a row."""
+
+    windows: int
     lanes: int
     loads: int
     """The vectors in a row of a block's input."""
     store_lanes: int
     stores: int
+
+
+@dataclass(frozen=True)
+class SmallWindows(WindowKernel):
+    pieces: Pieces
+    channels: int
+    bodies: tuple[Body, ...]
+    """Each is about half as wide as the one before, and takes what that has left of a row."""
 
     @property
     def name(self) -> str:
@@ -44,10 +56,14 @@ class SmallWindows(WindowKernel):
             rows = tiles.share(b, "band", band)
             slices = tiles.share(b, "stack", stack)
             ahead = _Lookahead(self, frame, {"n": n, "c": c, "d": slices[0], "h": rows[0], "w": first})
-            for column in b.range(first, last, b["block"]):
-                for d in b.range(*slices):
-                    at = {"n": n, "c": c, "d": d, "w": column}
-                    kind(self, frame, at, b["block"].min(last - column), *rows).run(ahead)
+            column = b.variable(first)
+            for number, body in enumerate(self.bodies):
+                left_to_others = sum(narrower.windows for narrower in self.bodies[number + 1 :])
+                for start in b.range(column.get(), last - left_to_others, body.windows):
+                    column.set(start + body.windows)
+                    for d in b.range(*slices):
+                        at = {"n": n, "c": c, "d": d, "w": start}
+                        kind(self, body, frame, at, (last - start).min(body.windows), rows).run(ahead)
         frame.reducer.conclude(b)
 
 
@@ -57,32 +73,33 @@ class _Lookahead:
     def __init__(self, spec: SmallWindows, frame: Frame, at: dict[str, Value]) -> None:
         b = frame.b
         layer = spec.layer
-        slices, rows, _ = layer.axes
-        assert slices.kernel and slices.stride and rows.kernel and rows.stride
+        slices, rows, columns = layer.axes
+        assert slices.kernel and slices.stride and rows.stride and columns.stride
         # The cells that no earlier tile has read.
         source = at | {"d": frame.slices.stop(at["d"]) - slices.stride, "h": frame.rows.start(at["h"])}
         corner = tiles.address(b, "src", **source | {"w": frame.columns.start(at["w"])}) + b["src_ahead"]
-        width = spec.loads * spec.lanes * rows.stride * layer.element.size
-        outputs = spec.stores * spec.store_lanes
-        streams = [
-            ("src", corner + b["src_part"] * i, width) for i in range(min(slices.kernel, slices.stride))
+        size = layer.element.size
+        parts = range(min(slices.kernel, slices.stride))
+        #: Each with its bytes for one element of the output.
+        self.streams = [
+            ("src", corner + b["src_part"] * i, size * rows.stride * columns.stride) for i in parts
         ]
-        streams.append(("dst", tiles.address(b, "dst", **at) + b["dst_ahead"], outputs * layer.element.size))
+        self.streams.append(("dst", tiles.address(b, "dst", **at) + b["dst_ahead"], size))
         if layer.indices:
-            streams.append(
-                ("idx", tiles.address(b, "idx", **at) + b["idx_ahead"], outputs * layer.indices.type.size)
+            self.streams.append(
+                ("idx", tiles.address(b, "idx", **at) + b["idx_ahead"], layer.indices.type.size)
             )
         self.b = b
-        self.streams = streams
-        self.done = {name: b.variable(0) for name, _, _ in streams}
+        self.channels = spec.channels
+        self.done = {name: b.variable(0) for name, _, _ in self.streams}
 
-    def step(self) -> None:
-        for name, start, width in self.streams:
+    def step(self, body: Body, windows: Value) -> None:
+        for name, start, size in self.streams:
             cursor = (start + self.done[name].get()).pinned()
-            for offset in range(0, width, 64):
+            for offset in range(0, body.windows * self.channels * size, 64):
                 (cursor + offset).prefetch()
         for name, done in self.done.items():
-            done.set(done + self.b[f"{name}_advance"])
+            done.set(done + (self.b[f"{name}_advance"] * windows >> ADVANCE_BITS))
 
 
 class _Block:
@@ -94,32 +111,33 @@ class _Block:
     def __init__(
         self,
         spec: SmallWindows,
+        body: Body,
         frame: Frame,
-        at: dict[str, Value],
+        at: Place,
         windows: Value,
-        first: Value,
-        last: Value,
+        rows: tuple[Value, Value],
     ) -> None:
         self.spec = spec
+        self.body = body
         self.frame = frame
         self.b = frame.b
         self.at = at
         self.windows = windows
-        self.rows = first, last
+        self.rows = rows
         self.left = frame.columns.start(at["w"])
-        self.top, self.bottom = frame.rows.reach(first, last)
+        self.top, self.bottom = frame.rows.reach(*rows)
 
     def run(self, ahead: _Lookahead) -> None:
         frame = self.frame
         rows = slide(frame.rows, frame.reducer, self.rows, frame.layer.total, self._held(), self._reduce_row)
         for row, totals in rows:
-            ahead.step()
+            ahead.step(self.body, self.windows)
             for vector, total in enumerate(self._reduce_rest(totals)):
                 self._write(vector, total, row)
 
     def _held(self) -> list[int]:
         """The lanes of each vector that a row is reduced to."""
-        return [self.spec.lanes] * self.spec.loads
+        return [self.body.lanes] * self.body.loads
 
     def _reduce_row(self, row: Value) -> list[State]:
         frame = self.frame
@@ -130,7 +148,7 @@ class _Block:
             for i, address in enumerate(addresses):
                 position = partial(frame.position, inside, self._columns(i), self.top, deep)
                 state = frame.read(
-                    address, self.spec.lanes, frame.layer.total, position, mask=self._inside(i)
+                    address, self.body.lanes, frame.layer.total, position, mask=self._inside(i)
                 )
                 states.append(frame.or_outside(frame.slices, cell, state, 1))
             slices.append(states)
@@ -144,14 +162,14 @@ class _Block:
         if frame.columns.padded:
             padding = frame.reducer.padding(self.b, types, product(frame.slices.kernel, frame.rows.kernel))
             columns = [total.where(self._inside(i), padding) for i, total in enumerate(columns)]
-        size = min(self.b.target.vector_bytes // types.widest, spec.lanes)
-        parts = [total.pick(range(i, i + size)) for total in columns for i in range(0, spec.lanes, size)]
+        size = min(self.b.target.vector_bytes // types.widest, self.body.lanes)
+        parts = [total.pick(range(i, i + size)) for total in columns for i in range(0, self.body.lanes, size)]
         row = Row(frame, spec.pieces, spec.channels, size, parts.__getitem__, len(parts))
-        return (row.windows(self._elements(vector)) for vector in range(spec.stores))
+        return (row.windows(self._elements(vector)) for vector in range(self.body.stores))
 
     def _elements(self, vector: int) -> range:
         """Of a vector of the output."""
-        return range(vector * self.spec.store_lanes, (vector + 1) * self.spec.store_lanes)
+        return range(vector * self.body.store_lanes, (vector + 1) * self.body.store_lanes)
 
     def _cells(self, vector: int) -> Value:
         """The window of each lane of a vector of the output, counted from the block's first."""
@@ -159,7 +177,7 @@ class _Block:
 
     def _columns(self, vector: int) -> Value:
         """Of a vector of the input."""
-        elements = range(vector * self.spec.lanes, (vector + 1) * self.spec.lanes)
+        elements = range(vector * self.body.lanes, (vector + 1) * self.body.lanes)
         return self.b.vector(I32, [element // self.spec.channels for element in elements]) + self.left.to(I32)
 
     def _starts(self, vector: int) -> Value:
@@ -183,7 +201,7 @@ class _Block:
             cell = slices.start(at["d"]) + tap
             source = slices.source(cell) if slices.padded else cell
             line = corner.plus(source * b["src_d"], row * b["src_h"]).pinned()
-            vectors = [line + i * spec.lanes * size for i in range(spec.loads)]
+            vectors = [line + i * self.body.lanes * size for i in range(self.body.loads)]
             yield cell, source - slices.cells(at["d"])[0], vectors
 
     def _write(self, vector: int, total: State, row: Value) -> None:
@@ -214,7 +232,7 @@ class _RowsFirst(_Block):
 
     def _held(self) -> list[int]:
         assert self.spec.layer.slices.kernel
-        return [self.spec.store_lanes] * (self.spec.layer.slices.kernel * self.spec.stores)
+        return [self.body.store_lanes] * (self.spec.layer.slices.kernel * self.body.stores)
 
     def _reduce_row(self, row: Value) -> list[State]:
         spec = self.spec
@@ -227,7 +245,7 @@ class _RowsFirst(_Block):
         for _, deep, addresses in self._lines(inside):
             vectors = []
             for i, address in enumerate(addresses):
-                stored = reducer.element.load(address, spec.lanes, mask=self._inside(i))
+                stored = reducer.element.load(address, self.body.lanes, mask=self._inside(i))
                 vectors.append(
                     self._inside(i).select(stored, reducer.worst) if frame.columns.padded else stored
                 )
@@ -236,11 +254,11 @@ class _RowsFirst(_Block):
                 frame,
                 spec.pieces,
                 spec.channels,
-                spec.lanes,
+                self.body.lanes,
                 [*map(State.of, vectors)].__getitem__,
-                spec.loads,
+                self.body.loads,
             )
-            for vector in range(spec.stores):
+            for vector in range(self.body.stores):
                 taps = cells.taps(self._elements(vector))
                 starts = self._starts(vector)
                 # Padding wins only if it comes first, in a tie. It then stands for the first cell.
@@ -254,5 +272,5 @@ class _RowsFirst(_Block):
         return totals
 
     def _reduce_rest(self, columns: list[State]) -> Iterator[State]:
-        stores = self.spec.stores
+        stores = self.body.stores
         return (self.frame.reducer.fold(self.b, columns[vector::stores]) for vector in range(stores))

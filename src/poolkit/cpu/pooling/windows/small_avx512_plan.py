@@ -1,6 +1,8 @@
 """Which layers the schedule of small windows takes, and the shape of its blocks and tiles."""
 
-from poolkit.core.integers import ceil_div
+import math
+
+from poolkit.core.integers import ceil_div, floor_power_of_two
 from poolkit.core.selection import Schedule
 from poolkit.core.sizes import clamp, least, most, where
 from poolkit.core.tensor import strides_of
@@ -8,7 +10,7 @@ from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import ceil_power_of_two, has_masks
 from poolkit.cpu.pooling.shared.layer import OPERANDS, Layer, Task, layer_parameters
 from poolkit.cpu.pooling.shared.pieces import UNROLLED_TAPS, Pieces
-from poolkit.cpu.pooling.windows.small_avx512 import SmallWindows
+from poolkit.cpu.pooling.windows.small_avx512 import ADVANCE_BITS, Body, SmallWindows
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.canonical import Stacks
 
@@ -23,9 +25,8 @@ _MOST_KEPT = 24
 _MOST_LOADS = 64
 #: The taps for the same, of a reducer that needs them in order and so shuffles each.
 _MOST_TAPS = 48
-#: A row that fits so many elements gets a block of that width, if it is one of the first few that serve.
-_NARROW_ELEMENTS = (8, 16, 32, 64)
-_NARROW_KERNELS = 3
+#: The most bodies in a kernel.
+_BODIES = 4
 
 
 def _layer(task: Task) -> Layer:
@@ -88,30 +89,35 @@ def _windows_in(task: Task, elements: int) -> int:
     return (elements // task.dense_channels - columns.kernel) // columns.stride + 1
 
 
-def _block(task: Task, layer: Layer, width: int) -> int:
-    """The windows in a row of a block, for rows of so many outputs. All sizes share a few of these."""
-    capacity = _capacity(task, layer)
-    blocks = [_windows_in(task, n) for n in _NARROW_ELEMENTS if 4 * n >= _lanes(task, layer)]
-    narrow = [block for block in blocks if 1 <= block < capacity][:_NARROW_KERNELS]
-    return next((block for block in narrow if width <= block), capacity)
-
-
-def _variant(task: Task, layer: Layer, block: int) -> SmallWindows:
+def _bodies(task: Task, layer: Layer) -> list[Body]:
+    """From the widest down, each with half the elements of the one before."""
     channels = task.dense_channels
-    span = task.problem.columns.span(block) * channels
-    lanes = min(_lanes(task, layer), max(ceil_power_of_two(span), 8))
-    store_lanes = min(lanes, max(ceil_power_of_two(block * channels), lanes // 4))
-    stores = ceil_div(block * channels, store_lanes)
-    pieces = _pieces(task.problem, layer)
-    return SmallWindows(layer, pieces, channels, lanes, ceil_div(span, lanes), store_lanes, stores)
+    columns = task.problem.columns
+    blocks = [_capacity(task, layer)]
+    elements = floor_power_of_two(columns.span(blocks[0]) * channels * 2 // 3)
+    while elements >= max(_lanes(task, layer) // 4, 8) and (block := _windows_in(task, elements)) >= 1:
+        blocks.append(block)
+        elements //= 2
+    bodies = []
+    for block in blocks:
+        span = columns.span(block) * channels
+        lanes = min(_lanes(task, layer), max(ceil_power_of_two(span), 8))
+        store_lanes = min(lanes, max(ceil_power_of_two(block * channels), lanes // 4))
+        bodies.append(
+            Body(block, lanes, ceil_div(span, lanes), store_lanes, ceil_div(block * channels, store_lanes))
+        )
+    return bodies
 
 
 def _plan(task: Task) -> Plan:
     problem = task.problem
     layer = _layer(task)
-    block = _block(task, layer, problem.box.w)
-    parameters, items = _tiles(problem, task.dense_channels, block)
-    return Plan(_variant(task, layer, block), layer_parameters(problem) | parameters, items, task.work())
+    bodies = _bodies(task, layer)
+    if bodies[_BODIES:] and problem.box.w <= bodies[_BODIES].windows:
+        del bodies[:_BODIES]
+    variant = SmallWindows(layer, _pieces(problem, layer), task.dense_channels, tuple(bodies[:_BODIES]))
+    parameters, items = _tiles(problem, task.dense_channels, bodies[0].windows)
+    return Plan(variant, layer_parameters(problem) | parameters, items, task.work())
 
 
 def _tiles(problem: Stacks, channels: int, block: int) -> tuple[dict[str, float], int]:
@@ -132,10 +138,8 @@ def _tiles(problem: Stacks, channels: int, block: int) -> tuple[dict[str, float]
         **tiles.share_parameters("band", corner.h, box.h, bands),
         **tiles.share_parameters("strip", corner.w, box.w, strips),
         "planes": planes,
-        "block": block,
     }
     tile = box.d // stacks, box.h // bands, box.w // strips
-    steps = tile[0] * tile[1] * ceil_div(tile[2], block)
     is_cut = (strips > 1) | (bands > 1)
     for name, tensor in zip(OPERANDS, problem.inputs + problem.outputs, strict=False):
         stride = strides_of(tensor)
@@ -148,7 +152,7 @@ def _tiles(problem: Stacks, channels: int, block: int) -> tuple[dict[str, float]
         streams = min(slices.kernel, slices.stride) if name == "src" else 1
         part = where(is_cut, ahead, ahead // streams) if streams > 1 else ahead
         parameters[f"{name}_ahead"] = ahead
-        parameters[f"{name}_advance"] = part // steps
+        parameters[f"{name}_advance"] = (part << ADVANCE_BITS) // math.prod(tile)
         parameters[f"{name}_part"] = where(is_cut, stride.d, part)
     return parameters, box.n * planes * stacks * bands * strips
 
@@ -158,17 +162,21 @@ def _terms(task: Task) -> dict[str, float]:
     problem = task.problem
     slices, rows, columns = problem.axes
     layer = _layer(task)
-    capacity = _capacity(task, layer)
+    widest = _capacity(task, layer)
     channels = task.dense_channels
-    blocks = problem.dst.size // (channels * rows.out * columns.out) * ceil_div(columns.out, capacity)
-    steps = blocks * (rows.out + (rows.kernel - 1) // rows.stride)
-    windows = least(capacity, columns.out) * channels * task.lane_bytes
-    loads = steps * ceil_div(columns.span(least(capacity, columns.out)) * channels * task.lane_bytes, 64)
+    planes = problem.dst.size // (channels * rows.out * columns.out)
+    height = rows.out + (rows.kernel - 1) // rows.stride
+    across = ceil_div(columns.out, widest)
+    blocks = planes * across
+    steps = blocks * height
+    cells = columns.out * columns.stride + across * max(columns.kernel - columns.stride, 0)
+    loads = planes * height * ceil_div(cells * channels * task.lane_bytes, 64)
     return task.terms(
+        lifts=loads * slices.kernel * rows.stride,
         loads=loads * slices.kernel * min(rows.kernel, rows.stride),
         rows=loads * min(rows.kernel, UNROLLED_TAPS),
         shuffles=loads * min(columns.kernel, UNROLLED_TAPS),
-        results=steps * ceil_div(windows, 64),
+        results=planes * rows.out * ceil_div(columns.out * channels * task.lane_bytes, 64),
         steps=steps,
         blocks=blocks,
         strided=problem.src.nbytes * (columns.size * channels * layer.element.size > _LONG_ROW_BYTES),

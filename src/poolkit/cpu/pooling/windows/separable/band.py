@@ -7,16 +7,18 @@ within its rows, and the horizontal pass never meets a border. If the depth is p
 slices into the slab, which the vertical pass then reads in place of the input.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from poolkit.cpu.codegen.builder import Index, KernelBuilder
-from poolkit.cpu.codegen.runs import Run
+from poolkit.cpu.codegen.borders import REPEATING
+from poolkit.cpu.codegen.builder import Index, KernelBuilder, Step
+from poolkit.cpu.codegen.runs import Run, fitting
 from poolkit.cpu.codegen.values import F32, I32, Value
 from poolkit.cpu.pooling.shared.frame import Frame
 from poolkit.cpu.pooling.shared.layer import Layer
 from poolkit.cpu.pooling.shared.pieces import Pieces
+from poolkit.cpu.pooling.shared.views import ChannelView
 from poolkit.cpu.reducers.state import Buffer, Types
 
 #: `Tile.cells_of` is exact for lines of fewer elements.
@@ -34,19 +36,21 @@ class Form:
     src_packed: bool
     dst_packed: bool
     narrow: bool
-    """Whether the inner loops go over the planes, since a line is too short for one."""
+    """Whether lines may be short. The inner loops then go over the planes, and each pass has several runs,
+    of which it takes the one that fits its tile."""
+    view: ChannelView | None = None
 
 
 @dataclass(frozen=True)
 class Depth:
     types: Types
-    run: Run
+    runs: tuple[Run, ...]
 
 
 @dataclass(frozen=True)
 class Vertical:
     types: Types
-    run: Run
+    runs: tuple[Run, ...]
     rows: int
     """The output rows of one unrolled step, or 0 to loop over the taps."""
     scans: bool
@@ -61,7 +65,7 @@ class Horizontal:
     """A vector of outputs is a flat run at stride 1, neighbouring pixels whose cells are picked out by
     shuffles, neighbouring pixels whose windows were each loaded as vectors, or channels of one pixel, whose
     window is loaded afresh or slides on from the last one."""
-    run: Run
+    runs: tuple[Run, ...]
     pieces: Pieces
     cells: int = 0
     """In one vector of a folded window."""
@@ -76,8 +80,10 @@ class Spot(NamedTuple):
     """Its offset in the input, in bytes."""
     element: Value
     """Its offset in scratch, in elements."""
+    lanes: int
     mask: Value | None
     columns: Callable[[], Value]
+    step: Step
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ class Tile:
     def origin(self) -> Value:
         """The input column, perhaps in the padding, of each band line's first cell."""
         start = self.frame.columns.start(self.first_column)
-        return start.min(self.left) if self.frame.columns.border == "reflect" else start
+        return start.min(self.left) if self.frame.columns.border in REPEATING else start
 
     def planes(self) -> Iterator[Value]:
         return self.b.range(0, self.stack)
@@ -138,17 +144,32 @@ class Tile:
             return elements // self.channels
         return ((elements.to(F32) + 0.5) * (self.b.constant(F32, 1) / self.channels.to(F32))).to(I32)
 
+    def fitting(self, runs: Sequence[Run], count: Value) -> Iterator[Run]:
+        """For `spots`. A step of a view takes a vector for each channel, so its lanes count cells."""
+        return fitting(self.b, runs, count if self.form.view else count * self.channels)
+
     def spots(self, run: Run, first: Value, count: Value) -> Iterator[Spot]:
         """The vectors of ``count`` cells from input column ``first``."""
         b = self.b
+        lanes = run.lanes
         size = self.layer.element.size
-        if self.form.flat:
-            step = size if self.form.src_packed else b["src_w"]
-            for at, mask in run.sweep(b, count * self.channels):
-                lanes = b.iota(run.lanes) + at.to(I32)
-                yield Spot(at * step, at, mask, lambda: self.cells_of(lanes) + first.to(I32))  # noqa: B023
+        if view := self.form.view:
+            for cell in b.sweep(count, lanes):
+                for at in range(0, view.channels * lanes, lanes):
+                    element = cell * view.channels + at
+                    yield Spot(
+                        cell * b["src_w"], element, lanes, None, lambda: first, view.offsets(at, lanes)
+                    )
+        elif self.form.flat:
+            step = None if self.form.src_packed else b["src_w"]
+            for start, mask in run.sweep(b, count * self.channels):
+
+                def columns(start: Value = start) -> Value:
+                    return self.cells_of(b.iota(lanes) + start.to(I32)) + first.to(I32)
+
+                yield Spot(start * (size if step is None else step), start, lanes, mask, columns, step)
         else:
             for pixel in b.range(0, count):
                 for c, mask in run.sweep(b, self.channels):
                     source = pixel * b["src_w"] + c * size
-                    yield Spot(source, pixel * self.channels + c, mask, lambda: first + pixel)  # noqa: B023
+                    yield Spot(source, pixel * self.channels + c, lanes, mask, lambda: first + pixel, None)  # noqa: B023

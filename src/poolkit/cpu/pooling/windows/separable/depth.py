@@ -28,11 +28,12 @@ def reduce_slices(tile: Tile, spec: Depth) -> None:
     first, width = _columns(tile)
     joined = b["joins_rows"].ne(0)
     cells = joined.select(tile.bottom - tile.top, 1) * width
-    for plane in tile.planes():
-        for row in b.range(tile.top, joined.select(tile.top + 1, tile.bottom)):
-            for spot in tile.spots(spec.run, first, cells):
-                total = _window(tile, spec, tile.first_slice + plane, row, first, spot)
-                slab(tile, plane, row, first, spot.element, spec.types).store(total, mask=spot.mask)
+    for run in tile.fitting(spec.runs, cells):
+        for plane in tile.planes():
+            for row in b.range(tile.top, joined.select(tile.top + 1, tile.bottom)):
+                for spot in tile.spots(run, first, cells):
+                    total = _window(tile, spec, tile.first_slice + plane, row, first, spot)
+                    slab(tile, plane, row, first, spot.element, spec.types).store(total, mask=spot.mask)
 
 
 def _window(tile: Tile, spec: Depth, out: Value, row: Value, column: Value, spot: Spot) -> State:
@@ -46,12 +47,11 @@ def _window(tile: Tile, spec: Depth, out: Value, row: Value, column: Value, spot
         address = tiles.address(b, "src", n=tile.n, c=tile.c, h=row, w=column, d=source) + spot.source
         if prefetch:
             (address + b["ahead"]).prefetch()
-        step = None if tile.form.src_packed else b["src_w"]
 
         def position() -> Value:
             return frame.position(row, spot.columns(), tile.top, source - front)
 
-        state = frame.read(address, spec.run.lanes, spec.types, position, step, spot.mask)
+        state = frame.read(address, spot.lanes, spec.types, position, spot.step, spot.mask)
         return frame.or_outside(slices, cell, state, 1)
 
     steps = tile.layer.slices
@@ -60,7 +60,7 @@ def _window(tile: Tile, spec: Depth, out: Value, row: Value, column: Value, spot
         taps = [take(slices.start(out) + i * slices.dilation, i >= shared) for i in range(steps.kernel)]
         return frame.reducer.fold(b, taps)
     padding = frame.reducer.padding(b, spec.types, 0 if slices.uneven else slices.kernel - count)
-    first = padding.splat(spec.run.lanes)
+    first = padding.splat(spot.lanes)
     return frame.reducer.loop(
         b, first, count, lambda i: take(front + i * slices.dilation, True), slices.kernel
     )

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from poolkit.core.integers import ceil_div
 from poolkit.cpu.codegen.builder import Index, product
-from poolkit.cpu.codegen.runs import ceil_power_of_two
+from poolkit.cpu.codegen.runs import Run, ceil_power_of_two, fitting
 from poolkit.cpu.codegen.values import I32, I64, Value
 from poolkit.cpu.pooling.shared.frame import Lanes
 from poolkit.cpu.pooling.shared.registers import Row
@@ -48,7 +48,7 @@ def reduce_columns(tile: Tile, spec: Horizontal, band: Types) -> None:
     b = tile.b
     pieces = spec.pieces
     if spec.in_registers or not pieces.levels:
-        _Pass(tile, spec, [tile.frame.buffer(0, band).plus(b["lead"])]).run()
+        _pass(tile, spec, [tile.frame.buffer(0, band).plus(b["lead"])])
         return
     # Narrow rows go several at a time, or a load would wait on the store just before it.
     for first in b.range(tile.first_row, tile.last_row, b["batch"]):
@@ -61,7 +61,13 @@ def reduce_columns(tile: Tile, spec: Horizontal, band: Types) -> None:
             for at in b.range(0, (last - first) * b["row_pitch"], lanes):
                 taps = [levels[level].plus(spacing * i, at).load(lanes) for i in range(pieces.radix)]
                 levels[-1].plus(at).store(tile.frame.reducer.fold(b, [tap.to(types) for tap in taps]))
-        _Pass(replace(tile, first_row=first, last_row=last), spec, levels).run()
+        _pass(replace(tile, first_row=first, last_row=last), spec, levels)
+
+
+def _pass(tile: Tile, spec: Horizontal, levels: Levels) -> None:
+    outputs = tile.last_column - tile.first_column
+    for run in fitting(tile.b, spec.runs, outputs * tile.channels if spec.way == "flat" else outputs):
+        _Pass(tile, spec, run, levels).write()
 
 
 @dataclass(frozen=True)
@@ -83,9 +89,10 @@ class _Vector:
 class _Pass:
     tile: Tile
     spec: Horizontal
+    run: Run
     levels: Levels
 
-    def run(self) -> None:
+    def write(self) -> None:
         tile = self.tile
         b = tile.b
         vectors = {"flat": self._flat, "across": self._across}.get(self.spec.way, self._pixels)
@@ -133,7 +140,7 @@ class _Pass:
         """At stride 1 a row of outputs is one flat run, whatever the number of channels."""
         tile = self.tile
         b = tile.b
-        run = self.spec.run
+        run = self.run
         for at, mask in run.sweep(b, self._outputs * tile.channels):
             elements = b.iota(run.lanes) + at.to(I32)
             cells = tile.cells_of(elements)
@@ -145,7 +152,7 @@ class _Pass:
 
     def _pixels(self) -> Iterator[_Vector]:
         tile = self.tile
-        run = self.spec.run
+        run = self.run
         width = tile.form.channels
         assert width
         for column, mask in run.sweep(tile.b, self._outputs, width):
@@ -162,7 +169,7 @@ class _Pass:
     def _across(self) -> Iterator[_Vector]:
         tile = self.tile
         b = tile.b
-        run = self.spec.run
+        run = self.run
         for column in b.range(0, self._outputs):
             start = self._start(column)
             length = self._length(column)
@@ -181,7 +188,7 @@ class _Pass:
     def _sliding(self, row: Value, plane: Value) -> Iterator[_Vector]:
         tile = self.tile
         frame = tile.frame
-        run = self.spec.run
+        run = self.run
         total = tile.layer.total
         outputs = tile.first_column, tile.last_column
         for c, mask in run.sweep(tile.b, tile.channels):
@@ -211,7 +218,7 @@ class _Pass:
         counts = b.scratch + b["counts"] + vector.entry * 4
         height = b.word(product(frame.rows.counted(row), frame.slices.counted(at["d"]))).to(I32)
         branch: AbstractContextManager[None] = nullcontext()
-        if isinstance(taps, int) and not (tile.form.narrow or self.spec.run.masked):
+        if isinstance(taps, int) and not (tile.form.narrow or self.run.masked):
             # Between two whole windows all are whole, and a constant divides several times as fast.
             whole = (counts.load(I32).min((counts + (vector.entries - 1) * 4).load(I32)) * height).eq(taps)
             with b.when(whole):
@@ -224,7 +231,7 @@ class _Pass:
 
     def _looped(self, window: Buffer, length: Index) -> State:
         frame = self.tile.frame
-        lanes = self.spec.run.lanes
+        lanes = self.run.lanes
         spacing = self.tile.channels * frame.columns.dilation
 
         def term(tap: Value) -> State:
@@ -242,7 +249,7 @@ class _Pass:
         cells = self.spec.cells
         width = ceil_power_of_two(channels)
         lanes = cells * width
-        columns = [(first + i).min(self._outputs - 1) for i in range(self.spec.run.lanes)]
+        columns = [(first + i).min(self._outputs - 1) for i in range(self.run.lanes)]
         windows = [line.plus(self._start(column)) for column in columns]
 
         def read(vector: Index) -> list[State]:

@@ -9,8 +9,9 @@ from poolkit.cpu.codegen.runs import Run
 from poolkit.cpu.codegen.values import U8, Value
 from poolkit.cpu.pooling.shared.frame import Frame
 from poolkit.cpu.pooling.shared.layer import WindowKernel
-from poolkit.cpu.pooling.windows.separable import depth, horizontal, vertical
+from poolkit.cpu.pooling.windows.separable import depth, horizontal
 from poolkit.cpu.pooling.windows.separable.band import Depth, Form, Horizontal, Tile, Vertical
+from poolkit.cpu.pooling.windows.separable.vertical import Pass
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,6 @@ class Separable(WindowKernel):
     @property
     def name(self) -> str:
         return self.layer.name("separable")
-
-    @property
-    def source_runs(self) -> list[Run]:
-        """Those along a line of the input that need it to be at least as long as their vectors."""
-        runs = [self.vertical.run, *([self.depth.run] if self.depth else [])]
-        return [run for run in runs if not run.masked]
 
     def build(self, b: KernelBuilder) -> None:
         frame = Frame(b, self.layer, self.form.dst_packed)
@@ -81,17 +76,22 @@ class Separable(WindowKernel):
 
     def _bands(self, tile: Tile) -> Iterator[Tile]:
         """The vertical pass. Sliding totals are dear to start, so their tile is many bands tall."""
-        slab = self.depth.types if self.depth else None
         if not self.vertical.slides:
-            for plane in tile.outer_planes():
-                vertical.Pass(tile, self.vertical, slab, plane).reduce_rows()
+            for down in self._passes(tile):
+                down.reduce_rows()
             yield tile
             return
         for first in tile.b.range(tile.first_row, tile.last_row, tile.b["band_rows"]):
             band = replace(tile, first_row=first, last_row=(first + tile.b["band_rows"]).min(tile.last_row))
-            for plane in tile.outer_planes():
-                vertical.Pass(band, self.vertical, slab, plane).slide_rows(first.eq(tile.first_row))
+            for down in self._passes(band):
+                down.slide_rows(first.eq(tile.first_row))
             yield band
+
+    def _passes(self, tile: Tile) -> Iterator[Pass]:
+        slab = self.depth.types if self.depth else None
+        for run in tile.fitting(self.vertical.runs, tile.right - tile.left):
+            for plane in tile.outer_planes():
+                yield Pass(tile, self.vertical, run, slab, plane)
 
     def _prepare_strip(self, tile: Tile) -> None:
         """Write the band's padding and the tables, which hold until the strip changes."""

@@ -5,6 +5,7 @@ from poolkit.core.selection import Schedule
 from poolkit.core.sizes import clamp, least, most, where
 from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
+from poolkit.cpu.codegen.borders import REPEATING
 from poolkit.cpu.pooling.shared.layer import FEW_CHANNELS, Task, layer_parameters
 from poolkit.cpu.pooling.shared.pieces import UNROLLED_TAPS
 from poolkit.cpu.pooling.windows.separable.band import MAX_FLAT_LINE
@@ -52,6 +53,8 @@ class _Tiles:
         row_cells = most(_ROW_BYTES // (self.channels * passes.band.size), 4 * columns.extent)
         least_outputs = FOLDED_WINDOWS if problem.placement.adaptive and passes.form.channels else 1
         self.strips = most(problem.box.w // most(row_cells // columns.stride, least_outputs), 1)
+        if passes.layer.columns.border == "wrap":
+            self.strips = 1  # Each end of a row shows the other.
         shortest = problem.box.w // self.strips
         self.widest = shortest + problem.box.w % self.strips
         first_cells = self._real_cells(problem.corner.w, shortest)
@@ -59,7 +62,9 @@ class _Tiles:
         self.variant = passes.variant(least(first_cells, last_cells), shortest)
 
         # The vertical pass's stores are aligned, in the lines of the first strip at least.
-        aligned = min(self.variant.vertical.run.lanes, max(task.target.vector_bytes // passes.band.widest, 1))
+        aligned = min(
+            self.variant.vertical.runs[0].lanes, max(task.target.vector_bytes // passes.band.widest, 1)
+        )
         self.pitch = round_up((columns.span(self.widest) + self._beyond(2)) * self.channels, aligned)
         self.lead = -columns.before * self.channels % aligned
         self.joins_rows = self._joins_rows() if self.variant.depth else False
@@ -75,11 +80,13 @@ class _Tiles:
     def _beyond(self, number: int) -> int:
         """The cells along an axis that a tile may read besides the span of its windows.
 
-        A mirror shows cells that no window of the tile may hold.
+        A repeating border shows cells that no window of the tile may hold.
         """
         axis = self.problem.axes[number]
-        is_mirrored = self.variant.layer.axes[number].border == "reflect"
-        return axis.before + axis.overhang if is_mirrored else int(axis.uneven)
+        border = self.variant.layer.axes[number].border
+        if border in REPEATING:
+            return axis.before + axis.overhang + axis.size * (border == "wrap")
+        return int(axis.uneven)
 
     def _joins_rows(self) -> bool:
         """Whether the depth pass can take a tile's rows as one run."""
@@ -212,6 +219,7 @@ def _terms(task: Task) -> dict[str, float]:
     taps = least(columns.kernel, columns.stride + UNROLLED_TAPS)
     is_wide = task.adjacent > FEW_CHANNELS
     return task.terms(
+        lifts=problem.src.size,
         states=problem.src.size * task.lane_bytes,
         slices=0 if is_still(slices) else band // rows.out * rows.size * slices.kernel,
         rows=band * least(rows.kernel, rows.stride + UNROLLED_TAPS),

@@ -6,6 +6,7 @@ from functools import cache
 
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index
+from poolkit.cpu.codegen.runs import Run
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.pooling.windows.separable import depth
 from poolkit.cpu.pooling.windows.separable.band import Spot, Tile, Vertical
@@ -31,7 +32,7 @@ class _Column:
         inside = rows.mirrored(row).clamp(tile.top, tile.bottom - 1)
         if self.slab:
             line = depth.slab(tile, self.plane, inside, tile.left, spot.element, self.slab)
-            lifted = line.load(self.spec.run.lanes, spot.mask).to(self.spec.types)
+            lifted = line.load(self.spot.lanes, spot.mask).to(self.spec.types)
         else:
             lifted = self._lift(inside, prefetch)
         return tile.frame.or_outside(rows, row, lifted, tile.frame.slices.kernel)
@@ -45,13 +46,12 @@ class _Column:
         offset = row * b["src_h"]
         if prefetch:  # The horizontal pass loads nothing from memory, so the next rows are asked for early.
             ((column + b["ahead"]).pinned() + offset).prefetch()
-        step = None if tile.form.src_packed else b["src_w"]
 
         def position() -> Value:
             return tile.frame.position(row, spot.columns(), tile.top)
 
         return tile.frame.read(
-            column + offset, self.spec.run.lanes, self.spec.types, position, step, spot.mask
+            column + offset, self.spot.lanes, self.spec.types, position, spot.step, spot.mask
         )
 
     @property
@@ -60,26 +60,27 @@ class _Column:
 
     def get(self, row: Value) -> State:
         """From the band."""
-        return self.tile.band(row, self.plane, self._element, self.spec.types).load(self.spec.run.lanes)
+        return self.tile.band(row, self.plane, self._element, self.spec.types).load(self.spot.lanes)
 
     def put(self, row: Value, total: State) -> None:
         self.tile.band(row, self.plane, self._element, self.spec.types).store(total, mask=self.spot.mask)
 
     def empty(self) -> State:
-        return self.tile.frame.reducer.empty(self.tile.b, self.spec.types, self.spec.run.lanes)
+        return self.tile.frame.reducer.empty(self.tile.b, self.spec.types, self.spot.lanes)
 
 
 @dataclass(frozen=True)
 class Pass:
     tile: Tile
     spec: Vertical
+    run: Run
     slab: Types | None
     """None to read the input itself."""
     plane: Value | None
 
     def columns(self) -> Iterator[_Column]:
         tile = self.tile
-        for spot in tile.spots(self.spec.run, tile.left, tile.right - tile.left):
+        for spot in tile.spots(self.run, tile.left, tile.right - tile.left):
             for plane in tile.inner_planes(self.plane):
                 yield _Column(tile, self.spec, self.slab, spot, plane)
 
