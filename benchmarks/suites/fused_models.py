@@ -1,12 +1,12 @@
 """Whole training steps, with an optimiser, before and after ``fuse``. With ``--compile`` both are compiled.
 
-The channels are last. On CUDA the steps run under autocast to bfloat16, and the notes give the peak memory.
+The channels are last. On CUDA the steps run under autocast to bfloat16. The notes give the peak memory.
 """
 
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor, nn
@@ -93,12 +93,19 @@ def training_step(model: nn.Module, x: Tensor, compiles: bool) -> Call:
     return step
 
 
-def _peak_megabytes(step: Call) -> float:
+def _peak_megabytes(step: Call, is_cuda: bool) -> float:
     """What a step needs beyond the model, its optimiser and its input."""
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    step()
-    return (torch.cuda.max_memory_allocated() - before) / 1e6
+    if is_cuda:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return (torch.cuda.max_memory_allocated() - before) / 1e6
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    changes = sorted(
+        (e.start_ns(), e.nbytes()) for e in profile.kineto_results.events() if e.name() == "[memory]"
+    )
+    return max(accumulate(size for _, size in changes)) / 1e6
 
 
 def _measure(name: str, options: Options) -> Result:
@@ -112,11 +119,12 @@ def _measure(name: str, options: Options) -> Result:
         losses = {who: step() for who, step in steps.items()}
         check((losses[OURS],), (losses[_PLAIN],), tolerance=0.05)  # Dropout differs between the two.
         clock = on_cuda if x.is_cuda else options.clock
-        result.times = race({who: warmed(step) for who, step in steps.items()}, clock, 15, patience=0.5)
+        result.times = race(
+            {who: warmed(step) for who, step in steps.items()}, clock, 15, 0.5 if x.is_cuda else 3
+        )
         result.notes.append(f"{sum(str(entry).endswith('fused') for entry in report(models[OURS]))} fused")
-        if x.is_cuda:
-            before, after = (_peak_megabytes(steps[who]) for who in (_PLAIN, OURS))
-            result.notes.append(f"peak {before:,.0f} -> {after:,.0f} MB")
+        before, after = (_peak_megabytes(steps[who], x.is_cuda) for who in (_PLAIN, OURS))
+        result.notes.append(f"peak {before:,.0f} -> {after:,.0f} MB")
     return result
 
 
