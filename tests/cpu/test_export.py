@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from itertools import product, starmap
 
 import numpy as np
 import pytest
@@ -78,6 +79,26 @@ def test_neon_gives_the_same_bytes(tmp_path):
 
 
 @pytest.mark.heavy
+def test_neon_multiplies_to_the_bits_of_a_division(tmp_path):
+    """Sums of whole numbers are exact in any order, so only the division could differ."""
+    x = np.random.default_rng(0).integers(-(2**16), 2**16, (1, 12, 12, 32)).astype(np.float32)
+    x[..., :3] = -0.0, np.inf, -np.inf
+    options = {"layout": "NHWC", "count_include_pad": False}
+    check_calls(
+        tmp_path, "cortex-a53", named(cases.Case("avg_pool2d", [x], (k, 1, 1), options) for k in (3, 7))
+    )
+
+
+@pytest.mark.heavy
+def test_the_cortex_m4_compares_four_bytes_at_once(tmp_path):
+    x = np.random.default_rng(0).integers(256, size=(1, 7, 9, 21), dtype=np.uint8)
+    layers = product(
+        ("max_pool2d", "min_pool2d"), ([x], [x.view(np.int8)]), [(3, 1, 1)], [{"layout": "NHWC"}]
+    )
+    check_calls(tmp_path, "cortex-m4", named(starmap(cases.Case, layers)))
+
+
+@pytest.mark.heavy
 @pytest.mark.parametrize("machine", ["armv7", "cortex-m55"])
 def test_vector_units_that_flush_subnormals_still_find_their_maximum(tmp_path, machine):
     x = np.random.default_rng(0).standard_normal((1, 8, 8, 16), np.float32) * np.float32(1e-40)
@@ -86,7 +107,7 @@ def test_vector_units_that_flush_subnormals_still_find_their_maximum(tmp_path, m
 
 
 @pytest.mark.heavy
-def test_32_bits_suffice_for_adaptive_windows_whose_ends_take_more(tmp_path):
+def test_a_32_bit_target_finds_adaptive_windows_whose_ends_take_more_bits(tmp_path):
     x = np.random.default_rng(0).integers(256, size=(1, 1, 100_003), dtype=np.uint8)
     check_calls(tmp_path, "armv7", named([cases.Case("adaptive_max_pool1d", [x], (70_001,))]))
 

@@ -1,5 +1,6 @@
 """From an export's LLVM IR to an object file for a linker."""
 
+import re
 from functools import partial
 
 import llvmlite.binding as llvm
@@ -36,11 +37,12 @@ def object_file(ir: str, target: Target) -> bytes:
     """The target need not be this machine."""
     if target.is_32_bit:
         ir = subnormals.kept(ir)
+    is_microcontroller = target.triple.endswith("none-eabihf")
+    if is_microcontroller:  # Its memory is as near as a cache.
+        ir = re.sub(r"call void @llvm\.prefetch.*", "", ir)
     code = shielded(partial(_compile, f"{ir}\n{_protection(target)}", target))
-    if target.triple.endswith("none-eabihf"):
-        # GNU ld warns about the C library's objects if ours has this empty section and they do not.
-        return code.replace(b".note.GNU-stack", b".note.GNU-nomap")
-    return code
+    # There, GNU ld warns about the C library's objects if ours has this empty section and they do not.
+    return code.replace(b".note.GNU-stack", b".note.GNU-nomap") if is_microcontroller else code
 
 
 def _compile(ir: str, target: Target) -> bytes:

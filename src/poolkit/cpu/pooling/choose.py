@@ -41,6 +41,7 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     task = Task(as_stacks(problem, region, in_place=target.general), target)
     if target.general:
         return [channels_last_plan.plan(task)]
-    plan = WINDOWS.plan(task, table_for(target))
+    preferred = "channels_last" if channels_last_plan.is_preferred(task) else None
+    plan = WINDOWS.plan(task, table_for(target), preferred)
     # A quick reducer finds its doubts as it combines cells.
     return [plan] if problem.taps == 1 else retrying.plans(plan, target)

@@ -7,7 +7,7 @@ from poolkit.core.integers import floor_power_of_two
 from poolkit.cpu.codegen import float_mode
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import I32, Type, Value
+from poolkit.cpu.codegen.values import I32, Type, Value, join
 from poolkit.cpu.reducers.base import Cells, Reducer, hand_over
 from poolkit.cpu.reducers.results import Results
 from poolkit.cpu.reducers.state import State, Types
@@ -53,7 +53,19 @@ class Extreme(Reducer):
         return State.of(self._order(cells.stored) + self._shift if self.element.is_float else cells.stored)
 
     def combine(self, b: KernelBuilder, x: State, y: State) -> State:
+        if b.target.name == "thumb" and self.element.size == 1 and x.lanes % 4 == 0:
+            return State.of(self._four_to_a_word(b, *x[0].align(y[0])))
         return x.each(Value.max if self.op == "max" else Value.min, y)
+
+    def _four_to_a_word(self, b: KernelBuilder, x: Value, y: Value) -> Value:
+        """A Cortex-M4 has no vectors, but it subtracts the unsigned bytes of a word with saturation."""
+        signs = x.type.lowest % 256 * 0x01010101
+        words = []
+        for number in range(x.lanes // 4):
+            first, second = (each.view(I32).lane(number) ^ signs for each in (x, y))
+            excess = b.builtin("arm.uqsub8", I32, 1, first, second)
+            words.append((second + excess if self.op == "max" else first - excess) ^ signs)
+        return join(words).view(x.type)
 
     def finish(self, b: KernelBuilder, total: State, cells: Index, divisor: Index) -> list[Value]:
         return [self.results.of_stored(b, self._stored(b, total[0]))]

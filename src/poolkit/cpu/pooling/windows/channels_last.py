@@ -161,7 +161,8 @@ class ChannelsLast(WindowKernel):
         if frame.slices.padded:
             fits &= (at["d"] >= frame.slices.interior[0]) & (at["d"] < frame.slices.interior[1])
         is_dilated = any(axis.dilation > 1 for axis in self.layer.axes)
-        pixel = self._looped if is_dilated else self._alone
+        # On Arm the selections of `_alone` take more instructions than loops do.
+        pixel = self._alone if b.target.is_x86 and not is_dilated else self._looped
         done = b.variable(top)
         for row in b.range(*rows):
             has_blocks = fits & (row >= top) & (row < bottom)

@@ -8,6 +8,7 @@ from poolkit.core.sizes import clamp, least, most, where
 from poolkit.core.tensor import strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.runs import Run, has_masks
+from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling.shared.layer import FEW_CHANNELS, Layer, Task, are_packed, layer_parameters
 from poolkit.cpu.pooling.windows.channels_last import STREAMS, ChannelsLast, Interior
 from poolkit.cpu.pooling.windows.separable import plan as separable
@@ -21,17 +22,27 @@ _NARROW_VECTORS = 2
 _ENOUGH_ITEMS = 64
 _MOST_UNROLLED_TAPS = 25
 _WIDE_PIXEL_BYTES = 512
-#: A smaller window's positions are not worth moving through scratch.
+#: A smaller window's positions are not worth moving through scratch, and on Arm neither are its totals.
 _LEAST_STREAMED_TAPS = 64
 #: Threads that read shorter parts of a pixel fetch each other's cache lines. No vector is as long.
 _LEAST_PART_BYTES = 384
-#: NEON's registers are so short that with fewer totals, addresses and branches take half the instructions.
-_NEON_REGISTERS = 8
 
 
 def _supports(task: Task) -> bool:
     """It is right for any layer, but adds floats in an order of its own, so few channels keep off it."""
     return bool(task.adjacent > FEW_CHANNELS) or not separable.SCHEDULE.supports(task)
+
+
+def is_preferred(task: Task) -> bool:
+    """The costs were fitted on x86. On Arm, a pass through scratch repays only large windows that overlap."""
+    problem, target = task
+    is_apart = problem.placement.adaptive or all(axis.kernel <= axis.stride for axis in problem.axes)
+    return not target.is_x86 and (is_apart or problem.taps <= 9) and task.adjacent >= target.vector_bytes // 2
+
+
+def _arm_registers(target: Target) -> int:
+    """Those of a loop's totals. With fewer, addresses and branches take half the instructions."""
+    return 2 if target.name == "thumb" else 8
 
 
 def _is_unrolled(task: Task) -> bool:
@@ -44,8 +55,11 @@ def _block(task: Task) -> tuple[int, int]:
     problem, target = task
     rows = 2 if problem.rows.kernel > problem.rows.stride and not problem.has_indices else 1
     overlaps = problem.columns.stride < problem.columns.extent
-    if target.name == "neon":
-        return 1, (4 if overlaps else 2) // (2 if problem.has_indices or problem.taps > 9 else 1)
+    if not target.is_x86:
+        is_light = not problem.has_indices and problem.taps <= 9
+        if is_light and rows > 1 and problem.rows.stride == problem.columns.stride == 1:
+            return 3, 3
+        return 1, (4 if overlaps else 2) // (1 if is_light else 2)
     if problem.has_indices:
         return 1, 2 if overlaps else 1
     # Memory bounds vectors that are a whole cache line and need no lifting, so sharing gains them little.
@@ -61,17 +75,18 @@ def _interior(task: Task, layer: Layer, masks: bool) -> Interior:
     lanes = min(target.vector_bytes // size, 2 * register)
     if size == 4 and target.vector_bytes == 32 and not problem.has_indices:
         lanes *= 2  # A whole cache line is used while it is there.
-    if target.name == "neon" and not problem.has_indices:
-        lanes = min(64 // size, _NEON_REGISTERS * register)  # This is a cache line, which loads in pairs.
+    rows, pixels = _block(task)
+    if not target.is_x86 and not problem.has_indices:
+        lanes = register * _arm_registers(target) // (4 if rows > 1 else 2)
     channels = problem.box.c
-    return Interior(*_block(task), Run.of(channels, lanes, masks), bool(channels <= _NARROW_VECTORS * lanes))
+    return Interior(rows, pixels, Run.of(channels, lanes, masks), bool(channels <= _NARROW_VECTORS * lanes))
 
 
 def _streamed(task: Task, layer: Layer) -> Types | None:
     problem = task.problem
     if _is_unrolled(task) or task.adjacent * layer.element.size < _WIDE_PIXEL_BYTES:
         return None
-    if layer.reducer.needs_order and problem.taps <= _LEAST_STREAMED_TAPS:
+    if (layer.reducer.needs_order or not task.target.is_x86) and problem.taps <= _LEAST_STREAMED_TAPS:
         return None
     lasting = layer.reducer.lasting(layer.total)
     parts = problem.slices.kernel * problem.rows.kernel * ceil_div(problem.columns.kernel, STREAMS)
@@ -87,7 +102,7 @@ def _variant(task: Task) -> ChannelsLast:
     unrolled = _is_unrolled(task)
     streamed = _streamed(task, layer)
     masks = packed and has_masks(target) and not streamed
-    registers = _NEON_REGISTERS if target.name == "neon" else 2 if unrolled else 4
+    registers = _arm_registers(target) if not target.is_x86 else 2 if unrolled else 4
     lanes = registers * max(target.vector_bytes // layer.total.size, 1)
     channels = least(task.adjacent, problem.box.c)
     if target.is_x86 and not unrolled and lanes < channels < 4 * lanes and 0 < channels % lanes <= lanes // 2:
