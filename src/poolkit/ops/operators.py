@@ -11,7 +11,7 @@ from poolkit.ops.chains.problem import Chain, ChainBackward
 from poolkit.ops.edges import reference as edges
 from poolkit.ops.edges.polar import Polar
 from poolkit.ops.edges.sobel import Sobel
-from poolkit.ops.pooling import block_reference, gem, pyramid
+from poolkit.ops.pooling import gem, pyramid
 from poolkit.ops.pooling import reference as pooling
 from poolkit.ops.pooling.filters import Filter
 from poolkit.ops.pooling.gem import Gem, GemBackward
@@ -24,7 +24,7 @@ from poolkit.ops.unpooling.problem import Unpooling, UnpoolingBackward
 
 OPERATORS: dict[type[Problem], Callable[..., list[NDArray]]] = {
     Pooling: pooling.forward,
-    Filter: block_reference.filtered,
+    Filter: pooling.forward,
     pyramid.Pyramid: pyramid.reference,
     PoolingBackward: pooling.backward,
     PowerBackward: pooling.power_backward,

@@ -18,20 +18,16 @@ _ROUNDER = 1.5 * 2**52
 
 
 @dataclass(frozen=True)
-class Count(Reducer):
+class Count(Sum):
     holes: Holes
 
     def types(self, cells: int) -> Types:
         return Types([I32])
 
-    def identity(self, b: KernelBuilder, types: Types) -> State:
-        return State.of(b.constant(I32, 0))
-
     def lift(self, b: KernelBuilder, cells: Cells, types: Types) -> State:
         return State.of(self.holes.valid(b, cells).to(I32))
 
-    def combine(self, b: KernelBuilder, x: State, y: State) -> State:
-        return x.each(Value.__add__, y)
+    lift_valid = Reducer.lift_valid
 
     def finish(self, b: KernelBuilder, total: State, cells: Index, divisor: Index) -> list[Value]:
         return [self.results.of_sum(b, total)]

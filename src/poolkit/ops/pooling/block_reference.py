@@ -13,20 +13,21 @@ from poolkit.ops.pooling.problem import Pooling
 
 
 def forward(problem: Pooling, x: NDArray, mask: NDArray | None = None) -> list[NDArray]:
-    return _statistic(problem, _by_block(problem, x), _by_block(problem, _valid(problem, x, mask)))
+    valid = blocks.is_data(x, problem.reduction.nodata) & (True if mask is None else ~mask)
+    return _statistic(
+        problem, _windows(problem, x, 0), _windows(problem, valid, bool(problem.placement.border))
+    )
 
 
-def filtered(problem: Pooling, x: NDArray, mask: NDArray | None = None) -> list[NDArray]:
-    border = problem.placement.border
-    widths = [(axis.before, axis.after) for axis in problem.axes]
-    mode: Any = BORDERS[border or "constant"]
-    outside = {"constant_values": border is not None} if mode == "constant" else {}
-    valid = np.pad(_valid(problem, x, mask), widths, mode, **outside)
-    return _statistic(problem, _by_window(problem, np.pad(x, widths, mode)), _by_window(problem, valid))
-
-
-def _valid(problem: Pooling, x: NDArray, mask: NDArray | None) -> NDArray:
-    return blocks.is_data(x, problem.reduction.nodata) & (True if mask is None else ~mask)
+def _windows(problem: Pooling, x: NDArray, constant: Any) -> NDArray:
+    """The cells of each window along one last axis. Those outside that show no cell are ``constant``."""
+    mode: Any = BORDERS[problem.placement.border or "constant"]
+    widths = [(axis.before, axis.overhang) for axis in problem.axes]
+    padded = np.pad(x, widths, mode, **{"constant_values": constant} if mode == "constant" else {})
+    windows = np.lib.stride_tricks.sliding_window_view(padded, [axis.kernel for axis in problem.axes])
+    return windows[tuple(slice(0, None, axis.stride) for axis in problem.axes)].reshape(
+        *problem.dst.shape, -1
+    )
 
 
 def _statistic(problem: Pooling, cells: NDArray, valid: NDArray) -> list[NDArray]:
@@ -51,20 +52,6 @@ def _statistic(problem: Pooling, cells: NDArray, valid: NDArray) -> list[NDArray
     else:
         total = _at(_sorted(cells, valid), count - 1 if op == "max" else 0 * count)
     return [totals.stored(problem, total, divisor, count >= problem.reduction.min_count)]
-
-
-def _by_block(problem: Pooling, x: NDArray) -> NDArray:
-    """The cells of each block along one last axis, with zeros where a block is short."""
-    kept = x[tuple(slice(axis.out * axis.kernel) for axis in problem.axes)]
-    padded = np.zeros([axis.out * axis.kernel for axis in problem.axes], x.dtype)
-    padded[tuple(map(slice, kept.shape))] = kept
-    split = padded.reshape([n for axis in problem.axes for n in (axis.out, axis.kernel)])
-    return split.transpose(*range(0, split.ndim, 2), *range(1, split.ndim, 2)).reshape(*problem.dst.shape, -1)
-
-
-def _by_window(problem: Pooling, padded: NDArray) -> NDArray:
-    windows = np.lib.stride_tricks.sliding_window_view(padded, [axis.kernel for axis in problem.axes])
-    return windows.reshape(*problem.dst.shape, -1)
 
 
 def _variance(cells: NDArray, valid: NDArray, ddof: int) -> NDArray:

@@ -286,7 +286,8 @@ def as_image_pooling(
     """The same windows of a quantised tensor, which only the pooling of images knows how to rescale."""
     reduction, rank = problem.reduction, spatial_rank(src.layout)
     spatial = [axis for name, axis in zip(src.layout or "", problem.axes, strict=False) if name not in "NC"]
-    if not is_plain(problem) or math.prod(axis.kernel for axis in spatial) != problem.taps or not rank:
+    is_plain = reduction.is_plain and problem.dst.dtype == src.dtype
+    if not is_plain or math.prod(axis.kernel for axis in spatial) != problem.taps or not rank:
         raise BadValueError(
             f"quant={src.quant} goes only with the mean, max or min of a layout's spatial axes, "
             "and not with nodata, min_count or dtype"
@@ -305,16 +306,6 @@ def as_image_pooling(
         rank=rank,
     )
     return pooling.resolve(src, dst, info)
-
-
-def is_plain(problem: Pooling) -> bool:
-    """Whether the pooling of images has the same arithmetic."""
-    return (
-        problem.reduction.is_plain
-        and not skips(problem)
-        and problem.dst.dtype == problem.src.dtype
-        and problem.src.dtype.name in POOLING_TYPES
-    )
 
 
 def skips(problem: Pooling) -> bool:

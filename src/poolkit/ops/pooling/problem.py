@@ -138,12 +138,6 @@ class Pooling(Problem, Windowed):
         return all(axis.out == 1 and axis.kernel == axis.size for axis in self.axes) and not any(self.border)
 
     @property
-    def has_fixed_window(self) -> bool:
-        """Adaptive windows follow the image size, so only the few small ones are worth compiling in."""
-        small = all(axis.kernel <= 4 for axis in self.axes) and not self.uneven
-        return not self.placement.adaptive or small
-
-    @property
     def may_leave_input(self) -> bool:
         return self.placement.padded or self.placement.ceil_mode
 
