@@ -96,6 +96,19 @@ def test_same_padding_keeps_a_flat_field_flat(device, padding):
     assert pk.avg_pool2d(flat, 5, 1, padding, count_include_pad=True, device="reference")[0, 0] == 72
 
 
+def test_small_labels_keep_their_area_in_a_pyramid_of_modes(device):
+    """If ties went to the lowest value, the background would leave them 92%, 74% and 36%."""
+    rng = np.random.default_rng(0)
+    labels = np.zeros((600, 600), np.uint16)
+    distances = np.hypot(*np.mgrid[-9:10, -9:10])
+    for number in range(400):
+        top, left = 30 * np.array(divmod(number, 20)) + rng.integers(0, 11, 2)
+        labels[top : top + 19, left : left + 19] = (number + 1) * (distances <= rng.integers(4, 10))
+    levels = pk.pyramid(np.asfortranarray(labels), 3, op="mode", device=device)
+    kept = [(level > 0).mean() / (labels > 0).mean() for level in levels]
+    assert np.greater(kept, [0.98, 0.92, 0.7]).all()
+
+
 def test_a_convention_keeps_its_flags_through_a_pickle():
     rules = pk.Convention("mean", "item", "disjoint", "away", count_include_pad=False, channels_last=True)
     assert pickle.loads(pickle.dumps(rules)) == rules

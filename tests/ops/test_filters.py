@@ -116,7 +116,7 @@ def test_masked_cells_are_skipped_as_no_data_is(device, op, size, border, min_co
     assert_allclose(result.compressed(), wanted[~result.mask], 2e-6)
 
 
-@pytest.mark.parametrize("border", [None, "reflect", "constant"])
+@pytest.mark.parametrize("border", [None, "symmetric", "wrap", "constant"])
 def test_a_quantised_mean(device, border):
     x, quant = np.random.default_rng(0).integers(0, 256, (9, 11), np.uint8), pk.Quantization(0.5, 100)
     result = pk.window_reduce(x, 3, border=border, layout="HW", quant=quant, device=device)

@@ -38,6 +38,8 @@ def test_other_ranks_equal_pytorch(rank, seed):
         (None, [-3, -3, -6], [-3, -6, -5]),
         ("constant", [0, -3, 0], [-3, -6, -5]),
         ("replicate", [-3, -3, -6], [-4, -6, -8]),
+        ("symmetric", [-3, -3, -6], [-4, -6, -8]),
+        ("wrap", [-3, -3, -3], [-6, -6, -6]),
         ("reflect", [-3, -3, -6], [-5, -6, -7]),
     ],
 )
@@ -68,7 +70,7 @@ def test_a_layer_that_is_the_same_on_every_axis_fits_any_rank():
         (lambda: pk.max_pool2d(np.ones((1, 1, 4)), 2, layout="NCL"), "layout='NCL' must be one of 'NCHW'"),
         (lambda: pk.sobel(np.ones((4, 4, 4), np.uint8), layout="DHW"), "layout='DHW' must be one of 'NCHW'"),
         (lambda: pk.max_pool3d(np.ones((4, 4, 4)), (2, 2)), r"kernel_size=\(2, 2\) must be .* triple"),
-        (lambda: pk.max_pool1d(np.ones(4), 2, border="wrap"), "border='wrap' must be one of"),
+        (lambda: pk.max_pool1d(np.ones(4), 2, border="mirror"), "border='mirror' must be one of"),
         (lambda: pk.max_pool1d(np.ones(4), 2, border="reflect", return_indices=True), "have no index"),
     ],
 )

@@ -90,7 +90,7 @@ def test_a_maximum_has_a_second_derivative(torch, ours, place):
         torch.testing.assert_close(*curvatures, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("border", ["reflect", "replicate", "constant"])
+@pytest.mark.parametrize("border", ["reflect", "symmetric", "replicate", "wrap", "constant"])
 @pytest.mark.parametrize("op", ["max", "avg"])
 def test_borders(torch, ours, place, op, border):
     for sides, window in [((3,), (9, 2, 8)), ((5, 7), (2, 2, 1)), ((1, 4, 5), (3, 2, "same"))]:

@@ -55,7 +55,7 @@ def bordered(rng):
     shape = sides(rng, rank)
     (x, layout, _), ((kernel, stride, padding), options) = image(rng, dtype, *shape), sliding(rng, shape)
     options |= {"layout": layout, "convention": convention(rng), **quantisation(rng, dtype)}
-    options["border"] = pick(rng, ["reflect", "replicate", "constant"])
+    options["border"] = pick(rng, ["reflect", "symmetric", "replicate", "wrap", "constant"])
     scale = 1.0 if op == "avg" and dtype in FLOATS else None
     return Case(f"{op}_pool{rank}d", [x], (kernel, stride, padding or "same"), options, scale)
 

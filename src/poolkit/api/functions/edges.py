@@ -42,7 +42,7 @@ def sobel(
 ) -> Any:
     """The gradients gx and gy, equal to OpenCV's ``Sobel`` or ``Scharr``, in a type that cannot overflow.
 
-    ``border`` is ``"reflect"`` about the edge pixel, ``"replicate"`` it, or ``"constant"`` zero.
+    ``border`` is ``"reflect"``, ``"symmetric"``, ``"replicate"``, ``"wrap"`` or ``"constant"`` zero.
 
     >>> sobel(np.array([[0, 0, 9, 9]], np.uint8))[0]
     array([[ 0, 36, 36,  0]], dtype=int16)

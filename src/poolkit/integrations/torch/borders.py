@@ -13,8 +13,7 @@ from poolkit.api.call import call
 from poolkit.api.requests.pooling import Sliding
 from poolkit.core import checks
 from poolkit.integrations.torch import strides
-from poolkit.ops.pooling.geometry import Axis
-from poolkit.ops.pooling.info import BORDERS
+from poolkit.ops.pooling.geometry import BORDERS, Axis
 
 
 def pool_at_once(request: Sliding, x: Tensor, rank: int) -> Tensor:
@@ -26,7 +25,8 @@ def pool_at_once(request: Sliding, x: Tensor, rank: int) -> Tensor:
 def pool_padded(pool: Callable[[Tensor], Any], x: Tensor, axes: Sequence[Axis], border: str) -> Any:
     checks.choice("border", border, BORDERS)
     for dim, axis in enumerate(axes, start=-len(axes)):
-        start = x.narrow(dim, 0, min(axis.before + 1, axis.size)).flip(dim)
+        cells = min(axis.before + 1, axis.size)
+        start = x.narrow(dim, axis.size - cells if border == "wrap" else 0, cells).flip(dim)
         before = _outside(start, dim, axis.before, border).flip(dim)
         x = torch.cat([before, x, _outside(x, dim, axis.after, border)], dim)
     # In ceil mode, a window that starts in the padding does not exist.
@@ -41,7 +41,10 @@ def _outside(x: Tensor, dim: int, cells: int, border: str) -> Tensor:
         return x.new_zeros(shape)
     if border == "replicate" or side == 1:
         return x.narrow(dim, side - 1, 1).expand(shape)
-    if cells < side:
-        return x.narrow(dim, side - 1 - cells, cells).flip(dim)
-    period = [x.narrow(dim, 0, side - 1).flip(dim), x.narrow(dim, 1, side - 1)]
-    return torch.cat(period * (cells // (2 * side - 2) + 1), dim).narrow(dim, 0, cells)
+    if border == "wrap":
+        return torch.cat([x.narrow(dim, 0, min(cells, side))] * -(-cells // side), dim).narrow(dim, 0, cells)
+    mirrored = side - (border == "reflect")
+    if cells <= mirrored:
+        return x.narrow(dim, mirrored - cells, cells).flip(dim)
+    period = [x.narrow(dim, 0, mirrored).flip(dim), x.narrow(dim, side - mirrored, mirrored)]
+    return torch.cat(period * (cells // (2 * mirrored) + 1), dim).narrow(dim, 0, cells)

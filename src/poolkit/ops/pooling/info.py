@@ -12,13 +12,11 @@ from poolkit.core.convention import Convention, as_convention
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization
 from poolkit.ops.pooling.clamping import as_clamp
-from poolkit.ops.pooling.geometry import Padding, as_padding
+from poolkit.ops.pooling.geometry import Padding, as_border, as_padding
 
 Size: TypeAlias = int | Sequence[int]
 AdaptiveSize: TypeAlias = int | Sequence[int | None]
 Clamp: TypeAlias = Sequence[float | None] | None
-
-BORDERS = ("reflect", "replicate", "constant")
 
 
 @dataclass(frozen=True, init=False)
@@ -94,7 +92,7 @@ class PoolingInfo:
             output_size=None if kernel else _adaptive_size(output_size, rank),
             out_quant=None if out_quant is None else checks.instance("out_quant", out_quant, Quantization),
             convention=rules,
-            border=None if border is None else checks.choice("border", border, BORDERS),
+            border=as_border(border),
             norm_type=_norm_type(norm_type) if op == "lp" else None,
             clamp=as_clamp(clamp),
         )

@@ -41,8 +41,7 @@ class Placement(NamedTuple):
     padded: bool
     ceil_mode: bool
     border: str | None = None
-    """What the padding holds: real zero if ``"constant"``, the nearest cell if ``"replicate"``, or the input
-    mirrored about its edge cell, again and again, if ``"reflect"``. With None, a max or min skips it.
+    """What the padding holds: one of `BORDERS`, where the constant is real zero. With None, a max skips it.
     Cells of a ceil-mode window past the padding are always skipped."""
     blocks: bool = False
     """Whether windows lie side by side, with an axis for each of the tensor's, whatever its rank.
@@ -257,7 +256,7 @@ def _border(info: PoolingInfo, axes: tuple[Axis, ...]) -> str | None:
     if not any(info.padding) or (info.op, info.border) == ("avg", "constant"):
         return None
     mirrors_own_cells = not info.ceil_mode and all(2 * max(a.before, a.after) < a.kernel for a in axes)
-    repeats = info.border == "replicate" or (info.border == "reflect" and mirrors_own_cells)
+    repeats = info.border == "replicate" or (info.border in ("reflect", "symmetric") and mirrors_own_cells)
     return None if repeats and info.op != "avg" and max(info.dilation) == 1 else info.border
 
 

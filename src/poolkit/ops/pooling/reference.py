@@ -13,7 +13,7 @@ from poolkit.core.dtypes import NDArray
 from poolkit.ops import arithmetic
 from poolkit.ops.pooling import block_reference
 from poolkit.ops.pooling.clamping import Bounds
-from poolkit.ops.pooling.geometry import Axis
+from poolkit.ops.pooling.geometry import BORDERS, Axis
 from poolkit.ops.pooling.problem import Pooling, PoolingBackward, PowerBackward
 from poolkit.ops.pooling.reduction import Power
 
@@ -72,10 +72,10 @@ def power_backward(problem: PowerBackward, grad: NDArray, y: NDArray, x: NDArray
 def _padded(problem: Pooling, x: NDArray) -> tuple[Pooling, NDArray]:
     """The same problem on a copy of the input that has its border."""
     widths, border = [(0, 0), (0, 0), *((a.before, a.after) for a in problem.axes)], problem.placement.border
-    if border == "constant":
-        x = np.pad(x, widths, constant_values=problem.epilogue.rescale.zero_in)
-    else:
-        x = np.pad(x, widths, "reflect" if border == "reflect" else "edge")
+    mode: Any = BORDERS[border or ""]
+    x = np.pad(
+        x, widths, mode, **{"constant_values": problem.epilogue.rescale.zero_in} if mode == "constant" else {}
+    )
     axes = tuple(replace(a, size=a.before + a.size + a.after, before=0, after=0) for a in problem.axes)
     return replace(problem, axes=axes, placement=problem.placement._replace(border=None)), x
 
