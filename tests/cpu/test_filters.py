@@ -119,6 +119,18 @@ def test_long_pooling_windows_on_lines_are_running_totals(op, dtype, padding, op
     forget()
 
 
+def test_running_totals_of_a_part_of_the_output():
+    x = np.random.default_rng(0).integers(0, 256, (2, 3, 2000), np.uint8)
+    with selection.observed("sliding_lines"):
+        kernel = pk.Pool2dKernel.configure(
+            pk.TensorInfo(x.shape, x.dtype, "NCL"), None, pk.PoolingInfo("avg", 73, 1, 9)
+        )
+        y = np.zeros(kernel.dst.shape, x.dtype)
+        for part in kernel.window.split(7):
+            kernel.run(x, y, window=part)
+    np.testing.assert_array_equal(y, pk.avg_pool1d(x, 73, 1, 9, device="reference"))
+
+
 def test_float_results_do_not_depend_on_the_threads(set_threads):
     x = np.random.default_rng(0).standard_normal((700, 900))
     results = set()

@@ -53,11 +53,13 @@ class Task(NamedTuple):
         while len(others) < _LEAST_REPEATED:
             others.append(len(courses))
             courses.append(Course.unit(len(courses[0].steps)))
-        counts = {place: ceil_div(courses[place].out, wanted.get(place, 1)) for place in (*wanted, *others)}
+        counts = {
+            place: ceil_div(courses[place].length, wanted.get(place, 1)) for place in (*wanted, *others)
+        }
         parameters = result_parameters(self.problem)
         sides = []
         for number, (place, count) in enumerate(counts.items()):
-            sides.append(ceil_div(courses[place].out, count))
+            sides.append(ceil_div(courses[place].length, count))
             period = math.prod(tiles for later, tiles in counts.items() if later > place)
             own = {"side": sides[-1], "tiles": count, "period": period}
             parameters |= course_parameters(f"axis{number}", courses[place], **own)
@@ -88,7 +90,8 @@ class Tiling(NamedTuple):
 
 def course_parameters(name: str, course: Course, **others: int) -> dict[str, float]:
     """For `Along`."""
-    own = {"size": course.size, "out": course.out, "kernel": course.kernel, "before": course.axis.before}
+    own = {"size": course.size, "kernel": course.kernel, "before": course.axis.before}
+    own |= {"first": course.first, "stop": course.first + course.length}
     steps = {f"step{number}": step for number, step in enumerate(course.steps)}
     return {f"{name}_{key}": value for key, value in (own | steps | others).items()}
 
@@ -112,8 +115,8 @@ class Along:
         self.size = self["size"]
         self.kernel = self["kernel"]
         self.steps = [self[f"step{number}"] for number in range(len(layout.inputs) + 1)]
-        self._first = tile // self["period"] % self["tiles"] * self["side"]
-        self.count = self["side"].min(self["out"] - self._first)
+        self._first = self["first"] + tile // self["period"] % self["tiles"] * self["side"]
+        self.count = self["side"].min(self["stop"] - self._first)
         self.span = self.count + self.kernel - 1
         #: Where the tile's first cell lies in the array.
         self.start = self._first - self["before"]

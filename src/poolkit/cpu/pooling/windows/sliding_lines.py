@@ -20,7 +20,7 @@ def _supports(task: Task) -> bool:
     if reduction.power or reduction.divisor or problem.src.quant or line.kernel < _SHORTEST:
         return False
     is_line = is_still(problem.slices) and is_still(problem.rows) and line.size > line.kernel
-    return is_line and bool(task.dense_channels) and problem.box == problem.dst.shape
+    return is_line and bool(task.dense_channels)
 
 
 def _plan(task: Task) -> Plan:
