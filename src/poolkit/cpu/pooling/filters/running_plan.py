@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from poolkit.core.integers import round_up
-from poolkit.core.sizes import clamp, most
+from poolkit.core.sizes import clamp, most, where
 from poolkit.cpu.pooling.filters.running import RunningTotals
 from poolkit.cpu.pooling.filters.tiles import Task, course_parameters
 from poolkit.cpu.reducers.choose import reducer_for
@@ -19,8 +19,10 @@ _SHORT_SIDE = 7
 _SHORT_STEPS = 6
 #: A larger median takes too long to compile.
 _MOST_SORTED = 49
-#: The states that a tile keeps should fit the second cache.
-_TILE_BYTES = 512 << 10
+#: The bytes of states that a tile keeps: those of the first cache, if its rows then have so many vectors.
+_FIRST_CACHE = 32 << 10
+_SECOND_CACHE = 512 << 10
+_LONG_ROW = 32
 _LONGEST_ROW = 16 << 10
 
 
@@ -78,7 +80,8 @@ def plan(task: Task) -> Plan:
     wanted = [most(2 * c.kernel, 32) if level else most(16 * c.kernel, 128) for level, c in enumerate(outer)]
     column_bytes = kernels[0] * types[0].size * math.prod(wanted[1:]) * channels if outer else 1
     narrowest = most((8 if outer else 32) * column.kernel, 8 * lanes)
-    wanted.append(clamp(_TILE_BYTES // column_bytes, narrowest, _LONGEST_ROW // channels))
+    cached = where(_FIRST_CACHE // column_bytes * channels >= _LONG_ROW * lanes, _FIRST_CACHE, _SECOND_CACHE)
+    wanted.append(clamp(cached // column_bytes, narrowest, _LONGEST_ROW // channels))
     tiling = task._replace(courses=courses).tiling(dict(zip(tiled, wanted, strict=True)))
 
     row = tiling.spans[-1] * channels + 2 * lanes
