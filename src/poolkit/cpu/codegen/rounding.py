@@ -1,5 +1,7 @@
 """Exact integer means, and requantisation."""
 
+from contextlib import nullcontext
+
 from poolkit.core.quantization import Rescale
 from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.elements import Element
@@ -61,8 +63,11 @@ def integer_mean(b: KernelBuilder, total: Value, divisor: Index, element: Elemen
     else:
         mean = _divide(numerator, count, element)
     if not (isinstance(divisor, int) and divisor % 2):
-        tie = (mean * count).eq(numerator) & (count & 1).eq(0)
-        mean = mean - (tie & _tie_goes_down(mean, origin, ties)).to(type_)
+        is_even = (count & 1).eq(0)
+        mean = b.variable(mean)
+        with b.when(is_even) if count.lanes == 1 and isinstance(divisor, Value) else nullcontext():
+            tie = (mean * count).eq(numerator) & is_even
+            mean.set(mean - (tie & _tie_goes_down(mean.get(), origin, ties)).to(type_))
     # The bound always holds; stating it lets LLVM pack with one saturating instruction.
     signed = mean.to(Type("i", type_.bits))
     return (signed - bias).clamp(element.stored.lowest, element.stored.highest).to(element.stored)

@@ -63,8 +63,8 @@ def plan(task: Task) -> Plan:
     # A sorted state grows by itself. Any other must first have room for the cells along its axis.
     kernels = [courses[place].kernel for place in tiled]
     types = tuple(reducer.types(math.prod(kernels[level + is_sorted :])) for level in range(len(tiled)))
-    # Two registers of plain 64-bit sums share the work of the loop.
-    is_doubled = types[-1].widest == 8 and types[-1].size <= 16 and not (reducer.idempotent or is_sorted)
+    # Two registers of plain, wide sums share the work of the loop.
+    is_doubled = types[-1].widest >= 4 and types[-1].size <= 16 and not (reducer.idempotent or is_sorted)
     lanes = max((task.target.vector_bytes << is_doubled) // types[-1].widest, 2)
     step = lanes // math.gcd(lanes, channels)
 
