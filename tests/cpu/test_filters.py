@@ -119,6 +119,15 @@ def test_long_pooling_windows_on_lines_are_running_totals(op, dtype, padding, op
     forget()
 
 
+@pytest.mark.parametrize(("op", "dtype"), [("avg", "uint16"), ("max", "float32")])
+def test_large_pooling_windows_on_large_images_are_too(op, dtype):
+    x = cases.values(np.random.default_rng(0), (130, 520, 4), dtype)
+    forget()
+    with selection.observed() as choices:
+        assert cases.check(cases.Case(f"{op}_pool2d", [x], ((15, 63), 1, (7, 9)), {"layout": "HWC"}), "cpu")
+    assert [choice.schedule for choice in choices] == ["sliding_lines"]
+
+
 def test_running_totals_of_a_part_of_the_output():
     x = np.random.default_rng(0).integers(0, 256, (2, 3, 2000), np.uint8)
     with selection.observed("sliding_lines"):

@@ -1,4 +1,4 @@
-"""Long windows one cell apart along lines are sliding statistics, and go to the running totals."""
+"""Long windows one cell apart, on lines or large planes, go to the running totals of sliding statistics."""
 
 from poolkit.core.selection import Schedule
 from poolkit.cpu.pooling.filters import running_plan, tiles
@@ -9,6 +9,9 @@ from poolkit.ops.pooling.filters import Filter
 
 #: The other schedules load every cell of a shorter window as quickly.
 _SHORTEST = 8
+_SHORTEST_ON_PLANES = 15
+#: A plane with room for fewer windows along a side is mostly edge.
+_FEWEST_WINDOWS = 8
 
 
 def _supports(task: Task) -> bool:
@@ -19,8 +22,12 @@ def _supports(task: Task) -> bool:
         return False
     if reduction.power or reduction.divisor or problem.src.quant or line.kernel < _SHORTEST:
         return False
-    is_line = is_still(problem.slices) and is_still(problem.rows) and line.size > line.kernel
-    return is_line and bool(task.dense_channels)
+    if is_still(problem.rows):
+        return is_still(problem.slices) and line.size > line.kernel and bool(task.dense_channels)
+    sides = problem.rows, line
+    if not is_still(problem.slices) or any(a.stride > 1 or a.kernel < _SHORTEST_ON_PLANES for a in sides):
+        return False
+    return all(a.size >= _FEWEST_WINDOWS * a.kernel for a in sides) and bool(task.dense_channels)
 
 
 def _plan(task: Task) -> Plan:
