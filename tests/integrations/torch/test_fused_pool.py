@@ -270,16 +270,28 @@ def test_it_compiles_in_one_graph_for_all_sizes(torch, ours, place, seed):
 @pytest.mark.parametrize(("op", "vectors"), [("max", 2), ("avg", 4), ("max", 0)])
 def test_the_operator_keeps_pytorchs_rules(torch, ours, place, channels_last, op, vectors):
     x = laid_out(torch.randn(2, 4, 9, 9, device=place), channels_last).requires_grad_()
-    tensors = [torch.rand(4, device=place, requires_grad=n < 2) if n < vectors else None for n in range(4)]
-    options = "silu", 0.0, 1e-5, op, [], [3, 3], [2, 2], [1, 1], [1, 1], False, True, channels_last, True
-    torch.library.opcheck(torch.ops.poolkit.fused_pool.default, (x, *tensors, *options))
+    tensors = [torch.rand(4, device=place, requires_grad=n < 2) for n in range(vectors)]
+    window = [], [3, 3], [2, 2], [1, 1], [1, 1], False, True
+    options = (
+        {0: None, 2: "batch", 4: "given"}[vectors],
+        1e-5,
+        "silu",
+        0.0,
+        op,
+        *window,
+        channels_last,
+        op == "max",
+    )
+    torch.library.opcheck(torch.ops.poolkit.fused_pool.default, ([x, *tensors], *options))
 
 
 @pytest.mark.heavy
-def test_it_can_be_exported(torch, ours):
+def test_an_export_runs_and_has_gradients(torch, ours):
     fused = ours.FusedPool(norm_for(torch, "evaluation", 2, 4), torch.nn.ReLU(), torch.nn.MaxPool2d(2))
     x = torch.randn(2, 4, 8, 8)
-    program = torch.export.export(fused, (x,))
+    with torch.no_grad():
+        program = torch.export.export(fused, (x,))
+    torch.testing.assert_close(step(torch, program.module(), x)[:4], step(torch, fused, x)[:4])
     assert "poolkit.fused_pool" in str(program.graph) and torch.equal(program.module()(x), fused(x))
 
 

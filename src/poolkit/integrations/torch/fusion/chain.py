@@ -57,7 +57,8 @@ def obstacle(x: Tensor, norm: Norm | None, activation: Activation | None, pool: 
         return "a fused pool has no forward-mode gradients; use backward mode"
     if norm is None:
         return ""
-    for name, vector in zip(Norm._fields[:4], norm[:4], strict=True):
+    for name in "running_mean", "running_var", "weight", "bias":
+        vector = getattr(norm, name)
         if vector is None:
             if name.startswith("running") and not norm.training:
                 return f"the norm has no {name}, which it needs in evaluation"
@@ -70,7 +71,7 @@ def obstacle(x: Tensor, norm: Norm | None, activation: Activation | None, pool: 
     return ""
 
 
-def run_chain(x: Tensor, norm: Norm | None, activation: Activation | None, pool: Pool) -> Tensor:
+def run_chain(x: Tensor, norm: Norm | None, activation: Activation | None, pool: Pool) -> Any:
     """The result has the type and the memory order of ``x``."""
     if reason := obstacle(x, norm, activation, pool):
         raise BadValueError(f"cannot fuse this chain: {reason}")
@@ -78,22 +79,23 @@ def run_chain(x: Tensor, norm: Norm | None, activation: Activation | None, pool:
     trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *vectors))
     name, slope = activation or Activation()
     options = operators.Options(
+        None if not norm else "batch" if norm.training else "given",
+        float(norm.eps) if norm else 0.0,
         name,
         float(slope),
-        float(norm.eps) if norm else 0.0,
         pool.op,
         *_sizes(x, pool),
         bool(pool.ceil_mode),
         bool(pool.count_include_pad),
         strides.is_channels_last(x),
-        trains,
+        trains and pool.op == "max",
     )
     if x.numel() == 0:
         return operators.in_steps(x, norm and norm._replace(momentum=0.0), options)
-    y, table = operators.run(x, vectors, options)
+    y, *others = operators.run([x, *vectors], options, trains)
     if norm and norm.training:
-        _follow(norm.running_mean, table, "mean", norm.momentum)
-        _follow(norm.running_var, table, "variance", norm.momentum)
+        _follow(norm.running_mean, others[-1], "mean", norm.momentum)
+        _follow(norm.running_var, others[-1], "variance", norm.momentum)
     return y
 
 

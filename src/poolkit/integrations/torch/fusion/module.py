@@ -53,7 +53,7 @@ class FusedPool(nn.Module):
         self.activation = activation
         self.pool = pool
 
-    def forward(self, input: Tensor) -> Tensor:
+    def forward(self, input: Tensor) -> Any:
         norm: Any = self.norm
         pool, rank = _pool_of(self.pool)
         activation = _activation_of(self.activation)
@@ -111,7 +111,7 @@ def _pool_of(module: Any) -> tuple[Pool, int]:
         raise BadTypeError(f"pool is a {type(module).__name__}; it must be a max or an average pool")
     op, rank, is_adaptive = _POOLS[type(module)]
     option = "return_indices" if op == "max" else "divisor_override"
-    if value := vars(module).get(option):
+    if value := getattr(module, option, None):
         raise BadValueError(f"pool has {option}={value}, which cannot be fused")
     if is_adaptive:
         return Pool(op, output_size=module.output_size), rank
