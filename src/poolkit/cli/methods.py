@@ -101,8 +101,8 @@ def weighing(
         if not result.has_mask and (nodata is None or math.isnan(nodata)):
             # Nothing says that there are holes, so away from any the function's own rule for edges holds.
             shares = np.where(gather(holes.astype(floats), counting) > 0, shares, 1)
-        means = totals / np.where(shares > 0, shares, 1)
+        means = totals / np.where(shares > 0, shares if op == "mean" else 1, np.nan)
         # A quotient of two averages misses a tie by a few bits, which this rounding takes off.
-        return [each_chunk(result.of, means if result.dtype.kind == "f" else means.round(9), shares > 0)]
+        return [each_chunk(result.of, means if result.dtype.kind == "f" else means.round(9))]
 
     return Method(reduce, [by])

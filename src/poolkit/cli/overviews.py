@@ -20,11 +20,12 @@ from poolkit.cli.files.raster import Raster
 from poolkit.cli.reducing import Method, Result, reduced
 from poolkit.core.dtypes import NDArray
 from poolkit.core.integers import ceil_div
+from poolkit.cpu.pooling.areas import TAP, area_means
 from poolkit.ops.pooling.geometry import Axis, adaptive_axis
 
 #: An extreme or a median is taken from the finest level on which a cell covers at most this many a side.
 _WIDEST_CELL = 512
-_MEAN_BAND, _PICKED_BAND = 1 << 16, 1 << 18
+_BAND = 1 << 18
 
 
 def overviews(raster: Raster, block: Sequence[int], op: str, count: int, **options: Any) -> list[Raster]:
@@ -40,67 +41,53 @@ def overviews(raster: Raster, block: Sequence[int], op: str, count: int, **optio
         # A mean or a mode comes from the level before, as GDAL's does. The others would spread that way.
         near = (own for own in levels if max(map(ceil_div, own.shape, shape)) <= _WIDEST_CELL)
         source = levels[-1] if op in ("mean", "mode") else next(near, levels[-1])
-        axes = {i: adaptive_axis(size, shape[i]) for i, size in enumerate(source.shape) if size > shape[i]}
+        axes = {i: adaptive_axis(source.shape[i], shape[i]) for i in sorted(map(source.kinds.index, "YX"))}
         sampling = {i: Sampling(axis.size / axis.out) for i, axis in axes.items()}
         levels += reduced(source, Method(partial(_stretched, axes), [sampling]), op)
     return levels
 
 
 def _stretched(axes: Mapping[int, Axis], x: Array, op: str, nodata: Any = None, **_: Any) -> list[Array]:
-    """A sum is weighted, as a mean is."""
+    """Only the quotient of two sums is ever wanted, so means will do for them."""
     result = Result(np.dtype(np.float64) if op == "sum" else x.dtype, nodata, is_masked(x))
-    reduce, band = (_weighed, _MEAN_BAND) if op in ("mean", "sum") else (_picked, _PICKED_BAND)
-    function = partial(tiles.in_bands, partial(reduce, op, result), band)
+    reduce = partial(_weighed, result) if op in ("mean", "sum") else partial(_picked, op, result)
+    function = partial(tiles.in_bands, partial(reduce, [*axes]), _BAND)
     return tiles.mapped(function, x, axes, [result.dtype], rereads=False)
 
 
 @lru_cache(maxsize=16)
-def _windows(span: tiles.Span) -> tuple[NDArray, NDArray]:
-    """For each result a column of its cells, and the parts covered. A short one repeats its last, with 0."""
+def _taps(span: tiles.Span) -> NDArray:
+    """For each result a row of its cells, with the parts covered. A short row repeats its last, with 0."""
     size, count = span.axis.size, span.axis.out
     # In units of 1 / count of a cell, all edges are whole numbers.
-    starts = np.arange(span.results.start, span.results.stop) * size
+    starts = np.arange(span.results.start, span.results.stop)[:, None] * size
     firsts, lasts = starts // count, (starts + size - 1) // count
-    cells = firsts + np.arange((lasts - firsts).max() + 1)[:, None]
+    cells = firsts + np.arange((lasts - firsts).max() + 1)
     covered = np.minimum(starts + size, (cells + 1) * count) - np.maximum(starts, cells * count)
-    return np.minimum(cells, lasts) - span.cells.start, covered.clip(0) / math.gcd(size, count)
+    taps = np.empty(cells.shape, TAP)
+    taps["cell"] = np.minimum(cells, lasts) - span.cells.start
+    taps["weight"] = covered.clip(0) // math.gcd(size, count)
+    return taps
 
 
-def _pooled(spans: Sequence[tiles.Span]) -> dict[int, tuple[NDArray, NDArray]]:
-    return {i: _windows(span) for i, span in enumerate(spans) if span.axis.out < span.axis.size}
+def _weighed(result: Result, axes: Sequence[int], spans: Sequence[tiles.Span], x: Any) -> list[Any]:
+    first, second = axes
+    x = values.as_floats(result.nodata, math.nan, x) if result.has_mask or x.itemsize == 8 else x
+    x = np.moveaxis(x, second, first + 1)
+    planes = x.reshape(math.prod(x.shape[:first]), *x.shape[first : first + 2], -1)
+    means = area_means(planes, _taps(spans[first]), _taps(spans[second]), result.nodata)
+    means = means.reshape(*x.shape[:first], *means.shape[1:3], *x.shape[first + 2 :])
+    return [result.of(np.moveaxis(means, first + 1, second))]
 
 
-def _weighed(op: str, result: Result, spans: Sequence[tiles.Span], x: Any) -> list[Any]:
-    holes, windows = values.holes(result.nodata, x), _pooled(spans)
-    areas: Any = math.prod(weights[:, 0].sum() for _, weights in windows.values())
-    if holes.all():
-        totals, areas = np.zeros([len(span.results) for span in spans]), 0
-    elif holes.any() or x.itemsize == 8:
-        totals, areas = _totals(values.as_floats(result.nodata, 0, x), windows), _totals(~holes, windows)
-    else:
-        totals = _totals(np.ma.getdata(x), windows)
-    return [totals if op == "sum" else result.of(totals, areas)]
-
-
-def _totals(x: NDArray, windows: Mapping[int, tuple[NDArray, NDArray]]) -> NDArray:
-    """With the pooled axes last, since NumPy is slow along the three samples of a pixel."""
-    last, is_float = range(-len(windows), 0), x.dtype.kind == "f"
-    x = np.moveaxis(x, [*windows], last)
-    for axis, (cells, weights) in zip(last, windows.values(), strict=True):
-        taken, inner = x.take(cells, axis, mode="clip").astype(np.float64, copy=False), "ab"[: -1 - axis]
-        if is_float:  # An infinity times a repeat's 0 would be NaN.
-            taken[..., weights == 0, *[slice(None)] * len(inner)] = 0
-        x = np.einsum(f"ki,...ki{inner}->...i{inner}", weights, taken)
-    return np.moveaxis(x, last, [*windows])
-
-
-def _picked(op: str, result: Result, spans: Sequence[tiles.Span], x: Any) -> list[Any]:
+def _picked(op: str, result: Result, axes: Sequence[int], spans: Sequence[tiles.Span], x: Any) -> list[Any]:
     """Lays the windows side by side, where they are blocks. A repeat must not count in a rank."""
     block, is_rank = [1] * x.ndim, op in ("mode", "median")
     x = np.ma.asarray(x) if is_rank else x
-    for axis, (cells, weights) in _pooled(spans).items():
-        x, block[axis] = x.take(cells.T.ravel(), axis), len(cells)
+    for axis in axes:
+        taps = _taps(spans[axis])
+        x, block[axis] = x.take(taps["cell"].ravel(), axis), taps.shape[1]
         if is_rank:
-            x[(slice(None),) * axis + (weights.T.ravel() == 0,)] = np.ma.masked
+            x[(slice(None),) * axis + (taps["weight"].ravel() == 0,)] = np.ma.masked
     found = pk.block_reduce(x, block, op, nodata=result.nodata)
     return [found if result.has_mask else np.ma.filled(found, result.nodata or 0)]

@@ -31,19 +31,19 @@ class Result(NamedTuple):
     nodata: float | None
     has_mask: bool
 
-    def of(self, totals: NDArray, weights: Any) -> NDArray:
-        """Their quotient, or a hole where there is no weight. One that would be ``nodata`` moves off it."""
-        is_float, is_empty = self.dtype.kind == "f", weights == 0
-        means = totals / (weights + is_empty)
-        result = (means if is_float else np.rint(means)).astype(self.dtype)
-        if self.nodata is not None and (hits := result == self.nodata).any():
+    def of(self, means: NDArray) -> NDArray:
+        """NaN becomes a hole. A mean that would be ``nodata`` moves to the next value on its side."""
+        is_float, is_empty = self.dtype.kind == "f", np.isnan(means)
+        with np.errstate(invalid="ignore"):
+            result = (means if is_float else np.rint(means)).astype(self.dtype)
+        result[is_empty] = self.nodata or 0
+        if self.nodata is not None and (hits := (result == self.nodata) & ~is_empty).any():
             beside: Any
             if is_float:
                 beside = np.nextafter(self.dtype.type(self.nodata), np.array([-np.inf, np.inf], self.dtype))
             else:
                 beside = np.clip([self.nodata - 1, self.nodata + 1], *dtypes.integer_range(self.dtype))
             result[hits] = np.where(means[hits] < self.nodata, *beside)
-        result[is_empty] = self.nodata or 0
         return np.ma.masked_array(result, is_empty) if self.has_mask else result
 
 
@@ -58,7 +58,8 @@ def reduced(raster: Raster, method: Method, op: str, dtype: DType | None = None)
         weigh = partial(_opacities, axis, mark)
     if has_alpha and op == "mean":
         sums = [method.reduce(each_chunk(term, x), op="sum") for term in (partial(_weighted, weigh), weigh)]
-        levels = [*map(partial(each_chunk, Result(dtype or x.dtype, None, has_mask=True).of), *sums)]
+        store = partial(each_chunk, Result(dtype or x.dtype, None, has_mask=True).of)
+        levels = [store(total / np.where(area > 0, area, np.nan)) for total, area in zip(*sums, strict=True)]
     elif has_alpha:
         shown = each_chunk(lambda part: np.ma.masked_array(np.ma.getdata(part), weigh(part) == 0), x)
         levels = method.reduce(shown, op=op, dtype=dtype)

@@ -41,7 +41,7 @@ def pyramid(
 
     def work(raster: Raster, op: str) -> writing.Outputs:
         raster, block = jobs.block_of(raster, sizes)
-        if formats.format_of(target) == "tiff.writing":
+        if formats.format_of(target) == "tiff.writing" and not _levels_to(1, raster, block, "Z"):
             return {target: overviews(raster, block, op, count, **settings)}
         return {target: [raster, *reduced(raster, methods.pyramid(block, count, **settings), op)]}
 
