@@ -127,13 +127,13 @@ def test_nvrtc_compiles_every_kernel(capability):
     with selection.observed("tile_passes"):
         compile_all(problem_of(cases.Case(Backward(Sliding("avg", 2), (1, 1, 32, 32), False), [grad])))
     rois, bins = np.ones((200, 5), np.float32), np.ones((200, 1, 7, 7), np.float32)
-    for side in (16, 200):  # Staged, and in patches.
-        maps = np.ones((1, 16, side, side), np.float32)
-        compile_all(problem_of(cases.Case(AlignBoxes(7, 1.0, 2), [maps, rois])))
-    compile_all(problem_of(cases.Case(Backward(AlignBoxes(7), (1, 1, 8, 8), False), [bins, rois])))
-    by_position = Backward(AlignBoxes(7, position_sensitive=True), (1, 49, 500, 500), True)
-    compile_all(problem_of(cases.Case(by_position, [bins, rois])))
-    assert files == {f"{file.parent.name}/{file.name}" for file in (needs.ROOT / "src").rglob("*.cl")}
+    for schedule in ("staged", "patches"):
+        with selection.observed(schedule):
+            compile_all(problem_of(cases.Case(AlignBoxes(7, 1.0, 2), [np.ones((1, 16, 16, 16), "f4"), rois])))
+    for images in (1, 300):  # With shares, and with spans.
+        compile_all(problem_of(cases.Case(Backward(AlignBoxes(7), (images, 1, 8, 8), False), [bins, rois])))
+    folder = needs.ROOT / "src/poolkit/gpu"
+    assert files == {str(file.relative_to(folder)) for file in folder.rglob("*.cl")}
 
 
 @pytest.mark.heavy
@@ -149,7 +149,7 @@ for number, case in enumerate(small):
     if "roi" not in "{operator}":
         knobs |= {{"tile_kib": 2, "parts": 3}}
     else:
-        knobs |= {{"clears": number % 2}}
+        knobs |= {{"shares": 1 + number % 2}}
     plans.check_with("opencl", case, knobs, family="nvidia")
 print("checked")
 """

@@ -1,8 +1,6 @@
 """The ROI schedules of a large GPU, on boxes that random draws seldom reach."""
 
-from contextlib import contextmanager
-from dataclasses import replace
-from unittest import mock
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -10,33 +8,22 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import poolkit as pk
 from poolkit.api.call import call
-from poolkit.api.prepare import forget
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, AlignLevels, PoolBoxes
 from poolkit.core.window import whole
-from poolkit.gpu import store
 from poolkit.gpu.common.planning import Setting
 from poolkit.gpu.operators import OPERATORS
-from poolkit.gpu.roi.tiles import WORKSPACE_BYTES
-from poolkit.gpu.runtime import open_device
+from poolkit.gpu.roi.backward.tiles import WORKSPACE_BYTES
 from poolkit.gpu.runtime.device import Traits
 from support import cases, skewed
 from support.draws import dense
-from support.plans import problem_of
+from support.plans import planned_for, problem_of
 
 H100 = {"family": "nvidia", "local_bytes": 48 << 10, "compute_units": 132}
 
 
-@contextmanager
-def planned_for_an_h100(gpu, **knobs):
-    device = open_device(gpu)
-    forget()
-    with (
-        mock.patch.object(device, "traits", replace(device.traits, **H100)),
-        mock.patch.object(store, "tuned_knobs", return_value=knobs),
-    ):
-        yield
-    forget()
+def planned_for_an_h100(gpu, schedule=None, **knobs):
+    return planned_for(gpu, schedule, knobs, **H100)
 
 
 def every_size(rng, count, shape, rotated=False):
@@ -52,47 +39,53 @@ def every_size(rng, count, shape, rotated=False):
     return np.column_stack([rng.integers(0, shape[0], count), *numbers]).astype(np.float32)
 
 
-CLEARED = {"shares": 1, "clears": 1}
-#: The request, the map's shape, whether it is channels-last, the boxes, and knobs.
+class Layer(NamedTuple):
+    request: PoolBoxes | AlignBoxes
+    shape: tuple
+    channels_last: bool
+    boxes: int
+    schedule: str = "direct"
+    knobs: dict | None = None
+
+
 LAYERS = {
-    "huge bins": (PoolBoxes(2), (2, 3, 150, 190), False, 9, {}),
-    "tiny bins": (PoolBoxes((40, 19)), (1, 21, 30, 50), True, 12, {"shares": 1}),
-    "many boxes": (PoolBoxes(3), (3, 2, 20, 90), False, 1500, {"shares": 2}),
-    "staged": (PoolBoxes(2), (2, 6, 20, 25), False, 700, {"staged": 1, "work_group": 32}),
-    "huge samples": (AlignBoxes(2, aligned=True), (2, 1, 150, 190), False, 9, {"tiling": 0}),
-    "tiny samples": (AlignBoxes((21, 40)), (1, 37, 12, 30), True, 12, {"shares": 1, "tiling": 2}),
-    "cleared": (AlignBoxes((21, 40)), (1, 37, 12, 30), True, 12, {**CLEARED, "tiling": 2}),
-    "many samples": (AlignBoxes(3, 1.0, 2), (3, 8, 20, 40), True, 1500, {"shares": 2}),
-    "patches": (AlignBoxes((7, 5), 1.0, 2), (2, 38, 120, 170), False, 24, {"staged": 2}),
-    "adaptive patches": (AlignBoxes((7, 5), aligned=True), (2, 38, 60, 170), False, 24, {"staged": 2}),
-    "max": (AlignBoxes(9, mode="max"), (2, 5, 70, 90), False, 40, {}),
-    "rotated": (AlignBoxes((3, 2), aligned=True, rotated=True), (2, 5, 70, 90), True, 40, {}),
-    "3-D": (AlignBoxes((2, 5, 3), rank=3), (2, 3, 9, 30, 40), False, 30, {}),
-    "ps_roi_pool": (PoolBoxes((2, 3), position_sensitive=True), (2, 30, 70, 90), True, 40, {}),
-    "cleared by position": (PoolBoxes((2, 3), position_sensitive=True), (2, 30, 70, 90), True, 9, CLEARED),
-    "narrow": (AlignBoxes((9, 3)), (2, 3, 300, 7), False, 300, {"tiling": 99}),
-    "narrow by position": (PoolBoxes(3, position_sensitive=True), (2, 9, 300, 13), True, 300, {"tiling": 99}),
-    "ps_roi_align": (AlignBoxes(3, aligned=True, position_sensitive=True), (2, 18, 70, 90), False, 40, {}),
+    "huge bins": Layer(PoolBoxes(2), (2, 3, 150, 190), False, 9),
+    "tiny bins": Layer(PoolBoxes((40, 19)), (1, 21, 30, 50), True, 12, knobs={"shares": 1}),
+    "crowded": Layer(PoolBoxes(3), (3, 2, 20, 90), False, 5000, knobs={"shares": 2}),
+    "staged": Layer(PoolBoxes(2), (2, 6, 20, 25), False, 700, "staged", {"work_group": 32}),
+    "staged samples": Layer(AlignBoxes(2, aligned=True), (2, 1, 80, 110), False, 9, "staged", {"teams": 1}),
+    "tiny samples": Layer(AlignBoxes((21, 40)), (1, 37, 12, 30), True, 12, knobs={"shares": 1}),
+    "many samples": Layer(AlignBoxes(3, 1.0, 2), (3, 8, 20, 40), True, 1500, knobs={"shares": 2}),
+    "patches": Layer(AlignBoxes((7, 5), 1.0, 2), (2, 38, 120, 170), False, 24, "patches"),
+    "adaptive patches": Layer(AlignBoxes((7, 5), aligned=True), (2, 38, 60, 170), False, 24, "patches"),
+    "max": Layer(AlignBoxes(9, mode="max"), (2, 5, 70, 90), False, 40),
+    "rotated": Layer(AlignBoxes((3, 2), aligned=True, rotated=True), (2, 5, 70, 90), True, 40),
+    "3-D": Layer(AlignBoxes((2, 5, 3), rank=3), (2, 3, 9, 30, 40), False, 30),
+    "large batch": Layer(AlignBoxes(2), (300, 1, 6, 7), False, 700),
+    "narrow": Layer(PoolBoxes(3, position_sensitive=True), (2, 9, 300, 13), True, 300, knobs={"teams": 1}),
+    "cleared": Layer(PoolBoxes((2, 3), position_sensitive=True), (2, 30, 190, 190), True, 9),
+    "ps_roi_align": Layer(AlignBoxes(3, aligned=True, position_sensitive=True), (2, 18, 70, 90), False, 40),
 }
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", LAYERS)
 def test_boxes_of_every_size_as_on_the_cpu(gpu, name):
-    (request, shape, channels_last, count, knobs), rng = LAYERS[name], np.random.default_rng(0)
-    request, x = request._replace(trains=True), dense(rng.standard_normal(shape, np.float32), channels_last)
-    rois = every_size(rng, count, shape, name == "rotated")
+    layer, rng = LAYERS[name], np.random.default_rng(0)
+    request = layer.request._replace(trains=True, layout="NCDHW" if name == "3-D" else "NCHW")
+    x = dense(rng.standard_normal(layer.shape, np.float32), layer.channels_last)
+    rois = every_size(rng, layer.boxes, layer.shape, name == "rotated")
     forward = cases.Case(request, [x, rois])
     y, *indices = forward("cpu")
-    grad = dense(rng.standard_normal(y.shape, np.float32), channels_last)
-    backward = cases.Case(Backward(request, shape, channels_last), [grad, rois, *indices])
-    with planned_for_an_h100(gpu, **knobs):
+    grad = dense(rng.standard_normal(y.shape, np.float32), layer.channels_last)
+    backward = cases.Case(Backward(request, layer.shape, layer.channels_last), [grad, rois, *indices])
+    with planned_for_an_h100(gpu, layer.schedule, **layer.knobs or {}) as choices:
         results, (gradient,) = forward(gpu), backward(gpu)
         assert_array_equal(backward(gpu)[0], gradient)
+    assert {choice.schedule for choice in choices} == {layer.schedule}
     for found, wanted in zip((*results, gradient), (y, *indices, *backward("cpu")), strict=True):
-        assert_allclose(
-            found, wanted, rtol=0, atol=0 if found.dtype.kind == "i" else 1e-5 * abs(wanted).max()
-        )
+        tolerance = 0 if found.dtype.kind == "i" else 1e-5 * abs(wanted).max()
+        assert_allclose(found, wanted, rtol=0, atol=tolerance)
 
 
 @pytest.mark.heavy
@@ -158,13 +151,13 @@ def test_parts_of_a_window_add_floats_in_the_same_order(gpu):
     assert entire.all() and np.array_equal(pieced, entire)
 
 
-@pytest.mark.parametrize("name", ["staged", "many boxes", "rotated", "3-D", "patches"])
+@pytest.mark.parametrize("name", ["staged", "crowded", "rotated", "3-D", "patches"])
 def test_one_bad_row_among_hundreds_under_each_check(gpu, name):
-    (request, shape, _, _, knobs), rng = LAYERS[name], np.random.default_rng(0)
+    (request, shape, _, _, schedule, *_), rng = LAYERS[name], np.random.default_rng(0)
     x, rois = np.ones(shape, np.float32), every_size(rng, 300, shape, name == "rotated")
     rois[299, -1] = 5000 if name == "rotated" else np.inf
     arrays = skewed.copy(x, gpu, 0), skewed.copy(rois, gpu, 0)
-    with planned_for_an_h100(gpu, **knobs):
+    with planned_for_an_h100(gpu, schedule):
         with pytest.raises(ValueError, match=r"^rois\[299\]"):
             call(request, arrays)
         ignored = call(request, arrays, check=False).get()
@@ -194,3 +187,18 @@ def test_a_backward_pass_keeps_to_its_workspace(side):
     setting = Setting(Traits("", max_work_group=1024, dialect={}, **H100), {"shares": 10**6}, (16,) * 3)
     workspace = OPERATORS[type(problem)].steps(problem, whole(problem.dst), setting)[0].workspace
     assert workspace <= WORKSPACE_BYTES and bool(workspace) == (side < 3000)
+
+
+@pytest.mark.parametrize(
+    ("request_", "shape", "channels_last", "kernels"),
+    [
+        (AlignBoxes(3), (300, 1, 6, 7), False, ["spans", "gather"]),
+        (PoolBoxes(3, position_sensitive=True), (2, 9, 400, 400), True, ["shares", "gather"]),
+    ],
+)
+def test_a_large_batch_is_indexed_and_a_piecemeal_gradient_cleared(request_, shape, channels_last, kernels):
+    grad, rois = np.empty((4, 1, 3, 3), np.float32), np.empty((4, 5), np.float32)
+    problem = problem_of(cases.Case(Backward(request_, shape, channels_last), [grad, rois]))
+    setting = Setting(Traits("", max_work_group=1024, dialect={}, **H100), {}, (16,) * 3)
+    steps = OPERATORS[type(problem)].steps(problem, whole(problem.dst), setting)
+    assert [step.name.rpartition("_")[2] for step in steps] == kernels

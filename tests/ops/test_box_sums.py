@@ -21,7 +21,7 @@ def on_each_schedule(case, device):
     forget()
     with selection.observed() as choices:
         case(device)
-    for schedule in choices[0].terms:
+    for schedule in choices[0].terms if choices else [None]:
         forget()
         with selection.observed(force=schedule):
             yield schedule, case(device)[0]
@@ -41,7 +41,7 @@ def on_each_schedule(case, device):
 def test_the_mean_of_a_flat_bin_of_very_many_terms(compiled, request_, box):
     case = cases.Case(request_, [np.full((1, 5, 600, 700), TERM), np.float32([box])])
     for schedule, result in on_each_schedule(case, compiled):
-        assert_allclose(result, TERM, rtol=1e-6, err_msg=schedule)
+        assert_allclose(result, TERM, rtol=1e-6, err_msg=str(schedule))
 
 
 @pytest.mark.parametrize("channels_last", [False, pytest.param(True, marks=pytest.mark.heavy)])
@@ -63,4 +63,4 @@ def test_a_gradient_that_piles_up_on_a_few_cells(compiled, request_, boxes, chan
     case = cases.Case(Backward(request_, x.shape, channels_last), [grad, rois, *indices])
     for schedule, result in on_each_schedule(case, compiled):
         total = result.sum((2, 3), np.float64)
-        assert_allclose(total, float(TERM) * grad[:, 0].size, rtol=1e-6, err_msg=schedule)
+        assert_allclose(total, float(TERM) * grad[:, 0].size, rtol=1e-6, err_msg=str(schedule))

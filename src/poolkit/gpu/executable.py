@@ -20,7 +20,7 @@ from poolkit.gpu.common.planning import PACKET, Setting
 from poolkit.gpu.operators import OPERATORS
 from poolkit.gpu.refitting import refitting
 from poolkit.gpu.runtime.device import Device, GroupTooLarge, Launcher, Memory
-from poolkit.gpu.runtime.step import ARRAYS, Step
+from poolkit.gpu.runtime.step import Step
 from poolkit.gpu.transfers import densely
 from poolkit.ops.problem import Problem
 
@@ -138,11 +138,10 @@ class GpuExecutable(Executable):
 def with_arrays(problem: Problem, steps: list[Step]) -> list[Step]:
     """A planner's steps, each taking the problem's arrays and any workspace."""
     more = any(step.workspace for step in steps)
-    numbered = tuple(map(str, range(max(len(problem.inputs + problem.outputs) + more, ARRAYS))))
 
     def operands(step: Step) -> tuple[str, ...]:
         lacks_name = more and "WORKSPACE" not in step.operands
-        return numbered if step.operands[0] == "0" else step.operands + ("WORKSPACE",) * lacks_name
+        return step.operands + ("WORKSPACE",) * lacks_name
 
     return [replace(step, operands=operands(step), outputs=step.outputs + more) for step in steps]
 

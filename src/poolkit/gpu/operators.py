@@ -8,8 +8,8 @@ from poolkit.gpu.pooling import gem
 from poolkit.gpu.pooling.backward import choose as pooling_backward
 from poolkit.gpu.pooling.backward import gather
 from poolkit.gpu.pooling.blocks import pyramid
-from poolkit.gpu.roi import backward as roi_backward
-from poolkit.gpu.roi import forward as roi
+from poolkit.gpu.roi.backward import choose as roi_backward
+from poolkit.gpu.roi.forward import choose as roi
 from poolkit.gpu.unpooling import backward as unpooling_backward
 from poolkit.gpu.unpooling import forward as unpooling
 from poolkit.ops.chains.problem import Chain, ChainBackward

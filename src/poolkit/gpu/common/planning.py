@@ -83,7 +83,7 @@ class Defines:
     """Collects the values that a kernel text names, each compiled in or passed at launch."""
 
     def __init__(
-        self, problem: Problem, setting: Setting | None = None, operands: Sequence[str] = "0123"
+        self, problem: Problem, setting: Setting | None = None, operands: Sequence[str] = ()
     ) -> None:
         """``operands`` are the text's names for the problem's inputs and outputs."""
         self._problem = problem

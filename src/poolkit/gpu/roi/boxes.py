@@ -1,4 +1,4 @@
-"""The defines of ``boxes.cl`` and ``lanes.cl``, which the forward and backward passes share."""
+"""The defines of ``boxes.cl`` and ``cells.cl``, which the forward and backward passes share."""
 
 import math
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from poolkit.core.integers import ceil_div, floor_power_of_two
-from poolkit.core.tensor import TensorInfo, sizes_of, strides_of
+from poolkit.core.tensor import Dims, TensorInfo, sizes_of, strides_of
 from poolkit.gpu.common.planning import Defines
 from poolkit.gpu.runtime.step import literal
 from poolkit.ops.roi import angles
@@ -23,12 +23,17 @@ def takes_maximum(problem: RoiProblem) -> bool:
     )
 
 
+def sampling_ratio(problem: RoiProblem) -> int:
+    """The samples along a bin, or -1 if its samples or cells follow from the size of the box."""
+    return problem.info.sampling_ratio if isinstance(problem, RoiAlign) else -1
+
+
 def box_bytes(problem: RoiProblem) -> int:
     """The size of a ``Box``."""
     return 40 if problem.columns == ROTATED else 12 * len(problem.info.output_size)
 
 
-def box_defines(defines: Defines, problem: RoiProblem) -> None:
+def define_boxes(defines: Defines, problem: RoiProblem) -> None:
     info, size, rois = problem.info, sizes_of(problem.src), problem.rois
     defines.files.append("roi/boxes.cl")
     defines.element(rois.dtype, "BOX_")
@@ -60,12 +65,10 @@ def _applied(numbers: Iterable[float]) -> str:
     return " ".join(f"f({literal(float(np.float32(number)))})" for number in numbers)
 
 
-def map_defines(defines: Defines, name: str, tensor: TensorInfo, planes_each: int) -> None:
-    """A position-sensitive map as one bin sees it. Each bin's planes start ``NAME_BIN`` bytes further on."""
-    defines.tensor(name, tensor)
-    step = strides_of(tensor).c
-    define = defines.fixed if f"{name}_C" in defines.constants else defines.passed
-    define(**{f"{name}_C": step * planes_each, f"{name}_BIN": step * (planes_each > 1)})
+def define_bins(defines: Defines, name: str, tensor: TensorInfo) -> None:
+    """The strides of a tensor of bins. They belong to the layer, whatever the map and the number of boxes."""
+    strides = zip(Dims._fields, strides_of(tensor), strict=True)
+    defines.fixed(**{f"{name}_{axis.upper()}": stride for axis, stride in strides})
 
 
 class Lanes(NamedTuple):
@@ -89,19 +92,19 @@ class Lanes(NamedTuple):
     def define(self, defines: Defines, src_packet: int, dst_packet: int) -> None:
         """The packets are the most adjacent channels that each tensor can move at once."""
         is_whole = self.step == self.run and self.width == floor_power_of_two(self.width)
-        defines.files.append("roi/lanes.cl")
+        defines.files.append("roi/cells.cl")
         defines.fixed(LANES=self.width, RUN=self.run, LANE_STEP=self.step)
         defines.fixed(CHANNELS=self.channels, CELLS=self.cells)
         defines.fixed(SRC_PACKED=is_whole and src_packet >= self.width)
         defines.fixed(DST_PACKED=is_whole and dst_packet >= self.width)
 
 
-def choose_lanes(channels: int, most: int, packet: int, itemsize: int, channels_last: bool) -> Lanes:
+def choose_lanes(channels: int, widest: int, packet: int, itemsize: int, channels_last: bool) -> Lanes:
     """Without wide packets, channels-last cells interleave, so that neighbours load neighbours."""
-    if packet >= min(most, 4, channels):
-        return Lanes(channels, floor_power_of_two(min(most, packet)))
+    if packet >= min(widest, 4, channels):
+        return Lanes(channels, floor_power_of_two(min(widest, packet)))
     run = min(packet, 4 // itemsize)
     choices = (
-        Lanes(channels, width, run, channels_last) for width in range(run, min(most, channels) + 1, run)
+        Lanes(channels, width, run, channels_last) for width in range(run, min(widest, channels) + 1, run)
     )
     return min(choices, key=lambda lanes: lanes.cells * (lanes.width + _CELL_OVERHEAD))

@@ -203,7 +203,7 @@ class CudaDevice(Device):
                     "cuFuncSetAttribute",
                     function,
                     libcuda.MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                    int(step.local_bytes),
+                    int(step.constants["LOCAL_BYTES"]),
                 )
             self._functions[key] = function
         return self._functions[key]

@@ -9,9 +9,6 @@ from typing import TypeAlias
 
 Define: TypeAlias = int | float | str
 
-#: A kernel text may name so many arrays, even if it gets fewer.
-ARRAYS = 4
-
 
 @dataclass(frozen=True)
 class Step:
@@ -28,8 +25,11 @@ class Step:
     """How many of the last arrays it writes."""
     workspace: int = 0
     """The bytes that it needs in one more array, after the outputs. A problem's steps share that array."""
-    operands: tuple[str, ...] = ("0", "1", "2", "3")
-    """What the text calls its arrays, as in ``ARRAY(SRC)``: the inputs, the outputs, and any workspace."""
+    operands: tuple[str, ...] = ()
+    """What the text calls its arrays, as in ``ARRAY(SRC)``: the inputs, the outputs, and any workspace.
+
+    A workspace that it names and is not given is null.
+    """
     local_bytes: int = 0
     """Those of its ``SHARED_PIECES``, which CUDA sets aside at the launch."""
     wide: frozenset[str] = frozenset()

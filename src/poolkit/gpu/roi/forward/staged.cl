@@ -10,7 +10,9 @@ KERNEL(NAME) {
     count rest = GROUP_ID;
     const int share = take(&rest, SHARES), cell = take(&rest, CELLS), c = FIRST_C + CHANNEL_OF(cell), image = (int)rest;
     _Pragma("unroll 4") for (int at = LOCAL_ID; at < HEIGHT * WIDTH; at += WORK_GROUP) {
-        store_local(map + at * CELL_BYTES, CELL_BYTES, load_cell(args, ARRAY(0) + AT(SRC, image, c, at / WIDTH, at % WIDTH)));
+        count row = at;
+        const int column = TAKE(&row, WIDTH);
+        store_local(map + at * CELL_BYTES, CELL_BYTES, load_cell(args, MAP_OF(0) + AT(SRC, image, c, row, column)));
     }
     for (offset first = share; first < BOX_N; first += WORK_GROUP * SHARES) {
         const offset own = first + LOCAL_ID * SHARES;
@@ -18,7 +20,7 @@ KERNEL(NAME) {
         BARRIER();
         if (own < BOX_N) {
             const int index = FIRST_N + (int)own;
-            const Row row = read_row(args, ROIS, index);
+            const Row row = read_row(args, ARRAY(ROIS), index);
             if (row.image == image) {
                 const int slot = atomic_add(&found, 1);
                 chosen[slot] = is_marked(receipt, row, index, !cell) ? ~index : index;
@@ -32,7 +34,7 @@ KERNEL(NAME) {
             const Box box = boxes[slot];
             const Total total = reduce_bin(args, in_patch(map, 0, 0, WIDTH), box, point_of(0, i, j), alone());
             const bool marked = FLOAT && chosen[slot] < 0;
-            write_bin(args, OUTPUT, ARRAY(3), marked ? ~chosen[slot] : chosen[slot], c, box, point_of(0, i, j), total, marked);
+            write_bin(WITH_OPERANDS, marked ? ~chosen[slot] : chosen[slot], c, box, point_of(0, i, j), total, marked);
         }
         BARRIER();
     }

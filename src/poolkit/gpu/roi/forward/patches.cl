@@ -47,7 +47,7 @@ INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Sp
         if (column.inside) EACH(tap, 2) {
             const int at = (bin.h - FIRST_H) * across.taps + column.cells[tap] - across.first;
             const Packet sums = load_local(held + at * HELD_BYTES, HELD_BYTES);
-            EACH(lane, LANES) total.x[lane] = fma(as_float(sums.w[lane]), column.weights[tap], total.x[lane]);
+            EACH(lane, LANES) add_term(&total, lane, as_float(sums.w[lane]), column.weights[tap], 0);
         }
     }
     return total;
@@ -71,11 +71,12 @@ INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Sp
 
 #endif
 
-INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* dst, Row row, int index, bool marked, int first,
-                      LOCAL uchar* held) {
+INLINE void run_cells(OPERANDS, GLOBAL const uchar* map, Row row, int index, bool marked, int first, LOCAL uchar* held) {
     const Box box = box_of(args, row);
     const Span down = under(box.rows, BIN_ROWS, HEIGHT), across = under(box.columns, BIN_COLUMNS, WIDTH);
-    const bool fits = (i64)HELD_ROWS * across.taps <= MAP_CAPACITY / HELD_BYTES &&
+    // The sums of a patch are plain ones, which only a few samples leave accurate.
+    const bool fits = max(SAMPLES(box.rows), SAMPLES(box.columns)) <= 8 &&
+                      (i64)HELD_ROWS * across.taps <= MAP_CAPACITY / HELD_BYTES &&
                       across.taps <= (i64)4 * SAMPLES(box.columns) * BIN_COLUMNS;
     const int bytes = fits ? HELD_ROWS * across.taps * HELD_BYTES : 0, together = fits ? MAP_CAPACITY / bytes : CELLS_EACH;
     const int stop = min(first + CELLS_EACH, CELLS);
@@ -95,7 +96,7 @@ INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
             const Point bin = point_of(0, i, j);
             const Total total = fits ? reduce_held(args, held + k * bytes, down, across, box, bin)
                                      : reduce_bin(args, in_map(map + AT(SRC, row.image, c, 0, 0)), box, bin, alone());
-            write_bin(args, dst, 0, index, c, box, bin, total, marked);
+            write_bin(WITH_OPERANDS, index, c, box, bin, total, marked);
         }
     }
 }
@@ -103,9 +104,9 @@ INLINE void run_cells(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
 KERNEL(NAME) {
     SHARED uint4 memory[MAP_CAPACITY / 16];
     count rest = GROUP_ID;
-    const int index = FIRST_N + take(&rest, BOX_N);
-    const Row row = read_row(args, ROIS, index);
+    const int index = FIRST_N + TAKE(&rest, BOX_N);
+    const Row row = read_row(args, ARRAY(ROIS), index);
     const bool marked = is_marked(receipt, row, index, !rest && !LOCAL_ID);
     const int level = level_of(args, row);
-    run_cells(at_level(args, level), MAP_OF(level), OUTPUT, row, index, marked, (int)rest * CELLS_EACH, (LOCAL uchar*)memory);
+    run_cells(ARRAY_ARGUMENTS, at_level(args, level), MAP_OF(level), row, index, marked, (int)rest * CELLS_EACH, (LOCAL uchar*)memory);
 }

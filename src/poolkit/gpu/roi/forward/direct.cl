@@ -21,8 +21,7 @@ INLINE Member team_for(const Args args, Point size, int terms, int chunk) {
     return team;
 }
 
-INLINE void run_chunk(const Args args, GLOBAL const uchar* map, GLOBAL uchar* dst, GLOBAL uchar* indices, Row row, int index,
-                      bool marked, count chunks_before, LOCAL Total* totals) {
+INLINE void run_chunk(OPERANDS, GLOBAL const uchar* map, Row row, int index, bool marked, count chunks_before, LOCAL Total* totals) {
     const Box box = box_of(args, row);
     const Point size = bin_size(args, box);
     const int terms = min(size.h, 1 << 15) * min(size.w, 1 << 15), chunk = chunk_for(args, terms);
@@ -31,7 +30,8 @@ INLINE void run_chunk(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
     const int bits = member.down + member.across, teams = WORK_GROUP >> bits;
     const int number = BY_LINES ? LOCAL_ID & ((1 << bits) - 1) : LOCAL_ID >> (floor_log2(WORK_GROUP) - bits);
     const int team = BY_LINES ? LOCAL_ID >> bits : LOCAL_ID & (teams - 1);
-    member.x = number & ((1 << member.across) - 1), member.y = number >> member.across;
+    member.x = number & ((1 << member.across) - 1);
+    member.y = number >> member.across;
 
     const count first = (count)min((u64)chunks_before * chunk, (u64)ITEMS), stop = min(first + chunk, (count)ITEMS);
     // With a constant step, LLVM counts bins in integers of a few bits, which Oclgrind gets wrong.
@@ -39,7 +39,9 @@ INLINE void run_chunk(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
         count rest = next + team;
         const int near = take(&rest, TOGETHER);
         Point bin;
-        bin.w = FIRST_W + take(&rest, BOX_W), bin.h = FIRST_H + take(&rest, BOX_H), bin.d = FIRST_D + take(&rest, BOX_D);
+        bin.w = FIRST_W + take(&rest, BOX_W);
+        bin.h = FIRST_H + take(&rest, BOX_H);
+        bin.d = FIRST_D + take(&rest, BOX_D);
         const int cell = (int)rest * TOGETHER + near, c = FIRST_C + CHANNEL_OF(cell);
         const bool exists = next + team < stop && cell < CELLS;
         const offset plane = BY_POSITION ? (offset)(bin.h * BIN_COLUMNS + bin.w) * SRC_BIN : 0;
@@ -53,16 +55,16 @@ INLINE void run_chunk(const Args args, GLOBAL const uchar* map, GLOBAL uchar* ds
             if (distance == 1) BARRIER();
         }
 #endif
-        if (exists && !number) write_bin(args, dst, indices, index, c, box, bin, total, marked);
+        if (exists && !number) write_bin(WITH_OPERANDS, index, c, box, bin, total, marked);
     }
 }
 
 KERNEL(NAME) {
     SHARED Total totals[HAS_TEAMS ? WORK_GROUP : 1];
     count rest = GROUP_ID;
-    const int index = FIRST_N + take(&rest, BOX_N);
-    const Row row = read_row(args, ROIS, index);
+    const int index = FIRST_N + TAKE(&rest, BOX_N);
+    const Row row = read_row(args, ARRAY(ROIS), index);
     const bool marked = is_marked(receipt, row, index, !rest && !LOCAL_ID);
     const int level = level_of(args, row);
-    run_chunk(at_level(args, level), MAP_OF(level), OUTPUT, ARRAY(3), row, index, marked, rest, totals);
+    run_chunk(ARRAY_ARGUMENTS, at_level(args, level), MAP_OF(level), row, index, marked, rest, totals);
 }

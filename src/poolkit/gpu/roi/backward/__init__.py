@@ -1,0 +1,1 @@
+"""The backward pass of the region-of-interest operators on a GPU."""

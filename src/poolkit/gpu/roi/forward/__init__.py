@@ -1,0 +1,1 @@
+"""The forward pass of the region-of-interest operators on a GPU."""
