@@ -15,7 +15,7 @@ from poolkit.gpu.runtime.step import Step
 from support import needs
 
 CONTEXT, STREAM = 0x7F12_3456_7000, 0x7F65_4321_0000
-STEP = Step("name", (), {}, {}, {"NARROW": 7, "REAL": 0.5}, 1000, 96, 1, tuple("ABCD"), local_bytes=4096)
+STEP = Step("name", (), {}, {}, {"NARROW": 7, "REAL": 0.5}, 1000, 96, 1, 0, tuple("ABCD"), 4096)
 ARRAYS = 0x7F00_0000_0100, 0x7F00_0000_0208
 
 
