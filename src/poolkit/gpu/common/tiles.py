@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from poolkit.core.integers import ceil_div
 from poolkit.core.selection import Terms
-from poolkit.core.sizes import clamp, gcd, least, where
+from poolkit.core.sizes import clamp, gcd, least, most, where
 from poolkit.core.tensor import Dims, TensorInfo, sizes_of, strides_of
 from poolkit.gpu.common.planning import PACKET, SECTOR, Defines, Setting, even_share
 from poolkit.gpu.common.staging import (
@@ -52,6 +52,8 @@ class Demand(NamedTuple):
     """The local memory for each cell of a large tile."""
     halos: PerAxis
     """How many more cells it holds along each axis."""
+    halo_share: float
+    """The part of a cell's memory that a cell of the halo takes too."""
 
 
 class Region:
@@ -131,17 +133,27 @@ class Region:
         tile = self._share_out(demand, budget * 4 // 5 // demand.cell_bytes)
         while (nbytes := price(tile).local_bytes) > budget:
             assert math.prod(tile) > self.channel_unit
-            channels = ceil_div(tile[CHANNEL] // self.channel_unit, 2) * self.channel_unit
-            tile = (*(ceil_div(side, 2) for side in tile[:CHANNEL]), channels)
+            tile = self._smaller(tile)
         return self._with_planes(tile, budget // nbytes)
+
+    def _smaller(self, tile: PerAxis) -> PerAxis:
+        """The tile with its longest side halved. The channels go last."""
+        longest = most(*tile[:CHANNEL])
+        sides, is_cut = [], longest == 1
+        for side in tile[:CHANNEL]:
+            sides.append(where((side == longest) & (is_cut == 0), ceil_div(side, 2), side))
+            is_cut = is_cut | (side == longest)
+        fewer = ceil_div(tile[CHANNEL] // self.channel_unit, 2) * self.channel_unit
+        return *sides, where(longest == 1, fewer, tile[CHANNEL])
 
     def _share_out(self, demand: Demand, cells: int) -> PerAxis:
         """One plane of about so many cells. The least work is repeated if sides are as their halos."""
         weights = {axis: demand.halos[axis] + 1 for axis in self._sides}
+        halos = [math.floor(halo * demand.halo_share) for halo in demand.halos]
         tile = [1] * len(AXES)
         if CHANNEL in self.live:
             # The channels get what a tile leaves that has short, but not wasteful, sides.
-            short = math.prod(least(self.box[a], 2 * weights[a]) + demand.halos[a] for a in self._sides)
+            short = math.prod(least(self.box[a], 2 * halos[a] + 2) + halos[a] for a in self._sides)
             wanted = clamp(cells // short, SECTOR // self._itemsize, _PIXEL_BYTES // self._itemsize)
             unit = self.channel_unit
             tile[CHANNEL] = even_share(self.box[CHANNEL] // unit, least(wanted, cells) // unit) * unit
@@ -150,9 +162,9 @@ class Region:
         scale = math.floor((cells / math.prod(weights.values())) ** (1 / len(weights)))
         for axis in reversed(self._sides):
             outer = range(self._sides.start, axis)
-            claimed = math.prod(clamp(scale * weights[a], 1, self.box[a]) + demand.halos[a] for a in outer)
-            tile[axis] = even_share(self.box[axis], cells // claimed - demand.halos[axis])
-            cells = cells // (tile[axis] + demand.halos[axis])
+            claimed = math.prod(clamp(scale * weights[a], 1, self.box[a]) + halos[a] for a in outer)
+            tile[axis] = even_share(self.box[axis], cells // claimed - halos[axis])
+            cells = cells // (tile[axis] + halos[axis])
         return tuple(tile)
 
     def search_tile(self, price: Callable[[PerAxis], Price], budgets: Sequence[int]) -> PerAxis:

@@ -85,7 +85,9 @@ class Scatter:
         self._values, self._indices, self._cells = self._region.operands[::turn]
 
         terms = math.prod(_reach(axis, setting.any_size) for axis in self._windows.axes)
-        self._budgets = tiles.local_budgets(setting)[: 1 if setting.any_size else None]
+        self._budgets = tiles.local_budgets(setting)
+        if setting.any_size:
+            self._budgets = [self._budgets[-1 if len(windows.axes) == 3 else 0]]
         # If even a small tile has too many windows for registers, they are loaded again for the second round.
         is_kept = 2 * terms * self._region.channel_unit * _WINDOW_BYTES <= self._budgets[-1]
         self._window_bytes = _WINDOW_BYTES * is_kept
@@ -121,7 +123,8 @@ class Scatter:
             *(0 if axis.uneven else most(axis.extent - axis.stride, 0) for axis in self._axes.values()),
             0,
         )
-        return self._region.estimate_tile(self._price, tiles.Demand(cell_bytes, halos), self._budgets[0])
+        demand = tiles.Demand(cell_bytes, halos, self._window_bytes / (apart * cell_bytes))
+        return self._region.estimate_tile(self._price, demand, self._budgets[0])
 
     def _best_runs(self, covering: PerAxis) -> _Runs:
         if not self._setting.any_size:

@@ -158,12 +158,13 @@ class Passes(ABC):
         cells = [math.prod(growth[n] / far for n in self.order[done:]) for done in range(len(self.order) + 1)]
         sizes = [source * cells[0], *(self._kept_bytes // self._lanes * n for n in cells[1:-1]), sum(results)]
         per_axis = tuple(halos.get(axis, 0) for axis in AXES)
-        return tiles.Demand(math.ceil(most(*sizes[::2]) + most(*sizes[1::2])), per_axis)
+        cell_bytes = most(*sizes[::2]) + most(*sizes[1::2])
+        return tiles.Demand(math.ceil(cell_bytes), per_axis, least(2 * sizes[0] / cell_bytes, 1.0))
 
     def _estimate_budget(self) -> int:
         """For a tile that is estimated. It is the same at any size."""
         usual, *_, large = 2 * tiles.local_budgets(self._setting)
-        if self.task.follows_size:
+        if self.task.follows_size or len(self.order) == _MOST_PASSES:
             return large
         cells = math.prod(halo + 1 for halo in self._demand.halos) * self._region.channel_unit
         return usual if _ROOMY_WINDOWS * cells * self._demand.cell_bytes <= usual else large
