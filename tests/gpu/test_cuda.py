@@ -38,7 +38,7 @@ def test_strided_device_arrays(cupy, operator, seed):
         return cupy.ndarray(array.shape, array.dtype, memory, array.strides)
 
     case = cases.draw(operator, seed)
-    if case.arrays[0].dtype.name not in ("float64", "bfloat16") and cases.check(case, "reference"):
+    if case.arrays[0].dtype.name != "bfloat16" and cases.check(case, "cuda"):
         for got, wanted in zip(case(None, list(map(on_device, case.arrays))), case("reference"), strict=True):
             cases.assert_same(got.get(), wanted, case.scale, str(case))
 

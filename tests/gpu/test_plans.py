@@ -80,7 +80,7 @@ def test_large_windows_one_axis_at_a_time(gpu, seed):
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
     x = np.random.default_rng(0).standard_normal((2, 40, 45, 36), np.float32)
-    with planned_for(gpu, "running", **NVIDIA):
+    with planned_for("running", **NVIDIA):
         src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", 21, 1, 10)
         kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu)
         entire, pieced = np.zeros((2, *x.shape), x.dtype)

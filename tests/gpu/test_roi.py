@@ -22,8 +22,8 @@ from support.plans import planned_for, problem_of
 H100 = {"family": "nvidia", "local_bytes": 48 << 10, "compute_units": 132}
 
 
-def planned_for_an_h100(gpu, schedule=None, **knobs):
-    return planned_for(gpu, schedule, knobs, **H100)
+def planned_for_an_h100(schedule=None, **knobs):
+    return planned_for(schedule, knobs, **H100)
 
 
 def every_size(rng, count, shape, rotated=False):
@@ -79,7 +79,7 @@ def test_boxes_of_every_size_as_on_the_cpu(gpu, name):
     y, *indices = forward("cpu")
     grad = dense(rng.standard_normal(y.shape, np.float32), layer.channels_last)
     backward = cases.Case(Backward(request, layer.shape, layer.channels_last), [grad, rois, *indices])
-    with planned_for_an_h100(gpu, layer.schedule, **layer.knobs or {}) as choices:
+    with planned_for_an_h100(layer.schedule, **layer.knobs or {}) as choices:
         results, (gradient,) = forward(gpu), backward(gpu)
         assert_array_equal(backward(gpu)[0], gradient)
     assert {choice.schedule for choice in choices} == {layer.schedule}
@@ -93,7 +93,7 @@ def test_boxes_of_every_size_as_on_the_cpu(gpu, name):
 def test_patches_of_integers_have_the_cpus_bytes(gpu, dtype):
     rng, shape = np.random.default_rng(0), (2, 9, 60, 170)
     x, rois = cases.values(rng, shape, dtype), every_size(rng, 24, shape)
-    with planned_for_an_h100(gpu, staged=2):
+    with planned_for_an_h100("patches"):
         assert_array_equal(pk.roi_align(x, rois, (7, 5), device=gpu), pk.roi_align(x, rois, (7, 5)))
 
 
@@ -120,7 +120,7 @@ def test_small_gradients_survive_beside_huge_and_infinite_ones(gpu, request_):
     near = near - (0.5 if isinstance(request_, AlignBoxes) else 0)
     rois = np.float32([[0, at, -0.5, at, 0] for at in near])
     _, *indices = cases.Case(request_, [x, rois])("cpu")
-    with planned_for_an_h100(gpu):
+    with planned_for_an_h100():
         found = call(Backward(request_, x.shape, False), (terms.reshape(-1, 1, 1, 1), rois, *indices), gpu)
     with np.errstate(all="ignore"):
         assert_allclose(found.ravel(), terms.sum(axis=1), rtol=3e-7)
@@ -132,7 +132,7 @@ def test_one_launch_does_all_levels(gpu, channels_last, staged):
     rng = np.random.default_rng(0)
     maps = [dense(rng.standard_normal((2, 8, 48 >> k, 64 >> k), np.float32), channels_last) for k in range(4)]
     request = AlignLevels((3, 2), 2, (1.0, 0.5, 0.25, 0.125), (16.0, 100.0, 600.0))
-    with planned_for_an_h100(gpu, staged=staged):
+    with planned_for_an_h100(staged=staged):
         assert cases.check(cases.Case(request, [*maps, every_size(rng, 30, maps[0].shape)], scale=1.0), gpu)
 
 
@@ -140,7 +140,7 @@ def test_one_launch_does_all_levels(gpu, channels_last, staged):
 def test_parts_of_a_window_add_floats_in_the_same_order(gpu):
     rng, shape = np.random.default_rng(0), (1, 6, 90, 100)
     x, rois = rng.standard_normal(shape, np.float32), every_size(rng, 6, shape)
-    with planned_for_an_h100(gpu):
+    with planned_for_an_h100():
         described = (pk.TensorInfo(a.shape, a.dtype) for a in (x, rois))
         kernel = pk.RoiAlignKernel.configure(*described, None, pk.RoiAlignInfo(2), device=gpu)
         entire, pieced = np.zeros((2, *kernel.dst.shape), np.float32)
@@ -153,11 +153,11 @@ def test_parts_of_a_window_add_floats_in_the_same_order(gpu):
 
 @pytest.mark.parametrize("name", ["staged", "crowded", "rotated", "3-D", "patches"])
 def test_one_bad_row_among_hundreds_under_each_check(gpu, name):
-    (request, shape, _, _, schedule, *_), rng = LAYERS[name], np.random.default_rng(0)
+    (request, shape, _, _, schedule, knobs), rng = LAYERS[name], np.random.default_rng(0)
     x, rois = np.ones(shape, np.float32), every_size(rng, 300, shape, name == "rotated")
     rois[299, -1] = 5000 if name == "rotated" else np.inf
     arrays = skewed.copy(x, gpu, 0), skewed.copy(rois, gpu, 0)
-    with planned_for_an_h100(gpu, schedule):
+    with planned_for_an_h100(schedule, **knobs or {}):
         with pytest.raises(ValueError, match=r"^rois\[299\]"):
             call(request, arrays)
         ignored = call(request, arrays, check=False).get()

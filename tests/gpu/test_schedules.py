@@ -6,7 +6,6 @@ import pytest
 import poolkit as pk
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.pooling import Adaptive, Sliding
-from poolkit.core import selection
 from poolkit.gpu.executable import GpuExecutable
 from poolkit.gpu.pooling.backward.choose import MAX, MEAN
 from poolkit.gpu.pooling.choose import RANKS, WINDOWS
@@ -52,17 +51,13 @@ def names(selector):
 @pytest.mark.parametrize("reducer", REDUCERS)
 @pytest.mark.parametrize("schedule", names(WINDOWS))
 def test_each_schedule_with_each_reducer(gpu, schedule, reducer):
-    if (schedule, reducer) == ("whole_plane", "argmax"):
-        with pytest.raises(selection.Unsupported):
-            check_with(gpu, layer(reducer, False), {}, schedule, **NVIDIA)
-        return
     turn = names(WINDOWS).index(schedule) + [*REDUCERS].index(reducer)
-    check_with(gpu, layer(reducer, turn % 2 and schedule != "whole_plane"), {}, schedule, **NVIDIA)
+    check_with(gpu, layer(reducer, turn % 2), {}, schedule, **NVIDIA)
 
 
 def test_the_schedules_are_those_that_the_manual_lists():
     """Tuning files name the first selector's by their places."""
-    assert names(WINDOWS) == ["in_registers", "whole_plane", "tile_passes", "cooperative", "running"]
+    assert names(WINDOWS) == ["in_registers", "tile_passes", "cooperative", "running"]
     assert names(RANKS) == ["rank", "histogram"]
     assert (names(MAX), names(MEAN)) == (["scatter", "gather"], ["tile_passes", "gather", "running"])
 
@@ -134,7 +129,7 @@ SUMS = {
 @pytest.mark.parametrize("name", SUMS)
 def test_a_kernel_for_any_size_gives_the_bits_of_a_fitted_one(gpu, name):
     case = SUMS[name](np.random.default_rng(0).standard_normal((2, 3, 24, 48), np.float32))
-    with planned_for(gpu, **NVIDIA):
+    with planned_for(**NVIDIA):
         (fitted,) = case(gpu)
         with every_number_traced():
             cases.assert_same(case(gpu)[0], fitted)
@@ -155,7 +150,7 @@ def test_a_long_mean_does_not_drift(gpu, layout):
 def test_a_long_gradient_does_not_drift(gpu, schedule):
     case = gradient(Sliding("avg", 2001, 1, layout=Ranked(1)), np.zeros((1, 1, 4500), np.float32))
     case.arrays[0][...] = 0.1
-    with planned_for(gpu, schedule, **NVIDIA):
+    with planned_for(schedule, **NVIDIA):
         np.testing.assert_allclose(case(gpu)[0], case("reference")[0], 1e-6)
 
 

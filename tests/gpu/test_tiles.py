@@ -32,7 +32,7 @@ def max_backward(x, window, grad=None, narrow=False):
 
 
 def run_as_nvidia(gpu, case):
-    with planned_for(gpu, "scatter", **NVIDIA):
+    with planned_for("scatter", **NVIDIA):
         return case(gpu)[0]
 
 
@@ -107,7 +107,7 @@ def test_few_large_windows_are_shared_out(gpu, op, layout):
 @pytest.mark.parametrize("layout", ["NCDHW", "NDHWC"])
 def test_parts_of_a_volume_add_floats_in_the_same_order(gpu, layout):
     x = np.random.default_rng(0).standard_normal((2, 6, 14, 15, 12), np.float32)
-    with planned_for(gpu, "tile_passes", **NVIDIA):
+    with planned_for("tile_passes", **NVIDIA):
         src, info = pk.TensorInfo(x.shape, x.dtype, layout), pk.PoolingInfo("avg", (3, 9, 3), 1, "same")
         kernel = pk.Pool2dKernel.configure(src, None, info, device=gpu)
         entire, pieced = np.zeros((2, *x.shape), x.dtype)
@@ -128,14 +128,14 @@ def test_fortran_order_is_planned_as_its_transpose():
 
 
 @pytest.mark.heavy
-def test_staged_planes_of_a_region(gpu):
+def test_tiles_of_a_region(gpu):
     x = cases.values(np.random.default_rng(0), (3, 7, 19, 21), "uint8")
-    with planned_for(gpu, "whole_plane", **NVIDIA):
+    with planned_for("tile_passes", **NVIDIA):
         src, result = pk.TensorInfo(x.shape, x.dtype), np.zeros_like(x)
         kernel = pk.Pool2dKernel.configure(src, None, pk.PoolingInfo("max", 5, 1, 2), device=gpu)
         for part in kernel.window.split(2, 2):
             kernel.run(x, result, window=part)
-    assert kernel.name.endswith("whole_plane") and np.array_equal(result, pk.max_pool2d(x, 5, 1, 2))
+    assert kernel.name.endswith("tile_passes") and np.array_equal(result, pk.max_pool2d(x, 5, 1, 2))
 
 
 @pytest.mark.heavy
@@ -183,7 +183,7 @@ def test_an_index_from_outside_a_region_reaches_it(gpu, space):
     y, indices = pk.max_pool3d(x, 3, 2, 1, return_indices=True, convention=rules)
     indices[0, 0, 0, 0, 0] = x[0, 0].size - 1
     info = pk.PoolingInfo("max", (3, 3, 3), 2, 1, convention=rules)
-    with planned_for(gpu, **NVIDIA):
+    with planned_for(**NVIDIA):
         tensors = (pk.TensorInfo(array.shape, array.dtype) for array in (y, indices, x))
         kernel, result = pk.MaxUnpool2dKernel.configure(*tensors, info, device=gpu), np.ones_like(x)
         for part in kernel.window.split(2, 2):

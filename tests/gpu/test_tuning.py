@@ -38,7 +38,7 @@ def test_a_file_of_format_1_still_applies(tuning_file):
 @pytest.mark.parametrize(
     ("knobs", "schedule"),
     [
-        ({"passes": 0, "rows": 4, "staged": 1}, "whole_plane"),
+        ({"passes": 0, "rows": 4, "staged": 1}, "tile_passes"),
         ({"separable": 1}, "running"),
         ({"passes": 1}, "tile_passes"),
         ({"passes": 0}, "in_registers"),

@@ -35,7 +35,7 @@ def assert_same_bits(results, others):
 )
 def test_drawn_chains_and_their_bits_at_any_size(compiled, seed):
     for case in chains.drawn(seed, compiled != "cpu"):
-        with plans.planned_for(compiled) if compiled != "cpu" else guards.fenced_scratch(True):
+        with plans.planned_for() if compiled != "cpu" else guards.fenced_scratch(True):
             assert cases.check(case, compiled)
             plain = case(compiled)
         with plans.every_number_traced():

@@ -83,7 +83,10 @@ def fenced_scratch(at_end, short_by=0):
 
     forget()
     try:
-        with mock.patch.object(Job, "__init__", make_fenced):
+        with (
+            mock.patch.object(Job, "__init__", make_fenced),
+            mock.patch("poolkit.cpu.runtime.job.SCRATCH_ALIGNMENT", 1),
+        ):
             yield ran
     finally:
         forget()

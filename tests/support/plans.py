@@ -12,7 +12,7 @@ from poolkit.api import backends, size_classes
 from poolkit.api.prepare import forget
 from poolkit.core import selection
 from poolkit.gpu import store
-from poolkit.gpu.runtime import open_device
+from poolkit.gpu.common.planning import Setting
 from support import cases, needs
 
 NVIDIA = {"family": "nvidia", "local_bytes": 48 << 10, "compute_units": 1}
@@ -47,13 +47,16 @@ def every_number_traced():
 
 
 @contextmanager
-def planned_for(gpu, schedule=None, knobs=None, **traits):
+def planned_for(schedule=None, knobs=None, **traits):
     """Plans are made for a device with other traits, and take any schedule that is named."""
-    device = open_device(gpu)
+
+    def setting(own, *others):
+        return Setting(replace(own, **traits), *others)
+
     forget()
     try:
         with (
-            mock.patch.object(device, "traits", replace(device.traits, **traits)),
+            mock.patch("poolkit.gpu.executable.Setting", setting),
             mock.patch.object(store, "tuned_knobs", return_value=knobs or {}),
             selection.observed(schedule) as choices,
         ):
@@ -64,6 +67,6 @@ def planned_for(gpu, schedule=None, knobs=None, **traits):
 
 def check_with(gpu, case, knobs, schedule=None, **traits):
     """Hold a case to the reference, as planned for a device with other traits."""
-    with planned_for(gpu, schedule, knobs, **traits) as choices:
+    with planned_for(schedule, knobs, **traits) as choices:
         has_result = cases.check(case, gpu)
     assert not schedule or (has_result and {choice.schedule for choice in choices} == {schedule})

@@ -138,7 +138,7 @@ def test_a_dispatch_mode_sees_pytorchs_operators(torch, ours, x):
 
 
 def test_running_out_of_memory_is_pytorchs_error(torch, ours, place, at_any_size):
-    x = torch.ones(1, 1, 1, 1, device=place).expand(2**20, 2**10, 1, 1)
+    x = torch.ones(1, 1, 1, 1, device=place).expand(2**14, 2**10, 1, 1)
     errors = []
     for pool in (torch.empty, ours.accelerate(torch.nn.AdaptiveAvgPool2d(100)), ours.AdaptiveAvgPool2d(100)):
         with pytest.raises(RuntimeError) as caught:

@@ -69,8 +69,9 @@ class _Passes:
         ours = dict(zip(self._problem.operands, self._operands, strict=True))
         steps = []
         for step in planner.steps(layer, region, setting):
-            operands = ours | dict(zip(names, step.operands, strict=False))
-            steps.append(replace(step, operands=(*operands.values(),), outputs=len(self._problem.outputs)))
+            renamed = ours | dict(zip(names, step.operands, strict=False))
+            operands = *renamed.values(), *step.operands[len(names) :]
+            steps.append(replace(step, operands=operands, outputs=len(self._problem.outputs)))
         return steps
 
     def defines(self, defines: Defines | None = None) -> Defines:

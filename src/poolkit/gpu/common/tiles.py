@@ -178,11 +178,9 @@ class Region:
         fitting = [(tile, budget) for budget in budgets if (tile := self._cut_down(priced, budget))]
         cheapest = min(priced(tile).cost for tile, _ in fitting)
         tile, budget = next(pair for pair in fitting if priced(pair[0]).cost <= _CLEAR_LOSS * cheapest)
-        planes = self.fitting_planes(lambda n: price(with_entry(tile, PLANE, n)).local_bytes, budget)
+        counts = range(1, min(self.box[PLANE], budget) + 1)
+        planes = bisect_right(counts, budget, key=lambda n: price(with_entry(tile, PLANE, n)).local_bytes)
         return self._with_planes(tile, planes)
-
-    def fitting_planes(self, local_bytes: Callable[[int], int], budget: int) -> int:
-        return bisect_right(range(1, min(self.box[PLANE], budget) + 1), budget, key=local_bytes)
 
     def _cut_down(self, price: Callable[[PerAxis], Price], budget: int) -> PerAxis | None:
         """Cut one plane, always where memory is freed at the least cost. Then use up what is left."""
@@ -240,12 +238,9 @@ def weighted(terms: Terms, setting: Setting) -> Terms:
     return terms if setting.family.tile_kib else {name: _EMULATED * n for name, n in terms.items()}
 
 
-def local_budget(setting: Setting, default_kib: int) -> int:
-    available = setting.traits.local_bytes + setting.traits.spare_local_bytes - 1024
-    return min(setting.knob("tile_kib", default_kib, 256, 2) << 10, available)
-
-
 def local_budgets(setting: Setting) -> list[int]:
     """The usual one, and one for tiles with a large halo."""
+    available = setting.traits.local_bytes + setting.traits.spare_local_bytes - 1024
     usual = max(2 * setting.family.tile_kib, 8)
-    return sorted({local_budget(setting, kib) for kib in (usual, usual * 3 // 2)})
+    wanted = (setting.knob("tile_kib", kib, 256, 2) << 10 for kib in (usual, usual * 3 // 2))
+    return sorted({min(nbytes, available) for nbytes in wanted})

@@ -9,7 +9,7 @@ from poolkit.core.window import Window
 from poolkit.gpu.common.planning import Planner, Setting
 from poolkit.gpu.pooling.blocks import rank
 from poolkit.gpu.pooling.shared.task import COSTS, Task
-from poolkit.gpu.pooling.windows import cooperative, histogram, in_registers, running, whole_plane
+from poolkit.gpu.pooling.windows import cooperative, histogram, in_registers, running
 from poolkit.gpu.pooling.windows.tile_passes import pool
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.problem import Pooling
@@ -20,7 +20,7 @@ Schedules: TypeAlias = Selector[Task, list[Step]]
 WINDOWS: Schedules = Selector(
     "windows",
     "poolkit.gpu.pooling",
-    (in_registers.SCHEDULE, whole_plane.SCHEDULE, pool.SCHEDULE, cooperative.SCHEDULE, running.SCHEDULE),
+    (in_registers.SCHEDULE, pool.SCHEDULE, cooperative.SCHEDULE, running.SCHEDULE),
 )
 #: The first is far quicker wherever it applies, so these have no costs.
 RANKS: Schedules = Selector("ranks", "poolkit.gpu.pooling", (rank.SCHEDULE, histogram.SCHEDULE))
@@ -38,11 +38,11 @@ _SEARCH = {
 _FORMER_KNOBS = {
     ("separable", 1): "running",
     ("passes", 1): "tile_passes",
-    ("staged", 1): "whole_plane",
+    ("staged", 1): "tile_passes",
     ("passes", 0): "in_registers",
 }
 #: These can add floats in the same order.
-_ALIKE = ("in_registers", "whole_plane", "tile_passes")
+_ALIKE = ("in_registers", "tile_passes")
 
 
 def plan(task: Task) -> list[Step]:

@@ -43,7 +43,7 @@ def _outside(x: Tensor, dim: int, cells: int, border: str) -> Tensor:
         return x.narrow(dim, side - 1, 1).expand(shape)
     if border == "wrap":
         return torch.cat([x.narrow(dim, 0, min(cells, side))] * -(-cells // side), dim).narrow(dim, 0, cells)
-    mirrored = side - (border == "reflect")
+    mirrored = side - 1 if border == "reflect" else side
     if cells <= mirrored:
         return x.narrow(dim, mirrored - cells, cells).flip(dim)
     period = [x.narrow(dim, 0, mirrored).flip(dim), x.narrow(dim, side - mirrored, mirrored)]

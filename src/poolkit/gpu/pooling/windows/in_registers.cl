@@ -3,8 +3,6 @@
 //
 // A cell is LANES channels. With one lane, or the three of an RGB pixel, a block whose rows are aligned
 // moves them in packets: so many elements are LOADED at once, and so many STORED.
-// With STAGED, a group takes some whole, small planes through local memory, which keeps their short and
-// misaligned rows at full bandwidth.
 
 #define SPAN(axis, outputs) (((outputs) - 1) * axis##_STRIDE + EXTENT(axis))
 #define IN_ROWS SPAN(ROW, ROWS)
@@ -16,39 +14,26 @@
 #define HAS_VALUE(axis, i, inside) \
     (!CLIPS || (i) == (inside) || (BORDER ? (i) < axis##_COUNT_TO : IDEMPOTENT && axis##_DILATION == 1))
 
-#if STAGED
-#define MEMORY LOCAL
-#define load_source load_local
-#define store_target store_local
-typedef int position;
-#else
-#define MEMORY GLOBAL
-#define load_source load_global
-#define store_target store_global
-typedef offset position;
-#endif
-
 typedef struct {
     int n, c, oh, ow;
     int repeated_rows, repeated_columns;  // The last block steps back over its neighbour.
-    position source_origin, source_pitch;
-    position target_origin, target_pitch;
+    offset source_origin, target_origin;
 } Block;
 
 // Cells outside the input, as if they all went in.
 #define PADDING(cells) (SUMS_PADDING ? zeros(args, cells) : identity())
 
-INLINE Total load_cell(const Args args, MEMORY const uchar* row, int row_at, int w, bool at_edge) {
+INLINE Total load_cell(const Args args, GLOBAL const uchar* row, int row_at, int w, bool at_edge) {
     const int inside = at_edge ? INSIDE(COLUMN, w) : w;
-    const Total cell = lift(args, load_source(row + (position)inside * SRC_W, CELL_BYTES), row_at + inside);
+    const Total cell = lift(args, load_global(row + (offset)inside * SRC_W, CELL_BYTES), row_at + inside);
     return HAS_VALUE(COLUMN, w, inside) ? cell : PADDING(1);
 }
 
 // The totals, along input row h, of the block's windows.
-INLINE void reduce_row(const Args args, MEMORY const uchar* source, Block b, int h, bool at_edge, Total* out) {
+INLINE void reduce_row(const Args args, GLOBAL const uchar* source, Block b, int h, bool at_edge, Total* out) {
     const int inside = at_edge ? INSIDE(ROW, h) : h, left = START(COLUMN, b.ow);
     const int row_at = (inside - START(ROW, b.oh)) * EXTENT(COLUMN) - left;
-    MEMORY const uchar* row = source + (b.source_origin + inside * b.source_pitch);
+    GLOBAL const uchar* row = source + (b.source_origin + (offset)inside * SRC_H);
     Total line[IN_COLUMNS];
     Packet packet = packet_of(0);
     EACH(j, IN_COLUMNS) {
@@ -57,7 +42,7 @@ INLINE void reduce_row(const Args args, MEMORY const uchar* source, Block b, int
             Packet cell = packet_of(0);
             EACH(lane, LANES) {
                 const int element = (own * LANES + lane) % LOADED;
-                if (element == 0) packet = load_source(row + ((position)(left + j) * LANES + lane) * SIZE, LOADED * SIZE);
+                if (element == 0) packet = load_global(row + ((offset)(left + j) * LANES + lane) * SIZE, LOADED * SIZE);
                 put_wide(&cell, lane, SIZE, get_wide(packet, element, SIZE));
             }
             line[j] = lift(args, cell, row_at + left + j);
@@ -70,7 +55,7 @@ INLINE void reduce_row(const Args args, MEMORY const uchar* source, Block b, int
 }
 
 // Cells may straddle packets, which are stored as they fill.
-INLINE void write_row(OPERANDS, MEMORY uchar* target, Block b, int oh, const Total* totals) {
+INLINE void write_row(OPERANDS, GLOBAL uchar* target, Block b, int oh, const Total* totals) {
     Packet packet = packet_of(0);
     i64 indices[STORED];
     EACH(i, COLUMNS) {
@@ -86,8 +71,8 @@ INLINE void write_row(OPERANDS, MEMORY uchar* target, Block b, int oh, const Tot
             indices[element] = index_of(args, b.n, b.c + lane, window, place_of(totals[i], lane) - corner);
 #endif
             if (element < STORED - 1) continue;
-            const position at = b.target_origin + oh * b.target_pitch + (position)window.w * DST_W;
-            store_target(target + (at + (lane - element) * RESULT_SIZE), STORED * RESULT_SIZE, packet);
+            const offset at = b.target_origin + (offset)oh * DST_H + (offset)window.w * DST_W;
+            store_global(target + (at + (lane - element) * RESULT_SIZE), STORED * RESULT_SIZE, packet);
 #if INDICES
             store_indices(ARRAY(IDX) + (AT(IDX, b.n, b.c, oh, window.w) + (lane - element) * INDICES), indices, STORED);
 #endif
@@ -95,7 +80,7 @@ INLINE void write_row(OPERANDS, MEMORY uchar* target, Block b, int oh, const Tot
     }
 }
 
-INLINE void pool_block(OPERANDS, MEMORY const uchar* source, MEMORY uchar* target, Block b) {
+INLINE void pool_block(OPERANDS, GLOBAL const uchar* source, GLOBAL uchar* target, Block b) {
     Total rows[IN_ROWS][COLUMNS], totals[ROWS][COLUMNS];
     EACH(i, IN_ROWS) reduce_row(args, source, b, START(ROW, b.oh) + i, AT_EDGE(ROW, i, IN_ROWS), rows[i]);
     EACH(t, COLUMNS) {
@@ -116,8 +101,6 @@ INLINE void place(const Args args, Block* b, count* rest) {
     b->ow = FIRST_W + column * COLUMNS - b->repeated_columns;
 }
 
-#if !STAGED
-
 KERNEL(NAME) {
     count rest = GLOBAL_ID;
     if (rest >= (count)ITEMS) return;
@@ -126,34 +109,7 @@ KERNEL(NAME) {
     place(args, &b, &rest);
     if (!CHANNELS_LAST) b.c += TAKE(&rest, CELLS_ACROSS);
     b.n = FIRST_N + (int)rest;
-    b.source_origin = AT(SRC, b.n, b.c, 0, 0), b.source_pitch = SRC_H;
-    b.target_origin = AT(DST, b.n, b.c, 0, 0), b.target_pitch = DST_H;
+    b.source_origin = AT(SRC, b.n, b.c, 0, 0);
+    b.target_origin = AT(DST, b.n, b.c, 0, 0);
     pool_block(ARRAY_ARGUMENTS, PREPARED(b.c), ARRAY(SRC), ARRAY(DST), b);
 }
-
-#else
-
-KERNEL(NAME) {
-    SHARED_PIECES(pieces, LOCAL_BYTES);
-    LOCAL uchar *source = (LOCAL uchar*)pieces, *target = source + TARGET_AT;
-    const Tile tile = own_tile(args);
-    const Place first_plane = {{tile.first.x[PLANE_AXIS], 0, 0, 0, 0}};
-    STAGE(src, SRC, ARRAY(SRC), tile, first_plane);
-    STAGE(dst, DST, ARRAY(DST), tile, tile.first);
-    stage_in(source, ARRAY(SRC), SRC_LOW, SRC_HIGH, src);
-    BARRIER();
-    ROLLED for (int item = LOCAL_ID; item < tile.extent.x[PLANE_AXIS] * BLOCK_ROWS * BLOCK_COLUMNS; item += WORK_GROUP) {
-        count plane = item;
-        Block b;
-        place(args, &b, &plane);
-        const Place own = {{first_plane.x[PLANE_AXIS] + (int)plane, 0, 0, 0, 0}};
-        b.source_pitch = src.pitch.x[ROW_AXIS], b.target_pitch = dst.pitch.x[ROW_AXIS];
-        b.source_origin = src.phase + (int)plane * src.pitch.x[PLANE_AXIS];
-        b.target_origin = dst.phase + (int)plane * dst.pitch.x[PLANE_AXIS] - FIRST_H * b.target_pitch - FIRST_W * DST_W;
-        pool_block(ARRAY_ARGUMENTS, PREPARED(channel_of(args, own)), source, target, b);
-    }
-    BARRIER();
-    stage_out(ARRAY(DST), target, RESULT_SIZE, dst, tile.repeated);
-}
-
-#endif

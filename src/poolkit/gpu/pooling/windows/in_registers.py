@@ -11,7 +11,7 @@ from poolkit.gpu.pooling.shared.axes import overlaps
 from poolkit.gpu.pooling.shared.task import Image, Task
 from poolkit.gpu.runtime.step import Step
 
-FILES = ("pooling/shared/lines.cl", "pooling/windows/in_registers.cl")
+_FILES = ("pooling/shared/lines.cl", "pooling/windows/in_registers.cl")
 _LONGEST_SIDE = 16
 #: The words of totals that a block's unrolled code may load.
 _UNROLLED_WORDS = 1600
@@ -54,7 +54,7 @@ def adds_as_tile_passes(task: Task) -> bool:
     return task.image.channels_last or len(layer.axes) == 1 or layer.columns.stride <= 5
 
 
-class Blocks:
+class _Blocks:
     """The blocks that suit a task."""
 
     def __init__(self, task: Task) -> None:
@@ -69,7 +69,7 @@ class Blocks:
         """The registers in the running total of one cell."""
         return ceil_div(self._task.reducer.total_bytes(lanes), 4)
 
-    def tallest(self, columns: int, lanes: int = 1, multiple: int = 1, staged: bool = False) -> Block:
+    def _tallest(self, columns: int, lanes: int = 1, multiple: int = 1) -> Block:
         """The tallest worthwhile block of about this width. Its width is a multiple of ``multiple``."""
         setting = self._setting
         rows, across = self._layer.rows, self._layer.columns
@@ -80,10 +80,9 @@ class Blocks:
         if not overlaps(rows):
             tall = ceil_div(_BYTES_EACH, rows.kernel * across.kernel * columns * lanes * self._itemsize)
         elif rows.stride > 1:
-            tall = 4 if staged else 2
+            tall = 2
         elif rows.extent < 7:
-            # The narrower a staged element, the more its arithmetic weighs, and so the rows loaded twice.
-            tall = {1: 20, 2: 18 if columns == 1 else 12}.get(self._itemsize, 8) if staged else 8
+            tall = 8
         else:
             tall = 2 * rows.extent
         spare = math.prod(box) // (lanes * columns * _BUSY_ITEMS * setting.traits.compute_units)
@@ -121,9 +120,9 @@ class Blocks:
             self._setting.alignment(0, self._layer.src, "c", *channels),
             self._storable("c", *channels),
         )
-        return self.tallest(wide, lanes)
+        return self._tallest(wide, lanes)
 
-    def in_packets(self, staged: bool = False) -> Block | None:
+    def _in_packets(self) -> Block | None:
         """For channels-first rows that are aligned, and whose windows' own cells all lie in the input."""
         columns = self._layer.columns
         first, length = self._image.corner.w, self._image.box.w
@@ -136,7 +135,7 @@ class Blocks:
         if loaded == 1:
             return None
         width = loaded // math.gcd(loaded, columns.stride)
-        block = self.tallest(width, multiple=width, staged=staged)
+        block = self._tallest(width, multiple=width)
         width = width if length % block.columns else block.columns
         return Block(block.rows, width, 1, loaded, self._storable("w", first, width))
 
@@ -157,17 +156,14 @@ class Blocks:
             return None
         return Block(1, width, 3, width, width)
 
-    def direct(self) -> Block:
-        """For reading global memory."""
+    def best(self) -> Block:
         if self._image.channels_last:
             return self._rgb_packets() or self._along_channels()
-        return self.in_packets() or self.tallest(1)
-
-    def in_plane(self, block: Block) -> int:
-        return ceil_div(self._image.box.h, block.rows) * ceil_div(self._image.box.w, block.columns)
+        return self._in_packets() or self._tallest(1)
 
     def count(self, block: Block) -> int:
-        return self._image.box.n * (self._image.box.c // block.lanes) * self.in_plane(block)
+        box = self._image.box
+        return box.n * (box.c // block.lanes) * ceil_div(box.h, block.rows) * ceil_div(box.w, block.columns)
 
     def terms(self, block: Block) -> dict[str, float]:
         rows, columns = self._layer.rows, self._layer.columns
@@ -200,7 +196,7 @@ class Blocks:
             "index_bytes": self._layer.has_indices * self._layer.outputs[-1].nbytes * block.columns,
         }
 
-    def defines(self, block: Block, staged: bool) -> Defines:
+    def defines(self, block: Block) -> Defines:
         layer, corner, box, channels_last = self._image
         defines = self._task.image_defines(block.lanes, short_places=True, any_order=False)
         defines.box(corner, box)
@@ -208,22 +204,22 @@ class Blocks:
             defines.tensor(name, tensor, channels_last)
         defines.divisor(BLOCK_ROWS=ceil_div(box.h, block.rows), BLOCK_COLUMNS=ceil_div(box.w, block.columns))
         defines.divisor(CELLS_ACROSS=box.c // block.lanes)
-        defines.fixed(STAGED=staged, CHANNELS_LAST=channels_last, ROWS=block.rows, COLUMNS=block.columns)
+        defines.fixed(CHANNELS_LAST=channels_last, ROWS=block.rows, COLUMNS=block.columns)
         defines.fixed(LOADED=block.loaded, STORED=block.stored)
         return defines
 
 
 def _terms(task: Task) -> Terms:
-    blocks = Blocks(task)
-    return blocks.terms(blocks.direct())
+    blocks = _Blocks(task)
+    return blocks.terms(blocks.best())
 
 
 def _steps(task: Task) -> list[Step]:
-    blocks = Blocks(task)
-    block = blocks.direct()
-    defines = blocks.defines(block, staged=False)
+    blocks = _Blocks(task)
+    block = blocks.best()
+    defines = blocks.defines(block)
     return [
-        defines.step_over(f"{task.name}_in_registers", FILES, blocks.count(block), task.setting.work_group())
+        defines.step_over(f"{task.name}_in_registers", _FILES, blocks.count(block), task.setting.work_group())
     ]
 
 

@@ -32,10 +32,6 @@ _POOLS = {
 class FusedPool(nn.Module):
     """A batch norm, an activation and a pool, run as one. Nothing between them is kept for the backward pass.
 
-    >>> stem = FusedPool(nn.BatchNorm2d(8), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
-    >>> stem(torch.randn(4, 8, 32, 32)).shape
-    torch.Size([4, 8, 16, 16])
-
     The three are its submodules, and keep their parameters, buffers and modes. Their hooks do not run.
 
     Args:
