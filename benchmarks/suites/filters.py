@@ -171,6 +171,18 @@ def _sweeps(xp: Any, options: Options) -> Iterator[Result]:
             yield result
 
 
+def _pyramids(xp: Any, options: Options) -> Iterator[Result]:
+    """Five levels of means, against the roof alone."""
+    for dtype in "uint8", "uint16", "float32":
+        x = _Row("", "mean", (12000, 13001), (), dtype).array(xp)
+        result = Result(f"pyramid {dtype}", "pyramid", dtype=dtype)
+        with result.noting(OURS):
+            ours = settled(partial(pk.pyramid, x, 5))
+            limit = roof(options.device, x.nbytes, sum(level.nbytes for level in ours()))
+            result.times = race({OURS: ours, ROOF: limit}, options.clock, options.rounds)
+        yield result
+
+
 def run(options: Options) -> Iterator[Result]:
     xp: Any = np
     if options.device == "cuda":
@@ -178,8 +190,11 @@ def run(options: Options) -> Iterator[Result]:
     np.seterr(all="ignore")
     if options.only == ["sweep"]:
         yield from _sweeps(xp, options)
+        yield from _pyramids(xp, options)
         return
     drawn = (_draw(options.seed, number) for number in options.rows or range(100 * options.count))
+    if xp is not np:  # A GPU takes no float64.
+        drawn = (replace(row, dtype=row.dtype.replace("64", "32")) for row in drawn)
     wanted = (row for row in drawn if options.wants(row.op, row.form, row.dtype, "holes" * bool(row.holes)))
     for row in itertools.islice(wanted, options.count):
         yield _raced(row, xp, options)
