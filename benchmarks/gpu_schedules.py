@@ -3,12 +3,14 @@
     python -m benchmarks.gpu_schedules TIMINGS.jsonl --seed 1 --count 200
 
 Each layer is timed forward, and if it has floats also backward. A third of the layers have integers.
+Sliding statistics, which have negative numbers here, add a quarter as many rows.
 The summary says how often the chosen schedule comes within 10% of the best.
 """
 
 import argparse
 import itertools
 import json
+import math
 import multiprocessing
 import os
 import time
@@ -20,9 +22,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import draws
+from benchmarks.layers import Layer
 from poolkit.api.prepare import Given
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.backward import Backward
+from poolkit.api.requests.blocks import Windows
 from poolkit.api.requests.pooling import Adaptive, Sliding
 from poolkit.core import selection
 from poolkit.core.arrays import HOST, Description
@@ -38,14 +42,31 @@ INTEGERS = ("uint8", "int8", "int16")
 ANY_SIZE = "any size"
 #: The results of all schedules are compared over so many elements.
 COMPARED = 1 << 16
+#: A schedule that visits every tap of larger sliding windows would take most of the run.
+HOPELESS_TAPS = 500
 
 
 def _resolved(request, *tensors):
     return request.resolve(Given([Description(t.shape, t.dtype, t.strides, HOST) for t in tensors]))
 
 
+def _statistic(seed, number):
+    dice = draws.Dice(seed, number)
+    rank = dice.pick(1, 2, 2)
+    window = dice.log_uniform(3, (1000, 101)[rank - 1])
+    sides = [dice.log_uniform(1000, 8000)] * (rank - 1) + [dice.log_uniform(2000, 4000)]
+    channels = dice.pick(1, 1, 3)
+    shape = max(draws.GPU.elements // (channels * math.prod(sides)), 1), *sides, channels
+    op, dtype = dice.pick("mean", "max", "std"), dice.pick("uint8", "uint16", "float32", "float32")
+    request = Windows((1, *[window] * rank, 1), op, nodata=dice.pick(None, None, 0))
+    layer = Layer(f"#{number}", "statistic", op, shape, (window, request.nodata), dtype=dtype)
+    return layer, {"forward": _resolved(request, TensorInfo(shape, dtype))}
+
+
 def problems(seed, number):
     """The layer, and by name its forward pass and any backward pass."""
+    if number < 0:
+        return _statistic(seed, -number)
     layer = draws.draw(seed, number, draws.GPU)
     rng = np.random.default_rng([seed, number])
     trains = rng.random() >= 1 / 3
@@ -86,6 +107,8 @@ def _compiled(traits, options, number):
     for mode, problem in found.items():
         steps, choice = planned(problem, traits)
         others = [name for name in choice.terms if name != choice.schedule] + [ANY_SIZE] * options.any_size
+        if number < 0 and problem.taps > HOPELESS_TAPS:
+            others = [name for name in others if name != "cooperative"]
         plans = {choice.schedule: steps} | {name: planned(problem, traits, name)[0] for name in others}
         for step in itertools.chain(*plans.values()):
             if options.device == "cuda":
@@ -156,7 +179,8 @@ def main():
     parser.add_argument("--seconds", type=float, default=np.inf, help="stop after so long")
     options = parser.parse_args()
     deadline = time.monotonic() + options.seconds
-    numbers = itertools.islice(draws.numbers(KINDS, (1, 2, 3)), options.count)
+    layers = itertools.islice(draws.numbers(KINDS, (1, 2, 3)), options.count)
+    numbers = sorted([*layers, *range(-6, -options.count * 3 // 2, -6)], key=abs)
     rows = []
     # The workers are forked before this process opens the device.
     with (

@@ -4,6 +4,7 @@ Ten sizes warm it up. A row's time is the mean of the next hundred calls, stalls
 then timed as repeats, which is what the other suites measure.
 """
 
+import gc
 import os
 import statistics
 import time
@@ -137,6 +138,7 @@ def _measure(job: _Job, options: Options) -> Iterator[Result]:
 
     forget()
     compile_variant.cache_clear()
+    gc.collect()  # Or the garbage of earlier jobs would stall a call of this one.
     counted = range(_WARM_UP, _WARM_UP + _COUNTED)
     orders = (OURS, _PEER), (_PEER, OURS)
     unseen = [timed(size, *orders[size % 2]) for size in range(counted.stop)][_WARM_UP:]

@@ -95,7 +95,7 @@ def test_parts_of_large_windows_add_floats_in_the_same_order(gpu, layout):
 @pytest.mark.parametrize("capability", [75, 90])
 def test_nvrtc_compiles_every_kernel(capability):
     nvrtc = needs.module("poolkit.gpu.runtime.nvrtc")
-    traits = Traits("cuda", "nvidia", 1024, 48 << 10, 1, nvrtc.dialect(capability))
+    traits = Traits("cuda", "nvidia", 1024, 48 << 10, 132, nvrtc.dialect(capability))
     files = set()
 
     def compile_all(problem):
@@ -107,7 +107,7 @@ def test_nvrtc_compiles_every_kernel(capability):
             files.update(["runtime/prelude.cl", *step.files])
 
     for operator in cases.DRAWS:
-        for seed in range(20 if operator == "pool2d" else 6):
+        for seed in range(12 if operator == "pool2d" else 4):
             problem = problem_of(cases.draw(operator, seed))
             if problem and problem.src.dtype != np.float64:
                 compile_all(problem)

@@ -27,6 +27,7 @@ _PART_BYTES = 12
 _GROUP_CHANNELS = 128
 #: A pass gathers from so many windows on a cell, if four channels or more share the search for them.
 _MOST_GATHERED = 4
+_SMALL_WINDOW = 16
 #: What the kernel texts call the arrays, where that is not the problem's own name.
 _NAMES = {"src": "X", "grad": "SRC"} | {name: f"NORM_{name.upper()}" for name in VECTORS["given"]}
 
@@ -108,7 +109,7 @@ class _Passes:
         defines.fixed(GATHERS=gathers, FOLLOWS=self._follows)
         defines.divisor(WIDTH=self._size.w, HEIGHT=self._size.h)
         defines.fixed(CORRECTS=job == "gradient" and problem.norm == "batch")
-        batch = 8 if self._lanes * self._itemsize <= 4 else 4 if measures else 2
+        batch = 8 if self._lanes * self._itemsize <= 4 else 1 if gathers else 2 if self._follows else 4
         defines.fixed(BATCH=self._setting.knob("batch" if measures else "backward_batch", batch, 16))
         with defines.compiled_in(not self._channels_last):
             defines.divisor(ACROSS=self._across)
@@ -150,6 +151,11 @@ class _Passes:
 
 
 def _forward_steps(problem: Chain, region: Window, setting: Setting) -> list[Step]:
+    layer = problem.pooling
+    if layer.has_indices and has_channels_last(layer.src, layer.dst) and not layer.placement.adaptive:
+        # Only a work-item that keeps to its channels loads their norm once.
+        small = {"schedule": 0} if layer.taps <= _SMALL_WINDOW else {}
+        setting = replace(setting, knobs={**small, **setting.knobs})
     passes = _Passes(problem, problem.pooling, setting)
     steps = [passes.cells("moments")] if problem.norm == "batch" else []
     steps += [passes.channels(problem.eps)] if problem.norm else []

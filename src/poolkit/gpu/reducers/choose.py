@@ -74,6 +74,8 @@ class Reducer:
     """Whether the order of the cells can change the result."""
     counts = False
     """Whether its ``Tally`` holds the count of its cells."""
+    effort = 1
+    """The instructions that merging takes for each word of a ``Tally``."""
 
     def __init__(self, arithmetic: Arithmetic) -> None:
         self.arithmetic = arithmetic
@@ -92,6 +94,10 @@ class Reducer:
         """At least the size of its ``Total``. Each lane is given a power of two."""
         lane_bytes = self.tally_bytes(short_places) + (4 if self.arithmetic.holes and not self.counts else 0)
         return lanes * floor_power_of_two(2 * lane_bytes - 1)
+
+    def words(self, lanes: int, short_places: bool = False) -> float:
+        """The work of combining two totals, for a schedule's terms."""
+        return self.effort * self.total_bytes(lanes, short_places) / 4
 
     def kept_bytes(self, lanes: int, short_places: bool = False) -> int:
         """The room that a total takes in memory."""
@@ -228,6 +234,7 @@ class Count(Reducer):
 
 class Moments(Reducer):
     texts = ("moments",)
+    effort = 6
     rounds = True
     counts = True
 
@@ -245,6 +252,7 @@ def define_power(defines: Defines, power: Power) -> None:
 
 class Lp(Reducer):
     texts = ("powers", "lp")
+    effort = 4
     rounds = True
 
     def tally_bytes(self, short_places: bool) -> int:

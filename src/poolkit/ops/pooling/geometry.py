@@ -159,6 +159,5 @@ def sliding_axis(
 def adaptive_axis(size: int, out: int) -> Axis:
     """PyTorch's adaptive windows, which are regular when ``out`` divides ``size``."""
     step = -(-size // out)
-    if size % out == 0:
-        return Axis(size, out, step, step)
-    return Axis(size, out, least(step + 1, size), step, uneven=True)
+    uneven = size % out != 0
+    return Axis(size, out, least(step + uneven, size), step, uneven=uneven)

@@ -29,12 +29,12 @@ INLINE int holder_of(const Args args, int part, int depth) {
     return holder;
 }
 
-INLINE void store_part(OPERANDS, GLOBAL u64* receipt, Window block, int level, int part, Total total) {
+INLINE void store_part(OPERANDS, GLOBAL u64* receipt, Window block, int level, int part, Total total, bool is_whole) {
     EACH(i, REDUCED_AXES) {
         const int a = REDUCED_AXIS(i), parts = TO_THE(ALONG(SIDE), DEPTH - 1 - level);
         block.x[a] = block.x[a] * parts + part % parts;
         part /= parts;
-        if (CLIPS && block.x[a] * TO_THE(ALONG(SIDE), level + 1) >= ALONG_SIZE) return;
+        if (!is_whole && block.x[a] * TO_THE(ALONG(SIDE), level + 1) >= ALONG_SIZE) return;
     }
     offset at = 0;
     EACH(a, AXES) at += block.x[a] * OF_LEVEL(ALONG(FINEST), ALONG(MIDDLE), ALONG(COARSEST));
@@ -45,14 +45,13 @@ INLINE void store_part(OPERANDS, GLOBAL u64* receipt, Window block, int level, i
 #endif
 }
 
-KERNEL(NAME) {
-    if (GLOBAL_ID >= (count)ITEMS) return;
-    const Window block = window_of(args, GLOBAL_ID);
+INLINE void do_block(OPERANDS, GLOBAL u64* receipt, Window block, bool is_whole) {
 #if IS_UNROLLED
     Total totals[DEPTH][PARTS];
     EACH(level, DEPTH) EACH(part, PARTS) totals[level][part] = identity();
     EACH(load, PARTS * BLOCK_CELLS / PACKET_CELLS) {
-        const Tap tap = tap_of(args, block, load * PACKET_CELLS, false);
+        Tap tap = tap_of(args, block, load * PACKET_CELLS, false);
+        tap.exists |= is_whole;
         const Packet cells = cells_at(WITH_OPERANDS, tap);
         EACH(k, PACKET_CELLS) {
             const int part = holder_of(args, load * PACKET_CELLS + k, DEPTH);
@@ -65,10 +64,20 @@ KERNEL(NAME) {
 #endif
     EACH(level, DEPTH) EACH(part, PARTS) {
         if (part >= TO_THE(BLOCK_CELLS, DEPTH - 1 - level)) continue;
-        store_part(WITH_OPERANDS, receipt, block, level, part, totals[level][part]);
+        store_part(WITH_OPERANDS, receipt, block, level, part, totals[level][part], is_whole);
         if (level == DEPTH - 1) continue;
         const int holder = holder_of(args, part, DEPTH - 1 - level);
         totals[level + 1][holder] = combine(totals[level + 1][holder], totals[level][part]);
     }
     if (WRITES_TOTALS) *(GLOBAL Total*)(ARRAY(WORKSPACE) + (WRITE_AT + result_offset(args, block))) = totals[DEPTH - 1][0];
+}
+
+// A whole block has code of its own, which tests no cell and divides by constants.
+KERNEL(NAME) {
+    if (GLOBAL_ID >= (count)ITEMS) return;
+    const Window block = window_of(args, GLOBAL_ID);
+    bool is_whole = IS_UNROLLED && !READS_TOTALS;
+    EACH(a, AXES) is_whole &= !ALONG(IS_REDUCED) || (block.x[a] + 1) * ALONG_KERNEL <= ALONG_SIZE;
+    if (!CLIPS || is_whole) do_block(WITH_OPERANDS, receipt, block, true);
+    else do_block(WITH_OPERANDS, receipt, block, false);
 }

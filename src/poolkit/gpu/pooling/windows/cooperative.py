@@ -102,7 +102,7 @@ def _terms(task: Task) -> Terms:
     return {
         "bytes": task.nbytes,
         "bytes_read": cells * layer.src.dtype.itemsize,
-        "words": cells * task.reducer.total_bytes(team.lanes) / (4 * team.lanes),
+        "words": cells * task.reducer.words(team.lanes) / team.lanes,
         "members": windows * members,
         "lines": windows * members * lines,
         "batches": windows * members * batches,

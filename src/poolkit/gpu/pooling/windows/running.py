@@ -106,12 +106,14 @@ def _terms(spreads: bool, task: Task) -> Terms:
     for launch in launches:
         members = launch.walk.items(launch.lanes) * launch.team
         loads = members * (launch.walk.kernel / launch.team + (launch.run > 1) * launch.run * launch.step)
-        words = task.reducer.total_bytes(launch.lanes) / 4
+        words = task.reducer.words(launch.lanes)
         terms["kept_bytes"] += launch.kept_bytes
         terms["loads"] += loads
         terms["strided_loads"] += 0 if launch.interleaved else loads * least(launch.step, 8)
         terms["words"] += (loads + 3 * members * launch.run) * words
-        terms["traded_words"] += 0 if launch.interleaved else members * launch.run * words
+        terms["traded_words"] += (
+            0 if launch.interleaved else members * launch.run * words / task.reducer.effort
+        )
         terms["members"] += members * launch.team.bit_length()
     return terms | {"bytes": task.nbytes, "more_launches": len(launches) - 1}
 

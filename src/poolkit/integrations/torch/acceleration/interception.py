@@ -161,4 +161,4 @@ def under(modes: list[Any], function: Callable[..., Any], /, *arguments: Any, **
 
 
 private.never_start_a_graph(intercept, pause, paused, replace, under, Interceptor.__torch_function__)
-private.never_start_a_graph(stand_ins.for_module, private.saving_hooks)
+private.never_start_a_graph(stand_ins.for_module, private.saving_hooks, policy.situation)

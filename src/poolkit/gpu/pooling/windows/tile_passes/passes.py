@@ -23,6 +23,8 @@ _UNROLLED_EXTENT = 32
 #: Up to this side, a window that follows the size adds in the same order whether it is unrolled or not.
 _SMALL_SIDE = 4
 _LONGEST_RUN = 15
+#: Windows that follow the size must be so many times as long along one axis for its pass to go first.
+OBLONG = 4
 #: Finding a run takes as long as so many of its loads or stores.
 _RUN_OVERHEAD = 8
 #: Keeping a total costs as much as moving so many bytes.
@@ -192,13 +194,18 @@ class Passes(ABC):
         tile = self._estimated()
         stages = self.stages(tile)
         terms = dict.fromkeys(("runs", "reads", "words", "looped_runs", "looped_reads", "reads_in_turn"), 0.0)
+        terms["summed_words"] = 0
+        words = self.task.reducer.words(self._lanes, self._short_places)
         for number, result in zip(self.order, stages[1:], strict=True):
             runs, shape = self._runs_in(result, number)
             items = round_up(math.prod(shape), WAVE)
             kind = "" if runs.length else "looped_"
             terms[f"{kind}runs"] += items
             terms[f"{kind}reads"] += items * runs.reads
-            terms["words"] += items * runs.reads * self._total_bytes / 4
+            terms["words"] += items * runs.reads * words
+            # Windows that round share little, since each must add in the same order.
+            taps = runs.length * self._axes[number].kernel
+            terms["summed_words"] += self.task.reducer.rounds * items * taps * words
             terms["reads_in_turn"] += ceil_div(items, self._setting.family.work_group) * runs.reads
         terms |= {"groups": 1, "moves": self._price(tile).cost}
         terms = {name: amount * self._region.groups(tile) for name, amount in terms.items()}
