@@ -77,7 +77,7 @@ def timings(work: Callable[[], Any], device: str) -> dict[str, Any]:
     forget()
     with selection.observed() as choices:
         work()
-    selector, _, terms = choices[0]
+    selector, _, terms = choices[0] if choices else ("", "", {})
     seconds = {}
     for name in terms if len(terms) > 1 else ():
         forget()

@@ -154,7 +154,7 @@ def _forward_steps(problem: Chain, region: Window, setting: Setting) -> list[Ste
     layer = problem.pooling
     if layer.has_indices and has_channels_last(layer.src, layer.dst) and not layer.placement.adaptive:
         # Only a work-item that keeps to its channels loads their norm once.
-        small = {"schedule": 0} if layer.taps <= _SMALL_WINDOW else {}
+        small = {"schedule": 0, "rows": 4} if layer.taps <= _SMALL_WINDOW else {}
         setting = replace(setting, knobs={**small, **setting.knobs})
     passes = _Passes(problem, problem.pooling, setting)
     steps = [passes.cells("moments")] if problem.norm == "batch" else []

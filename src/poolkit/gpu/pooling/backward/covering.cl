@@ -13,21 +13,26 @@
 #define NTH(span, i) (span.first + i)
 #endif
 
-// The terms that a cell, whose values are `x`, takes from the window whose first element is number `at`.
-INLINE void take_terms(OPERANDS, Point cell, const float* x, Point window, offset at, float* terms) {
-    const Packet grads = load_global(ARRAY(SRC) + at * SIZE, SHARING * SIZE);
 #if INDICES
-    const Point corner = corner_of(args, window);
-    const uint tap = place_at(args, point_of(cell.d - corner.d, cell.h - corner.h, cell.w - corner.w));
+// Adds the gradients of the window whose first element is number `at`, in the lanes whose index names the cell.
+INLINE void add_named(OPERANDS, Point cell, Point window, offset at, bool counts, float* totals) {
+    const Packet grads = load_global(ARRAY(SRC) + at * SIZE, SHARING * SIZE);
     const Packet named = load_global(ARRAY(IDX) + at * INDICES, SHARING * INDICES);
-#elif defined(OPERAND_NORMS)
+    const Point corner = corner_of(args, window);
+    const uint tap = counts ? place_at(args, point_of(cell.d - corner.d, cell.h - corner.h, cell.w - corner.w)) : ~0u;
+    EACH(lane, SHARING) if (get(named, lane, INDICES) == tap) totals[lane] += to_float(get(grads, lane, SIZE));
+}
+#endif
+
+// The terms that a cell, whose values are `x`, takes from the window whose first element is number `at`.
+INLINE void take_terms(OPERANDS, const float* x, Point window, offset at, float* terms) {
+    const Packet grads = load_global(ARRAY(SRC) + at * SIZE, SHARING * SIZE);
+#if defined(OPERAND_NORMS)
     const Packet norms = load_global(ARRAY(NORMS) + at * SIZE, SHARING * SIZE);
 #endif
     EACH(lane, SHARING) {
         const float grad = to_float(get(grads, lane, SIZE));
-#if INDICES
-        terms[lane] = get(named, lane, INDICES) == tap ? grad : 0.0f;
-#elif defined(OPERAND_NORMS)
+#if defined(OPERAND_NORMS)
         const float norm = to_float(get(norms, lane, SIZE)), ratio = fabs(x[lane] / norm);
         const float share = WHOLE ? multiplied_out(ratio, WHOLE - 1) : exp2(log2(ratio) * (POWER - 1.0f));
         const float sign = ODD || !(x[lane] <= 0) ? 1.0f : x[lane] < 0 ? -1.0f : 0.0f;
@@ -43,7 +48,7 @@ INLINE void take_terms(OPERANDS, Point cell, const float* x, Point window, offse
     }
 }
 
-// A sum that IS_LONG is compensated, as in Kahan's method.
+// A sum of shares that IS_LONG is compensated, as in Kahan's method.
 INLINE void gather_cell(OPERANDS, count plane, int c, Point cell, const float* x, float* totals) {
     const Span slices = OVER(SLICE, cell.d), rows = OVER(ROW, cell.h), columns = OVER(COLUMN, cell.w);
     float terms[SHARING], lost[SHARING];
@@ -51,13 +56,18 @@ INLINE void gather_cell(OPERANDS, count plane, int c, Point cell, const float* x
     EACH_OVER(k, SLICE, slices) EACH_OVER(i, ROW, rows) EACH_OVER(j, COLUMN, columns) {
         const Point window = point_of(NTH(slices, k), NTH(rows, i), NTH(columns, j));
         const offset at = ((((offset)plane * SLICE_OUT + window.d) * ROW_OUT + window.h) * COLUMN_OUT + window.w) * PIXEL + c;
-        take_terms(WITH_OPERANDS, cell, x, window, at, terms);
+        const bool counts = k < slices.taps && i < rows.taps && j < columns.taps;
+#if INDICES
+        if (i && i >= rows.taps) continue;  // A wave is mostly within one row.
+        add_named(WITH_OPERANDS, cell, window, at, counts, totals);
+#else
+        take_terms(WITH_OPERANDS, x, window, at, terms);
         EACH(lane, SHARING) {
-            const bool counts = k < slices.taps && i < rows.taps && j < columns.taps;
             const float term = !counts ? 0.0f : IS_LONG ? terms[lane] + lost[lane] : terms[lane];
             const float total = totals[lane] + term;
             if (counts) lost[lane] = fabs(total) < INFINITE ? term - (total - totals[lane]) : 0.0f;
             totals[lane] = total;
         }
+#endif
     }
 }
