@@ -25,7 +25,7 @@ COSTS = "h100"
 #: The arrays that schedules read and write. A reducer may have others.
 _WALKED = ("SRC", "SKIPPED", "DST", "IDX")
 #: The sides of a typical line, image and volume, beyond one window. They are odd, so no row is aligned.
-_TYPICAL_SIDES = {1: 601, 2: 101, 3: 31}
+_TYPICAL_SIDES = {1: 601, 2: 101, 3: 15}
 #: The input for each compute unit in a typical call.
 _TYPICAL_ELEMENTS = 200_000
 #: Up to this side, a block that takes a whole axis is compiled in as any other.
