@@ -45,6 +45,14 @@ def test_imagej_writes_no_compression_tag_and_a_ramp_is_no_palette(run, tifffile
         assert_array_equal(tiff.pages.first.colormap, ramp)
 
 
+def test_a_pyramid_of_a_stack_keeps_its_planes_apart(run, tifffile):
+    metadata = {"axes": "ZYX", "unit": "um", "spacing": 2.5}
+    tifffile.imwrite("in.tif", PLANES, imagej=True, resolution=(4, 4), metadata=metadata)
+    assert run("pyramid in.tif out.tif --levels 1") == ""
+    pixels = record("out.tif").images[0].pixels
+    assert (pixels.size_z, pixels.physical_size_z, pixels.physical_size_x) == (2, 2.5, 0.25)
+
+
 def test_an_ome_record_is_carried(run, tifffile):
     dyes = {"Name": ["DAPI", "GFP"], "Fluor": ["a", "b"], "EmissionWavelength": [461.0, 509.0]}
     metadata = {"axes": "CYX", "Name": "Zelle ä", "AcquisitionDate": "2020-01-02T03:04:05", "Channel": dyes}

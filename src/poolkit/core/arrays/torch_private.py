@@ -134,10 +134,11 @@ def version(x: torch.Tensor) -> int:
 def is_alone(x: torch.Tensor) -> bool:
     """Whether a tensor's memory can be reached only through this one Python object."""
     storage = x.untyped_storage()  # This is its second user.
-    return not weakref.getweakrefcount(x) and x._use_count() == 1 and _storage_users(storage._cdata) == 2
+    users: int = x._use_count()  # type: ignore[attr-defined]
+    return not weakref.getweakrefcount(x) and users == 1 and _storage_users(storage._cdata) == 2
 
 
-class WithoutPointers(TorchDispatchMode):
+class WithoutPointers(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """For tensors on the meta device: compiled code that asks where one lies gets an error, and not zero.
 
     Under any dispatch mode, function modes also see the operators of TorchScript and of extensions.

@@ -71,7 +71,7 @@ class Traced:
         self.index = len(record.entries)
         record.entries.append(self)
 
-    @property
+    @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Makes `isinstance` answer as it would for the plain number."""
         return self.type
@@ -90,7 +90,7 @@ class Traced:
     __xor__ = __rxor__ = _binary("^")
     __lt__, __gt__ = _binary("<"), _binary("<", swapped=True)
     __le__, __ge__ = _binary("<="), _binary("<=", swapped=True)
-    __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary("=="), _binary("!=")
 
     def __neg__(self) -> Any:
         return self * -1

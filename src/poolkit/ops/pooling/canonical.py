@@ -14,7 +14,7 @@ merged, and the result is put together again in one of these forms:
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from poolkit.core.sizes import least
 from poolkit.core.tensor import MAX_SIDE, SPATIAL, Dims, TensorInfo, sizes_of, strides_of
@@ -238,7 +238,8 @@ def as_stacks(problem: Pooling, region: Window, in_place: bool = False) -> Stack
     courses = courses if in_place else _stacked(problem, courses)
     inputs, outputs = _tensors(problem, courses, "NCDHW")
     corner, box = _box(courses)
-    restated = {"inputs": inputs, "outputs": outputs, "axes": tuple(course.axis for course in courses[2:])}
+    axes = tuple(course.axis for course in courses[2:])
+    restated: dict[str, Any] = {"inputs": inputs, "outputs": outputs, "axes": axes}
     return Stacks(
         **vars(problem) | restated,
         corner=corner,

@@ -80,16 +80,16 @@ def _dialect(path: Path, levels: Sequence[Raster]) -> str:
         raise BadValueError(f"{path.name} cannot hold these levels of shape {raster.shape}; use .ome.zarr")
     if is_ome:
         return "ome"
-    if len(levels) > 1 or (fits_bands and (raster.place or raster.dialect in ("gdal", "cf"))):
+    is_measured = any(axis.unit is not None and axis.kind in "TZ" for axis in raster.axes)
+    is_from_microscope = raster.dialect in ("ome", "imagej")
+    fits_ome = dtype not in _NOT_IN_OME and {*outer} <= {*"TZCS"}
+    if len(levels) > 1:  # Bands would lose which plane is which, and how far apart they lie.
+        return "ome" if is_from_microscope and fits_ome and (is_measured or len(outer) > 1) else "gdal"
+    if fits_bands and (raster.place or raster.dialect in ("gdal", "cf")):
         return "gdal"
     if raster.dialect == "imagej" and dtype in _IMAGEJ_TYPES and re.fullmatch("T?Z?C?YXS?", raster.kinds):
         return "imagej"
-    is_measured = any(axis.unit is not None and axis.kind in "TZ" for axis in raster.axes)
-    if (
-        (raster.dialect in ("ome", "imagej") or is_measured)
-        and dtype not in _NOT_IN_OME
-        and {*outer} <= {*"TZCS"}
-    ):
+    if (is_from_microscope or is_measured) and fits_ome:
         return "ome"
     return "gdal" if outer in ("", "S", "C", "T") and fits_bands and dtype != "float16" else "plain"
 

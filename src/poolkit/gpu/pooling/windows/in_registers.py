@@ -178,8 +178,8 @@ class _Blocks:
         down, along = (
             a.kernel if self._task.reducer.rounds else min(a.kernel, a.stride + 2) for a in (rows, columns)
         )
-        combined = items * block.columns * (in_rows * along + block.rows * down)
-        combined *= self._task.reducer.words(block.lanes)
+        merges = items * block.columns * (in_rows * along + block.rows * down)
+        combined = merges * self._task.reducer.words(block.lanes)
         stores = self._layer.dst.size / block.stored
         pixel_bytes = self._itemsize * (self._image.box.c if self._image.channels_last else 1)
         apart = min(own * pixel_bytes, 128) * block.lanes * self._itemsize / pixel_bytes
