@@ -19,6 +19,8 @@ MOST_AXES = 3
 MOST_RANKED = 2**20
 #: A border repeats a short axis as often as a window of this side needs. A longer window may span it twice.
 MOST_REPEATED = 255
+#: A window's reach is never cut to less, so small arrays share the kernels of large ones.
+SHORTEST_CUT = 16
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,11 @@ def _reach(size: int, side: int, align: str, border: str | None) -> tuple[int, i
     """The cells of a window before and after its own. An even window has the odd one before, as in SciPy."""
     before = side // 2 if align == "center" else side - 1
     after = side - 1 - before
-    if border or side <= size:
+    if border or side <= most(size, SHORTEST_CUT * (size > 1)):
         return before, after
     # Missing cells change nothing, so a window need not reach further than the far end of the array.
-    return least(before, size - 1), least(after, size - 1)
+    longest = most(size - 1, SHORTEST_CUT) if size > 1 else 0
+    return least(before, longest), least(after, longest)
 
 
 def _check_window(

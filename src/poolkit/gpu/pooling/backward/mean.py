@@ -6,7 +6,7 @@ from poolkit.core.sizes import where
 from poolkit.core.tensor import ORIGIN, sizes_of
 from poolkit.gpu.pooling.shared.axes import covering
 from poolkit.gpu.pooling.shared.task import Task
-from poolkit.gpu.pooling.windows.tile_passes.passes import OBLONG, Passes, Runs
+from poolkit.gpu.pooling.windows.tile_passes.passes import Passes, Runs
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import Axis
 
@@ -20,9 +20,7 @@ class Spread(Passes):
     def __init__(self, task: Task) -> None:
         assert task.image
         layer = task.image.layer
-        # A loop costs much for each window, so the longest ones meet the most cells.
-        backwards = task.follows_size and bool(layer.axes[0].kernel > OBLONG * layer.columns.kernel)
-        super().__init__(task, (layer.dst, layer.src), ORIGIN, sizes_of(layer.src), backwards, False)
+        super().__init__(task, (layer.dst, layer.src), ORIGIN, sizes_of(layer.src), False, False)
 
     def source_side(self, axis: Axis, side: int) -> int:
         return covering(axis, side)

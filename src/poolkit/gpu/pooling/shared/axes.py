@@ -81,7 +81,7 @@ def define_axis(defines: Defines, prefix: str, axis: Axis, counts_padding: bool,
     window = {"KERNEL": axis.kernel, "KERNEL_INVERSE": inverse_of(axis.kernel), "STRIDE": axis.stride}
     start = {"BEFORE": axis.before, "COUNT_FROM": -axis.before * counts_padding}
     # The padding of "same" follows the size, and so is a traced number. A padding that was given is plain.
-    is_given = type(axis.before) is int
+    is_given = type(axis.before) is int and (fixed_window or not axis.before)
     (defines.fixed if fixed_window else defines.sized)(**_prefixed(prefix, window))
     (defines.fixed if is_given else defines.sized)(**_prefixed(prefix, start))
     defines.fixed(**_prefixed(prefix, {"DILATION": axis.dilation, "UNEVEN": axis.uneven}))

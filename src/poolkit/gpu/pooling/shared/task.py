@@ -16,6 +16,7 @@ from poolkit.gpu.common.planning import PACKET, Defines, Setting, has_channels_l
 from poolkit.gpu.pooling.shared import axes
 from poolkit.gpu.reducers.choose import Arithmetic, Holes, Reducer, choose_reducer
 from poolkit.ops.pooling import blocks, canonical
+from poolkit.ops.pooling.filters import SHORTEST_CUT
 from poolkit.ops.pooling.geometry import Axis, adaptive_axis, sliding_axis
 from poolkit.ops.pooling.problem import Pooling
 from poolkit.ops.problem import Problem
@@ -140,7 +141,8 @@ def _window_follows_size(layer: Pooling) -> bool:
     """An adaptive window does, and so does a block or a sliding window that has been cut down to its axis."""
     if not layer.placement.blocks:
         return layer.placement.adaptive
-    return bool(sum((axis.kernel >= axis.size) & (axis.kernel > _SMALL_BLOCK) for axis in layer.axes))
+    small = SHORTEST_CUT if layer.placement.padded else _SMALL_BLOCK
+    return bool(sum((axis.kernel >= axis.size) & (axis.kernel > small) for axis in layer.axes))
 
 
 def arithmetic_of(layer: Pooling, setting: Setting, counts: bool = False) -> Arithmetic:

@@ -23,8 +23,6 @@ _UNROLLED_EXTENT = 32
 #: Up to this side, a window that follows the size adds in the same order whether it is unrolled or not.
 _SMALL_SIDE = 4
 _LONGEST_RUN = 15
-#: Windows that follow the size must be so many times as long along one axis for its pass to go first.
-OBLONG = 4
 #: Finding a run takes as long as so many of its loads or stores.
 _RUN_OVERHEAD = 8
 #: Keeping a total costs as much as moving so many bytes.

@@ -8,7 +8,7 @@ from poolkit.gpu.common.planning import PACKET
 from poolkit.gpu.common.staging import CHANNEL, SLICE
 from poolkit.gpu.pooling.shared.task import Task
 from poolkit.gpu.pooling.windows.in_registers import adds_as_tile_passes
-from poolkit.gpu.pooling.windows.tile_passes.passes import OBLONG, Passes, Runs
+from poolkit.gpu.pooling.windows.tile_passes.passes import Passes, Runs
 from poolkit.gpu.reducers.choose import SHORT_PLACES
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.geometry import Axis
@@ -20,14 +20,10 @@ class Pool(Passes):
     def __init__(self, task: Task, short_places: bool = True) -> None:
         assert task.image
         layer, corner, box, _ = task.image
-        # A loop costs much for each window, so the longest ones meet the most cells.
-        backwards = (
-            layer.columns.kernel > OBLONG * layer.axes[0].kernel
-            if task.follows_size
-            else adds_as_tile_passes(task)
-        )
         short_places &= not (task.follows_size and task.setting.any_size)
-        super().__init__(task, layer.inputs + layer.outputs, corner, box, bool(backwards), short_places)
+        super().__init__(
+            task, layer.inputs + layer.outputs, corner, box, adds_as_tile_passes(task), short_places
+        )
 
     def source_side(self, axis: Axis, side: int) -> int:
         return ceil_div(side * axis.size, axis.out) + 1 if axis.uneven else axis.span(side)
