@@ -10,7 +10,7 @@ import random
 import sys
 import traceback
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 from unittest import mock
 
@@ -117,7 +117,7 @@ LAYERS = {
     "block_mean": lambda draw: (Blocks(4, "mean"), [key((draw.side(), draw.side()), "uint16")]),
     "block_mode": lambda draw: (Blocks(2, "mode", 0), [key((draw.side(), draw.side()), "uint8")]),
     "blur": _sliding(15, "mean", "uint8"),
-    "rolling": _sliding((1, 737), "std", "float64", nodata=math.nan, align="end"),
+    "rolling": _sliding((1, 737), "std", "float32", nodata=math.nan, align="end"),
     "mirrored_max": _sliding(3, "max", "float32", border="reflect"),
     "small_median": _sliding(3, "median", "float32"),
     "large_median": _sliding(15, "median", "uint8"),
@@ -183,14 +183,15 @@ def counting(family):
 
 def meet(family, layer, draw, count):
     """Prepares the layer for so many sizes. Those that it refuses do not count."""
-    for _ in range(count):
-        while True:
-            try:
-                request, keys = layer(draw)
-                prepare.prepare(KINDS[family], tuple(keys), None, False, type(request), *request)
-                break
-            except pk.PoolkitError:
-                continue
+    met = 0
+    for _ in range(10 * count):
+        with suppress(pk.PoolkitError):
+            request, keys = layer(draw)
+            prepare.prepare(KINDS[family], tuple(keys), None, False, type(request), *request)
+            met += 1
+        if met == count:
+            return
+    raise AssertionError(f"only {met} of {10 * count} sizes were taken")
 
 
 def _explain(family, name, draw, count):

@@ -33,7 +33,8 @@ class Walk:
     def of(cls, task: Task, long_rows: bool = False) -> "Walk":
         layer = task.stated
         if layer.placement.blocks:
-            return cls.over(task, canonical.as_grid(layer.axes, layer.inputs + layer.outputs))
+            # A lone line shares the kernel of many.
+            return cls.over(task, canonical.as_grid(layer.axes, layer.inputs + layer.outputs, least_outer=1))
         assert task.image
         channels_last = task.image.channels_last
         item, channel, *pooled = canonical.image_courses(layer, task.region, long_rows)
@@ -121,7 +122,7 @@ class Walk:
             walked.append(axis)
             with defines.compiled_in(a not in self.reduced):
                 axes.define_axis(defines, f"AXIS{a}", axis, layer.reduction.counts_padding, fixed_window)
-            with defines.compiled_in(type(step) is int):
+            with defines.compiled_in(type(step) is int and (fixed_window or a != self.across or step == 1)):
                 defines.sized(**{f"AXIS{a}_STEP": step})
             with defines.compiled_in(not course.first):
                 defines.sized(**{f"AXIS{a}_FIRST": course.first and course.first // step * step})
