@@ -48,6 +48,15 @@ def test_a_large_maximum_with_a_stretch_of_nans(tmp_path):
     check_calls(tmp_path, "native", named([cases.Case("max_pool2d", [x], (3, 2, 1))] * 2))
 
 
+@pytest.mark.heavy
+def test_layers_that_llvm_cannot_compile_for_helium_as_they_are(tmp_path):
+    rng, last = np.random.default_rng(0), {"layout": "NHWC"}
+    steps = {"quant": pk.Quantization(0.5, 3), "out_quant": pk.Quantization(0.7, 5)}
+    hangs = cases.Case("avg_pool2d", [cases.values(rng, (1, 9, 8, 3), "uint8")], (2,), last | steps)
+    aborts = cases.Case("avg_pool2d", [rng.random((1, 9, 30, 3)).astype("float16")], (5, 1, 2), last, 1.0)
+    check_calls(tmp_path, "cortex-m55", named([hangs, aborts]))
+
+
 def neon_cases():
     """Layers whose NEON code differs from x86's, on data with NaNs of both signs, infinities and zeros."""
     rng = np.random.default_rng(0)

@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 
 from poolkit.cpu.codegen.shield import shielded
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.export import subnormals
+from poolkit.cpu.export import arm32
 
 # Kernels come unrolled, vectorised and hoisted. LLVM's whole pipeline would only make them larger.
 _PASSES = ("sroa", "sccp", "aggressive_dce", "simplify_cfg", "sinking")
@@ -36,7 +36,7 @@ def _protection(target: Target) -> str:
 def object_file(ir: str, target: Target) -> bytes:
     """The target need not be this machine."""
     if target.is_32_bit:
-        ir = subnormals.kept(ir)
+        ir = arm32.adapted(ir, target)
     is_microcontroller = target.triple.endswith("none-eabihf")
     if is_microcontroller:  # Its memory is as near as a cache.
         ir = re.sub(r"call void @llvm\.prefetch.*", "", ir)

@@ -31,6 +31,7 @@ class Interior:
     run: Run
     narrow: bool
     """Whether the inner loop goes along the row, since a pixel is too short for one."""
+    prefetches: bool
 
 
 class _Window(NamedTuple):
@@ -249,6 +250,7 @@ class ChannelsLast(WindowKernel):
             and columns.kernel
             and columns.stride
         )
+        prefetches = self.interior.prefetches
         shared_rows = max(rows.kernel - rows.stride, 0)
         shared_columns = max(columns.kernel - columns.stride, 0)
 
@@ -256,8 +258,8 @@ class ChannelsLast(WindowKernel):
         def cell(dz: int, dy: int, dx: int) -> State:
             line = window.first | {"d": window.first["d"] + dz, "h": window.first["h"] + dy}
             start = window.address(line).pinned()
-            # Loads a pixel apart defeat the processor's own prefetcher. Shared cells are cached already.
-            if dy >= shared_rows and dx >= shared_columns:
+            # Shared cells are cached already.
+            if prefetches and dy >= shared_rows and dx >= shared_columns:
                 (start + b["src_w"] * dx + b["ahead"]).prefetch()
             return window.read(start + b["src_w"] * dx, line | {"w": line["w"] + dx})
 

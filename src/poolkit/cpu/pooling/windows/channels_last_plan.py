@@ -18,6 +18,8 @@ from poolkit.cpu.runtime.job import SHARED_COST, Plan
 
 _TILE_BYTES = 96 << 10
 _PREFETCH_BYTES = 768
+#: The processor's own prefetcher follows longer pixels, and is confused by loads in shorter ones.
+_PREFETCHED_PIXEL_BYTES = 320
 _NARROW_VECTORS = 2
 _ENOUGH_ITEMS = 64
 _MOST_UNROLLED_TAPS = 25
@@ -79,7 +81,9 @@ def _interior(task: Task, layer: Layer, masks: bool) -> Interior:
     if not target.is_x86 and not problem.has_indices:
         lanes = register * _arm_registers(target) // (4 if rows > 1 else 2)
     channels = problem.box.c
-    return Interior(rows, pixels, Run.of(channels, lanes, masks), bool(channels <= _NARROW_VECTORS * lanes))
+    is_narrow = bool(channels <= _NARROW_VECTORS * lanes)
+    prefetches = is_narrow or bool(channels * size <= _PREFETCHED_PIXEL_BYTES)
+    return Interior(rows, pixels, Run.of(channels, lanes, masks), is_narrow, prefetches)
 
 
 def _streamed(task: Task, layer: Layer) -> Types | None:
