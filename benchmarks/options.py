@@ -26,6 +26,7 @@ class Options:
     rank: Sequence[int]
     rows: Sequence[int]
     wall: bool = False
+    times: int = 1
 
     def wants(self, *labels: str) -> bool:
         return matches(self.only, *labels)
