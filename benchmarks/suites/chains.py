@@ -117,7 +117,8 @@ def _contenders(chain: Chain, result: Result, options: Options) -> dict[str, Cal
     (x,) = chain.pool.tensors(options.device)
     modules = partial(chain.modules, options.device, result.mode)
     ours, eager = (step(model, x, result.mode) for model in (FusedPool(*modules()), modules()))
-    _check(ours, eager, step(modules().float(), x.float(), result.mode))
+    # On CUDA, PyTorch's padded averages give wrong gradients if the channels are last.
+    _check(ours, eager, step(modules().float(), x.float().flatten().view(x.shape), result.mode))
     calls = {OURS: settled(ours) if x.is_cuda else ours, "PyTorch": eager}
     # The roof reads the input in each pass, and writes the result and the gradient.
     pooled = modules()[2](x).nbytes

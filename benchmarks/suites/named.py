@@ -11,7 +11,7 @@ import torch
 from benchmarks import workloads
 from benchmarks.checks import Disagrees
 from benchmarks.options import Options
-from benchmarks.race import Call, as_tuple, race
+from benchmarks.race import Call, as_tuple, race, settled
 from benchmarks.results import OURS, ROOF, Result
 from benchmarks.roof import roof
 from benchmarks.workloads import Row
@@ -45,6 +45,8 @@ def _contenders(row: Row, result: Result, peers: Sequence[Any], options: Options
     calls = {OURS: row.ours(arrays)}
     outputs = as_tuple(calls[OURS]())
     row.check(on_host, [y[-4:].cpu().numpy() for y in outputs] if on_gpu else outputs)
+    if on_gpu:
+        settled(calls[OURS])
     with result.noting(ROOF):
         calls[ROOF] = roof(options.device, *(sum(a.nbytes for a in side) for side in (arrays, outputs)))
     for module in peers:

@@ -51,6 +51,13 @@ def test_tracing_before_dispatch(private):
     assert answers == [False, True]
 
 
+def test_the_compilers_own_code(torch, private):
+    answers = [private.compile_context()]
+    backend = lambda graph, _: answers.append(private.compile_context()) or graph  # noqa: E731
+    torch.compile(lambda x: x + 1, backend=backend)(torch.ones(2))
+    assert [*map(bool, answers)] == [False, True]
+
+
 def test_forward_mode(torch, private):
     with torch.autograd.forward_ad.dual_level():
         assert private.is_in_forward_mode()

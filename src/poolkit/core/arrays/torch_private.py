@@ -40,6 +40,8 @@ is_transforming = _find("_C._are_functorch_transforms_active", _always)
 is_key_included = _find("_C._dispatch_tls_is_dispatch_key_included", _always)
 PRE_DISPATCH = _find("_C.DispatchKey.PreDispatch")
 is_profiling = _find("_C._autograd._profiler_enabled", _always)
+#: Unlike ``torch.compiler.is_compiling`` in some versions, it also answers within the compiler's own code.
+compile_context = _find("_guards.CompileContext.try_get", lambda: None)
 
 # The stack of function modes. A mode can be entered in public, but only on top of the others.
 _MODE: Any = torch.overrides.TorchFunctionMode

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import nn
 
-from poolkit.core.arrays.torch_private import REPLICATE
+from poolkit.core.arrays.torch_private import REPLICATE, compile_context
 from poolkit.integrations.torch.acceleration import finding, interception, stand_ins
 from poolkit.integrations.torch.fusion import deferring
 
@@ -26,7 +26,8 @@ class Mark(partial[Any]):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return MethodType
+        """The compiler must see the mark itself. Some of its versions would go straight to the method."""
+        return Mark if compile_context() else MethodType
 
     def __getattr__(self, name: str) -> Any:
         if not self.args:  # It is being copied.

@@ -103,6 +103,11 @@ def _release(chain: _Chain, is_pooled: bool) -> None:
             x = middle
 
 
+def _is_the_compilers(arguments: Any) -> bool:
+    """The compiler looks at a middle and sets switches while it holds one, which then can get no values."""
+    return (len(arguments) == 1 and type(arguments[0]) is bool) or private.compile_context() is not None
+
+
 class Fuser(interception.Interceptor):
     def __init__(self, starts: dict[tuple[str, int], tuple[nn.Module, ...]]) -> None:
         super().__init__()
@@ -122,7 +127,7 @@ class Fuser(interception.Interceptor):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         function = function if is_dynamo_compiling() else interception.unpatched(function)
-        if function in matching.MEASURES:
+        if function in matching.MEASURES or (not is_dynamo_compiling() and _is_the_compilers(arguments)):
             return function(*arguments, **keywords)
         # A graph that begins under the mode also runs under it, so the mode rests while that is traced.
         name = matching.NAMES.get(function, "") if self._is_traced == is_dynamo_compiling() else ""
@@ -205,4 +210,5 @@ def keep(module: nn.Module, name: str, _: list[Any], /, *arguments: Any, **keywo
 
 
 private.never_start_a_graph(run, _run, keep, Fuser.__init__, Fuser.__torch_function__, Fuser.finish)
+private.never_start_a_graph(_is_the_compilers)
 private.never_start_a_graph(_begun, _extended, _pooled, _release, Fuser._first_step, Fuser._release)
