@@ -39,7 +39,7 @@ def run_as_nvidia(gpu, case):
 @pytest.mark.heavy
 @pytest.mark.parametrize("operator", OPERATIONS)
 def test_many_small_tiles(gpu, operator):
-    check_with(gpu, cases.draw(operator, 500), {"schedule": 2, "tile_kib": 3}, **NVIDIA)
+    check_with(gpu, cases.draw(operator, 500), {"schedule": 1, "tile_kib": 3}, **NVIDIA)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,10 @@ def test_a_file_of_format_1_still_applies(tuning_file):
         ({"separable": 1}, "running"),
         ({"passes": 1}, "tile_passes"),
         ({"passes": 0}, "in_registers"),
-        ({"passes": 0, "schedule": 3}, "cooperative"),
+        ({"schedule": 0}, "in_registers"),
+        ({"schedule": 1}, "tile_passes"),
+        ({"passes": 0, "schedule": 2}, "cooperative"),
+        ({"schedule": 3}, "running"),
     ],
 )
 def test_stored_knobs_name_their_schedules(knobs, schedule):
