@@ -153,7 +153,9 @@ for number, case in enumerate(small):
     plans.check_with("opencl", case, knobs, family="nvidia")
 print("checked")
 """
-    assert under_oclgrind(script) == "checked"
+    # From these kernels, Oclgrind's optimiser makes intrinsics that its interpreter lacks.
+    optimised = cases.draw(operator, 0).function not in ("block_reduce", "window_reduce")
+    assert under_oclgrind(script, optimised) == "checked"
 
 
 def test_the_callers_work_group(gpu):

@@ -27,8 +27,9 @@ def problem_of(case):
     return build.call_args.args[0] if build.called else None
 
 
-def under_oclgrind(script):
-    printed = needs.python(script, needs.program("oclgrind"), "--data-races", timeout=900)
+def under_oclgrind(script, optimised=True):
+    options = () if optimised else ("--build-options", "-cl-opt-disable -Dalways_inline=noinline")
+    printed = needs.python(script, needs.program("oclgrind"), "--data-races", *options, timeout=900)
     return re.sub(r"\d+ warnings? generated.", "", printed).strip()
 
 
