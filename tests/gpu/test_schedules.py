@@ -10,7 +10,7 @@ from poolkit.gpu.executable import GpuExecutable
 from poolkit.gpu.pooling.backward.choose import MAX, MEAN
 from poolkit.gpu.pooling.choose import RANKS, WINDOWS
 from poolkit.gpu.runtime import open_device
-from support import cases, draws
+from support import cases, draws, needs
 from support.plans import NVIDIA, check_with, every_number_traced, planned_for, problem_of
 from support.pyramids import assert_same_level, random_pyramid
 
@@ -148,6 +148,7 @@ def test_a_long_mean_does_not_drift(gpu, layout):
 
 @pytest.mark.parametrize("schedule", names(MEAN))
 def test_a_long_gradient_does_not_drift(gpu, schedule):
+    needs.long_loops(gpu)
     case = gradient(Sliding("avg", 2001, 1, layout=Ranked(1)), np.zeros((1, 1, 4500), np.float32))
     case.arrays[0][...] = 0.1
     with planned_for(schedule, **NVIDIA):

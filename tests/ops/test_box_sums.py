@@ -11,7 +11,7 @@ from poolkit.api.prepare import forget
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.core import selection
-from support import cases, draws
+from support import cases, draws, needs
 
 TERM = np.float32(20.1)
 WHOLE_MAP = [0, 0, 0, 699, 599]
@@ -39,6 +39,7 @@ def on_each_schedule(case, device):
     ids=["adaptive", "fixed", "rotated", "ps_roi_pool"],
 )
 def test_the_mean_of_a_flat_bin_of_very_many_terms(compiled, request_, box):
+    needs.long_loops(compiled)
     case = cases.Case(request_, [np.full((1, 5, 600, 700), TERM), np.float32([box])])
     for schedule, result in on_each_schedule(case, compiled):
         assert_allclose(result, TERM, rtol=1e-6, err_msg=str(schedule))

@@ -45,6 +45,11 @@ def backend(name):
     return name
 
 
+def long_loops(device):
+    if device == "opencl" and "llvmpipe" in open_device(device).traits.name:
+        pytest.skip("llvmpipe ends a work-item's loops after 65,535 turns in all")
+
+
 def python(script, *prefix, timeout=300, interpreter=sys.executable, **environment):
     """Run a script in a fresh process, and return what it printed. It must end cleanly."""
     path = os.pathsep.join([str(ROOT / "src"), str(TESTS), os.environ.get("PYTHONPATH", "")])

@@ -4,10 +4,12 @@
 #define TO_THE(base, power) ((power) == 0 ? 1 : (power) == 1 ? (base) : (power) == 2 ? (base) * (base) : (base) * (base) * (base))
 #define PARTS TO_THE(BLOCK_CELLS, DEPTH - 1)
 #define OF_LEVEL(first, second, third) (level == 0 ? first : level == 1 ? second : third)
+// The total that is kept some bytes after `start`. Rusticl crashes unless it is indexed as one of an array.
+#define KEPT_TOTAL(start, bytes) ((GLOBAL Total*)(ARRAY(WORKSPACE) + (start)))[(bytes) / (offset)sizeof(Total)]
 
 INLINE Total total_at(OPERANDS, Tap tap, Packet cells, int k) {
     if (!tap.exists) return identity();
-    if (READS_TOTALS) return *(GLOBAL const Total*)(ARRAY(WORKSPACE) + (READ_AT + tap.cells));
+    if (READS_TOTALS) return KEPT_TOTAL(READ_AT, tap.cells);
     return IS_MASKED(tap) ? identity() : lift(args, single(cells, k, SIZE), 0);
 }
 
@@ -69,7 +71,7 @@ INLINE void do_block(OPERANDS, GLOBAL u64* receipt, Window block, bool is_whole)
         const int holder = holder_of(args, part, DEPTH - 1 - level);
         totals[level + 1][holder] = combine(totals[level + 1][holder], totals[level][part]);
     }
-    if (WRITES_TOTALS) *(GLOBAL Total*)(ARRAY(WORKSPACE) + (WRITE_AT + result_offset(args, block))) = totals[DEPTH - 1][0];
+    if (WRITES_TOTALS) KEPT_TOTAL(WRITE_AT, result_offset(args, block)) = totals[DEPTH - 1][0];
 }
 
 // A whole block has code of its own, which tests no cell and divides by constants.
