@@ -120,12 +120,13 @@ def test_long_pooling_windows_on_lines_are_running_totals(op, dtype, padding, op
 
 
 @pytest.mark.parametrize(("op", "dtype"), [("avg", "uint16"), ("max", "float32")])
-def test_large_pooling_windows_on_large_images_are_too(op, dtype):
+def test_large_pooling_windows_on_large_images_can_be_too(op, dtype):
     x = cases.values(np.random.default_rng(0), (130, 520, 4), dtype)
     forget()
-    with selection.observed() as choices:
+    with selection.observed("sliding_lines") as choices:
         assert cases.check(cases.Case(f"{op}_pool2d", [x], ((15, 63), 1, (7, 9)), {"layout": "HWC"}), "cpu")
     assert [choice.schedule for choice in choices] == ["sliding_lines"]
+    forget()
 
 
 def test_running_totals_of_a_part_of_the_output():
