@@ -20,10 +20,10 @@ import poolkit as pk
 from benchmarks import draws, race
 from benchmarks.layers import MAP_STRIDE, Layer
 from poolkit.api.call import call
-from poolkit.api.prepare import forget
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.api.requests.unpooling import Unpool
+from poolkit.api.size_classes import forget
 from poolkit.core import selection
 
 Pass = tuple[str, Callable[[], Any]]

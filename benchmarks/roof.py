@@ -49,9 +49,7 @@ def _on_cpu(*sizes: int) -> Call:
     """The quickest of a few ways to go through memory, since that depends on which cache holds the data."""
     buffers = [np.ones(size + _PIECE, np.uint8) for size in sizes]
     source, target = (buffer[-buffer.ctypes.data % _LINE :] for buffer in buffers)
-    calls = {
-        repr(stream): warmed(partial(stream.job(*sizes).runner(), source, target)) for stream in _STREAMS
-    }
+    calls = {repr(stream): warmed(partial(stream.job(*sizes), (source, target))) for stream in _STREAMS}
     times = race(calls, on_one_thread, rounds=1)
     return calls[min(times, key=times.__getitem__)]
 

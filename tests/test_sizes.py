@@ -9,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 import poolkit as pk
 from poolkit.api import prepare
+from poolkit.api.size_classes import forget
 from poolkit.gpu import refitting, store
 from poolkit.gpu.runtime import open_device
 from support import cases, changing
@@ -19,7 +20,7 @@ from support.plans import every_number_traced, problem_of
 @pytest.mark.parametrize("operator", cases.DRAWS)
 def test_a_traced_plan_gives_the_bits_of_a_plain_one(compiled, operator, seed):
     case = cases.draw(operator, seed)
-    prepare.forget()
+    forget()
     if cases.check(case, compiled):
         plain = case(compiled)
         with every_number_traced():
@@ -29,8 +30,8 @@ def test_a_traced_plan_gives_the_bits_of_a_plain_one(compiled, operator, seed):
 
 @pytest.fixture
 def plannings():
-    prepare.forget()
-    with mock.patch.object(prepare, "_plan", wraps=prepare._plan) as plan:
+    forget()
+    with mock.patch.object(prepare, "planned", wraps=prepare.planned) as plan:
         yield plan
 
 
@@ -78,7 +79,7 @@ def test_a_replayed_launch_hands_over_with_its_own_sizes():
 
 def test_a_hot_size_gets_its_own_kernel_and_keeps_its_bits(gpu):
     x = np.random.default_rng(0).standard_normal((2, 3, 21, 30), np.float32)
-    prepare.forget()
+    forget()
     pk.avg_pool2d(x[:, :, :20, :25].copy(), 3, 1, 1, device=gpu)
     first = pk.avg_pool2d(x, 3, 1, 1, device=gpu)
     compiled_on, loaded_on, runtime = [], [], open_device(gpu)

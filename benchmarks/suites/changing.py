@@ -22,7 +22,7 @@ from benchmarks.layers import Boxes, Layer
 from benchmarks.options import Options
 from benchmarks.race import Call, Timing, as_tuple
 from benchmarks.results import OURS, Result
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.cpu.runtime.job import compile_variant
 
 _WARM_UP = 10

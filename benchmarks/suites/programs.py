@@ -16,7 +16,7 @@ from torch import nn
 from benchmarks.options import Options
 from benchmarks.race import Timing, seconds_of
 from benchmarks.results import OURS, Result
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.cpu.runtime.job import compile_variant
 from poolkit.torch import accelerate
 

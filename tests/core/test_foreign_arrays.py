@@ -40,7 +40,7 @@ def test_a_jax_tracer_is_refused_by_name(jax, transform):
 
 def test_another_object_layout_is_refused():
     with pytest.raises(pk.DeviceError, match="object layout"):
-        fields.check(fields.TYPE_FIELD, fields.DATA_FIELD + 8)
+        fields.check(fields.DATA_FIELD + 8)
 
 
 def test_no_scalable_vectors_are_inferred_from_a_cores_name(monkeypatch):

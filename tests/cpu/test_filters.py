@@ -5,7 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import poolkit as pk
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.core import selection
 from support import cases, guards, needs
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.cpu import executable
 from poolkit.cpu.runtime import job
 from support import cases, needs
 
 INTERRUPT_EVERYWHERE = """
 import itertools, sys, threading
-from poolkit.api.prepare import forget, prepare
+from poolkit.api.size_classes import forget
 from poolkit.cpu.runtime.job import compile_variant
 x = np.arange(4, dtype=np.uint8).reshape(2, 2)
 pk.max_pool2d(x, 1)
@@ -71,7 +71,9 @@ def test_a_call_that_would_take_an_hour_ends_on_ctrl_c(threads):
 @pytest.mark.parametrize("operator", ["pool2d", "unpool2d", "roi_pool", "polar"])
 def test_a_job_in_slices_gives_the_same_result(monkeypatch, operator):
     """A job that seems endless starts with a slice of one item."""
-    monkeypatch.setattr(executable, "job_for", lambda plan: job.job_for(replace(plan, cost=2**60)))
+    monkeypatch.setattr(
+        executable, "job_for", lambda plan, kind: job.job_for(replace(plan, cost=2**60), kind)
+    )
     forget()
     assert sum(cases.check(cases.draw(operator, seed), "cpu") for seed in range(3))
     with pytest.raises(ValueError, match="row 40"):

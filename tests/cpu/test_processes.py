@@ -124,7 +124,7 @@ def test_a_kernel_dropped_from_the_caches_while_it_runs():
 import gc
 from concurrent.futures import ThreadPoolExecutor
 from poolkit.cpu.runtime.job import compile_variant
-from poolkit.api.prepare import forget, prepare
+from poolkit.api.size_classes import forget
 ones = np.ones((40, 900, 900), np.float32)
 outcome = ThreadPoolExecutor(1).submit(lambda: all((pk.avg_pool2d(ones, 31, 1) == 1).all() for _ in range(8)))
 while not outcome.done():

@@ -9,7 +9,7 @@ from poolkit.core.window import whole
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.pooling import choose
 from poolkit.cpu.pooling.shared import retrying
-from poolkit.cpu.runtime import job
+from poolkit.cpu.runtime import job, pool
 from support import cases
 from support.plans import problem_of
 
@@ -30,9 +30,10 @@ def test_trials_grow_rare_among_dense_nans_and_return_without_them(threads):
 
     def trials_in_period_after(x):
         with mock.patch.object(job, "get_num_threads", return_value=threads):
-            both.runner()(x, out)
+            both((x, out))
         np.testing.assert_array_equal(out, x.reshape(64, 100, 2, 100, 2).max((2, 4)))
-        parameters = dict(zip(both.compiled.parameters[::-1], both._words[::-1], strict=False))
+        words = np.frombuffer(both.args[1], np.int64)[len(pool.HEADER) :]
+        parameters = dict(zip(job.compiled_for(plan).parameters, words, strict=True))
         return parameters["period"] // parameters["trial"]
 
     assert trials_in_period_after(holed) > 1

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import poolkit as pk
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.core import selection
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.pooling.choose import WINDOWS

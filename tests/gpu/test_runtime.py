@@ -1,7 +1,6 @@
 """What the GPU runtimes assume of drivers and compilers."""
 
 import re
-import struct
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
@@ -11,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import poolkit as pk
+from poolkit.core.tracing.replay import pack
 from poolkit.gpu.runtime import open_device
 from poolkit.gpu.runtime.step import Step
 from support import needs
@@ -83,5 +83,5 @@ def test_a_kernel_that_needs_smaller_groups_is_planned_again(cl):
 def test_the_arguments_have_no_padding(values):
     step = Step("name", (), {}, {}, {f"P{i}": value for i, value in enumerate(values)}, 1, 1, 1)
     declared = re.findall(r"^    (\w+) \w+_;", step.source({}), re.MULTILINE)
-    assert sum(8 if c_type == "i64" else 4 for c_type in declared) == struct.calcsize(step.tail()[0])
-    assert struct.calcsize(step.tail()[0]) % 8 == 0
+    assert sum(8 if c_type == "i64" else 4 for c_type in declared) == len(pack(step.tail()))
+    assert len(pack(step.tail())) % 8 == 0

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from poolkit.api.prepare import forget
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
+from poolkit.api.size_classes import forget
 from poolkit.core import selection
 from support import cases, draws, needs
 

@@ -4,13 +4,13 @@ In ``tests``, ``python -m support.changing [--nvidia | --pocl] [--usual] [NAME..
 costs, and the planners' lines that split its sizes into classes. ``--usual`` keeps the sides in 32 to 600.
 """
 
-import dis
 import math
 import random
 import sys
 import traceback
 from collections import Counter
 from contextlib import contextmanager, suppress
+from functools import cache, partial
 from types import SimpleNamespace
 from unittest import mock
 
@@ -155,7 +155,7 @@ class _AnyParameters:
 @contextmanager
 def counting(family):
     """Compiles nothing. Yields the set of kernels that would be compiled, and the list of plannings."""
-    kernels, plannings, plan = set(), [], prepare._plan
+    kernels, plannings, plan = set(), [], prepare.planned
 
     def compiled_for(plan):
         kernels.add(replay.pinned(plan.variant))
@@ -169,16 +169,23 @@ def counting(family):
 
     gpu = mock.Mock(traits=_TRAITS.get(family), place=Place("cuda", 0))
     gpu.compile = lambda steps, _: kernels.update(step.key({}) for step in steps)
-    prepare.forget()
+    size_classes.forget()
     with (
         mock.patch("poolkit.gpu.runtime.open_device", return_value=gpu),
         mock.patch.object(job, "compiled_for", compiled_for),
         mock.patch("poolkit.cpu.executable.compiled_for", compiled_for),
         mock.patch("poolkit.cpu.pooling.blocks.pyramid.compiled_for", compiled_for),
-        mock.patch.object(prepare, "_plan", counted),
+        mock.patch.object(prepare, "planned", counted),
     ):
         yield kernels, plannings
-    prepare.forget()
+    size_classes.forget()
+
+
+@cache
+def _backward_of(forward):
+    record = partial(Backward, forward)
+    record._fields = Backward._fields[1:]
+    return record
 
 
 def meet(family, layer, draw, count):
@@ -187,7 +194,10 @@ def meet(family, layer, draw, count):
     for _ in range(10 * count):
         with suppress(pk.PoolkitError):
             request, keys = layer(draw)
-            prepare.prepare(KINDS[family], tuple(keys), None, False, type(request), *request)
+            record, fields = type(request), request
+            if record is Backward:
+                record, fields = _backward_of(request.forward), request[1:]
+            prepare.prepare(record, KINDS[family], tuple(keys), None, False, *fields)
             met += 1
         if met == count:
             return
@@ -213,7 +223,7 @@ def _explain(family, name, draw, count):
             pairs = zip(latest, (e for e in earlier.entries if isinstance(e, record.Guard)), strict=False)
             shared.append(next((i for i, pair in enumerate(pairs) if len({*map(identity, pair)}) > 1), 0))
         splits[places[id(latest[max(shared)].condition)]] += 1
-        lengths.append(len([*dis.get_instructions(found)]) // 4)  # An operation takes about four.
+        lengths.append(len(records[-1].entries))
         return found
 
     def identity(guard):

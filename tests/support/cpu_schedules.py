@@ -3,7 +3,7 @@
 import numpy as np
 
 import poolkit as pk
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.core import selection
 from poolkit.cpu.codegen.target import host_target
 from support import cases, draws, guards

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 
 import poolkit as pk
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import byte_span
 from poolkit.cpu.codegen.builder import KernelBuilder

@@ -9,8 +9,9 @@ import pytest
 
 import poolkit as pk
 from poolkit.api import backends, size_classes
-from poolkit.api.prepare import forget
+from poolkit.api.size_classes import forget
 from poolkit.core import selection
+from poolkit.core.tracing import forms
 from poolkit.gpu import store
 from poolkit.gpu.common.planning import Setting
 from support import cases, needs
@@ -37,12 +38,13 @@ def under_oclgrind(script, optimised=True):
 def every_number_traced():
     """Each layer acts as if it had met other numbers in every place before."""
 
-    def plan(self, numbers, plan, original=size_classes.SizeClasses.plan):
-        self._first = [None] * len(numbers)
-        return original(self, numbers, plan)
+    def plan(self, sizes, plan, original=size_classes._Layer.plan):
+        form = forms.split(sizes, numbers := [])
+        self._histories[form] = size_classes._History([None] * len(numbers))
+        return original(self, sizes, plan)
 
     forget()
-    with mock.patch.object(size_classes.SizeClasses, "plan", plan):
+    with mock.patch.object(size_classes._Layer, "plan", plan):
         yield
     forget()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from poolkit.api.prepare import Elsewhere, Request, Run, prepare
+from poolkit.api.prepare import Elsewhere, Request, prepare
 from poolkit.core import checks
 from poolkit.core.arrays import HOST, KINDS, NUMPY, VIEWS, Kind, Place, adopt, describe, restore
 from poolkit.core.errors import BadTypeError, BadValueError
@@ -35,28 +35,24 @@ def call_as(
     try:
         kind = KINDS[type(first)]
         if out is None and len(arrays) == 1:
-            every, run = arrays, prepare(kind, (kind.key(first),), device, check, record, *fields)
+            every, run = arrays, prepare(record, kind, (kind.key(first),), device, check, *fields)
         else:
             every = arrays if out is None else arrays + (out if type(out) is tuple else (out,))
             if len({*map(type, every)}) == 1:
-                run = prepare(kind, (*map(kind.key, every),), device, check, record, *fields)
+                run = prepare(record, kind, (*map(kind.key, every),), device, check, *fields)
     except (Elsewhere, KeyError, TypeError):
         pass  # Options that cannot be hashed raise TypeError; any real fault is raised again below.
     if run:
         return run(every)
     if list in map(type, fields):
-        return call_as(record, [(*o,) if type(o) is list else o for o in fields], arrays, device, out, check)
+        return call_as(record, [*map(hashable, fields)], arrays, device, out, check)
     return _call_slowly(record(*fields), arrays, device, out, check)
 
 
-def _prepared(request: Request, kind: Kind, arrays: tuple[Any, ...], device: Any, check: Any) -> Run:
-    keys = tuple(map(kind.key, arrays))
-    try:
-        hash((device, check, request))
-    except TypeError:
-        device, check, *fields = map(_hashable, (device, check, *request))
-        return prepare(kind, keys, device, check, type(request), *fields)
-    return prepare(kind, keys, device, check, type(request), *request)
+def _prepared(request: Request, kind: Kind, arrays: tuple[Any, ...], device: Any, check: Any) -> Any:
+    return prepare(
+        type(request), kind, tuple(map(kind.key, arrays)), *map(hashable, (device, check, *request))
+    )
 
 
 def _call_slowly(request: Request, values: tuple[Any, ...], device: Any, out: Any, check: Any) -> Any:
@@ -126,11 +122,11 @@ def _move(name: str, source: Kind, array: Any, kind: Kind, place: Place, model: 
     return moved
 
 
-def _hashable(option: Any) -> Any:
+def hashable(option: Any) -> Any:
     """Lists and arrays of numbers as tuples. A record inside another stays one."""
     items = None if hasattr(option, "_fields") else checks.sequence(option)
     if items is not None:
-        return tuple(map(_hashable, items))
+        return tuple(map(hashable, items))
     if isinstance(option, np.ndarray) and option.ndim == 0:
         return option.item()
     try:

@@ -9,7 +9,7 @@ from poolkit.core.arrays import HOST, KINDS, NUMPY, Description, Kind, Place, ad
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Launch
 from poolkit.core.tensor import TensorInfo, byte_span
-from poolkit.core.tracing.replay import deferred, replayed
+from poolkit.core.tracing.replay import bound, deferred
 from poolkit.ops.problem import Problem
 
 
@@ -57,37 +57,29 @@ def guarded(
         for j in range(i)
         if tensors[i].size and tensors[j].size
     ]
-    return _checking(launch, names, kind, place, outputs, pairs, deferred(tensors))
+    return bound(_checked, launch, names, kind, place, outputs, pairs, deferred(tensors))
 
 
-@replayed
-def _checking(
-    launch: Launch | None,
-    names: Sequence[str],
-    kind: Kind,
-    place: Place,
-    outputs: range,
-    pairs: Sequence[tuple[int, int, int, int]],
-    tensors: Callable[[], Sequence[TensorInfo]],
-) -> Launch:
-    def checked(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+def _checked(
+    launch: Launch | None, names: Sequence[str], kind: Kind, place: Place, outputs: range,
+    pairs: Sequence[tuple[int, int, int, int]], tensors: Callable[[], Sequence[TensorInfo]],
+    arrays: tuple[Any, ...], stream: Any = None, workspace: Any = None,
+) -> None:  # fmt: skip
+    for i in outputs:
+        if not kind.is_writable(arrays[i]):
+            raise BadValueError(f"{names[i]} is read-only; an output must be writable")
+    addresses = [*map(kind.address, arrays)]
+    for i, j, least, most in pairs:
+        if (
+            least < addresses[i] - addresses[j] < most
+            and (place.backend != "opencl" or arrays[i].base_data == arrays[j].base_data)
+            and _share_elements(addresses[i], tensors()[i], addresses[j], tensors()[j])
+        ):
+            raise BadValueError(f"{names[i]} overlaps {names[j]} in memory; an output must have its own")
+    if launch:
         for i in outputs:
-            if not kind.is_writable(arrays[i]):
-                raise BadValueError(f"{names[i]} is read-only; an output must be writable")
-        addresses = [*map(kind.address, arrays)]
-        for i, j, least, most in pairs:
-            if (
-                least < addresses[i] - addresses[j] < most
-                and (place.backend != "opencl" or arrays[i].base_data == arrays[j].base_data)
-                and _share_elements(addresses[i], tensors()[i], addresses[j], tensors()[j])
-            ):
-                raise BadValueError(f"{names[i]} overlaps {names[j]} in memory; an output must have its own")
-        if launch:
-            for i in outputs:
-                kind.mark_written(arrays[i])
-            launch(arrays, stream, workspace)
-
-    return checked
+            kind.mark_written(arrays[i])
+        launch(arrays, stream, workspace)
 
 
 class _Phantom:

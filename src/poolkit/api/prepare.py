@@ -4,18 +4,17 @@ The functions, PyTorch and Dask all come this way.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from poolkit.api import backends, operands, size_classes
 from poolkit.core import checks
-from poolkit.core.arrays import HOST, Description, Kind
+from poolkit.core.arrays import HOST, Allocator, Description, Kind, Place
 from poolkit.core.device import parse_device
 from poolkit.core.errors import BadValueError
 from poolkit.core.executable import Launch
 from poolkit.core.quantization import Quantization
 from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
-from poolkit.core.tracing.replay import replayed
+from poolkit.core.tracing.replay import bound
 from poolkit.core.window import whole
 from poolkit.ops.problem import Problem
 
@@ -60,37 +59,24 @@ class Elsewhere(Exception):
     """The arrays must be moved or converted before a kernel can address them."""
 
 
-@lru_cache(maxsize=1024, typed=True)
-def prepare(kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, record: Any, *fields: Any) -> Run:
-    """The request comes as its type and its fields, so that the caches tell 2 from 2.0 and 1 from True."""
-    numbers: list[float] = []
-    arrays = size_classes.split_keys(keys, numbers)
-    options = size_classes.split_fields(record, fields, numbers)
-    classes = _size_classes(kind, arrays, device, check, record, *options)
-    if run := classes.replay(numbers):
-        return run
-
-    def plan(numbers: Sequence[float], any_size: bool) -> Run:
-        rest = iter(numbers)
-        keys = size_classes.joined_keys(arrays, rest)
-        return _plan(kind, keys, device, check, size_classes.joined_request(record, options, rest), any_size)
-
-    # The reference judges all the rest, so it owes nothing to tracing.
-    return plan(numbers, False) if device == "reference" else classes.plan(numbers, plan)
+@size_classes.cached
+def prepare(
+    record: Any, kind: Kind, keys: tuple[Any, ...], device: Any, check: Any, *fields: Any, any_size: bool
+) -> Run:
+    """Of the request ``record(*fields)``, on arrays with these keys. Any after its inputs are the outputs."""
+    request = record(*fields)
+    problem, place, launch = planned(request, kind, keys, device, check, any_size)
+    if len(keys) == len(request.names):
+        return allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])
+    count = len(problem.outputs)
+    names = [*request.names, *([f"out[{number}]" for number in range(count)] if count > 1 else ["out"])]
+    return bound(_run_into, operands.guarded(launch, names, kind, place, problem), count)
 
 
-@lru_cache(maxsize=256, typed=True)
-def _size_classes(*form: Any) -> size_classes.SizeClasses[Run]:
-    return size_classes.SizeClasses()
-
-
-def forget() -> None:
-    """Makes every later call plan anew, for tests and benchmarks that steer the planners."""
-    prepare.cache_clear()
-    _size_classes.cache_clear()
-
-
-def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Request, any_size: bool) -> Run:
+def planned(
+    request: Request, kind: Kind, keys: Sequence[Any], device: Any, check: Any, any_size: bool
+) -> tuple[Problem, Place, Launch | None]:
+    """There is no launch if the result is empty."""
     count = len(request.names)
     names = [*request.names, *["out"] * (len(keys) - count)]
     described = [kind.describe(name, key) for name, key in zip(names, keys, strict=False)]
@@ -110,36 +96,31 @@ def _plan(kind: Kind, keys: Sequence[Any], device: Any, check: Any, request: Req
         executable = backends.build(problem, device, None, any_size)
     check = None if check is None else checks.flag("check", check)
     launch = executable.bind(kind, place, whole(problem.dst), check) if problem.dst.size else None
-    if len(keys) == count:
-        return _allocating(launch, [kind.allocator(tensor, place) for tensor in problem.outputs])
-    if len(problem.outputs) > 1:
-        names[count:] = [f"out[{number}]" for number in range(len(problem.outputs))]
-    return _writing(operands.guarded(launch, names, kind, place, problem), len(problem.outputs))
+    return problem, place, launch
 
 
-@replayed
-def _allocating(launch: Launch | None, allocators: Sequence[Callable[[Any], Any]]) -> Run:
-    allocate = allocators[0]
-
-    def run_for_one(arrays: tuple[Any, ...]) -> Any:
-        result = allocate(arrays[0])
-        if launch:
-            launch((*arrays, result))
-        return result
-
-    def run_for_several(arrays: tuple[Any, ...]) -> Any:
-        results = tuple([each(arrays[0]) for each in allocators])
-        if launch:
-            launch(arrays + results)
-        return results
-
-    return run_for_one if len(allocators) == 1 else run_for_several
+def allocating(launch: Launch | None, allocators: Sequence[Allocator]) -> Run:
+    if len(allocators) == 1:
+        return bound(_run_for_one, launch, allocators[0])
+    return bound(_run_for_several, launch, allocators)
 
 
-@replayed
-def _writing(launch: Launch, outputs: int) -> Run:
-    def run(arrays: tuple[Any, ...]) -> Any:
-        launch(arrays)
-        return arrays[-1] if outputs == 1 else arrays[-outputs:]
+def _run_for_one(launch: Launch | None, allocate: Allocator, arrays: tuple[Any, ...]) -> Any:
+    result = allocate(arrays[0])
+    if launch:
+        launch((*arrays, result))
+    return result
 
-    return run
+
+def _run_for_several(launch: Launch | None, allocators: Sequence[Allocator], arrays: tuple[Any, ...]) -> Any:
+    every = arrays
+    for allocate in allocators:
+        every += (allocate(arrays[0]),)
+    if launch:
+        launch(every)
+    return every[len(arrays) :]
+
+
+def _run_into(launch: Launch, outputs: int, arrays: tuple[Any, ...]) -> Any:
+    launch(arrays)
+    return arrays[-1] if outputs == 1 else arrays[-outputs:]

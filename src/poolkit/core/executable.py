@@ -1,7 +1,6 @@
 """What a back end hands to the kernel layer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from typing import Any, Protocol, TypeAlias
 
 from poolkit.core.arrays import HOST, Kind, Place
@@ -13,7 +12,7 @@ Check: TypeAlias = bool | None
 
 
 class Launch(Protocol):
-    def __call__(self, arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+    def __call__(self, arrays: tuple[Any, ...], stream: Any = None, workspace: Any = None, /) -> None:
         """Run on the inputs followed by the outputs, all of which have been checked."""
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from poolkit.core.arrays import VIEWS, Kind, Place
+from poolkit.core.arrays import Allocator, Kind, Place
 from poolkit.core.errors import BadValueError, OutOfMemoryError
 from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.sizes import most
 from poolkit.core.tensor import TensorInfo
-from poolkit.core.tracing.replay import deferred, replayed
+from poolkit.core.tracing.replay import bound, deferred, memory
 from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.operators import OPERATORS, STAGED
@@ -41,10 +41,8 @@ class CpuExecutable(Executable):
         return working_size(self._plans[0].scratch_bytes, threads)
 
     def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
-        problem, plans = self._problem, self._plans if region == self._whole else self._plan(region)
-        address = None if kind in VIEWS.values() else kind.address
-        is_pair = len(problem.inputs + problem.outputs) == 2
-        return _launcher(job_for(plans[0]), kind, address, is_pair, check, deferred((problem, plans)))
+        plans = self._plans if region == self._whole else self._plan(region)
+        return _launcher(self._problem, plans, kind, check)
 
 
 class StagedExecutable(Executable):
@@ -60,13 +58,9 @@ class StagedExecutable(Executable):
         return "\n\n".join(compiled.ir for compiled in self._compiled)
 
     def bind(self, kind: Kind, place: Place, region: Window, check: Check) -> Launch:
-        launches = [
-            (_launcher(job_for(plans[0]), kind, None, False, False, deferred((self._problem, plans))), arrays)
-            for plans, arrays, _ in self._stages
-        ]
+        stages = [(_launcher(self._problem, plans, kind, False), arrays) for plans, arrays, _ in self._stages]
         workspace = TensorInfo((most(*(stage.workspace for stage in self._stages)),), "uint8")
-        address = None if kind in VIEWS.values() else kind.address
-        return _in_turn(launches, address, kind.allocator(workspace, place))
+        return bound(_in_turn, stages, kind.allocator(workspace, place))
 
 
 def executable_for(problem: Problem) -> Executable:
@@ -75,63 +69,35 @@ def executable_for(problem: Problem) -> Executable:
     return StagedExecutable(problem) if type(problem) in STAGED else CpuExecutable(problem)
 
 
-@replayed
 def _in_turn(
-    launches: list[tuple[Launch, tuple[int, ...]]],
-    address: Callable[[Any], int] | None,
-    allocate: Callable[[Any], Any],
-) -> Launch:
-    def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-        every = *arrays, allocate(arrays[0])
-        memory = every if address is None else [*map(address, every)]
-        for launch_stage, places in launches:
-            launch_stage([memory[place] for place in places])
-
-    return launch
+    stages: Sequence[tuple[Launch, tuple[int, ...]]], allocate: Allocator, arrays: tuple[Any, ...], *_: Any
+) -> None:
+    every = *arrays, allocate(arrays[0])
+    for launch, places in stages:
+        launch(tuple([every[place] for place in places]))
 
 
-@replayed
-def _launcher(
-    job: Job,
-    kind: Kind,
-    address: Callable[[Any], int] | None,
-    is_pair: bool,
-    check: Check,
-    planned: Callable[[], tuple[Problem, list[Plan]]],
-) -> Launch:
-    """A kernel takes NumPy arrays as they are, and others by their ``address``."""
-    run = job.runner(kind)
+def _launcher(problem: Problem, plans: list[Plan], kind: Kind, check: Check) -> Launch:
+    return bound(_launch, memory([job_for(plans[0], kind)]), kind, check, deferred((problem, plans)))
 
-    def recover(status: int, arrays: Sequence[Any], memory: Sequence[Any], workspace: Any) -> None:
-        nonlocal job, run
-        problem, plans = planned()
-        if status != NO_MEMORY and status & INVALID:
-            if problem.failure:
-                raise BadValueError(problem.failure)
-            if check is not False and problem.checked_input is not None:
-                problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
-        if status != NO_MEMORY and status & IRREGULAR:
-            successor = job_for(plans[1])
-            if plans[1].lasts:
-                job, run = successor, successor.runner(kind)
-            status = successor.runner(kind, workspace)(*memory)
-        if status == NO_MEMORY:
-            raise OutOfMemoryError(f"no host memory for the scratch of {job.compiled.name}")
 
-    def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-        memory = arrays if address is None else (*map(address, arrays),)
-        status = (run if workspace is None else job.runner(kind, workspace))(*memory)
-        if status:
-            recover(status, arrays, memory, workspace)
-
-    def launch_pair(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
-        """The commonest case, with no arguments to unpack."""
-        if workspace is not None:
-            return launch(arrays, stream, workspace)
-        src, dst = arrays
-        if address:
-            src, dst = address(src), address(dst)
-        status = run(src, dst)
-        return recover(status, arrays, (src, dst), None) if status else None
-
-    return launch_pair if is_pair else launch
+def _launch(
+    jobs: list[Job], kind: Kind, check: Check, planned: Callable[[], tuple[Problem, list[Plan]]],
+    arrays: tuple[Any, ...], stream: Any = None, workspace: Any = None,
+) -> None:  # fmt: skip
+    """``jobs`` holds the one that calls start with."""
+    if not (status := jobs[0](arrays, workspace)):
+        return
+    problem, plans = planned()
+    if status != NO_MEMORY and status & INVALID:
+        if problem.failure:
+            raise BadValueError(problem.failure)
+        if check is not False and problem.checked_input is not None:
+            problem.check_values(kind.to_numpy(arrays[problem.checked_input]))
+    if status != NO_MEMORY and status & IRREGULAR:
+        successor = job_for(plans[1], kind)
+        if plans[1].lasts:
+            jobs[0] = successor
+        status = successor(arrays, workspace)
+    if status == NO_MEMORY:
+        raise OutOfMemoryError(f"no host memory for the scratch of {compiled_for(plans[0]).name}")

@@ -13,7 +13,7 @@ from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.sizes import gcd, most
 from poolkit.core.tensor import TensorInfo
-from poolkit.core.tracing.replay import deferred, replayed
+from poolkit.core.tracing.replay import bound, deferred
 from poolkit.core.window import Window, whole
 from poolkit.gpu import binding, store
 from poolkit.gpu.common.planning import PACKET, Setting
@@ -23,8 +23,6 @@ from poolkit.gpu.runtime.device import Device, GroupTooLarge, Launcher, Memory
 from poolkit.gpu.runtime.step import Step
 from poolkit.gpu.transfers import densely
 from poolkit.ops.problem import Problem
-
-_partial = replayed(partial)
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ class _Compiler:
         if not nbytes:
             return launcher
         lend = kind.allocator(TensorInfo((nbytes,), "uint8"), device.place) if kind else None
-        return binding.with_workspace(launcher, nbytes, device, kind, lend)
+        return bound(binding.with_workspace, launcher, nbytes, device, kind, lend)
 
     def changed(self, **fields: Any) -> "_Compiler":
         return replace(self, setting=replace(self.setting, **fields))
@@ -125,10 +123,10 @@ class GpuExecutable(Executable):
         arrays, work = None if place == HOST else kind, deferred((problem, region))
         launcher = compiler.launcher(steps, arrays)
         if compiler.setting.any_size:
-            launcher = refitting(launcher, _partial(compiler.fitted, arrays, work))
+            launcher = refitting(launcher, bound(compiler.fitted, arrays, work))
         if place == HOST:
             return binding.from_host(device, kind, launcher, check, work)
-        misaligned = _partial(compiler.misaligned, kind, work)
+        misaligned = bound(compiler.misaligned, kind, work)
         check = False if problem.checked_input is None else check
         return binding.in_place(
             device, kind, launcher, misaligned, len(steps) > 1, check, problem.failure, work

@@ -154,7 +154,7 @@ class Kernel(Generic[P]):
         launch, place = self._prepare(names, kind, tuple(map(kind.key, arrays)), window, check)
         if workspace is not None:
             workspace = _as_workspace(workspace, names, [kind.to_numpy(a) for a in arrays if place == HOST])
-        launch(arrays, stream, workspace)
+        launch(tuple(arrays), stream, workspace)
 
 
 def _prepare(

@@ -77,7 +77,7 @@ def _first_gpu() -> str:
 
 def _on_cpu(problem: Problem, inputs: list[NDArray]) -> list[NDArray]:
     outputs = [NUMPY.allocator(tensor, HOST)(None) for tensor in problem.outputs]
-    backends.build(problem, "cpu").bind(NUMPY, HOST, whole(problem.dst), True)(inputs + outputs)
+    backends.build(problem, "cpu").bind(NUMPY, HOST, whole(problem.dst), True)((*inputs, *outputs))
     return outputs
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from poolkit.core.arrays.kind import HOST, Description, Kind, Place
+from poolkit.core.arrays.kind import HOST, Allocator, Description, Kind, Place
 from poolkit.core.arrays.numpy_kind import NUMPY, VIEWS
 from poolkit.core.errors import BadTypeError
 from poolkit.core.tensor import CHANNELS_LAST
@@ -17,6 +17,7 @@ __all__ = [
     "KINDS",
     "NUMPY",
     "VIEWS",
+    "Allocator",
     "Description",
     "Kind",
     "Place",

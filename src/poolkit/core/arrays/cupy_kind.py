@@ -1,15 +1,15 @@
 """CuPy arrays. Imported only once one has been seen."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import cupy
 
-from poolkit.core.arrays.kind import Description, Kind, Place
+from poolkit.core.arrays.kind import Allocator, Description, Kind, Place
 from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import OutOfMemoryError
 from poolkit.core.tensor import TensorInfo
-from poolkit.core.tracing.replay import replayed
+from poolkit.core.tracing.replay import bound
 
 
 class CupyKind(Kind):
@@ -18,13 +18,13 @@ class CupyKind(Kind):
 
     def describe(self, name: str, key: Any) -> Description:
         shape, dtype, strides, device = key
-        return Description(shape, dtype, strides, Place("cuda", device))
+        return Description(shape, dtype, strides, Place("cuda", int(device)))
 
     def address(self, array: Any) -> int:
         return int(array.data.ptr)
 
-    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
-        return _allocator(tensor.shape, tensor.dtype, tensor.strides, tensor.nbytes, place)
+    def allocator(self, tensor: TensorInfo, place: Place) -> Allocator:
+        return bound(_allocate, tensor.shape, tensor.dtype, tensor.strides, tensor.nbytes)
 
     def to_numpy(self, array: Any) -> NDArray:
         values: NDArray = array.get()
@@ -43,20 +43,14 @@ class CupyKind(Kind):
         return bool(stream == own.ptr and not own.is_capturing())
 
 
-@replayed
-def _allocator(
-    shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...], nbytes: int, place: Place
-) -> Callable[[Any], Any]:
-    def allocate(model: Any) -> Any:
-        try:
-            with model.device:
-                return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
-        except MemoryError as error:
-            raise OutOfMemoryError(
-                f"no memory on cuda:{place.handle} for a {dtype.name} array of shape {shape}"
-            ) from error
-
-    return allocate
+def _allocate(shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...], nbytes: int, model: Any) -> Any:
+    try:
+        with model.device:
+            return cupy.ndarray(shape, dtype, cupy.cuda.alloc(nbytes), strides)
+    except MemoryError as error:
+        raise OutOfMemoryError(
+            f"no memory on cuda:{model.device.id} for a {dtype.name} array of shape {shape}"
+        ) from error
 
 
 KIND = CupyKind()

@@ -2,10 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.tensor import TensorInfo
+
+#: From a model array to a new one beside it.
+Allocator: TypeAlias = Callable[[Any], Any]
 
 
 class Place(NamedTuple):
@@ -53,8 +56,8 @@ class Kind(ABC):
         """Where the first element is; on OpenCL, from the start of a buffer that the driver has aligned."""
 
     @abstractmethod
-    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
-        """A function from a model array to a new, dense array beside it that matches ``tensor``."""
+    def allocator(self, tensor: TensorInfo, place: Place) -> Allocator:
+        """Of dense arrays that match ``tensor``."""
 
     @abstractmethod
     def to_numpy(self, array: Any) -> NDArray:

@@ -1,17 +1,17 @@
 """PyOpenCL arrays. Imported only once one has been seen."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array
 
-from poolkit.core.arrays.kind import Description, Kind, Place
+from poolkit.core.arrays.kind import Allocator, Description, Kind, Place
 from poolkit.core.dtypes import DType, NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, OutOfMemoryError
 from poolkit.core.tensor import TensorInfo, byte_span
-from poolkit.core.tracing.replay import replayed
+from poolkit.core.tracing.replay import bound
 
 
 def _span(array: Any) -> tuple[int, int]:
@@ -35,8 +35,8 @@ class PyOpenClKind(Kind):
         # A device may use the host's memory where it lies, however that is aligned.
         return int(array.offset + buffer.get_host_array((1,), np.uint8).ctypes.data)
 
-    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
-        return _allocator(tensor.shape, tensor.dtype, tensor.strides)
+    def allocator(self, tensor: TensorInfo, place: Place) -> Allocator:
+        return bound(_allocate, tensor.shape, tensor.dtype, tensor.strides)
 
     def _read_span(self, array: Any) -> tuple[NDArray, NDArray]:
         """The bytes that an array spans, and the array as a view of them; ``get`` refuses gaps."""
@@ -69,18 +69,14 @@ class PyOpenClKind(Kind):
         return array.base_data is None or not array.base_data.flags & cl.mem_flags.READ_ONLY
 
 
-@replayed
-def _allocator(shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...]) -> Callable[[Any], Any]:
-    def allocate(model: Any) -> Any:
-        try:
-            home = model.queue or model.context
-            return cl.array.Array(home, shape, dtype, allocator=model.allocator, strides=strides)
-        except cl.Error as error:
-            raise OutOfMemoryError(
-                f"no memory on the OpenCL device for a {dtype.name} array of shape {shape} ({error})"
-            ) from error
-
-    return allocate
+def _allocate(shape: tuple[int, ...], dtype: DType, strides: tuple[int, ...], model: Any) -> Any:
+    try:
+        home = model.queue or model.context
+        return cl.array.Array(home, shape, dtype, allocator=model.allocator, strides=strides)
+    except cl.Error as error:
+        raise OutOfMemoryError(
+            f"no memory on the OpenCL device for a {dtype.name} array of shape {shape} ({error})"
+        ) from error
 
 
 KIND = PyOpenClKind()

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from poolkit.core.arrays import torch_private as private
-from poolkit.core.arrays.kind import HOST, Description, Kind, OpenMp, Place
+from poolkit.core.arrays.kind import HOST, Allocator, Description, Kind, OpenMp, Place
 from poolkit.core.dtypes import NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
-from poolkit.core.tracing.replay import replayed
+from poolkit.core.tracing.replay import bound
 
 
 def _openmp_functions() -> list[int]:
@@ -41,6 +41,18 @@ def _openmp(threads: int) -> OpenMp:
 _allocator_on = cache(private.allocator_on)
 
 
+def key_of(tensor: torch.Tensor) -> Hashable:
+    """`Kind.key`, for a caller that sees to the gradient."""
+    try:
+        if tensor.is_neg() or not (tensor.data_ptr() or tensor.numel() == 0):
+            raise BadTypeError("a tensor is lazily negated or has no memory; pass a plain tensor")
+        # A torch.device is slow to make, to hash and to compare.
+        where = None if tensor.is_cpu else tensor.get_device() if tensor.is_cuda else tensor.device
+        return tensor.shape, tensor.dtype, tensor.stride(), where
+    except RuntimeError as error:
+        raise BadTypeError(f"a tensor must be dense and hold its own data ({error})") from None
+
+
 class TorchKind(Kind):
     order = CHANNELS_FIRST
 
@@ -50,14 +62,7 @@ class TorchKind(Kind):
                 "a tensor has requires_grad=True, and this function would lose its gradient; "
                 "use poolkit.torch, or pass tensor.detach()"
             )
-        try:
-            if array.is_neg() or not (array.data_ptr() or array.numel() == 0):
-                raise BadTypeError("a tensor is lazily negated or has no memory; pass a plain tensor")
-            # A torch.device is slow to make, to hash and to compare.
-            where = array.get_device() if array.is_cuda else None if array.is_cpu else array.device
-            return array.shape, array.dtype, array.stride(), where
-        except RuntimeError as error:
-            raise BadTypeError(f"a tensor must be dense and hold its own data ({error})") from None
+        return key_of(array)
 
     def describe(self, name: str, key: Any) -> Description:
         shape, dtype, strides, device = key
@@ -74,17 +79,13 @@ class TorchKind(Kind):
                 f"{name} has dtype {dtype}, which is not supported; "
                 "for a quantised tensor pass its int_repr() and quant="
             ) from None
-        place = HOST if device is None else Place("cuda", device)
+        place = HOST if device is None else Place("cuda", int(device))
         return Description(tuple(shape), element, tuple(s * element.itemsize for s in strides), place)
 
     address = staticmethod(torch.Tensor.data_ptr)  # type: ignore[assignment]
 
-    def allocator(self, tensor: TensorInfo, place: Place) -> Callable[[Any], Any]:
-        shape, dtype = tensor.shape, getattr(torch, tensor.dtype.name)
-        strides = tuple(stride // tensor.dtype.itemsize for stride in tensor.strides)
-        device = torch.device("cpu") if place == HOST else torch.device("cuda", place.handle)
-        empty = _allocator_on(device)
-        return _allocator(empty, shape, strides, dtype)
+    def allocator(self, tensor: TensorInfo, place: Place) -> Allocator:
+        return strided_allocator(tensor, tuple(s // tensor.dtype.itemsize for s in tensor.strides), place)
 
     def to_numpy(self, array: Any) -> NDArray:
         host = array.detach().cpu()
@@ -112,12 +113,15 @@ class TorchKind(Kind):
         torch.autograd.graph.increment_version(array)
 
 
-@replayed
-def _allocator(
-    empty: Callable[..., Any], shape: Any, strides: Any, dtype: torch.dtype
-) -> Callable[[Any], Any]:
+def strided_allocator(tensor: TensorInfo, strides: tuple[int, ...], place: Place) -> Allocator:
+    """With exactly these strides, in elements."""
+    device = torch.device("cpu") if place == HOST else torch.device("cuda", place.handle)
+    return bound(_allocate, _allocator_on(device), tensor.shape, strides, getattr(torch, tensor.dtype.name))
+
+
+def _allocate(empty: Callable[..., Any], shape: Any, strides: Any, dtype: torch.dtype, _: Any) -> Any:
     """PyTorch's own error for a lack of memory passes, since programs catch it to choose a batch size."""
-    return lambda _: empty(shape, strides, dtype)
+    return empty(shape, strides, dtype)
 
 
 KIND = TorchKind()

@@ -178,11 +178,10 @@ class Builder(Code):
         self.declarations.add(f"{name} = private constant [{len(numbers)} x {type_.spell(1)}] [{items}]")
         return Pointer(self, name)
 
-    def call(self, address: Index, *arguments: Index) -> Value:
+    def call(self, address: Index, *arguments: Index, returns: Type = I64) -> Value:
         callee = self.pointer(self.word(address)).name
-        return Value(
-            self, self.emit(f"call i64 {callee}({', '.join(self.word(a).typed for a in arguments)})"), I64
-        )
+        given = ", ".join(self.word(argument).typed for argument in arguments)
+        return Value(self, self.emit(f"call {returns.spell(1)} {callee}({given})"), returns)
 
     def pause(self) -> None:
         """Tell the processor that this is a spin loop."""
@@ -198,6 +197,18 @@ class Builder(Code):
             self.lines.append(f"br {condition.typed}, label %{label}, label %{label}.end{weights}\n{label}:")
             yield
             self.lines.append(f"br label %{label}.end\n{label}.end:")
+
+    def cases(self, number: Value, count: int) -> Iterator[int]:
+        """Count from 0. Only the turn whose count is ``number`` runs."""
+        label = self.label("case")
+        targets = " ".join(f"i64 {case}, label %{label}.{case}" for case in range(count))
+        self.lines.append(f"switch {number.typed}, label %{label}.end [{targets}]")
+        for case in range(count):
+            with self.scope("rare"):
+                self.lines.append(f"{label}.{case}:")
+                yield case
+                self.lines.append(f"br label %{label}.end")
+        self.lines.append(f"{label}.end:")
 
     @contextmanager
     def loop(self) -> Iterator[str]:

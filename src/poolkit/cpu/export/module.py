@@ -13,7 +13,7 @@ from poolkit.cpu.export import arguments, routes
 from poolkit.cpu.export.formulas import Formula, Formulas, value_of
 from poolkit.cpu.export.routes import Route
 from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT
-from poolkit.cpu.runtime.job import Plan, as_word
+from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.runtime.status import INVALID, IRREGULAR
 from poolkit.ops.problem import Problem
 
@@ -37,7 +37,7 @@ class _Kernel(KernelBuilder):
         value: Formula = self.plan.parameters[name]
         if isinstance(value, Value):
             return self.parameters.setdefault(name, Value(self, f"%{name}.value", I64))
-        return self.constant(I64, as_word(value))
+        return self.constant(F64, value).view(I64) if isinstance(value, float) else self.constant(I64, value)
 
     def hint(self, name: str) -> Pointer:
         """An export keeps no state between calls."""

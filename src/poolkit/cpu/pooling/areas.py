@@ -30,7 +30,7 @@ def area_means(x: NDArray, rows: NDArray, columns: NDArray, nodata: float | None
     variant = _AreaMeans(Element(x.dtype), rows.shape[1], columns.shape[1])
     parameters = {**sizes, "nodata": math.nan if nodata is None else float(nodata)}
     plan = Plan(variant, parameters, planes * len(rows), x.size * F64.size, 2 * sizes["line"] * F64.size)
-    job_for(plan).runner()(*map(np.ascontiguousarray, (x, rows, columns)), means)
+    job_for(plan)((*map(np.ascontiguousarray, (x, rows, columns)), means))
     return means
 
 

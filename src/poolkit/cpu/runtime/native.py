@@ -1,11 +1,12 @@
 """CPython's C functions, and generated functions that live as long as the process."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from poolkit.cpu.codegen.builder import Builder, Index
+from poolkit.core.arrays.fields import DATA_FIELD
+from poolkit.cpu.codegen.builder import Builder, Index, Variable
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, Value
 from poolkit.cpu.runtime.jit import Compiled
@@ -14,11 +15,11 @@ WORD = ctypes.c_int64
 
 #: What generated code may name of CPython.
 _SYMBOLS = (
-    "PyBool_FromLong", "PyBytes_AsString", "PyBytes_FromStringAndSize", "PyBytes_Size",
-    "PyEval_RestoreThread", "PyEval_SaveThread", "PyLong_AsLongLong", "PyLong_AsUnsignedLongLongMask",
-    "PyLong_FromLongLong", "PyLong_Type", "PyMem_RawFree", "PyMem_RawMalloc", "PyObject_CallOneArg",
-    "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock", "PyTuple_GetItem",
-    "PyTuple_Size", "Py_DecRef",
+    "PyBool_FromLong", "PyByteArray_AsString", "PyByteArray_Size", "PyBytes_AsString",
+    "PyBytes_FromStringAndSize", "PyBytes_Size", "PyEval_RestoreThread", "PyEval_SaveThread",
+    "PyLong_AsUnsignedLongLongMask", "PyLong_FromLongLong", "PyMem_RawFree", "PyMem_RawMalloc",
+    "PyObject_CallOneArg", "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock",
+    "PyTuple_GetItem", "PyTuple_Size", "Py_DecRef", "Py_IncRef", "_Py_NoneStruct",
 )  # fmt: skip
 _METH_FASTCALL = 0x80
 
@@ -37,6 +38,30 @@ def symbol(b: Builder, name: str) -> Value:
 
 def call(b: Builder, name: str, *arguments: Index) -> Value:
     return b.call(symbol(b, name), *arguments)
+
+
+def arguments(b: Builder, count: int) -> list[Value]:
+    """Those of a `builtin`."""
+    return [(b.pointer(b.arguments[1]) + 8 * place).load(I64) for place in range(count)]
+
+
+def addresses(b: Builder, arrays: Value, address: Value, raised: Variable) -> Iterator[tuple[Value, Value]]:
+    """The place and the address of each array in a tuple, until the function ``address`` raises an error.
+
+    If that is None, they are NumPy arrays.
+    """
+    is_numpy = address.eq(symbol(b, "_Py_NoneStruct"))
+    for place in b.range(0, call(b, "PyTuple_Size", arrays)):
+        array, found = call(b, "PyTuple_GetItem", arrays, place), b.variable(0)
+        with b.when(is_numpy):
+            found.set((b.pointer(array) + DATA_FIELD).load(I64))
+        with b.when(~is_numpy & raised.eq(0)):
+            number = call(b, "PyObject_CallOneArg", address, array)
+            raised.set(number.eq(0).to(I64))
+            with b.when(number.ne(0)):
+                found.set(call(b, "PyLong_AsUnsignedLongLongMask", number))
+                call(b, "Py_DecRef", number)
+        yield place, found.get()
 
 
 def c_call(name: str, *arguments: int) -> int:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from poolkit.core.tracing.replay import replayed
-from poolkit.cpu.codegen.builder import Builder, Pointer, Variable
+from poolkit.core.tracing.replay import bound, packed
+from poolkit.cpu.codegen.builder import Builder, Pointer
 from poolkit.cpu.codegen.target import host_target
 from poolkit.cpu.codegen.values import I64, U32, Value
 from poolkit.cpu.runtime import native
@@ -25,7 +25,7 @@ _DRIVER = "cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPo
 _HEADER = *_DRIVER, "context", "previous_context", "first_launch", "ring_at", "slots", "flags", "receipt"
 #: Those of a launch. A ``CUlaunchConfig`` follows, then the places of the parameters, and then ``Args``.
 _LAUNCH = "bytes", "function", "parameters", "epoch_at"
-_CONFIG = struct.Struct("7I4x24x")
+_CONFIG_BYTES = 56
 _STREAM_AT = 32
 _ARRAY_BYTES = 16
 _MISALIGNED, _RAISED = -1, -2
@@ -45,13 +45,17 @@ class _Words(NamedTuple):
 def _build() -> Builder:
     """``(image, address, arrays, stream, epoch, receipt)``. Its ``self`` raises the error for a status."""
     b = Builder("poolkit_cuda_launch", host_target(), 3)
-    python, (fail, given, _) = partial(native.call, b), b.arguments
-    image, address, arrays, *words = ((b.pointer(given) + 8 * i).load(I64) for i in range(6))
-    size, status = python("PyBytes_Size", image), b.variable(0)
-    copy = python("PyBytes_FromStringAndSize", python("PyBytes_AsString", image), size)
+    python, fail = partial(native.call, b), b.arguments[0]
+    image, address, arrays, *words = native.arguments(b, 6)
+    size, status, raised = python("PyByteArray_Size", image), b.variable(0), b.variable(0)
+    copy = python("PyBytes_FromStringAndSize", python("PyByteArray_AsString", image), size)
     with b.when(copy.ne(0)):
         start = python("PyBytes_AsString", copy)
-        _fill_addresses(b, start, address, arrays, status)
+        for index, found in native.addresses(b, arrays, address, raised):
+            place = b.pointer(start) + 8 * len(_HEADER) + index * _ARRAY_BYTES
+            place.store(found)
+            status.set((found & ((place + 8).load(I64) - 1)).eq(0).select(status.get(), _MISALIGNED))
+        status.set(raised.eq(0).select(status.get(), _RAISED))
         with b.when(status.eq(0)):
             numbers = [python("PyLong_AsUnsignedLongLongMask", number) for number in words]
             state = python("PyEval_SaveThread")
@@ -65,20 +69,6 @@ def _build() -> Builder:
             b.result.set(python("PyObject_CallOneArg", fail, number))
             python("Py_DecRef", number)
     return b
-
-
-def _fill_addresses(b: Builder, start: Value, address: Value, arrays: Value, status: Variable) -> None:
-    python = partial(native.call, b)
-    for index in b.range(0, python("PyTuple_Size", arrays)):
-        with b.when(status.eq(0)):
-            number = python("PyObject_CallOneArg", address, python("PyTuple_GetItem", arrays, index))
-            status.set(_RAISED)
-            with b.when(number.ne(0)):
-                word = python("PyLong_AsUnsignedLongLongMask", number)
-                python("Py_DecRef", number)
-                place = b.pointer(start) + 8 * len(_HEADER) + index * _ARRAY_BYTES
-                place.store(word)
-                status.set((word & ((place + 8).load(I64) - 1)).eq(0).select(b.word(0), _MISALIGNED))
 
 
 def _launch_all(b: Builder, start: Value, stop: Value, stream: Value, epoch: Value, receipt: Value) -> Value:
@@ -99,7 +89,7 @@ def _launch_all(b: Builder, start: Value, stop: Value, stream: Value, epoch: Val
     with b.loop() as end:
         b.leave(end, (position >= stop) | status.ne(0))
         launch, config = _Words(b.pointer(position.get()), _LAUNCH), position + 8 * len(_LAUNCH)
-        table = config + _CONFIG.size
+        table = config + _CONFIG_BYTES
         for index in b.range(0, launch("parameters")):
             (b.pointer(table) + index * 8).accumulate(start)
         (b.pointer(config) + _STREAM_AT).store(stream)
@@ -137,27 +127,17 @@ def launcher(
     image = _words(_HEADER, **functions, **flags, context=context, first_launch=places[-1])
     shared = [8 * _HEADER.index(name) for name in ("flags", "receipt")]
     image += b"".join(struct.pack("8xQ", n) for n in [*alignments, *[1] * arrays][:arrays])
-    # The image is packed in one go, so that another size costs only that.
-    form = f"={len(image)}s"
-    values: list[Any] = [image]
+    fields: list[tuple[str, Any]] = [(f"{len(image)}s", image)]
+    start = len(image)
     for step, function in launches:
-        start, parameters = struct.calcsize(form), step.arrays + 3
-        args_at = start + 8 * len(_LAUNCH) + _CONFIG.size + 8 * parameters
-        tail_form, tail = step.tail()
-        args_form = f"{step.head.size}x{tail_form}"
-        words = _words(
-            _LAUNCH,
-            bytes=args_at + struct.calcsize(args_form) - start,
-            function=function,
-            parameters=parameters,
-            epoch_at=args_at + 8 * step.arrays,
-        )
-        table = struct.pack(f"{parameters}Q", *places[: step.arrays], *shared, args_at)
-        form += f"{len(words)}s{_CONFIG.format}{len(table)}s{args_form}"
-        values += words, step.groups, 1, 1, step.work_group, 1, 1, step.local_bytes, table, *tail
-    return _bound(struct.Struct(form), values, address)
-
-
-@replayed
-def _bound(form: struct.Struct, values: Sequence[Any], address: Address) -> Launcher:
-    return partial(_builtin(), form.pack(*values), address)
+        parameters, tail = step.arrays + 3, step.tail()
+        args_at = start + 8 * len(_LAUNCH) + _CONFIG_BYTES + 8 * parameters
+        stop = args_at + step.head.size + sum(struct.calcsize(code) for code, _ in tail)
+        words = stop - start, function, parameters, args_at + 8 * step.arrays
+        grid = step.groups, 1, 1, step.work_group, 1, 1, step.local_bytes
+        table = *places[: step.arrays], *shared, args_at
+        fields += [*(("q", word) for word in words), *(("I", size) for size in grid)]
+        fields += [(f"{_CONFIG_BYTES - 4 * len(grid)}s", b""), *(("q", place) for place in table)]
+        fields += [(f"{step.head.size}s", b""), *tail]
+        start = stop
+    return bound(_builtin(), packed(fields), address)

@@ -18,7 +18,7 @@ from poolkit.core.arrays import Place
 from poolkit.core.cache import cached
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadTypeError, BadValueError, DeviceError, OutOfMemoryError
-from poolkit.core.tracing.replay import replayed
+from poolkit.core.tracing.replay import packed, replayed
 from poolkit.gpu.runtime.device import Address, Device, GroupTooLarge, Launcher, Memory, Reporting, Traits
 from poolkit.gpu.runtime.step import Step
 
@@ -243,8 +243,7 @@ class OpenClDevice(Device):
         for step in steps:
             kernel, lock = self._compile(step.source(self.traits.dialect), step.name, batch_size)
             sizes = (step.groups * step.work_group,), (step.work_group,)
-            form, values = step.tail()
-            tail = replayed(struct.pack)(form, *values)
+            tail = packed(step.tail())
             enqueuers.append(self._enqueuer(kernel, lock, sizes, step.head, tail, step.arrays, step.outputs))
         return _in_turn(enqueuers, address, alignments)
 
@@ -255,7 +254,7 @@ class OpenClDevice(Device):
         lock: threading.Lock,
         sizes: tuple[tuple[int], tuple[int]],
         head_form: struct.Struct,
-        tail: bytes,
+        tail: bytearray,
         count: int,
         outputs: int,
     ) -> Callable[..., None]:

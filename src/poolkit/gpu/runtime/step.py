@@ -7,6 +7,8 @@ from functools import cache
 from importlib import resources
 from typing import TypeAlias
 
+from poolkit.core.tracing.replay import Fields
+
 Define: TypeAlias = int | float | str
 
 
@@ -79,11 +81,10 @@ class Step:
             *((*m.items(),) for m in (self.types, self.constants, dialect)),
         )
 
-    def tail(self) -> tuple[str, list[float]]:
-        """The rest of ``Args``, after `head`: its format for `struct`, and its values."""
-        fields = self._fields()
+    def tail(self) -> Fields:
+        """The rest of ``Args``, after `head`."""
         codes = {"float": "f", "int": "i", "i64": "q"}
-        return "".join(codes[self._c_type(name)] for name in fields), [*fields.values()]
+        return [(codes[self._c_type(name)], value) for name, value in self._fields().items()]
 
     def _c_type(self, name: str) -> str:
         value = self.parameters.get(name, 0)

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, is_grad_enabled
 
-from poolkit.api.requests.backward import RESULTS, Differentiable
+from poolkit.api.prepare import Run
+from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
 from poolkit.core.arrays.torch_private import is_in_forward_mode, without_wrappers
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.core.executable import Check
@@ -67,6 +68,10 @@ class Operator:
         self._names = *inputs, *RESULTS[: 1 + self._has_second]
         self._options = [option.split()[1] for option in options.split(",")]
         self._types = [option.split()[0] for option in options.split(",")]
+        self._forward = eager.Pass(("indexed", *self._options), request, is_dense=False)
+        self._backward = eager.Pass(("shape", "order", *self._options), self._backward_request, is_dense=True)
+        #: The names of the inputs and results that the backward pass reads, which no option changes.
+        self._reads: tuple[str, ...] = request(self._has_second, *[1] * len(self._options)).backward[1]
         given = ", ".join(f"Tensor {name}" for name in inputs)
         saved = ", ".join(f"Tensor? {name}" for name in self._names)
         self._forward_op = _register(
@@ -87,12 +92,15 @@ class Operator:
         x = tensors[0]
         if not is_eager(x) or (len(tensors) > 1 and type(tensors[1]) not in PLAIN_TYPES):
             return self._dispatch(tensors, options, indexed, check)
-        trains = (x.requires_grad or (self._others and tensors[1].requires_grad)) and is_grad_enabled()
-        layer = eager.layer(self._request, self._has_second if trains else indexed, options)
-        channels_last = strides.is_channels_last(x)
-        if trains:
-            return profiled(self._name, _record, (self, layer, indexed, check, channels_last), *tensors)
-        return profiled(self._name, layer.run, tensors, check, channels_last)
+        if (x.requires_grad or (self._others and tensors[1].requires_grad)) and is_grad_enabled():
+            run, channels_last = self._forward.prepare(tensors, check, None, (self._has_second, *options))
+            call = self, self._reads, False, options, x.shape, channels_last
+            return profiled(self._name, _record, (run, indexed, call), *tensors)
+        run, _ = self._forward.prepare(tensors, check, None, (indexed, *options))
+        return profiled(self._name, run, tensors)
+
+    def _backward_request(self, shape: tuple[int, ...], channels_last: bool, *options: Any) -> Backward:
+        return Backward(self._request(self._has_second, *options), tuple(shape), channels_last)
 
     def backward(
         self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
@@ -113,8 +121,10 @@ class Operator:
     def _gradient(
         self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
     ) -> Any:
-        layer = eager.layer(self._request, self._has_second, options)
-        return layer.gradient([grad, *[saved[name] for name in layer.reads]], tuple(shape), channels_last)
+        if not grad.numel():
+            return strides.empty(grad, shape, channels_last).zero_()
+        tensors = grad, *map(saved.__getitem__, self._reads)
+        return self._backward(tensors, False, channels_last, (shape, channels_last, *options))
 
     def _converted(self, options: Options) -> list[Any]:
         return [
@@ -155,7 +165,7 @@ class Operator:
     def _run_op(self, *arguments: Any) -> Any:
         tensors, options, indexed, check, channels_last = self._split(arguments)
         with torch.no_grad():
-            results = eager.layer(self._request, indexed, options).run(tensors, check, channels_last)
+            results = self._forward(tensors, check, channels_last, (indexed, *options))
         return results if type(results) is tuple else (results, _nothing(results))
 
     def _fake_op(self, *arguments: Any) -> Any:
@@ -167,22 +177,19 @@ class Operator:
             return y, self._second(y, *options)
         return y, y.new_empty_strided(y.shape, y.stride(), dtype=self._second)
 
-    def _read(self, options: Options) -> tuple[str, ...]:
-        """The names of what the backward pass reads."""
-        return self._request(self._has_second, *options).backward[1]
-
     def _save(self, ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
         tensors, options, indexed, _, channels_last = self._split(inputs)
         # A program that was traced without gradients has no indices, and finds them from its inputs.
         recomputes = self._has_second and not indexed
-        names = self._inputs if recomputes else self._read(options)
-        self._keep(ctx, (*tensors, *output), (names, recomputes, options, tensors[0].shape, channels_last))
+        names = self._inputs if recomputes else self._reads
+        call = self, names, recomputes, options, tensors[0].shape, channels_last
+        self._keep(ctx, (*tensors, *output), call)
 
     def _keep(self, ctx: Any, every: Tensors, call: tuple[Any, ...]) -> None:
         """The first result is saved as a copy, since the next layer may change it in place."""
         ctx.call = call
         kept = []
-        for name in call[0]:
+        for name in call[1]:
             tensor = every[self._names.index(name)]
             kept.append(tensor.clone() if name == "y" else tensor)
         ctx.save_for_backward(*kept)
@@ -190,13 +197,13 @@ class Operator:
 
     def _gradients(self, ctx: Any, grad: Tensor | None) -> Sequence[Tensor | None]:
         """Of the tensors among the inputs."""
-        names, recomputes, options, shape, channels_last = ctx.call
+        _, names, recomputes, options, shape, channels_last = ctx.call
         if grad is None:
             return [None] * len(self._inputs)
         saved = dict(zip(names, ctx.saved_tensors, strict=True))
         if recomputes:
             saved["indices"] = self(tuple(t.detach() for t in saved.values()), options, True)[1]
-            saved = {name: saved[name] for name in self._read(options)}
+            saved = {name: saved[name] for name in self._reads}
         rest = self._others(grad, saved, *options) if self._others else [None] * (len(self._inputs) - 1)
         return self.backward(grad, saved, options, shape, channels_last), *rest
 
@@ -227,17 +234,16 @@ class Operator:
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, eager.Layer, bool, Check, bool], *tensors: Tensor) -> Any:
-        operator, layer, indexed, check, channels_last = call
-        ctx.operator = operator
-        results = layer.run(tensors, check, channels_last)
+    def forward(ctx: Any, given: tuple[Run, bool, tuple[Any, ...]], *tensors: Tensor) -> Any:
+        run, indexed, call = given
+        operator, results = call[0], run(tensors)
         every = tensors + results if operator._has_second else (*tensors, results)
-        operator._keep(ctx, every, (layer.reads, False, layer.options, tensors[0].shape, channels_last))
+        operator._keep(ctx, every, call)
         return results if indexed else every[len(tensors)]
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
-        operator = ctx.operator
+        operator = ctx.call[0]
         return None, *profiled(operator._backward_name, operator._gradients, ctx, grad)
 
 

@@ -1,73 +1,97 @@
-"""A differentiable request on tensors that hold data, around PyTorch's dispatcher.
+"""A request on tensors that hold data, around PyTorch's dispatcher.
 
-With small batches a GPU waits for Python, so all that follows from a call's options is kept as a `Layer`.
-All that follows from its sizes is left to `poolkit.api.prepare`.
+With small batches a GPU waits for Python. So all that follows from a call's options and sizes, PyTorch's
+rule for strides included, is part of a cached plan.
 """
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from poolkit.api.call import call_as
-from poolkit.api.requests.backward import Backward, Differentiable
+from poolkit.api import size_classes
+from poolkit.api.call import call, hashable
+from poolkit.api.prepare import Elsewhere, Request, Run, allocating, planned
+from poolkit.core.arrays.torch_kind import KIND, key_of, strided_allocator
 from poolkit.core.executable import Check
+from poolkit.core.tracing.replay import bound
 from poolkit.integrations.torch import strides
 from poolkit.integrations.torch.tracing import is_capturing, is_eager
 
-_dense_strides = lru_cache(maxsize=1024)(strides.dense_strides)
+
+class Pass:
+    """A forward or a backward pass. Results with as many axes as the first tensor get PyTorch's strides.
+
+    Args:
+        options: The names of the arguments of ``request``.
+        is_dense: Whether its kernels need those of their tensors to be dense, in the results' memory order.
+    """
+
+    def __init__(self, options: Sequence[str], request: Callable[..., Request], is_dense: bool) -> None:
+        self._fields = tuple(options)
+        self.request = request
+        self.is_dense = is_dense
+
+    def prepare(
+        self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool | None, options: tuple[Any, ...]
+    ) -> tuple[Run, bool]:
+        """The function of the tensors, and the results' order, which by default is the first tensor's."""
+        if check and is_capturing(tensors[0]):
+            check = None
+        keys = (key_of(tensors[0]),) if len(tensors) == 1 else (*map(key_of, tensors),)
+        try:
+            return _plan(self, keys, check, channels_last, *options)  # type: ignore[no-any-return]
+        except TypeError:  # A list cannot be hashed. Any real fault is raised again.
+            return _plan(self, keys, check, channels_last, *map(hashable, options))  # type: ignore[no-any-return]
+
+    def __call__(
+        self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool, options: tuple[Any, ...]
+    ) -> Any:
+        return self.prepare(tensors, check, channels_last, options)[0](tensors)
 
 
-class Layer:
-    """Both passes of a request, at any size. Their results have PyTorch's strides."""
-
-    def __init__(self, make: Callable[..., Differentiable], indexed: bool, *options: Any) -> None:
-        self.options = options
-        self.request = request = make(indexed, *options)
-        self.reads = request.backward[1]
-        """The names of the inputs and results that the backward pass reads."""
-
-    def run(self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool) -> Any:
-        request = self.request
-        check = None if check and is_capturing(tensors[0]) else check
-        return in_order(call_as(type(request), request, tensors, None, None, check), channels_last)
-
-    def gradient(self, tensors: Sequence[Tensor], shape: Sequence[int], channels_last: bool) -> Any:
-        """Of a first input of this shape, from the gradient of the result and the tensors in `reads`."""
-        if not tensors[0].numel():
-            return strides.empty(tensors[0], shape, channels_last).zero_()
-        dense = [strides.dense(t, channels_last) if t.ndim == len(shape) else t for t in tensors]
-        fields = self.request, shape, channels_last
-        return in_order(call_as(Backward, fields, tuple(dense), None, None, False), channels_last)
-
-
-def in_order(results: Any, channels_last: bool) -> Any:
-    first = results[0] if type(results) is tuple else results
-    wanted = _dense_strides(first.shape, channels_last)
-    if first.stride() == wanted:
-        return results
-    if first is results:
-        return strides.restrided(first, wanted)
-    return tuple([strides.restrided(r, wanted) if r.ndim == len(wanted) else r for r in results])
-
-
-#: The options come one by one, so that the cache tells 2 from 2.0 and 1 from True.
-_layer = lru_cache(maxsize=1024, typed=True)(Layer)
-
-
-def layer(make: Callable[..., Differentiable], indexed: bool, options: Sequence[Any]) -> Layer:
+@size_classes.cached
+def _plan(
+    record: Pass, keys: Sequence[Any], check: Check, channels_last: bool | None, *options: Any, any_size: bool
+) -> tuple[Run, bool]:
+    rank = len(keys[0][0])
+    order = strides.lies_channels_last(keys[0][0], keys[0][2]) if channels_last is None else channels_last
+    for shape, _, own, _ in keys if record.is_dense else ():
+        if len(shape) == rank and not strides.lie_alike(shape, own, strides.dense_strides(shape, order)):
+            return bound(_on_dense, record, check, order, options), order
     try:
-        return _layer(make, indexed, *options)
-    except TypeError:
-        return _layer(make, indexed, *map(_hashable, options))
+        problem, place, launch = planned(record.request(*options), KIND, keys, None, check, any_size)
+    except Elsewhere:
+        return bound(_in_order, bound(_moving, record, check, options), order), order
+    allocators, must_copy = [], False
+    for tensor in problem.outputs:
+        own = tuple(stride // tensor.dtype.itemsize for stride in tensor.strides)
+        wanted = strides.dense_strides(tensor.shape, order) if len(own) == rank else own
+        fits = strides.lie_alike(tensor.shape, own, wanted)
+        allocators.append(strided_allocator(tensor, wanted if fits else own, place))
+        must_copy |= not fits
+    run = allocating(launch, allocators)
+    return bound(_in_order, run, order) if must_copy else run, order
 
 
-def _hashable(option: Any) -> Any:
-    option = option.tolist() if isinstance(option, np.ndarray) else option
-    return tuple(option) if isinstance(option, list) else option
+def _on_dense(record: Pass, check: Check, order: bool, options: Any, tensors: tuple[Tensor, ...]) -> Any:
+    dense = [strides.dense(t, order) if t.ndim == tensors[0].ndim else t for t in tensors]
+    return record(tuple(dense), check, order, options)
+
+
+def _moving(record: Pass, check: Check, options: Any, tensors: tuple[Tensor, ...]) -> Any:
+    return call(record.request(*options), tensors, check=check)
+
+
+def _in_order(run: Run, order: bool, tensors: tuple[Tensor, ...]) -> Any:
+    def restrided(result: Tensor) -> Tensor:
+        has_order = result.ndim == tensors[0].ndim
+        return strides.restrided(result, strides.dense_strides(result.shape, order)) if has_order else result
+
+    results = run(tensors)
+    return tuple(map(restrided, results)) if type(results) is tuple else restrided(results)
 
 
 @lru_cache(maxsize=64)

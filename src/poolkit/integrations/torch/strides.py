@@ -7,8 +7,11 @@ from torch import Tensor
 
 
 def is_channels_last(x: Tensor) -> bool:
+    return lies_channels_last(x.shape, x.stride())
+
+
+def lies_channels_last(shape: Sequence[int], strides: Sequence[int]) -> bool:
     """Whether the strides grow in that order. Those of axes of length 1 count, as they do for PyTorch."""
-    shape, strides = x.shape, x.stride()
     covered = strides[1] * shape[1]
     for axis in range(len(shape) - 1, 1, -1):
         if strides[axis] < covered:
@@ -38,8 +41,13 @@ def dense(x: Tensor, channels_last: bool) -> Tensor:
     return x.contiguous(memory_format=torch.channels_last if x.ndim == 4 else torch.channels_last_3d)
 
 
+def lie_alike(shape: Sequence[int], strides: Sequence[int], others: Sequence[int]) -> bool:
+    """Whether both put each element in the same place."""
+    return 0 in shape or all((a == b) | (n == 1) for a, b, n in zip(strides, others, shape, strict=True))
+
+
 def restrided(result: Tensor, strides: tuple[int, ...]) -> Tensor:
     """A new result with exactly these strides. It is no view, so that the next layer may change it."""
-    if all(a == b or size == 1 for a, b, size in zip(result.stride(), strides, result.shape, strict=True)):
+    if lie_alike(result.shape, result.stride(), strides):
         return result.as_strided_(result.shape, strides)
     return result.new_empty_strided(result.shape, strides).copy_(result)

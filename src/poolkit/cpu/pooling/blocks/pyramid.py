@@ -153,16 +153,15 @@ class PyramidExecutable(Executable):
 def _launcher(
     job: Job, rows: list[list[int]], inputs: int, field_types: list[DType], planned: Callable[[], Pyramid]
 ) -> Launch:
-    run = job.runner()
     blank = np.array(rows, np.int64)
 
-    def launch(arrays: Sequence[Any], stream: Any = None, workspace: Any = None) -> None:
+    def launch(arrays: tuple[Any, ...], stream: Any = None, workspace: Any = None) -> None:
         levels, totals = arrays[inputs : inputs + len(rows)], arrays[inputs + len(rows) :]
         fields = [np.empty_like(levels[-1], dtype) for dtype in field_types]
         table = blank.copy()
         table[:, 1] = [*map(NUMPY.address, levels)]
         table[-1, 2 : 2 + len(fields)] = [*map(NUMPY.address, fields)]
-        status = run(arrays[0], arrays[inputs - 1], table)
+        status = job((arrays[0], arrays[inputs - 1], table))
         if status == NO_MEMORY:
             raise OutOfMemoryError("no host memory for the scratch of a pyramid")
         if status & IRREGULAR:

@@ -13,11 +13,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from poolkit.api.prepare import prepare
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.chains import Chain, ChainBackward
 from poolkit.api.requests.pooling import Adaptive, Sliding
-from poolkit.core.arrays.torch_kind import KIND
 from poolkit.core.arrays.torch_private import without_wrappers
 from poolkit.core.errors import BadTypeError
 from poolkit.integrations.torch import eager, functions, pooling, strides
@@ -60,24 +58,27 @@ class Options(NamedTuple):
         return Chain(self.norm, Activation(self.activation, self.slope), pool, self.eps)
 
 
-def _results(request: Any, tensors: Sequence[Tensor], channels_last: bool) -> list[Tensor]:
-    dense = tuple([strides.dense(t, channels_last) if t.ndim > 2 else t for t in tensors])
-    record: Any = type(request)
-    run = prepare(KIND, (*map(KIND.key, dense),), None, False, record, *request)
-    results = eager.in_order(run(dense), channels_last)
+def _forward_request(is_cuda: bool, *options: Any) -> Chain:
+    return Options(*options).request(is_cuda)
+
+
+def _backward_request(learns: bool, *others: Any) -> ChainBackward:
+    return ChainBackward(_forward_request(*others), learns)
+
+
+_FORWARD_PASS = eager.Pass(("is_cuda", *Options._fields), _forward_request, is_dense=True)
+_BACKWARD_PASS = eager.Pass(("learns", "is_cuda", *Options._fields), _backward_request, is_dense=True)
+_ORDER = Options._fields.index("channels_last")
+
+
+def _forward(inputs: Sequence[Tensor], *options: Any) -> list[Tensor]:
+    results = _FORWARD_PASS(tuple(inputs), False, options[_ORDER], (inputs[0].is_cuda, *options))
     return [*results] if type(results) is tuple else [results]
 
 
-def _forward(inputs: Sequence[Tensor], *given: Any) -> list[Tensor]:
-    options = Options(*given)
-    return _results(options.request(inputs[0].is_cuda), inputs, options.channels_last)
-
-
-def _backward(tensors: Sequence[Tensor], learns: bool, *given: Any) -> list[Tensor]:
-    options = Options(*given)
-    return _results(
-        ChainBackward(options.request(tensors[0].is_cuda), learns), tensors, options.channels_last
-    )
+def _backward(tensors: Sequence[Tensor], learns: bool, *options: Any) -> list[Tensor]:
+    results = _BACKWARD_PASS(tuple(tensors), False, options[_ORDER], (learns, tensors[0].is_cuda, *options))
+    return [*results] if type(results) is tuple else [results]
 
 
 def _per_channel(x: Tensor, rows: Sequence[str]) -> Tensor:
