@@ -112,7 +112,7 @@ def test_replayed_calls_get_each_size_and_whole_values_on_request():
 
 def test_a_value_of_another_form_is_refused():
     program = trace(lambda given: given[0] + given[1].sides[0], [1, Box((2, "a"))])
-    assert program([3, Box((4, "a"))]) == 7
+    assert program([3, Box((4, "a"))]) == 7 and trace(len, [np.int64(5)])([np.int64(5)]) == 1
     for other in (
         [3.0, Box((4, "a"))],
         [True, Box((4, "a"))],

@@ -40,7 +40,7 @@ def every_number_traced():
 
     def plan(self, sizes, plan, original=size_classes._Layer.plan):
         form = forms.split(sizes, numbers := [])
-        self._histories[form] = size_classes._History([None] * len(numbers))
+        self._history(form).first = [None] * len(numbers)
         return original(self, sizes, plan)
 
     forget()

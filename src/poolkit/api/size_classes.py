@@ -17,7 +17,7 @@ from poolkit.core.tracing.replay import trace
 from poolkit.cpu.runtime.replay.assembler import assemble
 
 #: Sizes that fit none of a layer's classes are planned one by one once it has so many.
-MOST_CLASSES = 64
+MOST_CLASSES = 128
 #: The arguments and options that a program may change from call to call.
 _SIZES = ("keys", "shape", "output_size", "spatial_scale", "quant", "out_quant")
 
@@ -28,9 +28,8 @@ _caches: list[Any] = []
 class _History:
     """Of a layer's sizes of one form, such as those of one type and rank."""
 
-    first: Sequence[float]
+    first: Sequence[float] | None = None
     varied: set[int] = field(default_factory=set)
-    classes: int = 0
 
 
 class _Layer:
@@ -39,20 +38,20 @@ class _Layer:
     def __init__(self, *_: Any) -> None:
         self.replays: list[Callable[[Any], Any]] = []
         """The one that was used last comes first."""
-        self._histories: dict[forms.Form, _History] = {}
+        self._history = lru_cache(maxsize=MOST_CLASSES)(lambda _: _History())
 
     def plan(self, sizes: Any, plan: Callable[[Any, bool], Any]) -> Any:
         """For sizes that fit no class."""
         numbers: list[float] = []
         form = forms.split(sizes, numbers)
-        history = self._histories.get(form)
-        if history is None or history.first == numbers:
+        history = self._history(form)
+        if (first := history.first) is None or first == numbers:
             result = plan(sizes, False)
-            self._histories.setdefault(form, _History(numbers))
+            history.first = numbers
             return result
-        if history.classes >= MOST_CLASSES:
+        if len(self.replays) >= MOST_CLASSES:
             return plan(sizes, True)
-        varied = history.varied = history.varied | {i for i, n in enumerate(numbers) if n != history.first[i]}
+        varied = history.varied = history.varied | {i for i, old in enumerate(first) if numbers[i] != old}
 
         def plan_traced(traced: Sequence[Any]) -> Any:
             """Numbers that have never changed are pinned, which keeps the record short."""
@@ -61,7 +60,6 @@ class _Layer:
 
         replay = assemble(form, *trace(plan_traced, numbers))
         self.replays = [replay, *self.replays]
-        history.classes += 1
         result = replay(sizes)
         assert result is not None
         return result

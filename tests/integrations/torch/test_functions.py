@@ -256,7 +256,10 @@ def test_a_traced_size_gets_our_own_error(torch, ours):
         ("kernel_size", lambda x: ours.avg_pool2d(x, x.size(3))),
         ("kernel_size", lambda x: ours.max_pool2d(x, x.shape[2:])),
         ("output_size", lambda x: ours.adaptive_avg_pool2d(x, (None, 1))),
-        ("output_size", lambda x: ours.max_unpool2d(*ours.max_pool2d(x, 2, return_indices=True), 2)),
+        (
+            "output_size",
+            lambda x: ours.max_unpool2d(*ours.max_pool2d(x, 2, return_indices=True), 2, 2, 0, x.shape),
+        ),
     ]:
         with pytest.raises(pk.PoolkitError, match=f"^{name}=.*torch.jit.trace"):
             torch.jit.trace(function, x)

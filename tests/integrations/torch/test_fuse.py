@@ -26,8 +26,10 @@ def x(torch):
 def ran(ours, monkeypatch):
     """The parts of each chain that ran as one."""
     deferring = needs.module("poolkit.integrations.torch.fusion.deferring")
-    run_chain, calls = deferring.run_chain, []
-    monkeypatch.setattr(deferring, "run_chain", lambda x, *parts: calls.append(parts) or run_chain(x, *parts))
+    run_fusable, calls = deferring.run_fusable, []
+    monkeypatch.setattr(
+        deferring, "run_fusable", lambda x, *parts: calls.append(parts) or run_fusable(x, *parts)
+    )
     return calls
 
 

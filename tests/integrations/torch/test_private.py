@@ -1,6 +1,7 @@
 """Each private name of PyTorch's does what we rely on. ``make test-oldest`` runs these too."""
 
 import re
+from functools import partial
 
 import pytest
 
@@ -49,6 +50,16 @@ def test_tracing_before_dispatch(private):
         lambda f, x: make_fx(f, pre_dispatch=True)(x), lambda: private.is_key_included(private.PRE_DISPATCH)
     )
     assert answers == [False, True]
+
+
+def test_tracing(torch, private):
+    assert answers_within(partial(torch.jit.trace, check_trace=False), private.is_tracing) == [False, True]
+
+
+def test_a_part_of_a_tensor(torch, private):
+    x = torch.arange(10.0)[2:]
+    for part_of in private.part_of, private._as_strided:
+        assert part_of(x, (2,), (1,), 3).tolist() == [5, 6]
 
 
 def test_the_compilers_own_code(torch, private):

@@ -75,6 +75,15 @@ def test_no_mode_is_entered_where_all_calls_were_too_small(torch, ours, monkeypa
     assert asked == [1, 2, 2]
 
 
+def test_a_stock_module_follows_its_attributes_and_a_patched_function(torch, ours, monkeypatch):
+    x, model = torch.rand(1, 2, 6, 6, requires_grad=True), ours.accelerate(torch.nn.AvgPool2d(2))
+    assert "_Recorded" in model(x).grad_fn.name()
+    model.kernel_size = model.stride = 3
+    torch.testing.assert_close(model(x), torch.nn.functional.avg_pool2d(x, 3))
+    monkeypatch.setattr(torch.nn.functional, "avg_pool2d", lambda *_: "patched")
+    assert model(x) == "patched"
+
+
 def test_no_tensor_among_the_arguments_is_kept_alive(torch, ours):
     values, indices = torch.nn.functional.max_pool2d(torch.rand(1, 2, 8, 8), 2, return_indices=True)
     ours.max_unpool2d(values, indices, 2)

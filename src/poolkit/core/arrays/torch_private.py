@@ -36,6 +36,7 @@ def _always(*_: Any) -> bool:
 
 # What stands between a call and its kernel. With a substitute, every call counts as intercepted.
 dispatch_modes = _find("_C._len_torch_dispatch_stack", _always)
+is_tracing = _find("_C._is_tracing", _always)
 is_transforming = _find("_C._are_functorch_transforms_active", _always)
 is_key_included = _find("_C._dispatch_tls_is_dispatch_key_included", _always)
 PRE_DISPATCH = _find("_C.DispatchKey.PreDispatch")
@@ -160,6 +161,14 @@ def allocator_on(device: torch.device) -> Callable[[Any, Any, torch.dtype], torc
     if quick and (device.type == "cpu" or torch.cuda.device_count() == 1):
         return quick  # type: ignore[no-any-return]
     return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def _as_strided(x: torch.Tensor, shape: Any, strides: Any, offset: int) -> torch.Tensor:
+    return x.as_strided(shape, strides, int(x.storage_offset()) + offset)
+
+
+#: A part of a tensor's memory, from an offset on, that autograd does not take for a view.
+part_of = _find("_C._dynamo.guards._reinterpret_tensor", _as_strided)
 
 
 def extension() -> ctypes.CDLL:

@@ -23,12 +23,17 @@ def as_list(value: Any) -> list[Any]:
     return [*value] if isinstance(value, (tuple, list)) else [value]
 
 
-def per_axis(name: str, value: Any, rank: int) -> list[Any]:
+def per_axis(name: str, value: Any, rank: int) -> tuple[Any, ...]:
     """The numbers may be symbolic here, so it is the request that checks them."""
-    items = as_list(value)
-    if len(items) not in (1, rank):
+    if not isinstance(value, (tuple, list)):
+        return (value,) * rank
+    if len(value) not in (1, rank):
         raise BadValueError(f"{name}={value!r} must be an integer, or {rank} of them")
-    return items * (rank // len(items))
+    return (*value,) * (rank // len(value))
+
+
+def stride_of(kernel_size: Any, stride: Any) -> Any:
+    return kernel_size if stride is None or (isinstance(stride, (tuple, list)) and not stride) else stride
 
 
 #: By its type in a schema, what turns an option as users give it into one that the dispatcher takes.
@@ -51,7 +56,8 @@ class Operator:
         transpose: The gradient of the backward pass, from the gradient of its result, the saved tensors
             and the options. An operator that is linear in its first input is its own.
         formula: The forward pass in differentiable steps, for second derivatives that depend on the input.
-        others: The gradients of the other inputs, from that of the result, the saved tensors and the options.
+        other: The gradient of a second input, from that of the result, what the backward pass reads, and
+            the options.
     """
 
     def __init__(
@@ -59,12 +65,12 @@ class Operator:
         shape: Callable[..., Sequence[int]], second: torch.dtype | Callable[..., Tensor] | None = None,
         *, transpose: Callable[..., Tensor] | None = None,
         formula: Callable[..., Tensor] | None = None,
-        others: Callable[..., Sequence[Tensor | None]] | None = None,
+        other: Callable[..., Tensor | None] | None = None,
     ) -> None:  # fmt: skip
         self._name, self._inputs, self._request, self._shape = name, inputs, request, shape
         self._backward_name = f"{name}_backward"
         self._second, self._has_second = second, second is not None
-        self._transpose, self._formula, self._others = transpose, formula, others
+        self._transpose, self._formula, self._other = transpose, formula, other
         self._names = *inputs, *RESULTS[: 1 + self._has_second]
         self._options = [option.split()[1] for option in options.split(",")]
         self._types = [option.split()[0] for option in options.split(",")]
@@ -90,43 +96,42 @@ class Operator:
     ) -> Any:
         """The result, or with ``indexed`` the result and its indices. ``check`` is for boxes and indices."""
         x = tensors[0]
-        if not is_eager(x) or (len(tensors) > 1 and type(tensors[1]) not in PLAIN_TYPES):
+        if not is_eager(x) or type(tensors[-1]) not in PLAIN_TYPES:
             return self._dispatch(tensors, options, indexed, check)
-        if (x.requires_grad or (self._others and tensors[1].requires_grad)) and is_grad_enabled():
+        if (x.requires_grad or (self._other and tensors[1].requires_grad)) and is_grad_enabled():
             run, channels_last = self._forward.prepare(tensors, check, None, (self._has_second, *options))
-            call = self, self._reads, False, options, x.shape, channels_last
+            call = self, self._reads, (x.shape, channels_last, *options)
             return profiled(self._name, _record, (run, indexed, call), *tensors)
-        run, _ = self._forward.prepare(tensors, check, None, (indexed, *options))
-        return profiled(self._name, run, tensors)
+        return profiled(
+            self._name, self._forward.prepare(tensors, check, None, (indexed, *options))[0], tensors
+        )
 
     def _backward_request(self, shape: tuple[int, ...], channels_last: bool, *options: Any) -> Backward:
         return Backward(self._request(self._has_second, *options), tuple(shape), channels_last)
 
-    def backward(
-        self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
-    ) -> Any:
-        """The gradient of a first input of this shape, itself open to tracing and to autograd."""
-        if self._formula and needs_gradient(saved["x"]):
-            y = self._formula(saved["x"], *options)
-            return torch.autograd.grad(y, saved["x"], grad, create_graph=True)[0]
+    def backward(self, grad: Tensor, saved: Tensors, layer: Options) -> Any:
+        """The gradient of the first input, itself open to tracing and to autograd.
+
+        ``saved`` is what the backward pass reads. ``layer`` is that input's shape, whether its channels lie
+        last, and then the options.
+        """
         if not is_grad_enabled() and is_eager(grad):
             try:
-                return self._gradient(grad, saved, options, shape, channels_last)
+                return profiled(self._backward_name, self._gradient, (grad, *saved), layer)
             except BadTypeError:
                 pass  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
-        return self._backward_op(
-            grad, *map(saved.get, self._names), *self._converted(options), shape, channels_last
-        )
+        named, (shape, channels_last, *options) = dict(zip(self._reads, saved, strict=True)), layer
+        if self._formula and needs_gradient(x := named["x"]):
+            return torch.autograd.grad(self._formula(x, *options), x, grad, create_graph=True)[0]
+        given = *map(named.get, self._names), *self._converted(options)
+        return self._backward_op(grad, *given, shape, channels_last)
 
-    def _gradient(
-        self, grad: Tensor, saved: Saved, options: Options, shape: Sequence[int], channels_last: bool
-    ) -> Any:
-        if not grad.numel():
-            return strides.empty(grad, shape, channels_last).zero_()
-        tensors = grad, *map(saved.__getitem__, self._reads)
-        return self._backward(tensors, False, channels_last, (shape, channels_last, *options))
+    def _gradient(self, tensors: Tensors, layer: Options) -> Any:
+        if not tensors[0].numel():
+            return strides.empty(tensors[0], *layer[:2]).zero_()
+        return self._backward.prepare(tensors, False, layer[1], layer)[0](tensors)
 
-    def _converted(self, options: Options) -> list[Any]:
+    def _converted(self, options: Sequence[Any]) -> list[Any]:
         return [
             _CONVERSIONS[kind](option) if kind in _CONVERSIONS else option
             for kind, option in zip(self._types, options, strict=True)
@@ -180,12 +185,10 @@ class Operator:
     def _save(self, ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
         tensors, options, indexed, _, channels_last = self._split(inputs)
         # A program that was traced without gradients has no indices, and finds them from its inputs.
-        recomputes = self._has_second and not indexed
-        names = self._inputs if recomputes else self._reads
-        call = self, names, recomputes, options, tensors[0].shape, channels_last
-        self._keep(ctx, (*tensors, *output), call)
+        names = self._inputs if self._has_second and not indexed else self._reads
+        self._keep(ctx, (*tensors, *output), (self, names, (tensors[0].shape, channels_last, *options)))
 
-    def _keep(self, ctx: Any, every: Tensors, call: tuple[Any, ...]) -> None:
+    def _keep(self, ctx: Any, every: Tensors, call: tuple["Operator", tuple[str, ...], Options]) -> None:
         """The first result is saved as a copy, since the next layer may change it in place."""
         ctx.call = call
         kept = []
@@ -195,20 +198,8 @@ class Operator:
         ctx.save_for_backward(*kept)
         ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
 
-    def _gradients(self, ctx: Any, grad: Tensor | None) -> Sequence[Tensor | None]:
-        """Of the tensors among the inputs."""
-        _, names, recomputes, options, shape, channels_last = ctx.call
-        if grad is None:
-            return [None] * len(self._inputs)
-        saved = dict(zip(names, ctx.saved_tensors, strict=True))
-        if recomputes:
-            saved["indices"] = self(tuple(t.detach() for t in saved.values()), options, True)[1]
-            saved = {name: saved[name] for name in self._reads}
-        rest = self._others(grad, saved, *options) if self._others else [None] * (len(self._inputs) - 1)
-        return self.backward(grad, saved, options, shape, channels_last), *rest
-
     def _differentiate(self, ctx: Any, grad: Tensor | None, _: Any) -> Any:
-        return _padded(ctx, *self._gradients(ctx, grad))
+        return _padded(ctx, *_gradients(ctx, grad)[1:])
 
     def _split_backward(self, arguments: Sequence[Any]) -> tuple[Saved, Options]:
         saved = zip(self._names, arguments, strict=False)
@@ -216,7 +207,8 @@ class Operator:
 
     def _run_backward_op(self, grad: Tensor, *arguments: Any) -> Any:
         with torch.no_grad():
-            return self._gradient(grad, *self._split_backward(arguments), *arguments[-2:])
+            saved, options = self._split_backward(arguments)
+            return self._gradient((grad, *map(saved.__getitem__, self._reads)), (*arguments[-2:], *options))
 
     def _save_again(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         saved, ctx.options = self._split_backward(inputs[1:])
@@ -232,7 +224,25 @@ class Operator:
         return _padded(ctx, self((grad, *saved.values()), ctx.options))
 
 
+def _gradients(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    """Nothing for `_Recorded`'s first argument, and then those of the tensors among an operator's inputs."""
+    operator, names, layer = ctx.call
+    if grad is None:
+        return (None,) * (1 + len(operator._inputs))
+    saved = ctx.saved_tensors
+    if names is not operator._reads:
+        named = dict(zip(names, saved, strict=True))
+        named["indices"] = operator(tuple(t.detach() for t in saved), layer[2:], True)[1]
+        saved = tuple(named[name] for name in operator._reads)
+    first = operator.backward(grad, saved, layer)
+    if len(operator._inputs) == 1:
+        return None, first
+    return None, first, operator._other and operator._other(grad, *saved, *layer[2:])
+
+
 class _Recorded(torch.autograd.Function):
+    backward = staticmethod(_gradients)
+
     @staticmethod
     def forward(ctx: Any, given: tuple[Run, bool, tuple[Any, ...]], *tensors: Tensor) -> Any:
         run, indexed, call = given
@@ -240,11 +250,6 @@ class _Recorded(torch.autograd.Function):
         every = tensors + results if operator._has_second else (*tensors, results)
         operator._keep(ctx, every, call)
         return results if indexed else every[len(tensors)]
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
-        operator = ctx.call[0]
-        return None, *profiled(operator._backward_name, operator._gradients, ctx, grad)
 
 
 _record = without_wrappers(_Recorded)

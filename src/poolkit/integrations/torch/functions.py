@@ -18,7 +18,7 @@ from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Check
 from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch import borders, pooling
-from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis
+from poolkit.integrations.torch.differentiable import Operator, Options, as_list, per_axis, stride_of
 from poolkit.integrations.torch.eager import constant
 from poolkit.integrations.torch.tracing import is_eager, needs_gradient
 
@@ -66,8 +66,7 @@ def _run(
 
 
 def _window(rank: int, kernel_size: Size, stride: Size | None, padding: Padding) -> Options:
-    if stride is None or (isinstance(stride, (tuple, list)) and not stride):
-        stride = kernel_size
+    stride = stride_of(kernel_size, stride)
     if isinstance(padding, str):
         return rank, kernel_size, stride, 0, padding
     return rank, kernel_size, stride, padding, None
@@ -166,16 +165,13 @@ def _max_unpool(
     padding: Padding = 0, output_size: Sequence[int] | None = None, *, check: Check = None,
 ) -> Any:  # fmt: skip
     """Of repeated indices only the last counts. ``check`` is as for `roi_align`."""
-    sides, window = _sides(input, rank), _window(rank, kernel_size, stride, padding)
     if not isinstance(indices, Tensor):
         raise BadTypeError(f"indices must be a tensor, not {type(indices).__name__}")
-    if output_size is None:
-        size = pooling.unpooled_sides(sides, *window)
-    else:
-        size = tuple(per_axis("output_size", as_list(output_size)[-rank:], rank))
-    if needs_gradient(input) and indices.dtype == torch.uint32:
+    size = () if output_size is None else per_axis("output_size", as_list(output_size)[-rank:], rank)
+    if indices.dtype == torch.uint32 and needs_gradient(input):
         indices = indices.long()
-    return _run(pooling.UNPOOL, (input, indices), (*window, size, False), False, check)
+    options = *_window(rank, kernel_size, stride, padding), size, False
+    return _run(pooling.UNPOOL, (input, indices), options, False, check)
 
 
 def gem(x: Tensor, p: float | Tensor = 3.0, eps: float = 1e-6) -> Any:

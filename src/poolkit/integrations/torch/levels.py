@@ -84,10 +84,8 @@ def _differentiate(ctx: Any, grad: Tensor) -> Any:
         grad = grad.contiguous(memory_format=torch.channels_last)
     gradients = []
     for rows, scale, described in zip(own_rois, scales, ctx.maps, strict=True):
-        options = tuple(size), scale, ratio, False
-        gradients.append(
-            described and roi.ALIGN.backward(grad.to(described[2]), {"rois": rows}, options, *described[:2])
-        )
+        layer = described and (*described[:2], tuple(size), scale, ratio, False)
+        gradients.append(layer and roi.ALIGN.backward(grad.to(described[2]), (rows,), layer))
     return gradients, *[None] * (len(ctx.needs_input_grad) - 1)
 
 

@@ -71,8 +71,8 @@ def _gem_notes(y: Tensor, *_: Any) -> Tensor:
     return y.new_empty((*y.shape, len(NOTES)), dtype=torch.promote_types(y.dtype, torch.float32))
 
 
-def _power_gradient(grad: Tensor, saved: Saved, _: float, learns: bool) -> tuple[Tensor | None]:
-    return ((grad * saved["indices"][..., NOTES.index("slope")]).sum() if learns else None,)
+def _power_gradient(grad: Tensor, notes: Tensor, _: Tensor, __: float, learns: bool) -> Tensor | None:
+    return (grad * notes[..., NOTES.index("slope")]).sum() if learns else None
 
 
 def _adaptive(op: str, indexed: bool, rank: int, output_size: Any) -> Adaptive:
@@ -87,24 +87,21 @@ def _unpool(
     _: bool, rank: int, kernel_size: Any, stride: Any, padding: Any, same: str | None, output_size: Any,
     __: bool,
 ) -> Unpool:  # fmt: skip
-    """The last option has no effect, and stays because exported programs pass it."""
+    """An empty size is the default one. The last option has no effect, but exported programs pass it."""
     padding = padding if same is None else same
-    return Unpool(kernel_size, stride, padding, output_size, Ranked(rank))
+    return Unpool(kernel_size, stride, padding, output_size or None, Ranked(rank))
 
 
-def unpooled_sides(
-    sides: Sequence[int], rank: int, kernel_size: Any, stride: Any, padding: Any, same: str | None
-) -> tuple[int, ...]:
-    """The least that pools to these sides, or under ``same`` the most."""
+def _unpooled_shape(
+    x: Tensor, _: Tensor, rank: int, kernel_size: Any, stride: Any, padding: Any, same: str | None,
+    output_size: Sequence[int], __: bool,
+) -> Sequence[int]:  # fmt: skip
+    """By default the least that pools to the input's sides, or under ``same`` the most."""
     kernel, step = per_axis("kernel_size", kernel_size, rank), per_axis("stride", stride, rank)
-    if same not in (None, "valid"):
-        return tuple([side * step[i] for i, side in enumerate(sides)])
-    ends = pads(padding, rank)
-    return tuple([(n - 1) * step[i] + kernel[i] - ends[2 * i] - ends[2 * i + 1] for i, n in enumerate(sides)])
-
-
-def _unpooled_shape(x: Tensor, _: Tensor, *options: Any) -> Sequence[int]:
-    return *x.shape[:2], *options[-2]
+    ends, sides = pads(padding, rank), [side * step[i] for i, side in enumerate(x.shape[2:])]
+    if same in (None, "valid"):
+        sides = [n - step[i] + kernel[i] - ends[2 * i] - ends[2 * i + 1] for i, n in enumerate(sides)]
+    return *x.shape[:2], *(output_size or sides)
 
 
 def _gather(grad: Tensor, saved: Saved, *_: Any) -> Tensor:
@@ -160,5 +157,5 @@ GEM = Operator(
     lambda trains, eps, learns: Gem(eps, trains, learns),
     lambda x, *_: (*x.shape[:2], *[1] * (x.ndim - 2)),
     _gem_notes,
-    others=_power_gradient,
+    other=_power_gradient,
 )

@@ -49,8 +49,8 @@ def _pool2d_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, saved: Any, x: Any, op: str, *options: Any
 ) -> Any:
     operator, layer = _layer(op, *options)
-    read = {"max": {"indices": saved}, "avg": {}, "l2": {"y": saved, "x": x}}[op]
-    return operator.backward(grad, read, layer, shape, channels_last)
+    read = {"max": (saved,), "avg": (), "l2": (saved, x)}[op]
+    return operator.backward(grad, read, (shape, channels_last, *layer))
 
 
 def _max_unpool2d(x: Tensor, indices: Tensor, window: Sequence[int], size: Sequence[int], check: bool) -> Any:
@@ -61,7 +61,7 @@ def _max_unpool2d_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, indices: Tensor, window: Sequence[int]
 ) -> Any:
     options = *_window(window), grad.shape[2:], False
-    return pooling.UNPOOL.backward(grad, {"indices": indices.long()}, options, shape, channels_last)
+    return pooling.UNPOOL.backward(grad, (indices.long(),), (shape, channels_last, *options))
 
 
 def _roi_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexed: bool, check: bool) -> Any:
@@ -71,8 +71,7 @@ def _roi_pool(x: Tensor, rois: Tensor, size: Sequence[int], scale: float, indexe
 def _roi_pool_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, indices: Tensor, scale: float
 ) -> Any:
-    saved = {"rois": rois, "indices": indices}
-    return roi.POOL.backward(grad, saved, (grad.shape[2:], scale), shape, channels_last)
+    return roi.POOL.backward(grad, (rois, indices), (shape, channels_last, grad.shape[2:], scale))
 
 
 def _roi_align(x: Tensor, rois: Tensor, *options: Any) -> Any:
@@ -82,7 +81,7 @@ def _roi_align(x: Tensor, rois: Tensor, *options: Any) -> Any:
 def _roi_align_backward(
     grad: Tensor, shape: Sequence[int], channels_last: bool, rois: Tensor, *sampling: Any
 ) -> Any:
-    return roi.ALIGN.backward(grad, {"rois": rois}, (grad.shape[2:], *sampling), shape, channels_last)
+    return roi.ALIGN.backward(grad, (rois,), (shape, channels_last, grad.shape[2:], *sampling))
 
 
 _SCHEMAS: dict[Any, str] = {

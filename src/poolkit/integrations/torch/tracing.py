@@ -6,29 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from poolkit.core.arrays import torch_private as private
 
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def is_eager(x: Any) -> bool:
+def is_eager(x: Any, dispatch_modes: Callable[[], int] = private.dispatch_modes) -> bool:
     """Whether a kernel may run on the tensor around PyTorch's dispatcher."""
-    return is_untraced(x) and not private.dispatch_modes()
-
-
-def is_untraced(x: Any) -> bool:
-    """Whether a call computes the tensor's own values now, though a dispatch mode may be watching."""
     return not (
         is_dynamo_compiling()
         or type(x) not in PLAIN_TYPES
         or x.is_meta
-        or is_tracing()  # type: ignore[no-untyped-call]
+        or private.is_tracing()
         or private.is_transforming()
         or private.is_key_included(private.PRE_DISPATCH)
         or private.is_in_forward_mode()
+        or dispatch_modes()
     )
+
+
+def is_untraced(x: Any) -> bool:
+    """Whether a call computes the tensor's own values now, though a dispatch mode may be watching."""
+    return is_eager(x, int)
 
 
 def is_exporting() -> bool:

@@ -120,7 +120,8 @@ class _Program:
             equal = self.new(
                 "PyObject_RichCompare", value, self.address(form.constant), self.constant(_EQUAL)
             )
-            self.add(Code.WITHIN, equal, self.address(True), self.address(True))
+            truth = self.new("PyObject_CallOneArg", self.address(bool), equal)
+            self.add(Code.WITHIN, truth, self.address(True), self.address(True))
         elif issubclass(form.kind, tuple):
             self.require(self.python("PyTuple_Size", value), len(form.parts), len(form.parts))
         for key, part in form.parts or ():

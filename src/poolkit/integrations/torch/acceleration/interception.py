@@ -73,6 +73,7 @@ def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any,
 
     A mode costs each operator under it a microsecond or two, which shows where a GPU waits for the host. So
     ``idle`` holds the last situation in which all calls were too small to take, and there no mode is entered.
+    Nor is one for PyTorch's own modules, whose only call is known.
     """
     method = getattr(type(module), name)
     if private.function_modes() or is_dynamo_compiling():
@@ -86,9 +87,12 @@ def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any,
     situation = None if keywords or len(arguments) != 1 else policy.situation(arguments[0], module)
     if situation and situation in idle:
         return method(module, *arguments)
-    with Interceptor() as mode:
-        result = method(module, *arguments, **keywords)
-    if situation and mode.reasons == {policy.TOO_SMALL}:
+    if method in stand_ins.STOCK and not keywords and (found := stand_ins.attempt(method, module, arguments)):
+        reasons, result = {found[0]}, method(module, *arguments) if found[0] else found[1]
+    else:
+        with Interceptor() as mode:
+            reasons, result = mode.reasons, method(module, *arguments, **keywords)
+    if situation and reasons == {policy.TOO_SMALL}:
         idle[:] = [situation]
     return result
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from poolkit.core.arrays.torch_private import dispatch_modes, saving_hooks
+from poolkit.core.arrays.torch_private import saving_hooks
 from poolkit.integrations.torch import tracing
-from poolkit.integrations.torch.differentiable import as_list, per_axis
+from poolkit.integrations.torch.differentiable import per_axis, stride_of
 
 #: By whether a backward pass follows, the `_work` under which a GPU waits for the host. PyTorch's host code
 #: is C++ and ours is Python, so there a quicker kernel only loses time.
@@ -43,9 +43,9 @@ class Windows(NamedTuple):
 def sliding(
     op: str, rank: int, input: Tensor, kernel_size: Any, stride: Any = None, *_: Any, **__: Any
 ) -> Windows:
-    kernel, step = per_axis("kernel_size", kernel_size, rank), [] if stride is None else as_list(stride)
-    step = per_axis("stride", step, rank) if step else kernel
-    return Windows(op, rank, math.prod(kernel), math.prod(step), rank == 3 or op == "unpool")
+    taps = math.prod(per_axis("kernel_size", kernel_size, rank))
+    step = math.prod(per_axis("stride", stride_of(kernel_size, stride), rank))
+    return Windows(op, rank, taps, step, rank == 3 or op == "unpool")
 
 
 def powered(op: str, rank: int, input: Tensor, norm_type: Any, *window: Any, **options: Any) -> Windows:
@@ -67,19 +67,22 @@ def adaptive(op: str, rank: int, input: Tensor, output_size: Any, *_: Any, **__:
 
 
 def against_input(x: Any) -> str:
-    if torch.compiler.is_dynamo_compiling():
-        if not tracing.is_only_compiling(x):
-            return "the model is being exported or transformed"
-    elif not tracing.is_untraced(x):
-        return "the model is being traced or transformed, or the input is no plain tensor"
-    elif dispatch_modes() and not saving_hooks():
-        # A checkpoint must save the same tensors when it repeats the call, and the mode may be gone by then.
-        return "a dispatch mode expects PyTorch's own operators"
+    if not tracing.is_eager(x) and (reason := _against_context(x)):
+        return reason
     if not (x.is_cpu or (x.is_cuda and not torch.version.hip)):
         return f"the input is on {x.device}, not on the CPU or NVIDIA's CUDA"
     if x.dtype not in _FLOATS and not (x.is_cpu and x.dtype == torch.float64):
         return f"the input is {x.dtype} on {x.device}"
     return ""
+
+
+def _against_context(x: Any) -> str:
+    if torch.compiler.is_dynamo_compiling():
+        return "" if tracing.is_only_compiling(x) else "the model is being exported or transformed"
+    if not tracing.is_untraced(x):
+        return "the model is being traced or transformed, or the input is no plain tensor"
+    # A checkpoint must save the same tensors when it repeats the call, and the mode may be gone by then.
+    return "" if saving_hooks() else "a dispatch mode expects PyTorch's own operators"
 
 
 def _has_short_lines(x: Tensor) -> bool:

@@ -1,7 +1,7 @@
 """What an accelerated model calls in place of each of PyTorch's and torchvision's functions."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch.compiler import is_dynamo_compiling
 from poolkit.core.arrays.torch_private import dispatch_modes
 from poolkit.core.errors import BadContentError, PoolkitError
 from poolkit.core.tensor import SPATIAL
-from poolkit.integrations.torch import functions, roi
+from poolkit.integrations.torch import functions, modules, roi
 from poolkit.integrations.torch.acceleration import policy
 from poolkit.integrations.torch.differentiable import as_list
 from poolkit.integrations.torch.tracing import needs_gradient
@@ -157,6 +157,17 @@ def _windowed() -> list[_Windowed]:
     return found
 
 
+def _stock() -> Iterator[tuple[Any, tuple[str, list[str]]]]:
+    """Each of our modules passes the attributes that PyTorch's does. A patched ``forward`` is left out."""
+    for name, theirs in vars(nn.modules.pooling).items():
+        ours: Any = getattr(modules, name, None)
+        if hasattr(ours, "_options") and getattr(theirs.forward, "__globals__", None) is vars(
+            nn.modules.pooling
+        ):
+            passed = [option for option in ours._options if option in theirs.__constants__]
+            yield theirs.forward, (ours._function.__name__, passed)
+
+
 #: The functions of ``nn.functional``, before anything patches them.
 ORIGINALS = dict(vars(nn.functional))
 #: By the function or operator that a mode is given.
@@ -164,8 +175,19 @@ STAND_INS: dict[Any, StandIn] = {stand_in.theirs: stand_in for stand_in in _wind
 #: By the ``forward`` of torchvision's modules whose work no mode could take: a pyramid, whose levels run in
 #: one launch, and ROI align, which makes no call of its operator when gradients must repeat.
 _FORWARDS: dict[Any, tuple[str, Callable[..., Any]]] = {}
+#: By the ``forward`` of PyTorch's pooling modules: the function that it calls, and the attributes it passes.
+STOCK = dict(_stock())
 #: The functions that torchvision has around its operators.
 BOX_FUNCTIONS: list[Any] = []
+
+
+def attempt(forward: Any, module: nn.Module, arguments: tuple[Any, ...]) -> tuple[str, Any] | None:
+    """`StandIn.attempt` on the call that a `STOCK` method would make, or None if its function is patched."""
+    name, options = STOCK[forward]
+    stand_in = STAND_INS.get(getattr(forward.__globals__["F"], name))
+    if stand_in is None or len(arguments) != 1:
+        return None
+    return stand_in.attempt((*arguments, *[getattr(module, option) for option in options]), {})
 
 
 def include_torchvision() -> None:

@@ -8,14 +8,16 @@ from torch import Tensor
 from poolkit.core.arrays.torch_private import is_in_forward_mode
 from poolkit.core.errors import BadValueError
 from poolkit.integrations.torch import strides
-from poolkit.integrations.torch.differentiable import as_list, per_axis
+from poolkit.integrations.torch.differentiable import per_axis, stride_of
 from poolkit.integrations.torch.fusion import operators
 from poolkit.ops.chains.activations import ACTIVATIONS, Activation
 from poolkit.ops.chains.problem import TABLE
 
-__all__ = ["Activation", "Norm", "Pool", "obstacle", "run_chain"]
+__all__ = ["Activation", "Norm", "Pool", "obstacle", "run_chain", "run_fusable"]
 
 _FLOATS = torch.float32, torch.bfloat16, torch.float16, torch.float64
+_RUNNING = "running_mean", "running_var"
+_STATISTICS = TABLE.index("mean"), TABLE.index("variance")
 
 
 class Norm(NamedTuple):
@@ -57,16 +59,16 @@ def obstacle(x: Tensor, norm: Norm | None, activation: Activation | None, pool: 
         return "a fused pool has no forward-mode gradients; use backward mode"
     if norm is None:
         return ""
-    for name in "running_mean", "running_var", "weight", "bias":
-        vector = getattr(norm, name)
+    shape, device = x.shape[1:2], x.device
+    for name, vector in zip(Norm._fields, norm[:4], strict=False):
         if vector is None:
-            if name.startswith("running") and not norm.training:
+            if name in _RUNNING and not norm.training:
                 return f"the norm has no {name}, which it needs in evaluation"
-        elif vector.shape != x.shape[1:2]:
-            return f"the norm's {name} has shape {tuple(vector.shape)}; the input has {x.shape[1]} channels"
-        elif vector.device != x.device and not x.is_meta:
-            return f"the norm's {name} is on {vector.device}; the input is on {x.device}"
-        elif vector.requires_grad and name.startswith("running"):
+        elif vector.shape != shape:
+            return f"the norm's {name} has shape {tuple(vector.shape)}; the input has {shape[0]} channels"
+        elif vector.device != device and not x.is_meta:
+            return f"the norm's {name} is on {vector.device}; the input is on {device}"
+        elif name in _RUNNING and vector.requires_grad:
             return f"the norm's {name} needs a gradient; only its weight and bias may"
     return ""
 
@@ -75,8 +77,13 @@ def run_chain(x: Tensor, norm: Norm | None, activation: Activation | None, pool:
     """The result has the type and the memory order of ``x``."""
     if reason := obstacle(x, norm, activation, pool):
         raise BadValueError(f"cannot fuse this chain: {reason}")
-    vectors = _vectors(x, norm) if norm else []
-    trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in (x, *vectors))
+    return run_fusable(x, norm, activation, pool)
+
+
+def run_fusable(x: Tensor, norm: Norm | None, activation: Activation | None, pool: Pool) -> Any:
+    """For a chain without an `obstacle`."""
+    inputs = [x, *_vectors(x, norm)] if norm else [x]
+    trains = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
     name, slope = activation or Activation()
     options = operators.Options(
         None if not norm else "batch" if norm.training else "given",
@@ -92,10 +99,11 @@ def run_chain(x: Tensor, norm: Norm | None, activation: Activation | None, pool:
     )
     if x.numel() == 0:
         return operators.in_steps(x, norm and norm._replace(momentum=0.0), options)
-    y, *others = operators.run([x, *vectors], options, trains)
+    y, *others = operators.run(inputs, options, trains)
     if norm and norm.training:
-        _follow(norm.running_mean, others[-1], "mean", norm.momentum)
-        _follow(norm.running_var, others[-1], "variance", norm.momentum)
+        mean, variance = operators.rows(others[-1], *_STATISTICS)
+        _follow(norm.running_mean, mean, norm.momentum)
+        _follow(norm.running_var, variance, norm.momentum)
     return y
 
 
@@ -105,8 +113,8 @@ def _vectors(x: Tensor, norm: Norm) -> list[Tensor]:
     weight = x.new_ones(x.shape[1], dtype=real) if norm.weight is None else norm.weight
     bias = x.new_zeros(x.shape[1], dtype=real) if norm.bias is None else norm.bias
     vectors = [weight, bias] if norm.training else [weight, bias, norm.running_mean, norm.running_var]
-    dtype = x.dtype if weight.dtype == x.dtype and all(v.dtype == x.dtype for v in vectors) else real
-    return [(v if v.dtype == dtype else v.to(dtype)).contiguous() for v in vectors]
+    dtype = x.dtype if all(v.dtype == x.dtype for v in vectors) else real
+    return [v if v.dtype == dtype and v.is_contiguous() else v.to(dtype).contiguous() for v in vectors]
 
 
 def _sizes(x: Tensor, pool: Pool) -> tuple[Any, Any, Any, Any, Any]:
@@ -115,19 +123,16 @@ def _sizes(x: Tensor, pool: Pool) -> tuple[Any, Any, Any, Any, Any]:
     if pool.kernel_size is None:
         wanted = zip(x.shape[2:], per_axis("output_size", pool.output_size, rank), strict=True)
         return tuple([side if size is None else size for side, size in wanted]), (), (), (), ()
-    kernel = tuple(per_axis("kernel_size", pool.kernel_size, rank))
-    stride = (
-        kernel if pool.stride is None or not as_list(pool.stride) else per_axis("stride", pool.stride, rank)
-    )
-    padding = tuple(per_axis("padding", pool.padding, rank))
-    return (), kernel, tuple(stride), padding, tuple(per_axis("dilation", pool.dilation, rank))
+    kernel = per_axis("kernel_size", pool.kernel_size, rank)
+    stride = per_axis("stride", stride_of(kernel, pool.stride), rank)
+    padding, dilation = per_axis("padding", pool.padding, rank), per_axis("dilation", pool.dilation, rank)
+    return (), kernel, stride, padding, dilation
 
 
-def _follow(running: Tensor | None, table: Tensor, row: str, momentum: Any) -> None:
+def _follow(running: Tensor | None, batch: Tensor, momentum: Any) -> None:
     """Moves a running statistic towards the batch's, with one rounding."""
     if running is None:
         return
-    batch = table[TABLE.index(row)]
     if running.dtype == batch.dtype:
         running.lerp_(batch, momentum)
     else:

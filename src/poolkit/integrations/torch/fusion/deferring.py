@@ -20,7 +20,7 @@ from poolkit.integrations.torch import tracing
 from poolkit.integrations.torch.acceleration import interception, policy
 from poolkit.integrations.torch.acceleration.stand_ins import STAND_INS
 from poolkit.integrations.torch.fusion import matching
-from poolkit.integrations.torch.fusion.chain import Norm, obstacle, run_chain
+from poolkit.integrations.torch.fusion.chain import Norm, obstacle, run_fusable
 from poolkit.integrations.torch.fusion.matching import Step
 
 #: The attribute of a module whose ``forward`` has chains. Pickles hold it, so it is a plain dictionary.
@@ -80,7 +80,7 @@ def _pooled(chain: _Chain, step: Step, function: Any) -> Tensor | None:
         return None
     stand_in: Any = STAND_INS.get(function)
     try:
-        y: Tensor = stand_in.as_pytorchs(run_chain, x, *parts) if stand_in else run_chain(x, *parts)
+        y: Tensor = stand_in.as_pytorchs(run_fusable, x, *parts) if stand_in else run_fusable(x, *parts)
     except PoolkitError:  # PyTorch takes more, and has its own words for the rest.
         return None
     if y.ndim == 3 and chain.steps[0].kind == "norm":  # PyTorch's norm never leaves lines channels last.

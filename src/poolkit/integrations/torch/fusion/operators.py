@@ -6,7 +6,7 @@ change once released.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -16,10 +16,10 @@ from torch.nn import functional
 from poolkit.api.ranks import Ranked
 from poolkit.api.requests.chains import Chain, ChainBackward
 from poolkit.api.requests.pooling import Adaptive, Sliding
-from poolkit.core.arrays.torch_private import without_wrappers
+from poolkit.core.arrays.torch_private import part_of, without_wrappers
 from poolkit.core.errors import BadTypeError
 from poolkit.integrations.torch import eager, functions, pooling, strides
-from poolkit.integrations.torch.tracing import is_eager, profiled
+from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_eager, profiled
 from poolkit.ops.chains.activations import Activation
 from poolkit.ops.chains.problem import SUMS, TABLE
 
@@ -68,6 +68,7 @@ def _backward_request(learns: bool, *others: Any) -> ChainBackward:
 
 _FORWARD_PASS = eager.Pass(("is_cuda", *Options._fields), _forward_request, is_dense=True)
 _BACKWARD_PASS = eager.Pass(("learns", "is_cuda", *Options._fields), _backward_request, is_dense=True)
+_needs_gradient = attrgetter("requires_grad")
 _ORDER = Options._fields.index("channels_last")
 
 
@@ -79,6 +80,14 @@ def _forward(inputs: Sequence[Tensor], *options: Any) -> list[Tensor]:
 def _backward(tensors: Sequence[Tensor], learns: bool, *options: Any) -> list[Tensor]:
     results = _BACKWARD_PASS(tuple(tensors), False, options[_ORDER], (learns, tensors[0].is_cuda, *options))
     return [*results] if type(results) is tuple else [results]
+
+
+def rows(table: Tensor, *numbers: int) -> list[Tensor]:
+    """Indexing goes through the dispatcher, and takes as long as a launch."""
+    if not is_eager(table):
+        return [table[number] for number in numbers]
+    shape = table.shape[1:]
+    return [part_of(table, shape, (1,), number * shape[0]) for number in numbers]
 
 
 def _per_channel(x: Tensor, rows: Sequence[str]) -> Tensor:
@@ -129,8 +138,11 @@ def in_steps(x: Tensor, norm: Sequence[Any] | None, options: Options) -> Any:
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
     """``inputs`` are the operator's arguments. A given mean and variance may change, and are in the table."""
     tensors, *options = inputs
-    ctx.options = Options(*options)
-    ctx.inputs = len(tensors)
+    _keep(ctx, tensors, output, Options(*options))
+
+
+def _keep(ctx: Any, tensors: Sequence[Tensor], output: Sequence[Tensor], options: Options) -> None:
+    ctx.call = options, len(tensors)
     ctx.save_for_backward(*tensors[:3], *output[1:])
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)
@@ -138,13 +150,13 @@ def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
 
 def _gradients(ctx: Any, grad: Tensor | None) -> list[Tensor | None]:
     """Of the input tensors."""
-    tensors = ctx.saved_tensors
-    count = min(ctx.inputs, 3)
+    tensors, (options, inputs) = ctx.saved_tensors, ctx.call
+    count = min(inputs, 3)
     found: Sequence[Tensor | None] = []
     if grad is not None:
-        arguments = grad, tensors[:count], tensors[count:], ctx.options
+        arguments = grad, tensors[:count], tensors[count:], options
         found = _fused_gradients(*arguments) or _gradients_in_steps(*arguments)
-    return [*found, *[None] * (ctx.inputs - len(found))]
+    return [*found, *[None] * (inputs - len(found))]
 
 
 def _fused_gradients(
@@ -154,15 +166,15 @@ def _fused_gradients(
     if torch.is_grad_enabled() or (options.op == "max" and not options.indexed):
         return []
     x, *parameters = inputs
-    arguments = [x, grad, *kept], any(parameter.requires_grad for parameter in parameters), *options
-    # A vectorised Jacobian's batch of gradients looks plain, but has no data.
-    with suppress(BadTypeError):
-        is_plain = is_eager(grad) and is_eager(x)
+    arguments = [x, grad, *kept], any(map(_needs_gradient, parameters)), *options
+    try:
+        is_plain = is_eager(grad) and type(x) in PLAIN_TYPES
         first, *sums = (
             profiled("fused_pool_backward", _backward, *arguments) if is_plain else _BACKWARD(*arguments)
         )
-        return [first, sums[0][0], sums[0][1]] if sums else [first]
-    return []
+    except BadTypeError:  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
+        return []
+    return [first, *rows(sums[0], 0, 1)] if sums else [first]
 
 
 def _gradients_in_steps(
@@ -187,7 +199,7 @@ class _Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, options: Options, *inputs: Tensor) -> Any:
         results = _forward(inputs, *options)
-        _save(ctx, (inputs, *options), results)
+        _keep(ctx, inputs, results, options)
         return tuple(results)
 
     @staticmethod
@@ -199,7 +211,7 @@ _record = without_wrappers(_Recorded)
 
 
 def run(inputs: list[Tensor], options: Options, trains: bool) -> Any:
-    if not all(map(is_eager, inputs[:2])):
+    if not is_eager(inputs[0]) or type(inputs[-1]) not in PLAIN_TYPES:
         return _FORWARD(inputs, *options)
     if trains:
         return profiled("fused_pool", _record, options, *inputs)
@@ -215,7 +227,7 @@ def _register(name: str, arguments: str, function: Any, fake: Any) -> Any:
 
 def _differentiate(ctx: Any, grads: Sequence[Tensor | None]) -> Any:
     """PyTorch takes an empty list for one of tensors, and wants a list of their gradients."""
-    return _gradients(ctx, grads[0]), *[[] if option == [] else None for option in ctx.options]
+    return _gradients(ctx, grads[0]), *[[] if option == [] else None for option in ctx.call[0]]
 
 
 _register("fused_pool", "Tensor[] inputs", _forward, _fake_forward).register_autograd(
