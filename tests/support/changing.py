@@ -117,6 +117,8 @@ LAYERS = {
     "block_mean": lambda draw: (Blocks(4, "mean"), [key((draw.side(), draw.side()), "uint16")]),
     "block_mode": lambda draw: (Blocks(2, "mode", 0), [key((draw.side(), draw.side()), "uint8")]),
     "blur": _sliding(15, "mean", "uint8"),
+    "dilation": _sliding(21, "max", "float32"),
+    "wide_blur": _sliding(101, "mean", "float32"),
     "rolling": _sliding((1, 737), "std", "float32", nodata=math.nan, align="end"),
     "mirrored_max": _sliding(3, "max", "float32", border="reflect"),
     "small_median": _sliding(3, "median", "float32"),

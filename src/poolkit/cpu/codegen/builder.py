@@ -163,6 +163,10 @@ class Builder(Code):
         variable.set(value)
         return variable
 
+    def on_stack(self, size: Value) -> Pointer:
+        """So many bytes, which last until the function returns."""
+        return Pointer(self, self.emit(f"alloca i8, {size.typed}, align 16"))
+
     def running(self, name: str, initial: Value) -> Variable:
         """A variable that is the constant ``initial`` at the function's start, wherever it is first used."""
         key = name, initial.spelling

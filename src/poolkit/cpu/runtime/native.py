@@ -19,7 +19,7 @@ _SYMBOLS = (
     "PyBytes_FromStringAndSize", "PyBytes_Size", "PyEval_RestoreThread", "PyEval_SaveThread",
     "PyLong_AsUnsignedLongLongMask", "PyLong_FromLongLong", "PyMem_RawFree", "PyMem_RawMalloc",
     "PyObject_CallOneArg", "PyThread_acquire_lock", "PyThread_acquire_lock_timed", "PyThread_release_lock",
-    "PyTuple_GetItem", "PyTuple_Size", "Py_DecRef", "Py_IncRef", "_Py_NoneStruct",
+    "PyTuple_GetItem", "PyTuple_SetItem", "PyTuple_Size", "Py_DecRef", "Py_IncRef", "_Py_NoneStruct",
 )  # fmt: skip
 _METH_FASTCALL = 0x80
 

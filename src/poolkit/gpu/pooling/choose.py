@@ -65,6 +65,8 @@ def _settled(task: Task) -> str | None:
     """
     if not (task.setting.any_size or task.reducer.rounds):
         return None
+    if task.follows_size and task.layer.placement.blocks and running.SCHEDULE.supports(task):
+        return "running"  # Only tiny arrays would gain from another, and they would pay for its kernels.
     usual = WINDOWS.choose(
         task.typical() if task.image and not task.follows_size else task.at_any_size(), COSTS
     )

@@ -20,7 +20,7 @@ MOST_RANKED = 2**20
 #: A border repeats a short axis as often as a window of this side needs. A longer window may span it twice.
 MOST_REPEATED = 255
 #: A window's reach is never cut to less, so small arrays share the kernels of large ones.
-SHORTEST_CUT = 16
+SHORTEST_CUT = 32
 
 
 @dataclass(frozen=True)

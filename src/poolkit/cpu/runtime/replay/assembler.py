@@ -37,8 +37,9 @@ def assemble(form: Form, record: Record, result: Any) -> Callable[[Any], Any]:
             program.require(program.word(entry), *entry.bounds)
         elif entry.index not in conditions:
             program.compute(entry)
-    program.add(Code.WHERE, 0, program.boxed(result))  # The first operand is an address, and so is true.
-    return partial(machine(), bytes(program.code), program.objects)
+    program.add(Code.WHERE, program.constant(True), program.boxed(result))
+    constants = struct.pack(f"{len(program.constants)}q", *program.constants)
+    return partial(machine(), constants, b"".join(program.instructions), program.objects)
 
 
 def _limited(guard: Guard) -> Traced | None:
@@ -75,35 +76,33 @@ def _is_native(traced: Traced, on_floats: bool) -> bool:
 
 
 class _Program:
-    """Its methods return the offset of the instruction that has their result."""
+    """Its methods return the register that has their result."""
 
     def __init__(self) -> None:
-        self.code = bytearray(INSTRUCTION.size)
+        self.instructions: list[bytes] = []
         self.objects: list[Any] = []
         """Those whose addresses are among the constants."""
-        self._constants: dict[int, int] = {}
+        self.constants: dict[int, int] = {}
         # A traced number is held as a word, as a Python object, or as both.
         self._words: dict[int, int] = {}
         self._boxes: dict[int, int] = {}
 
-    def add(self, code: int, *operands: int, value: int = 0) -> int:
-        self.code += INSTRUCTION.pack(value, code, *(*operands, 0, 0, 0)[:3])
-        return len(self.code) - INSTRUCTION.size
+    def add(self, code: int, x: int = 0, y: int = 0, z: int = 0, function: int = 0) -> int:
+        self.instructions.append(INSTRUCTION.pack(code, x, y, z, function))
+        return len(self.instructions)
 
     def constant(self, value: int) -> int:
-        if value not in self._constants:
-            self._constants[value] = self.add(Code.CONSTANT, value=value)
-        return self._constants[value]
+        return self.constants.setdefault(value, -1 - len(self.constants))
 
     def address(self, thing: Any) -> int:
         self.objects.append(thing)
         return self.constant(id(thing))
 
-    def python(self, name: str, *operands: int, code: Code = Code.CALL) -> int:
-        return self.add(code, *operands, value=c_function(name))
+    def python(self, name: str, x: int, y: int = 0, z: int = 0, code: Code = Code.CALL) -> int:
+        return self.add(code, x, y, z, self.constant(c_function(name)))
 
-    def new(self, name: str, *operands: int) -> int:
-        return self.python(name, *operands, code=Code.NEW)
+    def new(self, name: str, x: int, y: int = 0, z: int = 0) -> int:
+        return self.python(name, x, y, z, Code.NEW)
 
     def require(self, word: int, lowest: Any, highest: Any) -> None:
         self.add(
@@ -116,13 +115,13 @@ class _Program:
         self.add(Code.WITHIN, self.new("PyObject_Type", value), kind, kind)
         if form.is_number:
             self._boxes[next(inputs).index] = value
-        elif form.parts is None:
+        elif form.parts is None and form.constant is not None:
             equal = self.new(
                 "PyObject_RichCompare", value, self.address(form.constant), self.constant(_EQUAL)
             )
             truth = self.new("PyObject_CallOneArg", self.address(bool), equal)
             self.add(Code.WITHIN, truth, self.address(True), self.address(True))
-        elif issubclass(form.kind, tuple):
+        elif form.parts is not None and issubclass(form.kind, tuple):
             self.require(self.python("PyTuple_Size", value), len(form.parts), len(form.parts))
         for key, part in form.parts or ():
             if isinstance(key, int):
@@ -180,7 +179,7 @@ class _Program:
         items = [*map(self.boxed, value)]
         whole = self.new("PyTuple_New", self.constant(len(items)))
         for place, item in enumerate(items):
-            self.python("PyTuple_SetItem", whole, self.constant(place), self.python("Py_NewRef", item))
+            self.add(Code.SET_ITEM, whole, self.constant(place), item)
         return whole
 
     def _boxed_number(self, traced: Traced) -> int:

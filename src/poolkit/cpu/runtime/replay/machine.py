@@ -1,7 +1,7 @@
 """A built-in function that runs a **program**: a row of instructions, with no loop or branch.
 
-An instruction holds its own result: a 64-bit integer, a double, or the address of a Python object. Its
-operands are the offsets of earlier instructions. A run works on a copy, so threads need no lock.
+Each instruction has a register for its result: a 64-bit integer, a double, or the address of a Python
+object. Register 0 is the function's argument, and those before it hold the program's constants.
 """
 
 import struct
@@ -13,11 +13,11 @@ from typing import Any
 from poolkit.core.tracing.record import OPERATIONS
 from poolkit.cpu.codegen.builder import Builder, Variable
 from poolkit.cpu.codegen.target import host_target
-from poolkit.cpu.codegen.values import F32, F64, I64, U32, Type, Value
+from poolkit.cpu.codegen.values import F32, F64, I16, I64, U32, Type, Value
 from poolkit.cpu.runtime import native
 
-#: The result, the code, and three operands.
-INSTRUCTION = struct.Struct("=q4I")
+#: The code, and the registers of four operands.
+INSTRUCTION = struct.Struct("=5h")
 #: A double holds every integer up to this.
 EXACT = 2**53
 
@@ -29,9 +29,9 @@ _RUNNING, _REFUSED, _RAISED = range(3)
 
 
 class Code(IntEnum):
-    """Those that call a C function find its address in the place of their result."""
+    """Those that call a C function have its address as their last operand."""
 
-    CONSTANT = 0
+    SET_ITEM = 0  # Of a new tuple, at a place, to an object.
     WITHIN = 1  # A guard: the first operand lies between the other two, or on one.
     WHERE = 2
     TO_DOUBLE = 3
@@ -55,46 +55,48 @@ ARITHMETIC = {
 
 
 def _build() -> Builder:
-    """``(program, anything that must outlive it, given)``. The first instruction receives ``given``."""
+    """``(constants, instructions, anything that must outlive them, given)``. The first two are bytes."""
     b = Builder("poolkit_replay", host_target(), 3)
     python = partial(native.call, b)
-    program, _, given = native.arguments(b, 3)
-    size = python("PyBytes_Size", program)
-    copy = python("PyBytes_FromStringAndSize", python("PyBytes_AsString", program), size)
-    with b.when(copy.ne(0)):
-        start = b.pointer(python("PyBytes_AsString", copy))
-        start.store(given)
-        position, state, result = b.variable(0), b.variable(_RUNNING), b.variable(0)
-        with b.loop() as end:
-            own = start + position.get()
-            code, *offsets = ((own + 8 + 4 * i).load(U32).to(I64) for i in range(4))
-            result.set(own.load(I64))
-            operands = [(start + offset).load(I64) for offset in offsets]
-            for case in b.cases(code, len(Code) + len(ARITHMETIC)):
-                _execute(b, case, operands, result, state)
-            b.leave(end, state.ne(_RUNNING))
-            own.store(result.get())
-            position.set(position + INSTRUCTION.size)
-            b.leave(end, position >= size)
-        with b.when(state.ne(_RAISED)):
-            b.result.set(state.eq(_RUNNING).select(result.get(), native.symbol(b, "_Py_NoneStruct")))
-            python("Py_IncRef", b.result.get())
-        for offset in b.range(0, position.get(), INSTRUCTION.size):
-            with b.when(((start + offset + 8).load(U32) - Code.NEW).within(2)):
-                python("Py_DecRef", (start + offset).load(I64))
-        python("Py_DecRef", copy)
+    *texts, _, given = native.arguments(b, 4)
+    constants, program = (b.pointer(python("PyBytes_AsString", text)) for text in texts)
+    before, size = (python("PyBytes_Size", text) for text in texts)
+    registers = b.on_stack(before + size + 8) + before
+    for offset in b.range(0, before, 8):
+        (registers + (-8 - offset)).store((constants + offset).load(I64))
+    registers.store(given)
+
+    def field(number: Value, place: int) -> Value:
+        return (program + number * INSTRUCTION.size + 2 * place).load(I16).to(I64)
+
+    done, state, result = b.variable(0), b.variable(_RUNNING), b.variable(0)
+    with b.loop() as end:
+        operands = [(registers + field(done.get(), place) * 8).load(I64) for place in (1, 2, 3, 4)]
+        for case in b.cases(field(done.get(), 0), len(Code) + len(ARITHMETIC)):
+            _execute(b, case, operands, result, state)
+        b.leave(end, state.ne(_RUNNING))
+        done.set(done + 1)
+        (registers + done * 8).store(result.get())
+        b.leave(end, done * INSTRUCTION.size >= size)
+    with b.when(state.ne(_RAISED)):
+        b.result.set(state.eq(_RUNNING).select(result.get(), native.symbol(b, "_Py_NoneStruct")))
+        python("Py_IncRef", b.result.get())
+    for number in b.range(0, done.get()):
+        with b.when((field(number, 0) - Code.NEW).within(2)):
+            python("Py_DecRef", (registers + number * 8 + 8).load(I64))
     return b
 
 
 def _execute(b: Builder, code: int, operands: list[Value], result: Variable, state: Variable) -> None:
-    x, y, z = operands
+    x, y, z, function = operands
 
     def require(condition: Value, otherwise: int = _REFUSED) -> None:
         state.set(condition.select(state.get(), otherwise))
 
     match code:
-        case Code.CONSTANT:
-            pass
+        case Code.SET_ITEM:
+            native.call(b, "Py_IncRef", z)
+            native.call(b, "PyTuple_SetItem", x, y, z)
         case Code.WITHIN:
             require((y <= x) & (x <= z))
         case Code.WHERE:
@@ -107,11 +109,11 @@ def _execute(b: Builder, code: int, operands: list[Value], result: Variable, sta
         case Code.STORE_64 | Code.STORE_32:
             (b.pointer(x) + y).store(z.to(I64 if code == Code.STORE_64 else U32))
         case Code.CALL:
-            result.set(b.call(result.get(), x, y, z))
+            result.set(b.call(function, x, y, z))
         case Code.CALL_FOR_DOUBLE:
-            result.set(b.call(result.get(), x, returns=F64).view(I64))
+            result.set(b.call(function, x, returns=F64).view(I64))
         case Code.NEW | Code.NEW_FROM_DOUBLE:
-            result.set(b.call(result.get(), *([x, y, z] if code == Code.NEW else [x.view(F64)])))
+            result.set(b.call(function, *([x, y, z] if code == Code.NEW else [x.view(F64)])))
             require(result.ne(0), _RAISED)
         case _:
             name, is_float = [*ARITHMETIC][code - len(Code)]

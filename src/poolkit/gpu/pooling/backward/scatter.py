@@ -113,11 +113,15 @@ class Scatter:
         room = most(cells.nbytes * max(self._layers, 1), self._window_bytes * math.prod(covering))
         return tiles.Price(room, cells.cost + loads + _WINDOW_COST * math.prod(covering))
 
+    def _spacing(self) -> tuple[int, int]:
+        """The cells for each window, and the bytes of a tile's budget for each cell."""
+        apart = math.prod(axis.stride for axis in self._windows.axes)
+        return apart, most(self._itemsize * max(self._layers, 1), ceil_div(self._window_bytes, apart))
+
     def _tile(self) -> PerAxis:
         if not self._setting.any_size:
             return self._region.search_tile(self._price, self._budgets)
-        apart = math.prod(axis.stride for axis in self._windows.axes)
-        cell_bytes = most(self._itemsize * max(self._layers, 1), ceil_div(self._window_bytes, apart))
+        apart, cell_bytes = self._spacing()
         halos = (
             0,
             *(0 if axis.uneven else most(axis.extent - axis.stride, 0) for axis in self._axes.values()),
@@ -129,11 +133,14 @@ class Scatter:
     def _best_runs(self, covering: PerAxis) -> _Runs:
         if not self._setting.any_size:
             return min(self._runs(covering, axis, way) for axis in self._region.live for way in (False, True))
-        family = self._setting.family
+        # A full tile should give each work-item one run. Adaptive windows are mostly few.
+        work_group = self._setting.work_group(2 * self._setting.family.work_group)
+        is_uneven = any(axis.uneven for axis in self._windows.axes)
+        windows = 1 if is_uneven else self._budgets[0] // math.prod(self._spacing())
+        longest = max(self._setting.family.registers // 6, 1)
+        length = self._setting.knob("rows", ceil_div(windows, work_group), longest)
         axis = ROW if len(self._windows.axes) > 1 else COLUMN
-        length = max(family.registers // 12, 1)
         shape = with_entry(covering, axis, ceil_div(covering[axis], length))
-        work_group = self._setting.work_group(4 * family.work_group)
         return _Runs(0, axis != self._region.live[0], axis, length, shape, work_group)
 
     def _runs(self, covering: PerAxis, axis: int, neighbours: bool) -> _Runs:

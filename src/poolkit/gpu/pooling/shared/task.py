@@ -138,16 +138,15 @@ def _name_of(problem: Pooling) -> str:
 
 
 def _window_follows_size(layer: Pooling) -> bool:
-    """An adaptive window does, and so does a block or a sliding window that has been cut down to its axis.
+    """An adaptive window does, and so does a block that has been cut down to its axis.
 
-    A sliding window that is too long to unroll is taken so at any size, and then shares their kernels.
+    A sliding window that is long enough to be cut is taken so at any size, and then shares their kernels.
     """
     if not layer.placement.blocks:
         return layer.placement.adaptive
-    slides = layer.placement.padded
-    small = SHORTEST_CUT if slides else _SMALL_BLOCK
-    is_cut = sum((axis.kernel >= axis.size) & (axis.kernel > small) for axis in layer.axes)
-    return bool(is_cut + slides * sum(axis.kernel > 2 * SHORTEST_CUT for axis in layer.axes))
+    if layer.placement.padded:
+        return bool(sum(axis.kernel > SHORTEST_CUT for axis in layer.axes))
+    return bool(sum((axis.kernel >= axis.size) & (axis.kernel > _SMALL_BLOCK) for axis in layer.axes))
 
 
 def arithmetic_of(layer: Pooling, setting: Setting, counts: bool = False) -> Arithmetic:

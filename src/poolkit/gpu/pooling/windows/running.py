@@ -9,7 +9,7 @@ from poolkit.core.integers import ceil_div, floor_power_of_two, round_up
 from poolkit.core.selection import Schedule, Terms
 from poolkit.core.sizes import clamp, least
 from poolkit.core.tensor import dense_strides
-from poolkit.gpu.common.planning import PACKET
+from poolkit.gpu.common.planning import PACKET, WAVE
 from poolkit.gpu.pooling.shared import axes
 from poolkit.gpu.pooling.shared.task import Task
 from poolkit.gpu.pooling.shared.walk import Walk
@@ -18,6 +18,8 @@ from poolkit.ops.pooling.canonical import is_still
 from poolkit.ops.pooling.problem import MAX_INDEXED_CELLS
 
 _LONGEST_RUN = 8
+#: From so many steps on, extremes get runs twice as long, so that a whole wave of lines fits in a group.
+_LONG_WINDOW = 256
 _LARGEST_GROUP = 256
 #: Where neighbouring lines are interleaved, a group takes at least so many.
 _LINES_TOGETHER = 8
@@ -75,6 +77,9 @@ def _launches(task: Task, spreads: bool) -> list[_Launch]:
     )
     work_group = floor_power_of_two(min(_LARGEST_GROUP, fitting, traits.max_work_group))
 
+    is_light = not task.reducer.rounds and task.reducer.total_bytes(lanes) <= 4
+    may_double = is_light and not task.setting.any_size and fitting >= 2 * work_group
+
     launches = []
     for a in order:
         axis = done[a].axis
@@ -87,7 +92,10 @@ def _launches(task: Task, spreads: bool) -> list[_Launch]:
 
         step = 1 if spreads else axis.stride
         run = int(floor_power_of_two(least(axis.kernel // step, _LONGEST_RUN)))
-        largest = work_group if a == len(courses) - 1 else max(work_group // _LINES_TOGETHER, 1)
+        together = _LINES_TOGETHER
+        if may_double and axis.kernel // step >= _LONG_WINDOW:
+            run, together = 2 * run, WAVE
+        largest = work_group if a == len(courses) - 1 else max(work_group // together, 1)
         team = floor_power_of_two(clamp(axis.kernel // (step * run), 1, largest))
         own = replace(walk, courses=courses, tapped=[a], across=a, stretch=run * team)
         kept_bytes = 0 if a == order[-1] else round_up(math.prod(extents) * lane_bytes, PACKET)

@@ -23,6 +23,8 @@ _UNROLLED_EXTENT = 32
 #: Up to this side, a window that follows the size adds in the same order whether it is unrolled or not.
 _SMALL_SIDE = 4
 _LONGEST_RUN = 15
+#: By the number of passes, the run of a kernel for any size. A longer one would often pass its tile's end.
+_ANY_SIZE_RUNS = 7, 5, 3
 #: Finding a run takes as long as so many of its loads or stores.
 _RUN_OVERHEAD = 8
 #: Keeping a total costs as much as moving so many bytes.
@@ -98,7 +100,8 @@ class Passes(ABC):
         """How many of ``side`` steps to take at once. An odd number puts neighbours in different banks."""
         totals = self._setting.family.registers * 2 // min(self._total_bytes, 8)
         longest = max(min(max(totals - halo, totals // 2) // max(step, stores), _LONGEST_RUN), 1)
-        longest = self._setting.knob("columns", longest, longest)
+        usual = _ANY_SIZE_RUNS[len(self.order) - 1] if self._setting.any_size else longest
+        longest = self._setting.knob("columns", usual, longest)
         if self._setting.any_size or side >= 4 * longest:
             return longest - 1 | 1
         lengths = [length for length in range(1, min(longest, side) + 1) if length % 2 or length == side]
