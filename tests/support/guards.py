@@ -11,11 +11,11 @@ import numpy as np
 
 import poolkit as pk
 from poolkit.api.size_classes import forget
+from poolkit.core.arrays import NUMPY
 from poolkit.core.integers import ceil_div
 from poolkit.core.tensor import byte_span
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.runtime import pool
-from poolkit.cpu.runtime.job import Job
 from poolkit.gpu.common.planning import PACKET
 from poolkit.gpu.runtime import open_device
 
@@ -63,28 +63,21 @@ def fenced_scratch(at_end, short_by=0):
 
     A job's only way into native code is replaced, so none can run unfenced.
     """
-    ran, make = [], Job.__init__
+    ran = []
 
-    def make_fenced(job, compiled, words, *others):
-        make(job, compiled, words, *others)
-        parameters = job._words.buffer_info()[0] + 8 * len(pool.HEADER)
-        kernel = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (4 + KernelBuilder.ARRAYS))(
-            job.compiled.address
-        )
-
-        def enter(threads, team, workspace, *arrays):
-            scratch = fenced(max(words[4] - short_by, 0), at_end)
-            ran.append(job.compiled.name)
-            addresses = [a if isinstance(a, int) else a.ctypes.data for a in arrays]
-            unused = [0] * (KernelBuilder.ARRAYS - len(arrays))
-            return kernel(parameters, scratch.ctypes.data, 0, words[2], *addresses, *unused)
-
-        job._enter = enter
+    def run_fenced(_, words, address, __, ___, scratch_bytes, ____, compiled, arrays, workspace=None):
+        scratch = fenced(max(scratch_bytes - short_by, 0), at_end)
+        ran.append(compiled.name)
+        words = np.frombuffer(words, np.int64)
+        parameters = words.ctypes.data + 8 * len(pool.HEADER)
+        addresses = [*map(address or NUMPY.address, arrays), *[0] * (KernelBuilder.ARRAYS - len(arrays))]
+        kernel = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * (4 + KernelBuilder.ARRAYS))
+        return kernel(compiled.address)(parameters, scratch.ctypes.data, 0, int(words[2]), *addresses)
 
     forget()
     try:
         with (
-            mock.patch.object(Job, "__init__", make_fenced),
+            mock.patch("poolkit.cpu.runtime.job._run", run_fenced),
             mock.patch("poolkit.cpu.runtime.job.SCRATCH_ALIGNMENT", 1),
         ):
             yield ran
