@@ -20,6 +20,7 @@ from poolkit.cpu.reducers.state import Buffer, Running, State, Types
 
 #: The pixels that are read side by side, when each is read from end to end.
 STREAMS = 16
+_LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class Interior:
     run: Run
     narrow: bool
     """Whether the inner loop goes along the row, since a pixel is too short for one."""
-    prefetches: bool
 
 
 class _Window(NamedTuple):
@@ -43,6 +43,7 @@ class _Window(NamedTuple):
     """Its first cell along d, h and w."""
     lanes: int
     mask: Value | None
+    prefetches: bool = False
 
     def moved(self, pixels: Value) -> "_Window":
         first = self.first | {"w": self.first["w"] + pixels * self.frame.columns.stride}
@@ -66,11 +67,19 @@ class _Window(NamedTuple):
         """Any cell that has a value, in the input or in its border."""
         bordered = {name: along for name, along in _axes(self.frame).items() if along.border}
         source = cell | {name: along.source(cell[name]) for name, along in bordered.items()}
-        state = self.read(self.address(source), source)
+        state = self.read(address := self.address(source), source)
+        if self.prefetches:
+            self.prefetch(address)
         for name, along in bordered.items():
             if along.border == "constant":
                 state = state.where(cell[name].within(along.size), self.frame.zero(state.types, self.lanes))
         return state
+
+    def prefetch(self, address: Pointer) -> None:
+        """The same vector of a later pixel."""
+        ahead = address + self.frame.b["ahead"]
+        for line in range(0, self.lanes * self.frame.layer.element.size, _LINE_BYTES):
+            (ahead + line).prefetch()
 
     def empty(self) -> State:
         """A total to start from. The first cell serves a reducer that has no identity."""
@@ -131,6 +140,7 @@ class ChannelsLast(WindowKernel):
     interior: Interior | None
     streamed: Types | None
     """If pixels are read from end to end, the state in which their totals wait in scratch."""
+    prefetches: bool = False
 
     @property
     def name(self) -> str:
@@ -250,7 +260,6 @@ class ChannelsLast(WindowKernel):
             and columns.kernel
             and columns.stride
         )
-        prefetches = self.interior.prefetches
         shared_rows = max(rows.kernel - rows.stride, 0)
         shared_columns = max(columns.kernel - columns.stride, 0)
 
@@ -259,8 +268,8 @@ class ChannelsLast(WindowKernel):
             line = window.first | {"d": window.first["d"] + dz, "h": window.first["h"] + dy}
             start = window.address(line).pinned()
             # Shared cells are cached already.
-            if prefetches and dy >= shared_rows and dx >= shared_columns:
-                (start + b["src_w"] * dx + b["ahead"]).prefetch()
+            if self.prefetches and dy >= shared_rows and dx >= shared_columns:
+                window.prefetch(start + b["src_w"] * dx)
             return window.read(start + b["src_w"] * dx, line | {"w": line["w"] + dx})
 
         for pixel in range(self.interior.pixels):
@@ -288,7 +297,7 @@ class ChannelsLast(WindowKernel):
         kept = self.streamed
         assert kept
         first, counts, divisor = _clipped(frame, at)
-        whole = _Window(frame, at, first, lanes, None)
+        whole = _Window(frame, at, first, lanes, None, self.prefetches)
 
         def slots() -> Iterator[tuple[_Window, Buffer]]:
             """A last vector that steps back has a slot of its own, or some lanes would add twice."""
@@ -312,7 +321,7 @@ class ChannelsLast(WindowKernel):
         b = frame.b
         first, counts, divisor = _clipped(frame, at)
         for c, mask in self.run.sweep(b, channels):
-            window = _Window(frame, at | {"c": at["c"] + c}, first, self.run.lanes, mask)
+            window = _Window(frame, at | {"c": at["c"] + c}, first, self.run.lanes, mask, self.prefetches)
             if self.reducer.order_matters:
                 # The terms must come in the order of the unrolled body, which is by columns.
                 total = window.summed(counts, "wdh" if self.interior else "dhw", {})

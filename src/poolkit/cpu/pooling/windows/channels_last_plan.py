@@ -17,13 +17,15 @@ from poolkit.cpu.reducers.state import Types
 from poolkit.cpu.runtime.job import SHARED_COST, Plan
 
 _TILE_BYTES = 96 << 10
-_PREFETCH_BYTES = 768
-#: The processor's own prefetcher follows longer pixels, and is confused by loads in shorter ones.
+#: How far ahead an unrolled window prefetches. Loops go through memory faster, and look further.
+_PREFETCH_BYTES = 1024
+#: Under unrolled windows, the processor's own prefetcher does as well on longer pixels.
 _PREFETCHED_PIXEL_BYTES = 320
-_NARROW_VECTORS = 2
 _ENOUGH_ITEMS = 64
 _MOST_UNROLLED_TAPS = 25
 _WIDE_PIXEL_BYTES = 512
+#: A window of more bytes than this leaves the first cache.
+_LARGE_WINDOW_BYTES = 64 << 10
 #: A smaller window's positions are not worth moving through scratch, and on Arm neither are its totals.
 _LEAST_STREAMED_TAPS = 64
 #: Threads that read shorter parts of a pixel fetch each other's cache lines. No vector is as long.
@@ -64,10 +66,13 @@ def _block(task: Task) -> tuple[int, int]:
         return 1, (4 if overlaps else 2) // (1 if is_light else 2)
     if problem.has_indices:
         return 1, 2 if overlaps else 1
-    # Memory bounds vectors that are a whole cache line and need no lifting, so sharing gains them little.
-    if target.vector_bytes == 64 and problem.src.dtype.itemsize == task.lane_bytes and problem.taps <= 9:
-        return rows, 2 // rows
-    return rows, 4 // rows if overlaps else 2
+    if target.vector_bytes < 64 or problem.src.dtype.itemsize < task.lane_bytes:
+        return rows, 4 // rows if overlaps else 2
+    # Memory bounds vectors that are a whole cache line and need no lifting, so only a deep overlap repays
+    # the further streams of a block.
+    if problem.rows.kernel - problem.rows.stride >= 2:
+        return 3, 2
+    return rows, 1 + (overlaps and problem.taps > 9)
 
 
 def _interior(task: Task, layer: Layer, masks: bool) -> Interior:
@@ -81,14 +86,23 @@ def _interior(task: Task, layer: Layer, masks: bool) -> Interior:
     if not target.is_x86 and not problem.has_indices:
         lanes = register * _arm_registers(target) // (4 if rows > 1 else 2)
     channels = problem.box.c
-    is_narrow = bool(channels <= _NARROW_VECTORS * lanes)
-    prefetches = is_narrow or bool(channels * size <= _PREFETCHED_PIXEL_BYTES)
-    return Interior(rows, pixels, Run.of(channels, lanes, masks), is_narrow, prefetches)
+    return Interior(rows, pixels, Run.of(channels, lanes, masks), bool(channels <= lanes))
 
 
-def _streamed(task: Task, layer: Layer) -> Types | None:
+def _is_long_run(task: Task) -> bool:
+    """Whether a window is whole rows of short pixels, too many to be read twice."""
     problem = task.problem
-    if _is_unrolled(task) or task.adjacent * layer.element.size < _WIDE_PIXEL_BYTES:
+    pixel_bytes = task.adjacent * problem.src.dtype.itemsize
+    if not task.target.is_x86 or not problem.placement.adaptive or pixel_bytes >= _WIDE_PIXEL_BYTES:
+        return False
+    return bool((problem.columns.out == 1) & (problem.taps * pixel_bytes > _LARGE_WINDOW_BYTES))
+
+
+def _streamed(task: Task, layer: Layer, lanes: int) -> Types | None:
+    """Otherwise a window takes a pass for each so many ``lanes`` of a pixel."""
+    problem = task.problem
+    is_wide = task.adjacent * layer.element.size >= _WIDE_PIXEL_BYTES
+    if _is_unrolled(task) or not (is_wide or (task.adjacent > lanes and _is_long_run(task))):
         return None
     if (layer.reducer.needs_order or not task.target.is_x86) and problem.taps <= _LEAST_STREAMED_TAPS:
         return None
@@ -104,15 +118,19 @@ def _variant(task: Task) -> ChannelsLast:
         return ChannelsLast(layer, Run(1), False, None, None)
     packed = are_packed(problem.outputs, "c")
     unrolled = _is_unrolled(task)
-    streamed = _streamed(task, layer)
-    masks = packed and has_masks(target) and not streamed
     registers = _arm_registers(target) if not target.is_x86 else 2 if unrolled else 4
     lanes = registers * max(target.vector_bytes // layer.total.size, 1)
+    streamed = _streamed(task, layer, lanes)
+    masks = packed and has_masks(target) and not streamed
     channels = least(task.adjacent, problem.box.c)
     if target.is_x86 and not unrolled and lanes < channels < 4 * lanes and 0 < channels % lanes <= lanes // 2:
         lanes //= 2  # The last vector would mostly repeat its neighbour.
     run = Run.of(channels, lanes, masks)
-    return ChannelsLast(layer, run, packed, _interior(task, layer, masks) if unrolled else None, streamed)
+    if unrolled:
+        prefetches = bool(problem.box.c * layer.element.size <= _PREFETCHED_PIXEL_BYTES)
+        return ChannelsLast(layer, run, packed, _interior(task, layer, masks), None, prefetches)
+    prefetches = layer.element.size >= 4 and run.lanes > 1 and not problem.has_indices and _is_long_run(task)
+    return ChannelsLast(layer, run, packed, None, streamed, prefetches)
 
 
 def plan(task: Task) -> Plan:
@@ -138,6 +156,7 @@ def plan(task: Task) -> Plan:
     kept = variant.streamed or variant.layer.total
     field_bytes = round_up((box.c + variant.run.lanes) * kept.widest, 64) if variant.streamed else 0
     step = (interior.pixels if interior else 1) * problem.columns.stride * strides_of(problem.src).w
+    ahead = _PREFETCH_BYTES * (8 if variant.streamed else 1 if interior else 2)
     parameters = {
         **layer_parameters(problem),
         **tiles.share_parameters("strip", corner.w, box.w, strips),
@@ -147,7 +166,7 @@ def plan(task: Task) -> Plan:
         **tiles.share_parameters("band", corner.h, box.h, bands),
         "channels": box.c,
         "field_bytes": field_bytes,
-        "ahead": ceil_div(_PREFETCH_BYTES, most(abs(step), 1)) * step,
+        "ahead": ceil_div(ahead, most(abs(step), 1)) * step,
     }
     return Plan(variant, parameters, lines * strips * channel_parts, cost, len(kept) * field_bytes)
 
