@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
-from poolkit.core.sizes import least
+from poolkit.core.sizes import least, most
 from poolkit.core.tensor import TensorInfo, sizes_of, strides_of
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.elements import Element
@@ -21,6 +21,8 @@ from poolkit.ops.pooling.problem import MAX_INDEXED_CELLS, MAX_TAPS
 
 #: Up to so many channels of a pixel are compiled in, so that shuffles can serve them.
 FEW_CHANNELS = 4
+#: About so many bytes stay in the second cache.
+_CACHED_BYTES = 1 << 20
 #: The names of a kernel's arrays.
 OPERANDS = ("src", "dst", "idx")
 
@@ -90,10 +92,11 @@ class Task(NamedTuple):
         problem = self.problem
         kind = "indices" if problem.has_indices else "extreme" if problem.reduction.is_extreme else "sum"
         element = Element(problem.src.dtype)
-        amounts["lifts"] = lifts if element.is_float and element.size == 2 else 0
+        is_half = element.is_float and element.size == 2
+        amounts |= {"lifts": lifts * is_half, "bytes": problem.src.nbytes}
+        amounts["far_bytes"] = most(problem.src.nbytes + problem.dst.nbytes - _CACHED_BYTES, 0)
         if kind != "extreme" and not element.is_float:
             kind = f"integer_{kind}"
-        amounts["bytes"] = problem.src.nbytes
         return {f"{kind}_{name}": amount for name, amount in amounts.items()}
 
     def work(self, every_tap: bool = False) -> int:

@@ -196,6 +196,10 @@ def _terms(task: Task) -> dict[str, float]:
         loops=looped * lines * ceil_div(vectors, 4),
         results=pixels * vectors,
         pixels=looped + alone,
+        unrolled_pixels=unrolled,
+        adaptive_pixels=looped * problem.placement.adaptive,
+        narrow_taps=pixels * problem.taps * (task.adjacent * task.lane_bytes < task.target.vector_bytes),
+        rows=pixels // columns.out,
     )
 
 

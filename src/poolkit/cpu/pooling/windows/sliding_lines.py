@@ -45,7 +45,12 @@ def _plan(task: Task) -> Plan:
 def _terms(task: Task) -> dict[str, float]:
     problem = task.problem
     lines = problem.dst.size // (problem.columns.out * task.dense_channels)
-    return task.terms(lines=lines, cells=problem.src.size + lines * problem.columns.kernel)
+    return task.terms(
+        lines=lines,
+        planar_cells=problem.src.size * (not is_still(problem.rows)),
+        states=problem.src.size * task.lane_bytes,
+        cells=problem.src.size + lines * problem.columns.kernel,
+    )
 
 
 SCHEDULE = Schedule("sliding_lines", _supports, _terms, _plan)

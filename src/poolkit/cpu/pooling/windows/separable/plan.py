@@ -217,16 +217,27 @@ def _terms(task: Task) -> dict[str, float]:
     band = results // columns.out * columns.size
     pixels = problem.dst.size // task.adjacent
     taps = least(columns.kernel, columns.stride + UNROLLED_TAPS)
-    is_wide = task.adjacent > FEW_CHANNELS
+    is_wide, is_adaptive = task.adjacent > FEW_CHANNELS, problem.placement.adaptive
+    lines = pixels // columns.out
+    vector = task.target.vector_bytes
+    vectors = pixels * ceil_div(task.adjacent * task.lane_bytes, vector) * is_wide
+    line_vectors = lines * ceil_div(band // lines, vector)
     return task.terms(
         lifts=problem.src.size,
         states=problem.src.size * task.lane_bytes,
         slices=0 if is_still(slices) else band // rows.out * rows.size * slices.kernel,
-        rows=band * least(rows.kernel, rows.stride + UNROLLED_TAPS),
-        columns=results * taps * is_wide,
+        rows=line_vectors * least(rows.kernel, rows.stride + UNROLLED_TAPS),
+        columns=vectors * taps,
+        adaptive_columns=vectors * is_adaptive,
         shuffles=band * taps * (not is_wide),
+        strided_shuffles=band * taps * (not is_wide and columns.stride > 2),
+        channel_shuffles=band * taps * (not is_wide and task.adjacent > 1 and columns.stride > 1),
+        levels=band * columns.kernel.bit_length() * (not is_adaptive and columns.kernel > UNROLLED_TAPS),
         results=results,
-        lines=pixels // columns.out,
+        lines=lines,
+        padded_lines=lines * problem.may_leave_input,
+        rows_read=lines * least(rows.kernel, rows.stride + UNROLLED_TAPS) * slices.kernel,
+        planes=lines // rows.out,
         pixels=pixels * is_wide,
     )
 
