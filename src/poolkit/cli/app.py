@@ -1,5 +1,6 @@
 """The commands, and how their errors reach the user."""
 
+import gc
 import pkgutil
 import sys
 from collections.abc import Iterable
@@ -34,6 +35,7 @@ def __getattr__(name: str) -> typer.Typer:
 
 def run() -> None:
     signals.exit_cleanly()
+    gc.set_threshold(50_000)  # The libraries' imports would set off collections for half a second.
     try:
         _with({*sys.argv[1:2]} & {*_COMMANDS} or _COMMANDS)(prog_name="poolkit")
     except ModuleNotFoundError as error:

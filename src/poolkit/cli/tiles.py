@@ -52,7 +52,12 @@ def mapped(
         return [*function([Span(axis, range(axis.out)) for axis in axes], x)]
     from poolkit.integrations.dask import graph, tiles
 
-    spans = [*map(_spans, axes, x.chunks)]
+    # Or each coarser level would have as many tasks as the finest, and their graph would outgrow the data.
+    joins = 2 ** len(windows) * math.prod(x.chunksize) * x.itemsize <= parts.CHUNK_BYTES
+    spans = [
+        _spans(axis, own, 1 + (joins and not rereads and axis.out < axis.size))
+        for axis, own in zip(axes, x.chunks, strict=True)
+    ]
     cells = [[span.cells for span in own] for own in spans]
     if rereads and hasattr(x, "read"):
         x = parts.lazy(x.read, cells, x._meta)
@@ -70,9 +75,12 @@ def mapped(
     return graph.build("tiles", [x], pieces, run, outputs, placed=True)
 
 
-def _spans(axis: Axis, chunks: Sequence[int]) -> list[Span]:
-    """An uneven window goes with the chunk of its last cell, so it never waits for one that is read later."""
-    starts = accumulate(chunks[:-1])
+def _spans(axis: Axis, chunks: Sequence[int], each: int) -> list[Span]:
+    """One for ``each`` so many chunks.
+
+    An uneven window goes with the chunk of its last cell, so it never waits for one that is read later.
+    """
+    starts = [*accumulate(chunks[:-1])][each - 1 :: each]
     ends = (at * axis.out // axis.size if axis.uneven else at // axis.stride for at in starts)
     edges = sorted({0, axis.out, *(min(end, axis.out) for end in ends)})
     return [Span(axis, range(*pair)) for pair in pairwise(edges)]

@@ -58,6 +58,7 @@ class _Chunks:
     """Writes one chunk at a time. Given several, Zarr would go on with the rest after one had failed."""
 
     array: Any
+    folder: Path
 
     @property
     def grid(self) -> Sequence[int]:
@@ -65,8 +66,25 @@ class _Chunks:
 
     def __setitem__(self, index: Index, values: NDArray) -> None:
         for stored, given in split(index, self.grid):
-            if not self._is_fill(values[given]):
-                self.array[stored] = values[given]
+            part = values[given]
+            if self._is_fill(part):
+                continue
+            if self.array.compressors:
+                self.array[stored] = part
+            else:
+                self._write_plain(
+                    [own.start // side for own, side in zip(stored, self.grid, strict=True)], part
+                )
+
+    def _write_plain(self, place: Sequence[int], part: NDArray) -> None:
+        """An uncompressed chunk is its cells in order. Zarr would copy them twice, and on a single thread."""
+        chunk = np.empty(self.grid, part.dtype.newbyteorder("<"))
+        if part.shape != chunk.shape:
+            chunk[...] = self.array.fill_value
+        chunk[*map(slice, part.shape)] = part
+        path = self.folder / self.array.metadata.encode_chunk_key(tuple(place))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(chunk.data)
 
     def _is_fill(self, part: NDArray) -> bool:
         """Such a chunk needs no file. Zarr's own test takes as long as the write, and all on one thread."""
@@ -98,7 +116,7 @@ def create(path: Path, raster: Raster, dims: Sequence[str], attrs: Mapping[str, 
         config={"write_empty_chunks": True},
         attributes=json.loads(json.dumps(attrs, default=lambda value: np.asarray(value).tolist())),
     )
-    return _Chunks(array)
+    return _Chunks(array, path)
 
 
 def _chunk(raster: Raster) -> tuple[int, ...]:
