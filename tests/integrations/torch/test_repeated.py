@@ -1,7 +1,9 @@
 """A repeated call must notice whatever would have sent the first one another way."""
 
+import re
 import weakref
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -82,6 +84,15 @@ def test_a_stock_module_follows_its_attributes_and_a_patched_function(torch, our
     torch.testing.assert_close(model(x), torch.nn.functional.avg_pool2d(x, 3))
     monkeypatch.setattr(torch.nn.functional, "avg_pool2d", lambda *_: "patched")
     assert model(x) == "patched"
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs huge pages")
+def test_a_large_result_asks_for_huge_pages(torch, ours):
+    y = ours.max_pool2d(torch.zeros(1, 1, 1, 1).expand(1, 1, 3000, 3000), 1)
+    middle = y.data_ptr() + y.nbytes // 2
+    maps = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", Path("/proc/self/smaps").read_text(), re.M | re.S)
+    (flags,) = (flags for start, stop, flags in maps if int(start, 16) <= middle < int(stop, 16))
+    assert "hg" in flags.split()
 
 
 def test_no_tensor_among_the_arguments_is_kept_alive(torch, ours):

@@ -1,7 +1,9 @@
 """PyTorch tensors, on the CPU or on CUDA. Imported only once a tensor has been seen."""
 
 import ctypes
+import mmap
 import os
+import sys
 from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any
@@ -15,6 +17,9 @@ from poolkit.core.dtypes import NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
 from poolkit.core.tracing.replay import bound
+
+#: From this size on, glibc maps new pages for every allocation.
+_FRESH_BYTES = 32 << 20
 
 
 def _openmp_functions() -> list[int]:
@@ -116,12 +121,25 @@ class TorchKind(Kind):
 def strided_allocator(tensor: TensorInfo, strides: tuple[int, ...], place: Place) -> Allocator:
     """With exactly these strides, in elements."""
     device = torch.device("cpu") if place == HOST else torch.device("cuda", place.handle)
-    return bound(_allocate, _allocator_on(device), tensor.shape, strides, getattr(torch, tensor.dtype.name))
+    dtype, host_bytes = getattr(torch, tensor.dtype.name), tensor.nbytes if place == HOST else 0
+    return bound(_allocate, _allocator_on(device), tensor.shape, strides, dtype, host_bytes)
 
 
-def _allocate(empty: Callable[..., Any], shape: Any, strides: Any, dtype: torch.dtype, _: Any) -> Any:
+def _allocate(
+    empty: Callable[..., Any], shape: Any, strides: Any, dtype: torch.dtype, host_bytes: int, _: Any
+) -> Any:
     """PyTorch's own error for a lack of memory passes, since programs catch it to choose a batch size."""
-    return empty(shape, strides, dtype)
+    tensor = empty(shape, strides, dtype)
+    if host_bytes >= _FRESH_BYTES and sys.platform == "linux":
+        # As NumPy does. Faulting in small pages takes several times as long as a kernel that fills them.
+        start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+        _madvise()(ctypes.c_void_p(start), ctypes.c_size_t(host_bytes - mmap.PAGESIZE), mmap.MADV_HUGEPAGE)
+    return tensor
+
+
+@cache
+def _madvise() -> Any:
+    return ctypes.CDLL(None).madvise
 
 
 KIND = TorchKind()
