@@ -33,6 +33,8 @@ _LONGEST_ITEM = 1 << 32
 _ENOUGH_ITEMS = 8
 _STAGED_LANES = 16
 _PREFETCHED = 256
+#: Far apart, each tap has about so many cells of the canvas cleared and rounded for it.
+_PATCH_CELLS = 4
 
 
 class Cut(NamedTuple):
@@ -83,7 +85,13 @@ class Task:
         """What all schedules do: they clear and round the canvas, and each item looks at the boxes."""
         looks = self.boxes * ceil_div(self.channels, cut.block)
         bands = self.rows / cut.rows
-        return {"elements": self.problem.dst.size, "looks": looks * bands, "visits": looks * (1 + bands / 3)}
+        taps = self.boxes * self.channels * math.prod(self.footprint.usual_taps(self.parameters))
+        return {
+            "elements": self.problem.dst.size,
+            "reached": least(self.problem.dst.size, _PATCH_CELLS * taps),
+            "looks": looks * bands,
+            "visits": looks * (1 + bands / 3),
+        }
 
     def plan(self, canvas: Canvas, cut: Cut) -> Plan:
         parameters, channels, bins = self.parameters, self.channels, self.bins
