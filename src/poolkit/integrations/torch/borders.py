@@ -9,17 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from poolkit.api.call import call
-from poolkit.api.requests.pooling import Sliding
 from poolkit.core import checks
-from poolkit.integrations.torch import strides
 from poolkit.ops.pooling.geometry import BORDERS, Axis
-
-
-def pool_at_once(request: Sliding, x: Tensor, rank: int) -> Tensor:
-    y: Tensor = call(request, (x,))
-    channels_last = x.ndim == rank + 2 and strides.is_channels_last(x)
-    return strides.restrided(y, strides.dense_strides(y.shape, True)) if channels_last else y.contiguous()
 
 
 def pool_padded(pool: Callable[[Tensor], Any], x: Tensor, axes: Sequence[Axis], border: str) -> Any:

@@ -47,7 +47,7 @@ class Pass:
             return _plan(self, keys, check, channels_last, *map(hashable, options))  # type: ignore[no-any-return]
 
     def __call__(
-        self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool, options: tuple[Any, ...]
+        self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool | None, options: tuple[Any, ...]
     ) -> Any:
         return self.prepare(tensors, check, channels_last, options)[0](tensors)
 
@@ -88,7 +88,7 @@ def _moving(record: Pass, check: Check, options: Any, tensors: tuple[Tensor, ...
 def _in_order(run: Run, order: bool, tensors: tuple[Tensor, ...]) -> Any:
     def restrided(result: Tensor) -> Tensor:
         has_order = result.ndim == tensors[0].ndim
-        return strides.restrided(result, strides.dense_strides(result.shape, order)) if has_order else result
+        return strides.empty(result, result.shape, order).copy_(result) if has_order else result
 
     results = run(tensors)
     return tuple(map(restrided, results)) if type(results) is tuple else restrided(results)

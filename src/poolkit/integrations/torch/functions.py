@@ -111,8 +111,10 @@ def _bordered(
             f"border={border!r} gives the padding values, which count and have no index; "
             "it cannot go with return_indices=True or count_include_pad=False"
         )
+    if x.ndim < rank + 2:
+        return _bordered(op, x[None], options, border, divisor=divisor)[0]
     if is_eager(x) and not needs_gradient(x) and divisor is None:
-        return borders.pool_at_once(pooling.sliding(op, False, *options)._replace(border=border), x, rank)
+        return pooling.BORDERED((x,), False, None, (op, border, *options))
     ceil_mode = ceil_mode and same is None
 
     def pool(padded: Tensor) -> Any:

@@ -16,6 +16,7 @@ from poolkit.api.ranks import Ranked
 from poolkit.api.requests.pooling import Adaptive, Gem, Sliding
 from poolkit.api.requests.unpooling import Unpool
 from poolkit.integrations.torch.differentiable import Operator, Saved, as_list, per_axis
+from poolkit.integrations.torch.eager import Pass
 from poolkit.ops.pooling.gem import NOTES
 from poolkit.ops.pooling.geometry import Axis, as_padding, axis_padding, sliding_axis
 
@@ -128,6 +129,10 @@ def _gather_taps(grad: Tensor, saved: Saved, *options: Any) -> Tensor:
     return _gather(grad, {"indices": cells})
 
 
+#: Padding that has values, where nothing traces and no gradient follows.
+BORDERED = Pass(
+    (), lambda op, border, *rest: sliding(op, False, *rest)._replace(border=border), is_dense=False
+)
 _X = ("x",)
 MAX = Operator("max_pool", _X, _SLIDING, partial(sliding, "max"), _slid_shape, torch.int64, transpose=_gather)
 #: For CUDA, where indices that nobody sees count within the window: a byte each, not eight, as a rule.

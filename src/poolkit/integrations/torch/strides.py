@@ -44,10 +44,3 @@ def dense(x: Tensor, channels_last: bool) -> Tensor:
 def lie_alike(shape: Sequence[int], strides: Sequence[int], others: Sequence[int]) -> bool:
     """Whether both put each element in the same place."""
     return 0 in shape or all((a == b) | (n == 1) for a, b, n in zip(strides, others, shape, strict=True))
-
-
-def restrided(result: Tensor, strides: tuple[int, ...]) -> Tensor:
-    """A new result with exactly these strides. It is no view, so that the next layer may change it."""
-    if lie_alike(result.shape, result.stride(), strides):
-        return result.as_strided_(result.shape, strides)
-    return result.new_empty_strided(result.shape, strides).copy_(result)

@@ -35,12 +35,6 @@ def is_exporting() -> bool:
     return private.is_compiler_exporting() if is_dynamo_compiling() else torch.compiler.is_compiling()
 
 
-def is_only_compiling(x: Any) -> bool:
-    """For code that Dynamo traces: whether it does so for `torch.compile`, with no transform around."""
-    is_transformed = private.is_transforming() or private.is_in_forward_mode()
-    return type(x) in PLAIN_TYPES and not (is_transformed or is_exporting())
-
-
 def profiled(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
     """Call a function that goes around the dispatcher, under the name that a profiler would see there."""
     if not private.is_profiling():

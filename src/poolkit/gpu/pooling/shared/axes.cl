@@ -57,7 +57,7 @@ INLINE int quotient(product number, int divisor, int inverse) {
 
 // What a BORDER holds.
 #define ZEROS 1
-#define REPLICATES 2
+// 2 repeats the edge.
 #define REFLECTS 3
 #define IS_SYMMETRIC 4
 #define WRAPS 5

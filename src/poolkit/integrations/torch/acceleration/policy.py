@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from poolkit.core.arrays.torch_private import saving_hooks
+from poolkit.core.arrays import torch_private as private
 from poolkit.integrations.torch import tracing
 from poolkit.integrations.torch.differentiable import per_axis, stride_of
 
@@ -48,12 +48,9 @@ def sliding(
     return Windows(op, rank, taps, step, rank == 3 or op == "unpool")
 
 
-def powered(op: str, rank: int, input: Tensor, norm_type: Any, *window: Any, **options: Any) -> Windows:
-    return sliding(op, rank, input, *window, **options)
-
-
-def unpooling(op: str, rank: int, input: Tensor, indices: Any, *window: Any, **options: Any) -> Windows:
-    return sliding(op, rank, input, *window, **options)
+def after_one(op: str, rank: int, input: Tensor, *others: Any, **options: Any) -> Windows:
+    """For a function that takes a power or indices before its window."""
+    return sliding(op, rank, input, *others[1:], **options)
 
 
 def adaptive(op: str, rank: int, input: Tensor, output_size: Any, *_: Any, **__: Any) -> Windows:
@@ -78,11 +75,13 @@ def against_input(x: Any) -> str:
 
 def _against_context(x: Any) -> str:
     if torch.compiler.is_dynamo_compiling():
-        return "" if tracing.is_only_compiling(x) else "the model is being exported or transformed"
+        is_other = private.is_transforming() or private.is_in_forward_mode() or tracing.is_exporting()
+        is_other = is_other or type(x) not in tracing.PLAIN_TYPES
+        return "the model is being exported or transformed" if is_other else ""
     if not tracing.is_untraced(x):
         return "the model is being traced or transformed, or the input is no plain tensor"
     # A checkpoint must save the same tensors when it repeats the call, and the mode may be gone by then.
-    return "" if saving_hooks() else "a dispatch mode expects PyTorch's own operators"
+    return "" if private.saving_hooks() else "a dispatch mode expects PyTorch's own operators"
 
 
 def _has_short_lines(x: Tensor) -> bool:

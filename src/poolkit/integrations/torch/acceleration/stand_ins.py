@@ -22,10 +22,10 @@ _INPUTS = "input", "x"
 _FAMILIES: dict[str, tuple[str, Callable[..., policy.Windows]]] = {
     "max_pool": ("max", policy.sliding),
     "avg_pool": ("avg", policy.sliding),
-    "lp_pool": ("lp", policy.powered),
+    "lp_pool": ("lp", policy.after_one),
     "adaptive_max_pool": ("max", policy.adaptive),
     "adaptive_avg_pool": ("avg", policy.adaptive),
-    "max_unpool": ("unpool", policy.unpooling),
+    "max_unpool": ("unpool", policy.after_one),
 }
 
 
