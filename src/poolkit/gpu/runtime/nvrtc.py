@@ -55,7 +55,9 @@ def compile_source(source: str, capability: int) -> bytes:
                 f"NVRTC {version()} compiles for compute capabilities {min(known) / 10} to "
                 f"{max(known) / 10}, and this GPU has {capability / 10}; {advice}, or use device='opencl'"
             )
-        return bytes(Program(source, "c++", ProgramOptions(**options)).compile("cubin").code)
+        # NVRTC has a cache of its own since 12.9. What it returns goes into ours, so it must be fresh.
+        fresh = {"no_cache": True} if nvrtc.nvrtcVersion()[1:] >= (12, 9) else {}
+        return bytes(Program(source, "c++", ProgramOptions(**options, **fresh)).compile("cubin").code)
 
     options = {"arch": f"sm_{capability}", "fma": False, "disable_warnings": True}
     try:

@@ -62,8 +62,8 @@ INLINE int late_zero(void) { return 0; }
 // DECLARATIONS
 
 #define UNROLL _Pragma("unroll")
+#define UNROLL_2 _Pragma("unroll 2")
 #define UNROLL_8 _Pragma("unroll 8")
-#define UNROLL_16 _Pragma("unroll 16")
 #define ROLLED _Pragma("unroll 1")
 #define EACH(i, n) UNROLL for (int i = 0; i < (n); i++)
 #define KERNEL(name) \

@@ -21,6 +21,8 @@ from poolkit.ops.unpooling.problem import Unpooling
 
 #: Finding a run takes as long as so many of its windows.
 _RUN_OVERHEAD = 3
+#: A kernel for any size takes runs of at most so many windows, since small tiles leave long ones empty.
+_ANY_SIZE_RUN = 4
 #: A window costs as much as moving so many bytes.
 _WINDOW_COST = 10
 #: The registers of a window count as so many bytes of a tile's budget.
@@ -138,7 +140,7 @@ class Scatter:
         is_uneven = any(axis.uneven for axis in self._windows.axes)
         windows = 1 if is_uneven else self._budgets[0] // math.prod(self._spacing())
         longest = max(self._setting.family.registers // 6, 1)
-        length = self._setting.knob("rows", ceil_div(windows, work_group), longest)
+        length = self._setting.knob("rows", min(ceil_div(windows, work_group), _ANY_SIZE_RUN), longest)
         axis = ROW if len(self._windows.axes) > 1 else COLUMN
         shape = with_entry(covering, axis, ceil_div(covering[axis], length))
         return _Runs(0, axis != self._region.live[0], axis, length, shape, work_group)

@@ -20,7 +20,7 @@ INLINE void hold(const Args args, LOCAL uchar* held, GLOBAL const uchar* map, Si
     // Neighbouring samples mostly share rows, which are loaded once.
     int loaded[2] = {-1, -1};
     Packet taps[2] = {packet_of(0), packet_of(0)};
-    UNROLL_16 for (int i = 0; i < BOX_H; i++) {
+    UNROLL_2 for (int i = 0; i < BOX_H; i++) {
         Packet totals = packet_of(0);
         for (int y = 0; y < SAMPLES(rows); y++) {
             const Sample row = sample_at(position_of(rows, FIRST_H + i, y), HEIGHT);
@@ -60,7 +60,7 @@ INLINE Total reduce_held(const Args args, LOCAL const uchar* held, Span down, Sp
 
 INLINE void hold(const Args args, LOCAL uchar* held, GLOBAL const uchar* map, Side rows, int w, int width) {
     const Span down = under(rows, BIN_ROWS, HEIGHT);
-    _Pragma("unroll 2") for (int h = 0; h < down.taps; h++) {
+    UNROLL_2 for (int h = 0; h < down.taps; h++) {
         store_local(held + h * width * HELD_BYTES, HELD_BYTES, cell_at(args, in_map(map), point_of(0, down.first + h, w)));
     }
 }
