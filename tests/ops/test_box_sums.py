@@ -65,3 +65,21 @@ def test_a_gradient_that_piles_up_on_a_few_cells(compiled, request_, boxes, chan
     for schedule, result in on_each_schedule(case, compiled):
         total = result.sum((2, 3), np.float64)
         assert_allclose(total, float(TERM) * grad[:, 0].size, rtol=1e-6, err_msg=str(schedule))
+
+
+@pytest.mark.parametrize("upright", [False, True])
+@pytest.mark.parametrize(("bins", "end"), [(1, 1500), (2, 2999), (3, 5900)])
+def test_a_bin_over_1024_cells_long_takes_a_sample_for_each(compiled, bins, end, upright):
+    torch, ops = needs.module("torch"), needs.module("torchvision.ops")
+    x = np.random.default_rng(0).standard_normal((1, 2, 3, 3000), np.float32)
+    rois, size = np.float32([[0, 0.5, 0.2, end, 2]]), (1, bins)
+    if upright:
+        x, rois, size = x.swapaxes(2, 3).copy(), rois[:, [0, 2, 1, 4, 3]], size[::-1]
+    leaf = torch.tensor(x, requires_grad=True)
+    wanted = ops.roi_align(leaf, torch.tensor(rois), size)
+    wanted.sum().backward()
+    forward = cases.Case(AlignBoxes(size), [x, rois])
+    backward = cases.Case(Backward(AlignBoxes(size), x.shape, False), [np.ones(wanted.shape, x.dtype), rois])
+    for case, truth in (forward, wanted.detach()), (backward, leaf.grad):
+        for schedule, result in [("reference", case("reference")[0]), *on_each_schedule(case, compiled)]:
+            assert_allclose(result, truth, atol=1e-3 * float(truth.abs().max()), err_msg=str(schedule))

@@ -12,7 +12,7 @@ from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.values import F32, F64, I64, U8, Type, Value
 from poolkit.cpu.runtime.status import INVALID
 from poolkit.ops.roi.angles import MAX_ANGLE
-from poolkit.ops.roi.problem import FARTHEST, ROTATED, RoiProblem
+from poolkit.ops.roi.problem import FARTHEST, ROTATED, RoiProblem, sample_limits
 
 #: A cell, a bin or a stride: a number for some of the axes ``d``, ``h`` and ``w``.
 Point: TypeAlias = dict[str, Value]
@@ -133,6 +133,8 @@ class Parameters(dict[str, Any]):
         self.update(images=size.n, scale=problem.info.spatial_scale, planes_each=problem.planes_each)
         for axis, bins in zip("whd", reversed(problem.info.output_size), strict=False):
             self[f"size_{axis}"], self[f"bins_{axis}"] = getattr(size, axis), bins
+        for axis, limit in zip("whd", reversed(sample_limits(problem)), strict=False):
+            self[f"sample_limit_{axis}"] = limit
 
     def size(self, axis: str) -> int:
         """The map's cells along an axis."""

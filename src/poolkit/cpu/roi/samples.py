@@ -13,7 +13,7 @@ from poolkit.cpu.codegen.values import F32, F64, I32, I64, U32, U64, Type, Value
 from poolkit.cpu.roi.boxes import Box, Parameters, Point, scaled
 from poolkit.cpu.roi.footprints import BIN_LANES, Cells, Footprint, Tap
 from poolkit.ops.roi import angles
-from poolkit.ops.roi.problem import MAX_SAMPLES, RoiAlign, RoiProblem
+from poolkit.ops.roi.problem import RoiAlign, RoiProblem
 
 
 class Grid(NamedTuple):
@@ -77,8 +77,10 @@ class Samples(Footprint):
         return self.ratio not in (1, 2)
 
     def most_samples(self, parameters: Parameters) -> int:
-        each = self.ratio if self.ratio > 0 else MAX_SAMPLES
-        return each * sum(parameters.bins(axis) for axis in self.axes)
+        return sum(
+            parameters.bins(axis) * (self.ratio if self.ratio > 0 else parameters[f"sample_limit_{axis}"])
+            for axis in self.axes
+        )
 
     def _extent(self, b: KernelBuilder, box: Box, axis: str) -> tuple[Value, Value]:
         """Where a box starts, and its length."""
@@ -90,7 +92,7 @@ class Samples(Footprint):
         step = length / b[f"bins_{axis}"].to(self.real)
         if self.ratio > 0:
             return Grid(start, step, b.word(self.ratio))
-        bounded = step.clamp(0, MAX_SAMPLES)
+        bounded = step.clamp(0, b[f"sample_limit_{axis}"].to(self.real))
         return Grid(start, step, bounded.to(I64) + (bounded.to(I64).to(self.real) < bounded).to(I64))
 
     def count(self, b: KernelBuilder, box: Box, at: Point) -> Value:

@@ -50,15 +50,17 @@ typedef struct { float start, length; int samples; } Side;
 
 INLINE float extent_of(float extent) { return ALIGNED ? extent : fmax(extent, 1.0f); }
 
-INLINE Side cut(float start, float extent, int bins) {
+INLINE Side cut(const Args args, float start, float extent, int bins) {
+    // As `sample_limits` in ops/roi/problem.py, but for the map of the box's level.
+    const int limit = min(max(2 * max(HEIGHT, WIDTH) / bins + 1, MAX_SAMPLES), MAX_ADAPTIVE_SAMPLES);
     const float length = divide_rn(extent, (float)bins);
-    const Side side = {start, length, (int)fmin(fmax(ceil(length), 0.0f), (float)MAX_SAMPLES)};
+    const Side side = {start, length, (int)fmin(fmax(ceil(length), 0.0f), (float)limit)};
     return side;
 }
 
 INLINE Side side_of(const Args args, float near, float far, int bins) {
     const float start = scaled(args, near) - 0.5f * ALIGNED;
-    return cut(start, extent_of(scaled(args, far) - 0.5f * ALIGNED - start), bins);
+    return cut(args, start, extent_of(scaled(args, far) - 0.5f * ALIGNED - start), bins);
 }
 
 // Given the rounded reciprocal, which leaves the loops, one correction makes a quotient correctly rounded.
@@ -143,7 +145,7 @@ INLINE Box box_of(const Args args, Row row) {
     Box box;
 #if ROTATED
     const float width = extent_of(scaled(args, row.numbers[2])), height = extent_of(scaled(args, row.numbers[3]));
-    box.columns = cut(-0.5f * width, width, BIN_COLUMNS), box.rows = cut(-0.5f * height, height, BIN_ROWS);
+    box.columns = cut(args, -0.5f * width, width, BIN_COLUMNS), box.rows = cut(args, -0.5f * height, height, BIN_ROWS);
     box.x = scaled(args, row.numbers[0]) - 0.5f * ALIGNED, box.y = scaled(args, row.numbers[1]) - 0.5f * ALIGNED;
     turn(&box, CLOCKWISE ? -row.numbers[4] : row.numbers[4]);
 #else

@@ -11,7 +11,7 @@ from poolkit.core.tensor import Dims, TensorInfo, sizes_of, strides_of
 from poolkit.gpu.common.planning import Defines
 from poolkit.gpu.runtime.step import literal
 from poolkit.ops.roi import angles
-from poolkit.ops.roi.problem import FARTHEST, MAX_SAMPLES, ROTATED, RoiAlign, RoiProblem
+from poolkit.ops.roi.problem import FARTHEST, MAX_ADAPTIVE_SAMPLES, MAX_SAMPLES, ROTATED, RoiAlign, RoiProblem
 
 #: What a cell costs besides its channels, counted in channels.
 _CELL_OVERHEAD = 3
@@ -51,6 +51,7 @@ def define_boxes(defines: Defines, problem: RoiProblem) -> None:
     )
     if isinstance(problem, RoiAlign):
         defines.fixed(SAMPLING_RATIO=problem.info.sampling_ratio, MAX_SAMPLES=MAX_SAMPLES)
+        defines.fixed(MAX_ADAPTIVE_SAMPLES=MAX_ADAPTIVE_SAMPLES[len(info.output_size)])
         defines.fixed(ALIGNED=problem.info.aligned, CLOCKWISE=problem.info.clockwise)
     if problem.columns == ROTATED:
         defines.fixed(TURNS_IN_A_RADIAN=float(np.float32(2 / math.pi)))

@@ -11,7 +11,7 @@ from poolkit.core.convention import Convention, as_convention
 from poolkit.core.dtypes import NDArray
 from poolkit.core.errors import BadContentError, BadTypeError, BadValueError
 from poolkit.core.quantization import Quantization, Rescale
-from poolkit.core.sizes import most
+from poolkit.core.sizes import clamp, most
 from poolkit.core.tensor import TensorInfo, image_like, require_image, sides_of, sizes_of
 from poolkit.ops.backward import Backward
 from poolkit.ops.pooling.info import Size
@@ -28,8 +28,10 @@ CUBOID = ("batch", "x1", "y1", "z1", "x2", "y2", "z2")
 #: Scaled coordinates are clamped to this size, so that no box overflows float32.
 FARTHEST = 2.0**40
 MAX_BINS = 1024
-#: The most samples in one bin along one axis. Adaptive sampling stops growing here.
+#: The largest ``sampling_ratio``.
 MAX_SAMPLES = 1024
+#: By rank, where adaptive sampling stops growing along an axis. A bin's terms are counted in 32 bits.
+MAX_ADAPTIVE_SAMPLES = {2: 2**14, 3: 2**10}
 #: Bin edges are found in float32, which counts exactly up to here.
 MAX_MAP_SIDE = 2**24
 
@@ -318,6 +320,15 @@ def resolve_pyramid(
 def require_box_type(name: str, dtype: dtypes.DType) -> None:
     if dtype.kind not in "iu" and dtype.name not in dtypes.FLOATS:
         raise BadTypeError(f"{name} has dtype {dtype.name}; it must be an integer or float type")
+
+
+def sample_limits(problem: RoiProblem) -> list[int]:
+    """The most adaptive samples in a bin, along each axis of a box.
+
+    They suffice for a box twice as long as the map. One that is far larger still ends in bounded time.
+    """
+    bins, reach = problem.info.output_size, 2 * most(*sizes_of(problem.src).spatial)
+    return [clamp(reach // count + 1, MAX_SAMPLES, MAX_ADAPTIVE_SAMPLES[len(bins)]) for count in bins]
 
 
 def output_layout(src: TensorInfo) -> str:

@@ -14,13 +14,13 @@ from poolkit.ops import arithmetic
 from poolkit.ops.roi.angles import rotation
 from poolkit.ops.roi.problem import (
     FARTHEST,
-    MAX_SAMPLES,
     RoiAlign,
     RoiAlignInfo,
     RoiBackward,
     RoiPool,
     RoiProblem,
     RoiPyramid,
+    sample_limits,
 )
 
 Index: TypeAlias = tuple[int, ...]
@@ -183,30 +183,31 @@ def _samples(problem: RoiAlign, rois: NDArray) -> Iterator[tuple[Any, Any, list[
     info, sides, wide = problem.info, sides_of(problem.src), problem.src.dtype == np.float64
     boxes = np.clip(rois.astype(np.float64), -1e300, 1e300) if wide else _float32_boxes(rois)
     for box, (batch, *numbers) in enumerate(boxes):
-        axes, to_map = (_turned if info.rotated else _upright)(info, numbers)
+        axes, to_map = (_turned if info.rotated else _upright)(problem, numbers)
         for place, at, planes in _bins(problem, box, batch):
             *outer, across = (axis[index] for axis, index in zip(axes, place, strict=True))
             yield at, planes, [[_taps(to_map(*line, x), sides) for x in across] for line in product(*outer)]
 
 
-def _upright(info: RoiAlignInfo, corners: list[Any]) -> tuple[list[Any], Any]:
+def _upright(problem: RoiAlign, corners: list[Any]) -> tuple[list[Any], Any]:
     """The positions of the samples along each axis of a box, and a function from those to the map's."""
-    rank = len(info.output_size)
+    info, rank = problem.info, len(problem.info.output_size)
     ends = [_scaled(end, info.spatial_scale) - type(end)(0.5 * info.aligned) for end in reversed(corners)]
     axes = [
-        _positions(info, start, _extent(info, stop - start), bins)
-        for stop, start, bins in zip(ends[:rank], ends[rank:], info.output_size, strict=True)
+        _positions(problem, axis, start, _extent(info, stop - start))
+        for axis, (stop, start) in enumerate(zip(ends[:rank], ends[rank:], strict=True))
     ]
     return axes, lambda *point: point
 
 
-def _turned(info: RoiAlignInfo, numbers: list[Any]) -> tuple[list[Any], Any]:
+def _turned(problem: RoiAlign, numbers: list[Any]) -> tuple[list[Any], Any]:
+    info = problem.info
     real, (cx, cy, width, height) = type(numbers[0]), (_scaled(n, info.spatial_scale) for n in numbers[:4])
     cx, cy = cx - real(0.5 * info.aligned), cy - real(0.5 * info.aligned)
     cosine, sine = rotation(-numbers[4] if info.clockwise else numbers[4])
     axes = [
-        _positions(info, extent * real(-0.5), extent, bins)
-        for extent, bins in zip((_extent(info, height), _extent(info, width)), info.output_size, strict=True)
+        _positions(problem, axis, extent * real(-0.5), extent)
+        for axis, extent in enumerate([_extent(info, height), _extent(info, width)])
     ]
     return axes, lambda y, x: (y * cosine - x * sine + cy, y * sine + x * cosine + cx)
 
@@ -215,11 +216,11 @@ def _extent(info: RoiAlignInfo, extent: Any) -> Any:
     return extent if info.aligned else max(extent, type(extent)(1))
 
 
-def _positions(info: RoiAlignInfo, start: Any, extent: Any, bins: int) -> list[list[Any]]:
+def _positions(problem: RoiAlign, axis: int, start: Any, extent: Any) -> list[list[Any]]:
     """Of each bin's samples along one axis."""
-    real = type(start)
+    real, bins, ratio = type(start), problem.info.output_size[axis], problem.info.sampling_ratio
     step = extent / real(bins)
-    count = info.sampling_ratio if info.sampling_ratio > 0 else int(np.clip(np.ceil(step), 0, MAX_SAMPLES))
+    count = ratio if ratio > 0 else int(np.clip(np.ceil(step), 0, sample_limits(problem)[axis]))
     return [
         [start + real(index) * step + real(sample + 0.5) * step / real(count) for sample in range(count)]
         for index in range(bins)

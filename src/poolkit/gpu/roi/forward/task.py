@@ -15,7 +15,7 @@ from poolkit.gpu.roi.boxes import Lanes, define_bins, define_boxes, sampling_rat
 from poolkit.gpu.roi.forward.levels import define_maps, map_names
 from poolkit.gpu.runtime.step import Step
 from poolkit.ops.pooling.reduction import Epilogue, Reduction
-from poolkit.ops.roi.problem import MAX_SAMPLES, RoiAlign, RoiProblem
+from poolkit.ops.roi.problem import RoiAlign, RoiProblem, sample_limits
 
 #: Integer sums have room for so many cells at the least, so that small maps share a kernel.
 _COUNTED_CELLS = 1 << 15
@@ -65,7 +65,7 @@ class Task:
             return int(ratio**rank)
         counts = [*map(ceil_div, self.size.spatial, self.bins.spatial)][-rank:]
         if isinstance(self.problem, RoiAlign):
-            return math.prod(least(count, MAX_SAMPLES) for count in counts)
+            return math.prod(map(least, counts, sample_limits(self.problem)))
         return math.prod(counts)
 
     def packets(self) -> tuple[int, int]:
