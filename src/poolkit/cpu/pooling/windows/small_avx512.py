@@ -41,7 +41,7 @@ class SmallWindows(WindowKernel):
     pieces: Pieces
     channels: int
     bodies: tuple[Body, ...]
-    """Each is about half as wide as the one before, and takes what that has left of a row."""
+    """Each is about half as wide as the one before, and a row ends with the narrowest that holds its rest."""
 
     @property
     def name(self) -> str:
@@ -58,8 +58,8 @@ class SmallWindows(WindowKernel):
             ahead = _Lookahead(self, frame, {"n": n, "c": c, "d": slices[0], "h": rows[0], "w": first})
             column = b.variable(first)
             for number, body in enumerate(self.bodies):
-                left_to_others = sum(narrower.windows for narrower in self.bodies[number + 1 :])
-                for start in b.range(column.get(), last - left_to_others, body.windows):
+                fits_next = self.bodies[number + 1].windows if self.bodies[number + 1 :] else 0
+                for start in b.range(column.get(), last - fits_next, body.windows):
                     column.set(start + body.windows)
                     for d in b.range(*slices):
                         at = {"n": n, "c": c, "d": d, "w": start}
