@@ -3,6 +3,8 @@
 All terms are equal, so that their roundings add up and do not cancel.
 """
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -70,16 +72,16 @@ def test_a_gradient_that_piles_up_on_a_few_cells(compiled, request_, boxes, chan
 @pytest.mark.parametrize("upright", [False, True])
 @pytest.mark.parametrize(("bins", "end"), [(1, 1500), (2, 2999), (3, 5900)])
 def test_a_bin_over_1024_cells_long_takes_a_sample_for_each(compiled, bins, end, upright):
-    torch, ops = needs.module("torch"), needs.module("torchvision.ops")
-    x = np.random.default_rng(0).standard_normal((1, 2, 3, 3000), np.float32)
-    rois, size = np.float32([[0, 0.5, 0.2, end, 2]]), (1, bins)
+    line = np.random.default_rng(0).standard_normal(3000, np.float32)
+    count = math.ceil(end / bins)
+    positions = (np.arange(bins * count) + 0.5) * end / (bins * count)
+    means = (np.interp(positions, range(3000), line) * (positions <= 3000)).reshape(bins, count).mean(1)
+    x, rois, size = line.reshape(1, 1, 1, -1), np.float32([[0, 0, 0, end, 1]]), (1, bins)
     if upright:
-        x, rois, size = x.swapaxes(2, 3).copy(), rois[:, [0, 2, 1, 4, 3]], size[::-1]
-    leaf = torch.tensor(x, requires_grad=True)
-    wanted = ops.roi_align(leaf, torch.tensor(rois), size)
-    wanted.sum().backward()
-    forward = cases.Case(AlignBoxes(size), [x, rois])
-    backward = cases.Case(Backward(AlignBoxes(size), x.shape, False), [np.ones(wanted.shape, x.dtype), rois])
-    for case, truth in (forward, wanted.detach()), (backward, leaf.grad):
-        for schedule, result in [("reference", case("reference")[0]), *on_each_schedule(case, compiled)]:
-            assert_allclose(result, truth, atol=1e-3 * float(truth.abs().max()), err_msg=str(schedule))
+        x, rois, size = x.swapaxes(2, 3), rois[:, [0, 2, 1, 4, 3]], size[::-1]
+    case = cases.Case(AlignBoxes(size), [x, rois])
+    for schedule, result in [("reference", case("reference")[0]), *on_each_schedule(case, compiled)]:
+        assert_allclose(result.ravel(), means, atol=5e-5, err_msg=str(schedule))
+    case = cases.Case(Backward(AlignBoxes(size), x.shape, False), [np.ones((1, 1, *size), x.dtype), rois])
+    for schedule, grad in on_each_schedule(case, compiled):
+        assert_allclose(grad.ravel() @ line, means.sum(), atol=5e-5, err_msg=str(schedule))
