@@ -15,6 +15,7 @@ from poolkit.core.arrays import torch_private as private
 from poolkit.core.arrays.kind import HOST, Allocator, Description, Kind, OpenMp, Place
 from poolkit.core.dtypes import NDArray, named
 from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.integers import round_up
 from poolkit.core.tensor import CHANNELS_FIRST, TensorInfo
 from poolkit.core.tracing.replay import bound
 
@@ -132,7 +133,7 @@ def _allocate(
     tensor = empty(shape, strides, dtype)
     if host_bytes >= _FRESH_BYTES and sys.platform == "linux":
         # As NumPy does. Faulting in small pages takes several times as long as a kernel that fills them.
-        start = -(-tensor.data_ptr() // mmap.PAGESIZE) * mmap.PAGESIZE
+        start = round_up(tensor.data_ptr(), mmap.PAGESIZE)
         _madvise()(ctypes.c_void_p(start), ctypes.c_size_t(host_bytes - mmap.PAGESIZE), mmap.MADV_HUGEPAGE)
     return tensor
 

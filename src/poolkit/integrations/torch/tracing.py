@@ -12,7 +12,7 @@ from poolkit.core.arrays import torch_private as private
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def is_eager(x: Any, dispatch_modes: Callable[[], int] = private.dispatch_modes) -> bool:
+def is_eager(x: Any, allows_modes: bool = False) -> bool:
     """Whether a kernel may run on the tensor around PyTorch's dispatcher."""
     return not (
         is_dynamo_compiling()
@@ -22,13 +22,13 @@ def is_eager(x: Any, dispatch_modes: Callable[[], int] = private.dispatch_modes)
         or private.is_transforming()
         or private.is_key_included(private.PRE_DISPATCH)
         or private.is_in_forward_mode()
-        or dispatch_modes()
+        or (private.dispatch_modes() and not allows_modes)
     )
 
 
 def is_untraced(x: Any) -> bool:
     """Whether a call computes the tensor's own values now, though a dispatch mode may be watching."""
-    return is_eager(x, int)
+    return is_eager(x, allows_modes=True)
 
 
 def is_exporting() -> bool:
