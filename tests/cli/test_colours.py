@@ -68,6 +68,9 @@ def test_a_palette_with_transparency(run):
     image.save("in.png", transparency=0)
     run("pool in.png out.npy --op mean")
     assert np.load("out.npy").tolist() == [[[200, 100, 50, 64]]]
+    assert run("pool in.png out.tif --kernel 1") == ""
+    with needs.module("rasterio").open("out.tif") as file:
+        assert file.read_masks(1).tolist() == [[255, 0], [0, 0]]
 
 
 def test_a_png_shows_holes_as_transparency(run):

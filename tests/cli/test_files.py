@@ -32,6 +32,16 @@ def rotated(path):
     picture(np.rot90(RGB)).save(path, exif=exif)
 
 
+def with_damaged_exif(path):
+    picture(RGB).save(path, exif=b"Exif\0\0" + b"\xff" * 8)
+
+
+def lowest_bit_first(path):
+    """Some scanners store the bits of each byte in that order."""
+    mirrored = np.packbits(np.unpackbits(GREY, axis=1), axis=1, bitorder="little")
+    picture(mirrored).save(path, tiffinfo={266: 2})
+
+
 def palette():
     return picture(RGB).quantize(200)
 
@@ -50,6 +60,8 @@ FILES = {
     "appended.tif": (lambda path: [tiff(path, page, append=True) for page in STACK], lambda: STACK),
     "cmyk.tif": (lambda path: picture(RGB).convert("CMYK").save(path), lambda: RGB),
     "rotated.png": (rotated, lambda: RGB),
+    "damaged-exif.png": (with_damaged_exif, lambda: RGB),
+    "fill-order.tif": (lowest_bit_first, lambda: GREY),
     "rotated.tif": (rotated, lambda: RGB),
     "tiled.TIFF": (lambda path: tiff(path, DEEP, tile=(16, 16), compression="zlib"), lambda: DEEP),
     "strips.tif": (lambda path: tiff(path, RGB, rowsperstrip=7, compression="lzw"), lambda: RGB),
@@ -124,6 +136,35 @@ def test_a_truncated_file_is_refused_in_one_line(run, any_size, name):
     with pytest.raises(SystemExit, match=rf"\Apoolkit: .*{name} cannot be read: .*\Z"):
         run(f"pool {name} out.npy")
     assert [path.name for path in Path().iterdir()] == [name]
+
+
+def test_a_vrt_of_a_tiff_whose_bits_are_mirrored(run):
+    lowest_bit_first("in.tif")
+    needs.module("rasterio.shutil").copy("in.tif", "in.vrt", "VRT")
+    run("pool in.vrt out.npy --kernel 1")
+    assert_array_equal(np.load("out.npy"), GREY)
+
+
+@pytest.mark.parametrize(
+    "quirk",
+    [
+        lambda data: data.replace(b"\xff\xdb", b"\0\0\0\xff\xdb", 1),
+        lambda data: data[:-2] + bytes(40) + data[-2:],
+        lambda data: data.replace(b"\x11\0\x3f\0", b"\x11\0\0\0", 1),
+        lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\2", 1),
+    ],
+    ids=["padded header", "padded end", "scan without a range", "unknown revision"],
+)
+def test_a_cameras_quirk_is_no_damage_but_a_cut_is(run, quirk):
+    picture(RGB).save("clean.jpg")
+    data = Path("clean.jpg").read_bytes()
+    assert quirk(data) != data
+    Path("quirky.jpg").write_bytes(quirk(data))
+    Path("cut.jpg").write_bytes(quirk(data)[: len(data) * 3 // 4])
+    run("pool clean.jpg clean.npy"), run("pool quirky.jpg quirky.npy")
+    assert_array_equal(np.load("quirky.npy"), np.load("clean.npy"))
+    with pytest.raises(SystemExit, match=r"\Apoolkit: \S*cut.jpg cannot be read: (?!.*cannot be read)"):
+        run("pool cut.jpg cut.npy")
 
 
 def test_pickles_and_missing_files_are_refused(run):

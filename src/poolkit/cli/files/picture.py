@@ -1,6 +1,8 @@
 """PNG and JPEG files. GDAL codes them, and keeps what a map has besides its pixels in a companion file."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,13 +21,22 @@ from poolkit.cli.files.tiff import writing as tiff
 from poolkit.core.errors import BadValueError
 
 _SHOWN = {"mark that white is zero", "mark of alpha", "bit depth", "palette", "transparency of the palette"}
+#: libjpeg warns of these, which cameras write and which spoil no pixel. Bytes before a restart marker do.
+_QUIRKS = re.compile("extraneous bytes before marker 0x(?!d[0-7])|Invalid SOS parameters|unknown JFIF")
 
 
 def read(path: Path, choice: str | None) -> Raster:
     """Unless it is a map, it is turned upright, and a transparent colour is no hole."""
     from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
-    raster = reading.read(path, choice)
+    try:
+        raster = reading.read(path, choice)
+    except BadValueError as error:
+        if not _QUIRKS.search(str(error)):
+            raise
+        with JpegImagePlugin.JpegImageFile(path) as whole:
+            whole.load()  # libjpeg gives only its first warning, so it would not say that the file is cut.
+        raster = reading.read(path, choice, GDAL_ERROR_ON_LIBJPEG_WARNING="NO")
     if len(raster.files) > 1 or raster.place:
         return raster
     with path.open("rb") as file:  # Image.open would refuse a large one.
@@ -33,7 +44,8 @@ def read(path: Path, choice: str | None) -> Raster:
     with (PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile)(path) as image:
         if getattr(image, "n_frames", 1) > 1:
             raise ValueError("it is an animation; save its frames as the pages of a TIFF")
-        (exif := Image.Exif()).load(image.info.get("exif", b""))
+        with suppress(SyntaxError):  # As viewers do, take a picture whose EXIF is damaged as it lies.
+            (exif := Image.Exif()).load(image.info.get("exif", b""))
     raster = _with_alpha(raster) if raster.has_holes and raster.palette is None else raster
     raster = replace(raster, nodata=None, tags={}, compression=None, dialect=None, recorded=())
     return raster.turned(exif.get(ExifTags.Base.Orientation, 1))

@@ -135,6 +135,12 @@ class Raster:
         """By what the file says."""
         return self.nodata is not None or is_masked(self.data)
 
+    @property
+    def has_translucent_palette(self) -> bool:
+        """Apart from the colour of its holes."""
+        colours = () if self.palette is None else self.palette
+        return any(rgba[3] < 255 for number, rgba in enumerate(colours) if number != self.nodata)
+
     def channel(self, number: int) -> Channel:
         """A lone one stands for all."""
         return self.channels[number % len(self.channels)] if self.channels else Channel()
@@ -156,8 +162,7 @@ class Raster:
             "channel colours": any(channel.colour for channel in self.channels),
             "units": any(channel.unit for channel in self.channels),
             "palette": self.palette is not None,
-            "transparency of the palette": self.palette is not None
-            and any(rgba[3] < 255 for i, rgba in enumerate(self.palette) if i != self.nodata),
+            "transparency of the palette": self.has_translucent_palette,
             "band tags": any(channel.tags for channel in self.channels),
             "class names": any(channel.classes for channel in self.channels),
             "bit depth": self.depth,

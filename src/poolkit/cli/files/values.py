@@ -163,7 +163,7 @@ def as_colours(raster: Raster) -> Raster:
     """Class numbers as the colours that their palette gives them."""
     if raster.palette is None:
         return raster
-    has_alpha, nodata = "transparency of the palette" in raster.meanings(), raster.skipped
+    has_alpha, nodata = raster.has_translucent_palette, raster.skipped
 
     def looked_up(column: NDArray, x: Any) -> Any:
         found = column.take(np.ma.getdata(x).astype(np.uint16), mode="clip")

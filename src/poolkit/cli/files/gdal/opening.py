@@ -25,7 +25,6 @@ settings = partial(
     rasterio.Env,
     GDAL_VRT_ENABLE_PYTHON="NO",
     CPL_VSIL_CURL_ALLOWED_FILENAME="none",
-    GTIFF_DIRECT_IO="YES",  # Uncompressed pixels skip the cache, and come four times as fast.
     GDAL_CACHEMAX=32 << 20,
     GDAL_ERROR_ON_LIBJPEG_WARNING="YES",  # These two make a truncated picture an error.
     GDAL_PNG_WHOLE_IMAGE_OPTIM="NO",

@@ -3,6 +3,7 @@
 import base64
 import threading
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from poolkit.cli.files.gdal import opening
 from poolkit.cli.files.parts import Index, loaded
 from poolkit.cli.files.raster import Channel, Compression, Place, Raster
 from poolkit.core.dtypes import DType, NDArray
+from poolkit.core.errors import BadValueError
 
 #: These domains say how the input is stored, or have a field of their own.
 _OWN_DOMAINS = ("IMAGE_STRUCTURE", "SUBDATASETS", "DERIVED_SUBDATASETS", "OVERVIEWS", "COLOR_PROFILE", "vrt_")
@@ -37,6 +39,8 @@ class Bands:
     dtype: DType
     kinds: str
     has_mask: bool = False
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """GDAL's, for this file."""
     token: uuid.UUID = field(default_factory=uuid.uuid4)
     """Keeps a worker from taking a file of the same name for the one that it has open."""
 
@@ -48,7 +52,7 @@ class Bands:
         valid = np.empty_like(cells, np.uint8)
         outputs = {"read": cells} | ({"read_masks": valid} if self.has_mask else {})
         try:
-            with opening.settings():
+            with opening.settings(**self.settings):
                 for at, name in np.ndenumerate(self.pages[*index[: self.pages.ndim], ...]):
                     dataset = _dataset(str(name), self.token, threading.get_ident())
                     for method, out in outputs.items():
@@ -60,7 +64,7 @@ class Bands:
                                 [*bands[i : i + step]], out=planes[i : i + step], window=window
                             )
         except rasterio.RasterioIOError as error:
-            raise OSError(f"{self.pages.flat[0]} cannot be read: {error.__cause__ or error}") from None
+            raise BadValueError(f"{self.pages.flat[0]} cannot be read: {error.__cause__ or error}") from None
         return np.ma.masked_array(cells, valid == 0) if self.has_mask else cells
 
 
@@ -70,13 +74,13 @@ def _dataset(name: str, token: uuid.UUID, thread: int) -> Any:
     return opening.opened(name)
 
 
-def read(path: Path, image: str | None, page: str | None = None) -> Raster:
+def read(path: Path, image: str | None, page: str | None = None, **settings: str) -> Raster:
     """``page`` is GDAL's name for a part of the file that the caller has chosen."""
-    with opening.settings():
+    with opening.settings(**settings):
         files = opening.files_of(path)
         with opening.opened(page or _chosen(path, image)) as dataset:
             files += map(Path, dataset.files)
-            raster = replace(_described(_pixels(dataset), dataset), files=(*{*files},))
+            raster = replace(_described(_pixels(dataset, settings), dataset), files=(*{*files},))
             is_shared = MaskFlags.per_dataset in dataset.mask_flag_enums[0]
     # Other formats have one no-data value or one mask for all bands.
     return raster if is_shared or raster.size("S") == 1 else values.without_mask(raster)
@@ -89,7 +93,7 @@ def _chosen(path: Path, image: str | None) -> str:
     return str(names[choosing.chosen([name.rpartition(":")[2] for name in names], shapes, image)])
 
 
-def _pixels(dataset: Any) -> Raster:
+def _pixels(dataset: Any, settings: Mapping[str, str]) -> Raster:
     structure = dataset.tags(ns="IMAGE_STRUCTURE")
     roles = [role.name for role in dataset.colorinterp]
     is_rgb = roles[:3] == ["red", "green", "blue"]
@@ -103,7 +107,9 @@ def _pixels(dataset: Any) -> Raster:
     flags = [{*own} - {MaskFlags.all_valid, MaskFlags.nodata} for own in dataset.mask_flag_enums]
     has_mask = any(own and MaskFlags.alpha not in own for own in flags) or [] in dataset.mask_flag_enums
     has_mask |= len({*map(repr, dataset.nodatavals[: len(roles)])}) > 1
-    source = Bands(np.array(dataset.name), tuple(sizes[kind] for kind in kinds), dtype, kinds, has_mask)
+    source = Bands(
+        np.array(dataset.name), (*map(sizes.__getitem__, kinds),), dtype, kinds, has_mask, settings
+    )
     codec = structure.get("COMPRESSION", "none").split()[-1].lower()
     bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0))
     return Raster(

@@ -126,9 +126,9 @@ def _name_for_gdal(page: Any) -> str:
 def _by_gdal(path: Path, tiff: Any, page: Any) -> Raster:
     from poolkit.cli.files.gdal import reading as gdal
 
-    raster = gdal.read(
-        path, None, str(path) if page.offset == tiff.pages.first.offset else _name_for_gdal(page)
-    )
+    name = str(path) if page.offset == tiff.pages.first.offset else _name_for_gdal(page)
+    # Uncompressed pixels come four times as fast straight from the file, but then no bits are turned round.
+    raster = gdal.read(path, None, name, GTIFF_DIRECT_IO="YES" if page.fillorder == 1 else "NO")
     # Another library's description of the shape would be wrong for the output.
     is_stale = page.is_shaped or page.is_imagej or page.is_ome
     tags = {key: value for key, value in raster.tags.items() if key != _DESCRIPTION or not is_stale}

@@ -111,6 +111,11 @@ def _fitted(path: Path, raster: Raster, dialect: str) -> Raster:
     if raster.data.dtype == bool:
         bits = 1 if raster.colours == "white is zero" else None
         raster = replace(raster, data=raster.data.astype(np.uint8), bits=bits)
+    if raster.palette is not None and raster.nodata is None:
+        # A TIFF's palette is opaque. GDAL shows a lone transparent class as the no-data value.
+        (seen_through,) = np.nonzero(raster.palette[:, 3] < 255)
+        if len(seen_through) == 1 and not raster.palette[seen_through, 3]:
+            raster = replace(raster, nodata=int(seen_through[0]))
     holds_palette = raster.size("S") == 1 and raster.data.dtype.name in ("uint8", "uint16")
     return replace(raster, palette=raster.palette if holds_palette else None)
 
@@ -143,6 +148,7 @@ def _description(path: Path, raster: Raster, dialect: str) -> tuple[dict[str, An
     has_all_sizes = all(axis.unit is None or axis.kind in "YX" for axis in raster.axes)
     holds = {"pixel sizes": resolution and has_all_sizes, "mark of alpha": "S" in raster.kinds}
     holds["palette"] = raster.palette is not None
+    holds["transparency of the palette"] = raster.palette is not None and not raster.has_translucent_palette
     keeps |= _ALWAYS_KEPT | {name for name, is_held in holds.items() if is_held}
     return resolution | options | {"iccprofile": raster.profile}, keeps
 
