@@ -106,3 +106,10 @@ def test_gdals_zarr_keeps_its_crs(run):
     run("pool in.zarr out.tif")
     with opened("out.tif") as file:
         assert (file.crs.to_epsg(), file.res) == (32633, (20, 20))
+
+
+def test_a_text_with_a_fill_value_opens_in_zarr(run):
+    dataset = climate("plain.nc").assign(source=("time", np.bytes_(["model", "buoy", "ship"])))
+    dataset.to_netcdf("in.nc", encoding={"source": {"_FillValue": b" "}})
+    run("pool in.nc out.zarr")
+    assert read("out.zarr").source.values.tolist() == [b"model", b"buoy", b"ship"]

@@ -95,6 +95,9 @@ def draft(path: Path, levels: Sequence[Raster]) -> Draft:
         return Draft([(raster.data, sink)], attributes.KEEPS)
     dataset, images, keeps = formats.module("cf").laid_out(levels[0])
     dataset.attrs[attributes.MEMBERS] = [*dataset.variables, *images]
+    for variable in dataset.variables.values():
+        if variable.dtype.kind in "SUO":  # xarray would write a text's mark, and then refuse to read it.
+            variable.attrs.pop("_FillValue", None)
     dataset.to_zarr(path, zarr_format=3, consolidated=False)
     stores = [(own.raster.data, zarr_array.create(path / name, *own)) for name, own in images.items()]
     zarr.consolidate_metadata(path)
