@@ -40,7 +40,7 @@ def test_cuda_code_comes_from_the_cache(tmp_path, monkeypatch):
     nvrtc = needs.module("poolkit.gpu.runtime.nvrtc")
     monkeypatch.setenv("POOLKIT_CACHE", str(tmp_path))
     code = nvrtc.compile_source(SOURCE, 90)
-    with mock.patch("cuda.core.Program", side_effect=LookupError):
+    with mock.patch("cuda.bindings.nvrtc.nvrtcCompileProgram", side_effect=LookupError):
         assert nvrtc.compile_source(SOURCE, 90) == code
         with pytest.raises(pk.DeviceError):
             nvrtc.compile_source(SOURCE, 80)

@@ -23,7 +23,7 @@ def place(request):
 @pytest.fixture
 def at_any_size(ours, monkeypatch):
     """Accelerated models use our kernels however small the input."""
-    monkeypatch.setattr("poolkit.integrations.torch.acceleration.policy.SMALL", {False: 0, True: 0})
+    monkeypatch.setattr("poolkit.integrations.torch.acceleration.policy.SMALL", 0)
     monkeypatch.setattr("poolkit.integrations.torch.acceleration.policy.SHORT_LINES", 0)
 
 

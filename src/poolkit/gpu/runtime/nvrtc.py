@@ -1,7 +1,10 @@
-"""From CUDA text to machine code, through ``cuda.core``, which is imported only if the cache has no entry."""
+"""From CUDA text to machine code, through NVIDIA's bindings. Those are imported only on a miss in the cache.
+
+``cuda.core`` would make this one call, but takes longer to import than most kernels take to compile.
+"""
 
 import os
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -41,28 +44,42 @@ def version() -> str:
 def compile_source(source: str, capability: int) -> bytes:
     """Machine code for a compute capability. This needs no GPU."""
 
-    def make() -> bytes:
-        from cuda.bindings import nvrtc
-        from cuda.core import Program, ProgramOptions
-
-        if capability not in (known := nvrtc.nvrtcGetSupportedArchs()[1]):
-            advice = (
-                "install poolkit[cuda12] in place of poolkit[cuda]"
-                if capability < min(known)
-                else "upgrade NVRTC"
-            )
-            raise DeviceError(
-                f"NVRTC {version()} compiles for compute capabilities {min(known) / 10} to "
-                f"{max(known) / 10}, and this GPU has {capability / 10}; {advice}, or use device='opencl'"
-            )
-        # NVRTC has a cache of its own since 12.9. What it returns goes into ours, so it must be fresh.
-        fresh = {"no_cache": True} if nvrtc.nvrtcVersion()[1:] >= (12, 9) else {}
-        return bytes(Program(source, "c++", ProgramOptions(**options, **fresh)).compile("cubin").code)
-
-    options = {"arch": f"sm_{capability}", "fma": False, "disable_warnings": True}
+    options = f"--gpu-architecture=sm_{capability}", "--fmad=false", "--disable-warnings"
     try:
-        return cached(repr((version(), options, source)).encode(), make)
+        return cached(
+            repr((version(), options, source)).encode(), partial(_made, source, capability, options)
+        )
     except DeviceError:
         raise
-    except Exception as error:  # NVRTC's own error, with its log, or a missing NVRTC library.
+    except Exception as error:  # The NVRTC library is missing, or cannot be loaded.
         raise DeviceError(f"NVRTC failed: {error}") from error
+
+
+def _made(source: str, capability: int, options: tuple[str, ...]) -> bytes:
+    from cuda.bindings import nvrtc
+
+    if capability not in (known := nvrtc.nvrtcGetSupportedArchs()[1]):
+        advice = (
+            "install poolkit[cuda12] in place of poolkit[cuda]"
+            if capability < min(known)
+            else "upgrade NVRTC"
+        )
+        raise DeviceError(
+            f"NVRTC {version()} compiles for compute capabilities {min(known) / 10} to "
+            f"{max(known) / 10}, and this GPU has {capability / 10}; {advice}, or use device='opencl'"
+        )
+    if nvrtc.nvrtcVersion()[1:] >= (12, 9):
+        # The result goes into our cache, so it must not come from NVRTC's own. No kernel needs its headers.
+        options += "--no-cache", "--minimal"
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"poolkit.cu", 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(str.encode, options)])
+        failed = status != nvrtc.nvrtcResult.NVRTC_SUCCESS
+        output = "ProgramLog" if failed else "CUBIN"
+        text = bytearray(getattr(nvrtc, f"nvrtcGet{output}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{output}")(program, text)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    if failed:
+        raise DeviceError(f"NVRTC failed with {status.name}: {text[:-1].decode(errors='replace')}")
+    return bytes(text)

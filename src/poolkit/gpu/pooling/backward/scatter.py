@@ -9,7 +9,7 @@ from poolkit.core.selection import Schedule, Terms
 from poolkit.core.sizes import least, most
 from poolkit.core.tensor import ORIGIN, Dims, sizes_of
 from poolkit.gpu.common import staging, tiles
-from poolkit.gpu.common.planning import PACKET, WAVE, Defines, Setting, even_share, has_channels_last
+from poolkit.gpu.common.planning import PACKET, SECTOR, WAVE, Defines, Setting, even_share, has_channels_last
 from poolkit.gpu.common.staging import CHANNEL, COLUMN, PLANE, ROW, PerAxis, with_entry
 from poolkit.gpu.pooling.shared import axes
 from poolkit.gpu.pooling.shared.task import Task
@@ -76,6 +76,8 @@ class Scatter:
         self._windows = stated if setting.any_size else windows
         self._action = action
         self._setting = setting
+        #: The windows that a work-item has registers for.
+        self._longest = max(setting.family.registers // 6, 1)
         self._axes = axes.tile_axes(self._windows)
         self._itemsize = problem.src.dtype.itemsize
         self._index_size = problem.inputs[1].dtype.itemsize
@@ -91,7 +93,11 @@ class Scatter:
         if setting.any_size:
             self._budgets = [self._budgets[-1 if len(windows.axes) == 3 else 0]]
         # If even a small tile has too many windows for registers, they are loaded again for the second round.
-        is_kept = 2 * terms * self._region.channel_unit * _WINDOW_BYTES <= self._budgets[-1]
+        # A tile that no search has fitted is as wide as its halo, and takes whole sectors of its pixels.
+        small_tile = 2 * self._region.channel_unit
+        if setting.any_size:
+            small_tile = 2 ** len(windows.axes) * (SECTOR // self._itemsize if channels_last else 1)
+        is_kept = small_tile * terms * _WINDOW_BYTES <= self._budgets[-1]
         self._window_bytes = _WINDOW_BYTES * is_kept
         overlap = bool(terms > 1)
         self._sums = action is Action.SUM and overlap
@@ -129,7 +135,8 @@ class Scatter:
             *(0 if axis.uneven else most(axis.extent - axis.stride, 0) for axis in self._axes.values()),
             0,
         )
-        demand = tiles.Demand(cell_bytes, halos, self._window_bytes / (apart * cell_bytes))
+        # A halo that takes no room still takes time, and without a share the tile would be all channels.
+        demand = tiles.Demand(cell_bytes, halos, self._window_bytes / (apart * cell_bytes) or 0.5)
         return self._region.estimate_tile(self._price, demand, self._budgets[0])
 
     def _best_runs(self, covering: PerAxis) -> _Runs:
@@ -139,8 +146,7 @@ class Scatter:
         work_group = self._setting.work_group(2 * self._setting.family.work_group)
         is_uneven = any(axis.uneven for axis in self._windows.axes)
         windows = 1 if is_uneven else self._budgets[0] // math.prod(self._spacing())
-        longest = max(self._setting.family.registers // 6, 1)
-        length = self._setting.knob("rows", min(ceil_div(windows, work_group), _ANY_SIZE_RUN), longest)
+        length = self._setting.knob("rows", min(ceil_div(windows, work_group), _ANY_SIZE_RUN), self._longest)
         axis = ROW if len(self._windows.axes) > 1 else COLUMN
         shape = with_entry(covering, axis, ceil_div(covering[axis], length))
         return _Runs(0, axis != self._region.live[0], axis, length, shape, work_group)
@@ -152,7 +158,7 @@ class Scatter:
         across = math.prod(covering) // extent
         usual_group = setting.family.work_group
         largest_group = 4 * usual_group
-        longest = setting.knob("rows", max(setting.family.registers // 6, 1), 16)
+        longest = setting.knob("rows", self._longest, 16)
         in_usual, in_largest = (ceil_div(extent, max(n // across, 1)) for n in (usual_group, largest_group))
         length = even_share(extent, min(max(min(in_usual, longest * 3 // 4), in_largest), longest))
         shape = with_entry(covering, axis, ceil_div(extent, length))

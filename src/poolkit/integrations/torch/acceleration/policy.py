@@ -13,9 +13,9 @@ from poolkit.core.arrays import torch_private as private
 from poolkit.integrations.torch import tracing
 from poolkit.integrations.torch.differentiable import per_axis, stride_of
 
-#: By whether a backward pass follows, the `_work` under which a GPU waits for the host. PyTorch's host code
-#: is C++ and ours is Python, so there a quicker kernel only loses time.
-SMALL = {False: 3 << 23, True: 1 << 26}
+#: The `_work` under which our kernels save less time than our calls cost the host. PyTorch's host code is
+#: C++ and ours is Python, and at such sizes a GPU waits for the host.
+SMALL = 1 << 26
 #: The same for the elements of lines on the CPU, whose maximum and global mean PyTorch finds quickly if no
 #: backward pass follows.
 SHORT_LINES = 1 << 18
@@ -103,7 +103,7 @@ def against_windows(x: Tensor, windows: Windows) -> str:
         return ""  # PyTorch's gradient would not repeat.
     if torch.compiler.is_dynamo_compiling() and _is_fused(windows):
         return "the compiler fuses this window with its neighbours"
-    if x.is_cuda and _work(x, windows) < SMALL[trains]:
+    if x.is_cuda and _work(x, windows) < SMALL:
         return TOO_SMALL
     is_quick = windows.is_global if windows.op == "avg" else windows.op == "max" and not windows.has_atomics
     if is_quick and windows.rank == 1 and windows.taps <= 2 * windows.step and _has_short_lines(x):
