@@ -13,7 +13,7 @@ from poolkit.gpu.common.planning import WAVE, Planner, Setting
 from poolkit.gpu.roi.boxes import Lanes, box_bytes, choose_lanes, sampling_ratio, takes_maximum
 from poolkit.gpu.roi.forward.task import Task
 from poolkit.gpu.runtime.step import Step
-from poolkit.ops.roi.problem import UPRIGHT, RoiAlign, RoiProblem
+from poolkit.ops.roi.problem import UPRIGHT, RoiAlign, RoiProblem, RoiPyramid
 
 #: The knob ``staged`` is the number of a schedule in `SELECTOR`.
 _SEARCH = {
@@ -180,7 +180,9 @@ SELECTOR = Selector(
 def steps(problem: RoiProblem, region: Window, setting: Setting) -> list[Step]:
     task = Task(problem, *image_box(region, problem.dst), setting)
     tuned = {number: schedule.name for number, schedule in enumerate(SELECTOR.schedules)}
-    return [SELECTOR.plan(task, "h100", tuned.get(setting.knobs.get("staged", -1)))]
+    # A detector's boxes are at times so few that `_direct` is quicker, but never by what its compiling takes.
+    usual = "patches" if isinstance(problem, RoiPyramid) else None
+    return [SELECTOR.plan(task, "h100", tuned.get(setting.knobs.get("staged", -1), usual))]
 
 
 PLANNER = Planner(steps, _SEARCH)
