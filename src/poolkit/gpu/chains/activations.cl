@@ -32,6 +32,16 @@ INLINE float exponential(float x, float factor) {
 #endif
 }
 
+// NaN stays.
+INLINE float rectified(float z) {
+#if PTX >= 80
+    asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(z));
+    return z;
+#else
+    return z < 0 ? 0.0f : z;
+#endif
+}
+
 // A 16-bit result hides a rough division.
 INLINE float divided(float a, float b) { return SIZE == 2 ? rough_quotient(a, b) : a / b; }
 
@@ -43,9 +53,9 @@ INLINE Activated activated(const Args args, Norm norm, int lane, float x, float 
 #if IS_IDENTITY
     const Activated a = {z, grad};
 #elif IS_RELU
-    const Activated a = {z < 0 ? 0.0f : z, z <= 0 ? 0.0f : grad};
+    const Activated a = {rectified(z), z <= 0 ? 0.0f : grad};
 #elif IS_RELU6
-    const Activated a = {z < 0 ? 0.0f : z > 6 ? 6.0f : z, z <= 0 || z >= 6 ? 0.0f : grad};
+    const Activated a = {z > 6 ? 6.0f : rectified(z), z <= 0 || z >= 6 ? 0.0f : grad};
 #elif IS_LEAKY_RELU
     const Activated a = {z > 0 ? z : z * LEAK, z > 0 ? grad : grad * LEAK};
 #elif IS_HARDSWISH

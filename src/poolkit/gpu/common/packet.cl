@@ -58,6 +58,16 @@ INLINE void put_wide(Packet* p, int i, int size, u64 bits) {
     else put(p, i, size, (uint)bits);
 }
 
+// A word of the low or the high halves of two others.
+INLINE uint halves(uint first, uint second, bool are_high) {
+#if PTX
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(first) : "r"(second), "r"(are_high ? 0x7632 : 0x5410));
+    return first;
+#else
+    return are_high ? first >> 16 | (second & 0xFFFF0000u) : (first & 0xFFFFu) | second << 16;
+#endif
+}
+
 // A packet that holds only element i of another.
 INLINE Packet single(Packet p, int i, int size) {
     Packet one = packet_of(0);

@@ -16,6 +16,10 @@
 // No-data is handled here for every reducer. If the input SKIPS cells, each lane counts those that it has taken.
 // A reducer that needs that count keeps it itself, and defines cells_in(tally).
 
+#ifndef TALLY_IN  // A reducer whose lanes share work takes each out of its cell by itself.
+#define TALLY_IN(args, cell, lane, at) tally_of(args, element_of(cell, lane), at)
+#endif
+
 #if SKIPS && !defined(cells_in)
 #define LANE_COUNTS 1
 #define CELLS_IN(lane) (lane).cells
@@ -60,8 +64,7 @@ INLINE Total identity(void) {
 INLINE Total lift(const Args args, Packet cell, int at) {
     Total t;
     EACH(i, LANES) {
-        const word bits = element_of(cell, i);
-        t.lanes[i] = is_data(args, bits) ? lane_of(tally_of(args, bits, at), 1) : lane_of(no_cells(), 0);
+        t.lanes[i] = is_data(args, element_of(cell, i)) ? lane_of(TALLY_IN(args, cell, i, at), 1) : lane_of(no_cells(), 0);
     }
     return t;
 }
