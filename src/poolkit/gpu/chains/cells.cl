@@ -73,6 +73,8 @@ INLINE Sums do_places(OPERANDS, count first, count stop, int c) {
     if (MEASURES) EACH(i, OWN) norm.mean[i] = load_place(WITH_OPERANDS, first, c).x[i];
 
     ROLLED for (count start = first; start < stop; start += BATCH * DOWN) {
+        const count ahead = start + 2 * BATCH * DOWN;
+        if (PREFETCHES) EACH(k, BATCH) if (ahead + k * DOWN < stop) fetch_early(ARRAY(X) + ((ahead + k * DOWN) * CHANNELS + c) * SIZE);
         // A BATCH of loads is in flight before any is used.
         Place places[BATCH];
         EACH(k, BATCH) places[k] = load_place(WITH_OPERANDS, start + k * DOWN < stop ? start + k * DOWN : start, c);
@@ -104,6 +106,8 @@ KERNEL(NAME) {
     count part = GROUP_ID;
     count row = LOCAL_ID;
     const int tile = TAKE(&part, TILES);
+    // A pass that only reads goes backwards. So it starts on what is still in the cache, as does the next.
+    if (!STORES) part = PARTS - 1 - part;
     const int c = (tile * ACROSS + TAKE(&row, ACROSS)) * OWN;
     const count first = part * SHARE + row;
     const count stop = min((part + 1) * SHARE, (count)PLACES);

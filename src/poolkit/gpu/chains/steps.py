@@ -13,6 +13,7 @@ from poolkit.gpu.pooling import choose as forward
 from poolkit.gpu.pooling.backward import choose as backward
 from poolkit.gpu.pooling.backward.gather import SCHEDULE as GATHERING
 from poolkit.gpu.pooling.backward.gather import Gather
+from poolkit.gpu.pooling.shared.axes import overlaps
 from poolkit.gpu.runtime.step import Step, literal
 from poolkit.ops.chains import activations
 from poolkit.ops.chains.problem import SUMS, TABLE, VECTORS, Chain, ChainBackward, Chained
@@ -33,8 +34,10 @@ _NAMES = {"src": "X", "grad": "SRC"} | {name: f"NORM_{name.upper()}" for name in
 
 
 class _Passes:
-    def __init__(self, problem: Chained, layer: Pooling, setting: Setting, follows: bool = False) -> None:
-        """If a pass ``follows`` indices, its places are windows and not cells."""
+    def __init__(
+        self, problem: Chained, layer: Pooling, setting: Setting, follows: bool = False, adds: bool = True
+    ) -> None:
+        """If a pass ``follows`` indices, its places are windows, not cells. One that ``adds`` has parts."""
         self._follows = follows
         self._size = sizes_of(layer.dst if follows else layer.src)
         self._plane = math.prod(self._size.spatial)
@@ -51,7 +54,9 @@ class _Passes:
         else:
             self._lanes = 1 if self._plane % widest else widest
             self.own = 1
-        self._work_group = setting.work_group(256)
+        #: Whether its channels' numbers leave registers for too few work-items to keep memory busy.
+        self._is_crowded = not adds and problem.norm == "batch" and self.own >= 8
+        self._work_group = setting.work_group(128 if self._is_crowded else 256)
 
         columns = problem.channels // self.own
         most_across = min(_GROUP_CHANNELS // self.own, self._work_group) if self._channels_last else 1
@@ -60,7 +65,7 @@ class _Passes:
         self._down = self._work_group // self._across
         self._places = self._size.n * self._plane * self.own // self._lanes
         share = setting.knob("share", _GROUP_ELEMENTS, 2**20) // (self._across * self._lanes)
-        self._share = round_up(most(share, ceil_div(self._places, _MOST_PARTS)), self._down)
+        self._share = round_up(most(share, ceil_div(self._places, _MOST_PARTS) if adds else 1), self._down)
         self._parts = ceil_div(self._places, self._share)
 
     def engine_steps(self, planner: Planner, layer: Problem, region: Window, names: list[str]) -> list[Step]:
@@ -108,7 +113,7 @@ class _Passes:
         gathers = gather is not None and not self._follows
         defines.fixed(GATHERS=gathers, FOLLOWS=self._follows)
         defines.divisor(WIDTH=self._size.w, HEIGHT=self._size.h)
-        defines.fixed(CORRECTS=job == "gradient" and problem.norm == "batch")
+        defines.fixed(CORRECTS=job == "gradient" and problem.norm == "batch", PREFETCHES=self._is_crowded)
         batch = 8 if self._lanes * self._itemsize <= 4 else 1 if gathers else 2 if self._follows else 4
         defines.fixed(BATCH=self._setting.knob("batch" if measures else "backward_batch", batch, 16))
         with defines.compiled_in(not self._channels_last):
@@ -154,7 +159,8 @@ def _forward_steps(problem: Chain, region: Window, setting: Setting) -> list[Ste
     layer = problem.pooling
     if layer.has_indices and has_channels_last(layer.src, layer.dst) and not layer.placement.adaptive:
         # Only a work-item that keeps to its channels loads their norm once.
-        small = {"schedule": 0, "rows": 4} if layer.taps <= _SMALL_WINDOW else {}
+        columns = 2 if layer.src.dtype.itemsize == 2 and overlaps(layer.columns) else 1
+        small = {"schedule": 0, "rows": 4, "columns": columns} if layer.taps <= _SMALL_WINDOW else {}
         setting = replace(setting, knobs={**small, **setting.knobs})
     passes = _Passes(problem, problem.pooling, setting)
     steps = [passes.cells("moments")] if problem.norm == "batch" else []
@@ -173,7 +179,8 @@ def _may_follow(layer: Pooling) -> bool:
 
 def _backward_steps(problem: ChainBackward, region: Window, setting: Setting) -> list[Step]:
     """Few windows on a cell are gathered in each pass. With more, pooling's backward pass goes first."""
-    passes = _Passes(problem, problem.routing.forward, setting)
+    adds_as_it_stores = problem.norm != "batch" and "sums" in problem.operands
+    passes = _Passes(problem, problem.routing.forward, setting, adds=adds_as_it_stores)
     task = backward.task_of(problem.routing, setting)
     # The two ways round differently, so the choice must not follow the size.
     windows = math.prod(Gather(task.layer, replace(setting, any_size=True)).reaches)
@@ -185,11 +192,11 @@ def _backward_steps(problem: ChainBackward, region: Window, setting: Setting) ->
         else passes.engine_steps(backward.PLANNER, problem.routing, region, ["grad", "idx", "dst"])
     )
     if problem.norm == "batch":
-        follows = _may_follow(task.layer) and setting.knob("follows", 1, 1, 0)
-        adding = _Passes(problem, task.layer, setting, follows=True) if follows else passes
+        follows = _may_follow(task.layer) and bool(setting.knob("follows", 1, 1, 0))
+        adding = _Passes(problem, task.layer if follows else problem.routing.forward, setting, follows)
         sums = adding.cells("sums", Gather(task.layer, setting) if follows else gather)
         return [*steps, sums, adding.channels(None), passes.cells("gradient", gather)]
-    if "sums" in problem.operands:
+    if adds_as_it_stores:
         return [*steps, passes.cells("gradient_and_sums", gather), passes.channels(None)]
     return [*steps, passes.cells("gradient", gather)]
 

@@ -215,6 +215,13 @@ INLINE float divide_rn(float a, float b) {
 #endif
 }
 
+// Ask for a line of memory that will be loaded soon.
+INLINE void fetch_early(GLOBAL const uchar* line) {
+#if PTX
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+#endif
+}
+
 // Start a copy of 16 aligned bytes. After finish_copies and a barrier, the group can read them.
 INLINE void start_copy(LOCAL uchar* to, GLOBAL const uchar* from) {
 #if PTX >= 80

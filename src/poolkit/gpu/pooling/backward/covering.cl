@@ -19,8 +19,13 @@ INLINE void add_named(OPERANDS, Point cell, Point window, offset at, bool counts
     const Packet grads = load_global(ARRAY(SRC) + at * SIZE, SHARING * SIZE);
     const Packet named = load_global(ARRAY(IDX) + at * INDICES, SHARING * INDICES);
     const Point corner = corner_of(args, window);
-    const uint tap = counts ? place_at(args, point_of(cell.d - corner.d, cell.h - corner.h, cell.w - corner.w)) : ~0u;
-    EACH(lane, SHARING) if (get(named, lane, INDICES) == tap) totals[lane] += to_float(get(grads, lane, SIZE));
+    const uint tap = place_at(args, point_of(cell.d - corner.d, cell.h - corner.h, cell.w - corner.w));
+    const uint mask = 0xFFFFFFFFu >> (32 - 8 * INDICES), no_match = pinned(counts ? 0 : -1);
+    EACH(lane, SHARING) {
+        // The lanes of a word share their comparison, so that each takes one instruction.
+        const uint differences = (named.w[lane * INDICES / 4] ^ tap * (0xFFFFFFFFu / mask)) | no_match;
+        if (!(differences & mask << lane * INDICES % 4 * 8)) totals[lane] += to_float(get(grads, lane, SIZE));
+    }
 }
 #endif
 

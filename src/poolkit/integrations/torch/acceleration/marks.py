@@ -3,6 +3,7 @@
 import copyreg
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from types import MethodType
 from typing import Any
 
@@ -11,6 +12,9 @@ from torch import nn
 from poolkit.core.arrays.torch_private import REPLICATE, compile_context
 from poolkit.integrations.torch.acceleration import finding, interception, stand_ins
 from poolkit.integrations.torch.fusion import deferring
+
+#: As many as a convolution with its norm and its activation, and the module that holds them.
+_FEW_MODULES = 4
 
 
 class Mark(partial[Any]):
@@ -96,12 +100,17 @@ def unmark(module: nn.Module) -> None:
 
 
 def _pause_children(module: nn.Module) -> None:
-    """A child without children makes so few calls that it needs no pause."""
     for child in module.children():
         if type(child).forward is nn.Module.forward:
             _pause_children(child)
-        elif [*child.children()] and takes_marks(child):
+        elif _needs_pause(child) and takes_marks(child):
             _attach(child, "forward", interception.pause)
+
+
+def _needs_pause(child: nn.Module) -> bool:
+    """A pause takes time even when no mode is on. A few layers make too few calls to repay that."""
+    inner = [*islice(child.modules(), _FEW_MODULES + 1)]
+    return len(inner) > _FEW_MODULES or any(isinstance(module, nn.MultiheadAttention) for module in inner)
 
 
 def _attach(module: nn.Module, name: str, function: Callable[..., Any]) -> None:
