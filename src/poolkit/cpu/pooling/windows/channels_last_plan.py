@@ -86,6 +86,8 @@ def _interior(task: Task, layer: Layer, masks: bool) -> Interior:
     if not target.is_x86 and not problem.has_indices:
         lanes = register * _arm_registers(target) // (4 if rows > 1 else 2)
     channels = problem.box.c
+    if masks and not problem.has_indices and channels <= 2 * register:
+        lanes = 2 * register  # A loop over so few channels costs as much as their loads.
     return Interior(rows, pixels, Run.of(channels, lanes, masks), bool(channels <= lanes))
 
 
