@@ -131,9 +131,9 @@ class Parameters(dict[str, Any]):
         self.scratch_bytes = 0
         self["rois_row"], self["rois_column"] = problem.rois.strides
         self.update(images=size.n, scale=problem.info.spatial_scale, planes_each=problem.planes_each)
-        for axis, bins in zip("whd", reversed(problem.info.output_size), strict=False):
+        axes = "dhw"[-len(problem.info.output_size) :]
+        for axis, bins, limit in zip(axes, problem.info.output_size, sample_limits(problem), strict=True):
             self[f"size_{axis}"], self[f"bins_{axis}"] = getattr(size, axis), bins
-        for axis, limit in zip("whd", reversed(sample_limits(problem)), strict=False):
             self[f"sample_limit_{axis}"] = limit
 
     def size(self, axis: str) -> int:
