@@ -107,9 +107,8 @@ def _pixels(dataset: Any, settings: Mapping[str, str]) -> Raster:
     flags = [{*own} - {MaskFlags.all_valid, MaskFlags.nodata} for own in dataset.mask_flag_enums]
     has_mask = any(own and MaskFlags.alpha not in own for own in flags) or [] in dataset.mask_flag_enums
     has_mask |= len({*map(repr, dataset.nodatavals[: len(roles)])}) > 1
-    source = Bands(
-        np.array(dataset.name), (*map(sizes.__getitem__, kinds),), dtype, kinds, has_mask, settings
-    )
+    shape = tuple(sizes[kind] for kind in kinds)
+    source = Bands(np.array(dataset.name), shape, dtype, kinds, has_mask, settings)
     codec = structure.get("COMPRESSION", "none").split()[-1].lower()
     bits = int(dataset.tags(1, ns="IMAGE_STRUCTURE").get("NBITS", 0))
     return Raster(

@@ -99,10 +99,7 @@ def intercept(module: nn.Module, name: str, idle: list[Any], /, *arguments: Any,
 
 def pause(module: nn.Module, name: str, _: list[Any], /, *arguments: Any, **keywords: Any) -> Any:
     """Run a child of a module that pools. A mode would slow it, and keep attention from being fused."""
-    method = getattr(type(module), name)
-    if not private.function_modes():
-        return method(module, *arguments, **keywords)
-    return paused(method, module, *arguments, **keywords)
+    return paused(getattr(type(module), name), module, *arguments, **keywords)
 
 
 def paused(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
