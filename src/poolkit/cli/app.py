@@ -42,3 +42,5 @@ def run() -> None:
         sys.exit(f"poolkit: this needs more packages; install poolkit[cli,dask] ({error})")
     except (PoolkitError, OSError, MemoryError) as error:
         sys.exit(f"poolkit: {' '.join(str(error).split()) or 'out of memory'}")
+    finally:
+        gc.freeze()  # Or the interpreter's exit would search those libraries' objects for a third of a second.

@@ -24,7 +24,7 @@ _METRES = {"m": 1, "km": 1000, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us survey
 _METRES |= dict.fromkeys(("metre", "metres", "meter", "meters"), 1) | dict.fromkeys(("foot", "feet"), 0.3048)
 #: The sum of the weights of Sobel's operator, times the two cells that it spans.
 _GAIN = 8
-_BAND = 1 << 17
+_BAND = 1 << 18
 _DEGREES = np.float32(180 / np.pi)
 
 
@@ -81,14 +81,17 @@ def _band(
     rises: NDArray, nodata: float | None, has_aspect: bool, device: str, spans: Sequence[tiles.Span], x: Any
 ) -> list[Any]:
     """A cell on the edge of the map, or beside a hole, has no data."""
-    x = np.pad(values.as_floats(nodata, math.nan, x, "f4"), [s.pads for s in spans], constant_values=np.nan)
+    x, pads = values.as_floats(nodata, math.nan, x, "f4"), [span.pads for span in spans]
+    if any(map(any, pads)):
+        x = np.pad(x, pads, constant_values=np.nan)
     sobel = partial(pk.sobel, layout="NCHW", device=device)
     across, down = (y[..., 1:-1, :] for y in as_batch(sobel, x, (-2, -1)))
     rises = rises[spans[-2].results.start : spans[-2].results.stop]
     # Downhill, the northward part is the rise towards the south, and the eastward that towards the west.
-    north, east = down * rises[:, 0, 1:], across * rises[:, 1, :1]
-    if rises[0, 0, 0] or rises[0, 1, 1]:
-        north, east = north + across * rises[:, 0, :1], east + down * rises[:, 1, 1:]
+    if rises[0, 0, 0] or rises[0, 1, 1]:  # The map is turned.
+        north, east = (across * rises[:, i, :1] + down * rises[:, i, 1:] for i in range(2))
+    else:
+        north, east = np.multiply(down, rises[:, 0, 1:], down), np.multiply(across, rises[:, 1, :1], across)
     if has_aspect:
         rise, way = pk.magnitude_phase(north, east, device=device)
         way *= _DEGREES
@@ -96,8 +99,8 @@ def _band(
         way[rise == 0] = _NODATA
     else:
         rise = pk.magnitude(north, east, device=device)
-    angles = [np.arctan(rise) * _DEGREES, *([way] if has_aspect else [])]
-    holes = np.isnan(rise + x[..., 1:-1, :])  # The operator gives a cell's own height no weight.
+    holes = np.isnan(rise) | np.isnan(x[..., 1:-1, :])  # The operator gives a cell's own height no weight.
+    angles = [np.multiply(np.arctan(rise, rise), _DEGREES, rise), *([way] if has_aspect else [])]
     for angle in angles:
         angle[holes] = _NODATA
     return [angle[..., 1:-1] for angle in angles]
