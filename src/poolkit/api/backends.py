@@ -1,5 +1,6 @@
 """Choosing a back end, and listing the devices."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,14 @@ def build_at(problem: Problem, place: Place, any_size: bool = False) -> Executab
     if place.backend == "opencl":
         return build(problem, "opencl", place.handle, any_size)
     return build(problem, "cpu" if place == HOST else f"cuda:{place.handle}", None, any_size)
+
+
+def compile_ahead(problems: Callable[[], Iterable[Problem]], place: Place, any_size: bool) -> None:
+    """Starts on the kernels of calls that are soon to come. CUDA's compiler can run beside the program."""
+    if place.backend == "cuda":
+        from poolkit.gpu import executable, runtime
+
+        executable.compile_ahead(problems, runtime.open_device("cuda", place.handle), any_size)
 
 
 def is_device(place: Place, number: int) -> bool:

@@ -72,7 +72,7 @@ def cached(plan: Callable[..., Any]) -> Callable[..., Any]:
     one, so that the cache tells 2 from 2.0 and 1 from True.
     """
     names = inspect.getfullargspec(plan).args
-    layers = lru_cache(maxsize=256, typed=True)(_Layer)
+    layers = forgetful(lru_cache(maxsize=256, typed=True)(_Layer))
 
     @cache
     def places(record: Any, count: int) -> tuple[list[int], Callable[[Any], Any], Callable[[Any], Any]]:
@@ -97,8 +97,13 @@ def cached(plan: Callable[..., Any]) -> Callable[..., Any]:
             return plan(*arguments, any_size=False)
         return layer.plan(sizes, partial(plan_with, arguments, sized))
 
-    _caches.extend((find, layers))
-    return find
+    return forgetful(find)
+
+
+def forgetful(function: Any) -> Callable[..., Any]:
+    """Has `forget` clear the cache of a function."""
+    _caches.append(function)
+    return function  # type: ignore[no-any-return]
 
 
 def forget() -> None:

@@ -43,4 +43,4 @@ def run() -> None:
     except (PoolkitError, OSError, MemoryError) as error:
         sys.exit(f"poolkit: {' '.join(str(error).split()) or 'out of memory'}")
     finally:
-        gc.freeze()  # Or the interpreter's exit would search those libraries' objects for a third of a second.
+        gc.freeze()  # Or the exit would search those libraries for garbage, for a third of a second.

@@ -1,6 +1,8 @@
 """A problem compiled for a GPU."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 
 from poolkit.core import checks
 from poolkit.core.arrays import HOST, Kind, Place
-from poolkit.core.errors import BadTypeError, BadValueError
+from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.core.executable import Check, Executable, Launch
 from poolkit.core.sizes import gcd, most
 from poolkit.core.tensor import TensorInfo
@@ -75,6 +77,36 @@ class _Compiler:
         return partial(self.launcher, self.changed(any_size=False).steps(*work()), kind)
 
 
+def _compiler_for(
+    problem: Problem, device: Device, any_size: bool, work_group: int | None = None,
+    batch_size: int | None = None, knobs: Mapping[str, int] | None = None,
+) -> _Compiler:  # fmt: skip
+    _check_supported(problem)
+    traits = device.traits
+    any_size = any_size and not store.may_be_tuned(traits.name, problem.src.size)
+    if knobs is None:
+        knobs = {} if any_size else store.tuned_knobs(traits.name, problem.config_id)
+    if work_group is not None:
+        knobs = {**knobs, "work_group": checks.integer("work_group", work_group, 1, traits.max_work_group)}
+    if batch_size is not None:
+        batch_size = checks.integer("batch_size", batch_size, 1)
+    aligned = (PACKET,) * len(problem.inputs + problem.outputs)
+    return _Compiler(device, Setting(traits, knobs, aligned, any_size), batch_size)
+
+
+def compile_ahead(problems: Callable[[], Iterable[Problem]], device: Device, any_size: bool) -> None:
+    """On another thread. Whatever fails here fails again in the call that needs the kernel."""
+
+    def work() -> None:
+        with suppress(PoolkitError):
+            for problem in problems():
+                if problem.src.size and problem.dst.size:
+                    _compiler_for(problem, device, any_size).steps(problem, whole(problem.dst))
+
+    with suppress(RuntimeError):  # The system has no more threads, or the interpreter is exiting.
+        threading.Thread(target=work, name="poolkit-ahead").start()
+
+
 class GpuExecutable(Executable):
     def __init__(
         self,
@@ -89,21 +121,8 @@ class GpuExecutable(Executable):
 
         With ``any_size``, the kernels serve the layer's other sizes too, until this one proves hot.
         """
-        _check_supported(problem)
-        traits = device.traits
-        any_size = any_size and not store.may_be_tuned(traits.name, problem.src.size)
-        if knobs is None:
-            knobs = {} if any_size else store.tuned_knobs(traits.name, problem.config_id)
-        if work_group is not None:
-            knobs = {
-                **knobs,
-                "work_group": checks.integer("work_group", work_group, 1, traits.max_work_group),
-            }
-        if batch_size is not None:
-            batch_size = checks.integer("batch_size", batch_size, 1)
-        aligned = (PACKET,) * len(problem.inputs + problem.outputs)
         self._problem, self._device, self.place = problem, device, device.place
-        self._compiler = _Compiler(device, Setting(traits, knobs, aligned, any_size), batch_size)
+        self._compiler = _compiler_for(problem, device, any_size, work_group, batch_size, knobs)
         self.steps = self._compiler.steps(problem, whole(problem.dst))
         self.name = self.steps[0].name
         self._on_own_memory = self._compiler.launcher(self.steps, None)

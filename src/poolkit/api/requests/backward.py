@@ -6,6 +6,7 @@ from poolkit.api.prepare import Given, Request
 from poolkit.core.arrays import Description
 from poolkit.core.tensor import TensorInfo, layout_in_rank
 from poolkit.ops import backward
+from poolkit.ops.problem import Problem
 
 
 class Differentiable(Request, Protocol):
@@ -39,8 +40,23 @@ class Backward(NamedTuple):
         saved = dict(zip(self.names, given.inputs, strict=True))
         others = [saved[name] for name in self.forward.names[1:] if name in saved]
         forward = self.forward.resolve(Given([Description(x.shape, x.dtype, x.strides, grad.place), *others]))
-        models = dict(zip(RESULTS, forward.outputs, strict=False)) | dict(
-            zip(self.forward.names, forward.inputs, strict=False)
-        )
+        models = _by_name(self.forward, forward)
         problem = self.forward.backward[0](inputs, (x,), forward)
         return problem.checked([forward.dst, *(models[name] for name in self.names[1:])], self.channels_last)
+
+
+def foreseen(request: Differentiable, given: Given, channels_last: bool) -> list[backward.Backward]:
+    """The backward pass that is to follow a forward one."""
+    forward, (shape, _, _, place) = request.resolve(given), given.inputs[0]
+    named = _by_name(request, forward)
+    tensors = [forward.dst, *(named[name] for name in request.backward[1])]
+    tensors = [
+        backward.dense(t, t.dtype, channels_last) if len(t.shape) == len(shape) else t for t in tensors
+    ]
+    described = [Description(tensor.shape, tensor.dtype, tensor.strides, place) for tensor in tensors]
+    return [Backward(request, shape, channels_last).resolve(Given(described))]
+
+
+def _by_name(request: Differentiable, forward: Problem) -> dict[str, TensorInfo]:
+    results = zip(RESULTS, forward.outputs, strict=False)
+    return dict(results) | dict(zip(request.names, forward.inputs, strict=False))

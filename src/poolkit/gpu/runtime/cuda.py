@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from poolkit.core.arrays import Place
@@ -75,9 +75,15 @@ def _refuse_capture(stream: Any) -> None:
 
 
 @lru_cache(maxsize=64)
+def _compilation(source: str, capability: int) -> tuple[threading.Lock, Callable[[], bytes]]:
+    return threading.Lock(), cache(partial(nvrtc.compile_source, source, capability))
+
+
 def _code(source: str, capability: int) -> bytes:
-    """It waits here between being compiled and being loaded."""
-    return nvrtc.compile_source(source, capability)
+    """It is kept between being compiled and being loaded. A thread waits for one that is compiling it."""
+    turn, compiled = _compilation(source, capability)
+    with turn:
+        return compiled()
 
 
 def _load(code: bytes) -> int:

@@ -1,13 +1,14 @@
 """A differentiable request as an eager call, an autograd function and a pair of custom operators."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, is_grad_enabled
 
 from poolkit.api.prepare import Run
-from poolkit.api.requests.backward import RESULTS, Backward, Differentiable
+from poolkit.api.requests.backward import RESULTS, Backward, Differentiable, foreseen
 from poolkit.core.arrays.torch_private import is_in_forward_mode, without_wrappers
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.core.executable import Check
@@ -75,6 +76,7 @@ class Operator:
         self._options = [option.split()[1] for option in options.split(",")]
         self._types = [option.split()[0] for option in options.split(",")]
         self._forward = eager.Pass(("indexed", *self._options), request, is_dense=False)
+        self._training = eager.Pass(self._options, partial(request, self._has_second), False, foreseen)
         self._backward = eager.Pass(("shape", "order", *self._options), self._backward_request, is_dense=True)
         #: The names of the inputs and results that the backward pass reads, which no option changes.
         self._reads: tuple[str, ...] = request(self._has_second, *[1] * len(self._options)).backward[1]
@@ -99,7 +101,7 @@ class Operator:
         if not is_eager(x) or type(tensors[-1]) not in PLAIN_TYPES:
             return self._dispatch(tensors, options, indexed, check)
         if (x.requires_grad or (self._other and tensors[1].requires_grad)) and is_grad_enabled():
-            run, channels_last = self._forward.prepare(tensors, check, None, (self._has_second, *options))
+            run, channels_last = self._training.prepare(tensors, check, None, options)
             call = self, self._reads, (x.shape, channels_last, *options)
             return profiled(self._name, _record, (run, indexed, call), *tensors)
         return profiled(

@@ -4,21 +4,25 @@ With small batches a GPU waits for Python. So all that follows from a call's opt
 rule for strides included, is part of a cached plan.
 """
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache, partial
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from poolkit.api import size_classes
+from poolkit.api.backends import compile_ahead
 from poolkit.api.call import call, hashable
-from poolkit.api.prepare import Elsewhere, Request, Run, allocating, planned
+from poolkit.api.prepare import Elsewhere, Given, Request, Run, allocating, planned
 from poolkit.core.arrays.torch_kind import KIND, key_of, strided_allocator
 from poolkit.core.executable import Check
-from poolkit.core.tracing.replay import bound
+from poolkit.core.tracing.replay import bound, mapped
 from poolkit.integrations.torch import strides
 from poolkit.integrations.torch.tracing import is_capturing, is_eager
+from poolkit.ops.problem import Problem
 
 
 class Pass:
@@ -27,12 +31,19 @@ class Pass:
     Args:
         options: The names of the arguments of ``request``.
         is_dense: Whether its kernels need those of their tensors to be dense, in the results' memory order.
+        then: The problems that will follow it, from its request, what that is given, and that order.
     """
 
-    def __init__(self, options: Sequence[str], request: Callable[..., Request], is_dense: bool) -> None:
+    def __init__(
+        self, options: Sequence[str], request: Callable[..., Request], is_dense: bool,
+        then: Callable[..., Iterable[Problem]] | None = None,
+    ) -> None:  # fmt: skip
         self._fields = tuple(options)
         self.request = request
         self.is_dense = is_dense
+        self.then = then
+        #: For dense copies of the tensors, which would else count as a second size of the layer.
+        self.on_copies = Pass(options, request, False) if is_dense else self
 
     def prepare(
         self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool | None, options: tuple[Any, ...]
@@ -61,6 +72,7 @@ def _plan(
     for shape, _, own, _ in keys if record.is_dense else ():
         if len(shape) == rank and not strides.lie_alike(shape, own, strides.dense_strides(shape, order)):
             return bound(_on_dense, record, check, order, options), order
+    _look_ahead(record, any_size, *mapped((keys, order, options), attrgetter("value")))
     try:
         problem, place, launch = planned(record.request(*options), KIND, keys, None, check, any_size)
     except Elsewhere:
@@ -76,9 +88,20 @@ def _plan(
     return bound(_in_order, run, order) if must_copy else run, order
 
 
+_meetings = size_classes.forgetful(lru_cache(maxsize=256)(lambda *_: itertools.count()))
+
+
+def _look_ahead(record: Pass, any_size: bool, keys: Sequence[Any], order: bool, options: Any) -> None:
+    """Once for a layer's fitted kernels and once for its general ones, so that they compile side by side."""
+    if record.then and not next(_meetings(record, any_size, keys[0][1], order, options)):
+        request = record.request(*options)
+        given = Given([*map(KIND.describe, request.names, keys)])
+        compile_ahead(partial(record.then, request, given, order), given.inputs[0].place, any_size)
+
+
 def _on_dense(record: Pass, check: Check, order: bool, options: Any, tensors: tuple[Tensor, ...]) -> Any:
     dense = [strides.dense(t, order) if t.ndim == tensors[0].ndim else t for t in tensors]
-    return record(tuple(dense), check, order, options)
+    return record.on_copies(tuple(dense), check, order, options)
 
 
 def _moving(record: Pass, check: Check, options: Any, tensors: tuple[Tensor, ...]) -> Any:

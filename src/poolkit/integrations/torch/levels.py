@@ -4,19 +4,21 @@ A box's level is the number of ``areas`` that its own area reaches. As in torchv
 contiguous and has the first map's type. ``check`` is as for `roi_align`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from poolkit.api.call import call
-from poolkit.api.requests.roi import AlignLevels
+from poolkit.api.prepare import Given
+from poolkit.api.requests.backward import foreseen
+from poolkit.api.requests.roi import AlignBoxes, AlignLevels
 from poolkit.core.arrays.torch_private import without_wrappers
 from poolkit.core.executable import Check
 from poolkit.integrations.torch import eager, roi, strides
 from poolkit.integrations.torch.differentiable import per_axis
 from poolkit.integrations.torch.tracing import is_eager, needs_gradient, profiled
+from poolkit.ops.problem import Problem
 
 
 def align(maps: Sequence[Tensor], rois: Tensor, size: Any, ratio: int, scales: Any, areas: Any) -> Any:
@@ -44,7 +46,19 @@ def only_where(rois: Tensor, chosen: Tensor) -> Tensor:
 def _levels(rois: Tensor, areas: Sequence[float]) -> Tensor:
     """As the kernel finds them."""
     near, far = rois.float()[:, 1:].chunk(2, 1)
-    return ((far - near).prod(1, keepdim=True) >= eager.constant(tuple(areas), torch.float32, rois)).sum(1)
+    width, height = (far - near).chunk(2, 1)  # On CUDA, `prod` would compile a kernel for half a second.
+    return (width * height >= eager.constant(tuple(areas), torch.float32, rois)).sum(1)
+
+
+def _backward_passes(request: AlignLevels, given: Given, _: bool) -> Iterator[Problem]:
+    *maps, rois = given.inputs
+    for x, scale in zip(maps, request.scales, strict=True):
+        level = AlignBoxes(request.output_size, scale, request.sampling_ratio)
+        yield from foreseen(level, Given([x, rois]), strides.lies_channels_last(x.shape, x.strides))
+
+
+_INFERENCE = eager.Pass(AlignLevels._fields, AlignLevels, is_dense=False)
+_TRAINING = eager.Pass(AlignLevels._fields, AlignLevels, is_dense=False, then=_backward_passes)
 
 
 def _run(
@@ -54,9 +68,9 @@ def _run(
     first = maps[0]
     with torch.no_grad():
         if first.is_cuda and all(x.dtype == first.dtype for x in maps):
-            request = AlignLevels(tuple(size), ratio, tuple(scales), tuple(areas))
-            pooled: Tensor = call(request, (*maps, rois), check=check)
-            return pooled.contiguous()
+            options = tuple(size), ratio, tuple(scales), tuple(areas)
+            kernels = _TRAINING if any(x.requires_grad for x in maps) else _INFERENCE
+            return kernels((*maps, rois), check, False, options)  # type: ignore[no-any-return]
         pooled, levels = _fake(maps, rois, size), _levels(rois, areas)
         for level, (x, scale) in enumerate(zip(maps, scales, strict=True)):
             (chosen,) = torch.where(levels == level)

@@ -160,10 +160,10 @@ INLINE void add_to_bank(LOCAL float* bank, float totals[STRIP][LANES]) {
 
 // Each team stores some of a strip's rows, adding up the banks of so many teams.
 INLINE void store_strip(OPERANDS, Tile tile, offset at, int height, int team, LOCAL const float* first_bank, int banks) {
-    for (int y = team; y < height; y += TEAMS) {
+    ROLLED for (int y = team; y < height; y += TEAMS) {
         float totals[LANES];
         EACH(lane, LANES) totals[lane] = 0.0f;
-        for (int k = 0; k < banks; k++) {
+        UNROLL_2 for (int k = 0; k < banks; k++) {
             LOCAL const float* bank = first_bank + k * TEAM;
             EACH(lane, LANES) totals[lane] += BANKED(y, lane);
         }
