@@ -101,6 +101,24 @@ def _cliffs(device: str) -> Iterator[_Cost]:
     yield _Cost("fresh-NaN as nodata", calls, _NEAR)
 
 
+def _views(_: str) -> Iterator[_Cost]:
+    """Each beside the frame that it is a view of."""
+    functions: dict[str, Callable[..., Any]] = {
+        "max 3/2": partial(pk.max_pool2d, kernel_size=3, stride=2, padding=1, layout="HWC"),
+        "average 2/2": partial(pk.avg_pool2d, kernel_size=2, layout="HWC"),
+        "adaptive average": partial(pk.adaptive_avg_pool2d, output_size=224, layout="HWC"),
+        "block mean": partial(pk.block_reduce, block_size=(4, 4, 1)),
+        "sliding mean": lambda x: pk.window_reduce(x, (15, 15, 1)),
+        "Sobel": partial(pk.sobel, layout="HWC"),
+    }
+    for dtype in ("uint8", "float32"):
+        for name, channels, part in ("[..., ::-1]", 3, np.s_[::-1]), ("[..., :3]", 4, np.s_[:3]):
+            frame = np.random.default_rng(0).integers(0, 256, (1080, 1920, channels)).astype(dtype)
+            for row, function in functions.items():
+                calls = {OURS: partial(function, frame[..., part]), "the frame": partial(function, frame)}
+                yield _Cost(f"{row} of a {dtype} frame{name}", calls, 1 / 2)
+
+
 def _windows(device: str) -> Iterator[_Cost]:
     """A 31x31 window has 38 times the cells of a 5x5."""
     for layout, shape in (("CHW", (16, 512, 512)), ("HWC", (512, 512, 16))):
@@ -176,6 +194,7 @@ def _source(shape: tuple[int, ...], layout: str, device: str) -> str:
 _KINDS = {
     "host": partial(_raced, _host),
     "cliffs": partial(_raced, _cliffs),
+    "views": partial(_raced, _views),
     "windows": partial(_raced, _windows),
     "dask": partial(_raced, _dask),
     "start": _start,
@@ -185,5 +204,5 @@ _KINDS = {
 
 def run(options: Options) -> Iterator[Result]:
     for kind, measure in _KINDS.items():
-        if options.wants(kind) and (kind != "dask" or options.device == "cpu"):
+        if options.wants(kind) and (kind not in ("views", "dask") or options.device == "cpu"):
             yield from measure(options)

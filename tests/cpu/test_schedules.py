@@ -62,6 +62,10 @@ VIEWS = {
     [
         ("avg_pool2d", (2,), "uint8"),
         ("max_pool2d", (3, 1, 1), "float32"),
+        ("sobel", (), "uint8"),
+        ("window_reduce", (5, "mean"), "uint8"),
+        pytest.param("sobel", (), "float32", marks=pytest.mark.heavy),
+        pytest.param("window_reduce", (9, "max"), "float32", marks=pytest.mark.heavy),
         pytest.param("adaptive_avg_pool2d", (3,), "int16", marks=pytest.mark.heavy),
         pytest.param("block_reduce", (4, "max"), "uint16", marks=pytest.mark.heavy),
     ],
@@ -71,5 +75,6 @@ def test_a_view_of_channels_is_loaded_in_vectors_within_its_ends(function, argum
     case = cases.Case(function, [x], arguments, {"layout": "HWC"})
     expected = case("reference")
     for at_end in (False, True):
-        cases.assert_same(*guards.run(case, expected, at_end), *expected, None, str(case))
+        for pair in zip(guards.run(case, expected, at_end), expected, strict=True):
+            cases.assert_same(*pair, None, str(case))
     forget()

@@ -6,7 +6,7 @@ along the row, and goes straight on to the magnitude and phase. `Direct` needs n
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 from typing import TypeAlias
@@ -18,10 +18,11 @@ from poolkit.core.tensor import sizes_of, strides_of
 from poolkit.core.window import Window, image_box
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.borders import shown_cell
-from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.builder import KernelBuilder, Pointer, Step
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import Type, Value
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.edges import polar
 from poolkit.cpu.runtime.entry import SCRATCH_ALIGNMENT
 from poolkit.cpu.runtime.job import Plan
@@ -60,6 +61,7 @@ class _Rows(ABC):
     """Those that are interleaved along a row."""
     packed: tuple[bool, ...]
     lanes: int
+    view: ChannelView | None
 
     @property
     def name(self) -> str:
@@ -94,17 +96,20 @@ class _Rows(ABC):
 
     def _cells(self, b: KernelBuilder, sources: Sources, element: Value, lanes: int) -> Taps:
         """The vectors above and below an element of the row."""
-        step, cells = None if self.packed[0] else b["src_w"], {}
+        step = None if self.packed[0] else b["src_w"]
+        return self._loaded(b, sources, element * (self.element.size if step is None else step), lanes, step)
+
+    def _loaded(self, b: KernelBuilder, sources: Sources, offset: Value, lanes: int, step: Step) -> Taps:
+        cells = {}
         for dy, (source, is_inside) in sources.items():
-            pointer = source + element * (self.element.size if step is None else step)
-            stored = pointer.load(self.element.stored, lanes, step)
+            stored = (source + offset).load(self.element.stored, lanes, step)
             cell = self.element.widen(b, stored) if self.element.is_float else stored.to(self._type)
             cells[dy] = is_inside.select(cell, 0) if self.border == "constant" else cell
         return cells
 
     def _any_column(self, b: KernelBuilder, sources: Sources, column: Value, channel: Value) -> Taps:
         shown = shown_cell(b, self.border, column, b["width"])
-        cells = self._cells(b, sources, shown * self.channels + channel, 1)
+        cells = self._loaded(b, sources, shown * b["src_w"] + channel * b["src_c"], 1, None)
         if self.border != "constant":
             return cells
         return {dy: column.within(b["width"]).select(cell, 0) for dy, cell in cells.items()}
@@ -126,16 +131,28 @@ class _Rows(ABC):
 
 
 class Buffered(_Rows):
+    def _vectors(
+        self, b: KernelBuilder, sources: Sources, left: Value, right: Value
+    ) -> Iterator[tuple[Value, Taps]]:
+        """A loop over some columns, which gives the first element of each vector and its cells."""
+        if self.view:
+            for offset in b.sweep(right - left, self.lanes):
+                for first, picks in self.view.vectors(self.lanes):
+                    cells = self._loaded(b, sources, (left + offset) * b["src_w"], self.lanes, picks)
+                    yield (left + offset) * self.channels + first, cells
+            return
+        for offset in b.sweep((right - left) * self.channels, self.lanes):
+            element = left * self.channels + offset
+            self._fetch_next_row(b, sources, element)
+            yield element, self._cells(b, sources, element, self.lanes)
+
     def _strip(self, b: KernelBuilder, row: Row, sources: Sources, first: Value, last: Value) -> None:
         size, pixel = self._type.size, self.channels * self._type.size
         left, right = (first - self._radius).max(0), (last + self._radius).min(b["width"])
         # Where column 0 would be in each row of scratch. The first pass stores aligned vectors.
         origin = b.scratch + (b["margin"] - left * pixel)
         lines = [origin, origin + b["pitch"]]
-        for offset in b.sweep((right - left) * self.channels, self.lanes):
-            element = left * self.channels + offset
-            self._fetch_next_row(b, sources, element)
-            cells = self._cells(b, sources, element, self.lanes)
+        for element, cells in self._vectors(b, sources, left, right):
             for line, weights in zip(lines, self.weights, strict=True):
                 (line + element * size).store(_filtered(weights, cells))
         for column in b.range_around(first - self._radius, last + self._radius, left, right):
@@ -190,7 +207,11 @@ class _Task:
         self.corner, self.box = image_box(region, problem.dst)
         tensors = problem.inputs + problem.outputs
         strides = [(strides_of(tensor), tensor.dtype.itemsize) for tensor in tensors]
-        is_interleaved = not target.general and all((s.c, s.w) == (n, self.box.c * n) for s, n in strides)
+        dense = [not target.general and (s.c, s.w) == (n, self.box.c * n) for s, n in strides]
+        (source, size), fills_vectors = strides[0], self.box.w >= target.vector_bytes
+        view = ChannelView.of(self.box.c, source.c, source.w, size) if all(dense[1:]) else None
+        self.view = view if view and fills_vectors else None
+        is_interleaved = all(dense) or bool(self.view)
         self.packed = tuple(not target.general and (is_interleaved or s.w == n) for s, n in strides)
         self.channels = self.box.c if is_interleaved else 1
         self.rows = self.box.n * self.box.c // self.channels * self.box.h
@@ -202,7 +223,7 @@ class _Task:
 
     def fills_direct_vectors(self) -> bool:
         """The image's first and last columns go one element at a time, and so do not count."""
-        is_plain = self.problem.info.size == 3 and not self.problem.polar and self.packed[0]
+        is_plain = self.problem.info.size == 3 and not self.problem.polar and self.packed[0] and not self.view
         return is_plain and self.lanes(self.columns - 2) == self.lanes(_STRIP)
 
     def terms(self) -> Terms:
@@ -225,6 +246,7 @@ class _Task:
             self.channels,
             self.packed,
             self.lanes(self.columns),
+            self.view,
         )
         parameters = tiles.share_parameters("strip", corner.w, box.w, self.strips)
         parameters |= {"planes": box.c // self.channels, "rows": box.h, "first_row": corner.h, "pitch": pitch}

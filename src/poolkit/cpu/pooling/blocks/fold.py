@@ -15,9 +15,9 @@ from poolkit.cpu.codegen.builder import Index, KernelBuilder
 from poolkit.cpu.codegen.runs import widest_within
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I32, Value
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.pooling.blocks.division import Division, boxes, cost_of
 from poolkit.cpu.pooling.blocks.walk import CHANNEL, COLUMN, Box, Row, Shape, Stream, View, apart, cells_of
-from poolkit.cpu.pooling.shared.views import ChannelView
 from poolkit.cpu.reducers.base import Reducer
 from poolkit.cpu.reducers.results import result_parameters
 from poolkit.cpu.reducers.state import Running, State, Types

@@ -12,7 +12,7 @@ from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer, product
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.runs import widest_within
 from poolkit.cpu.codegen.values import Type, Value
-from poolkit.cpu.pooling.shared.views import ChannelView
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.reducers.base import Cells
 from poolkit.cpu.reducers.state import State
 from poolkit.ops.pooling.canonical import Grid

@@ -2,6 +2,7 @@
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import Type, Value
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.pooling.filters.tiles import Along, Layout, Site
 
 
@@ -9,9 +10,13 @@ class Row:
     """An element is one channel of one column. Elements count from the tile's first cell or window."""
 
     def __init__(
-        self, b: KernelBuilder, layout: Layout, column: Along, channels: int, lanes: int, site: Site
-    ) -> None:
-        """Fills the copies of the inputs: with the border, and with the ends or else the whole of the row."""
+        self, b: KernelBuilder, layout: Layout, column: Along, channels: int, lanes: int, site: Site,
+        view: ChannelView | None,
+    ) -> None:  # fmt: skip
+        """Fills the copies of the inputs: with the border, and with the ends or else the whole of the row.
+
+        ``view`` is that of the first input.
+        """
         self._b = b
         self._column = column
         self._channels = channels
@@ -32,8 +37,15 @@ class Row:
             with b.when(is_packed):
                 for element in (self.inside[0], self.inside[1] - lanes):
                     self._copy(copy, source, element, held.stored)
+            is_done = is_packed
+            if view and not array:
+                is_done = high - low >= lanes
+                with b.when(is_done):
+                    self._shuffle(
+                        view, copy + low * pitch, column.read(site, low).inputs[0], high - low, held.stored
+                    )
             ends = (low, high) if layout.border in (None, "constant") else (b.word(0), column.span)
-            for at in b.range_around(*ends, low, is_packed.select(high, low)):
+            for at in b.range_around(*ends, low, is_done.select(high, low)):
                 cell = column.read(site, at).inputs[array]
                 (copy + at * pitch).store(cell.load(held.stored, channels, b[f"channel_step{array}"]))
             if layout.border == "constant":
@@ -56,6 +68,14 @@ class Row:
 
     def _copy(self, target: Pointer, source: Pointer, element: Index, type_: Type) -> None:
         (target + element * type_.size).store((source + element * type_.size).load(type_, self._lanes))
+
+    def _shuffle(
+        self, view: ChannelView, target: Pointer, source: Pointer, pixels: Value, type_: Type
+    ) -> None:
+        for at in self._b.sweep(pixels, self._lanes):
+            for first, picks in view.vectors(self._lanes):
+                cells = (source + at * self._column.steps[0]).load(type_, self._lanes, picks)
+                (target + (at * view.channels + first) * type_.size).store(cells)
 
     def flush(self, first: Value, last: Value) -> None:
         """Write the spare results. Those in this range went to the target."""

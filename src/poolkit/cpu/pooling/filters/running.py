@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
 from poolkit.cpu.codegen.values import I32, Value
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.pooling.filters.rows import Row
 from poolkit.cpu.pooling.filters.tiles import Along, Layout, Site, tile_at
 from poolkit.cpu.pooling.filters.totals import Doubling, Groups, Kept, Latest, Recent
@@ -35,6 +36,7 @@ class RunningTotals:
     step: int
     rest: int
     """The columns of a long side that its whole steps leave over."""
+    view: ChannelView | None
 
     @property
     def name(self) -> str:
@@ -95,7 +97,7 @@ class _Tile:
     def _row(self, site: Site, levels: list[_Level]) -> None:
         """A vector of results ends with the vector of cells that lies ``lag`` elements further on."""
         b, kernel, column, lanes = self._b, self._kernel, self._column, self._lanes
-        row = Row(b, kernel.layout, column, kernel.channels, lanes, site)
+        row = Row(b, kernel.layout, column, kernel.channels, lanes, site, kernel.view)
         lag = (column.kernel - 1) * kernel.channels
         steps = None
         if not kernel.sides[-1]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from poolkit.core.integers import round_up
 from poolkit.core.sizes import clamp, most, where
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.pooling.filters.running import RunningTotals
 from poolkit.cpu.pooling.filters.tiles import Task, course_parameters
 from poolkit.cpu.reducers.choose import reducer_for
@@ -92,6 +93,7 @@ def plan(task: Task) -> Plan:
         width = math.prod(tiling.sides[level + 1 : -1]) * (tiling.sides[-1] * channels + lanes)
         sizes[f"totals{level}"] = (kernels[level] + 1) * width * types[level].size
     parameters, scratch = tiling.with_scratch(**sizes)
-    variant = RunningTotals(tiling.layout, reducer, lanes, channels, sides, types, step, rest)
+    view = ChannelView.of(channels, channel.steps[0], column.steps[0], problem.src.dtype.itemsize)
+    variant = RunningTotals(tiling.layout, reducer, lanes, channels, sides, types, step, rest, view)
     cost = tiling.tiles * math.prod(tiling.spans) * channels * types[0].size * 4
     return Plan(variant, parameters | course_parameters("channel", channel), tiling.tiles, cost, scratch)

@@ -10,8 +10,8 @@ from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.elements import Element
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.codegen.values import I64, U32, Type
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.pooling.shared.axes import AXES, Steps, axis_parameters
-from poolkit.cpu.pooling.shared.views import ChannelView
 from poolkit.cpu.reducers.base import Reducer
 from poolkit.cpu.reducers.choose import reducer_for
 from poolkit.cpu.reducers.results import result_parameters

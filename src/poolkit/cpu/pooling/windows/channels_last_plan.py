@@ -70,9 +70,10 @@ def _block(task: Task) -> tuple[int, int]:
         return rows, 4 // rows if overlaps else 2
     # Memory bounds vectors that are a whole cache line and need no lifting, so only a deep overlap repays
     # the further streams of a block.
-    if problem.rows.kernel - problem.rows.stride >= 2:
-        return 3, 2
-    return rows, 1 + (overlaps and problem.taps > 9)
+    kernel, stride = problem.rows.kernel, problem.rows.stride
+    if kernel - stride >= 2 and kernel >= 2 * stride:
+        return 3, 3 if kernel >= 4 * stride else 2
+    return (1, 1 + overlaps) if problem.taps > 9 else (rows, 1)
 
 
 def _interior(task: Task, layer: Layer, masks: bool) -> Interior:

@@ -15,10 +15,10 @@ from poolkit.cpu.codegen.borders import REPEATING
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Step
 from poolkit.cpu.codegen.runs import Run, fitting
 from poolkit.cpu.codegen.values import F32, I32, Value
+from poolkit.cpu.codegen.views import ChannelView
 from poolkit.cpu.pooling.shared.frame import Frame
 from poolkit.cpu.pooling.shared.layer import Layer
 from poolkit.cpu.pooling.shared.pieces import Pieces
-from poolkit.cpu.pooling.shared.views import ChannelView
 from poolkit.cpu.reducers.state import Buffer, Types
 
 #: `Tile.cells_of` is exact for lines of fewer elements.

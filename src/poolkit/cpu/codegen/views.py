@@ -34,3 +34,7 @@ class ChannelView(NamedTuple):
         """Where some elements of the dense row lie, counted from the row's first."""
         places = (divmod(element, self.channels) for element in range(first, first + lanes))
         return tuple(pixel * self.pixel_step + channel * self.channel_step for pixel, channel in places)
+
+    def vectors(self, lanes: int) -> list[tuple[int, tuple[int, ...]]]:
+        """Those that hold ``lanes`` pixels: the first element of each, and its `offsets`."""
+        return [(first, self.offsets(first, lanes)) for first in range(0, self.channels * lanes, lanes)]
