@@ -41,7 +41,7 @@ class SmallWindows(WindowKernel):
     pieces: Pieces
     channels: int
     bodies: tuple[Body, ...]
-    """Each is about half as wide as the one before, and a row ends with the narrowest that holds its rest."""
+    """From the widest down. A row ends with the narrowest that holds its rest."""
 
     @property
     def name(self) -> str:

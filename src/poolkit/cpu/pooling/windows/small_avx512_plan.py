@@ -2,7 +2,7 @@
 
 import math
 
-from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.integers import ceil_div
 from poolkit.core.selection import Schedule
 from poolkit.core.sizes import clamp, least, most, where
 from poolkit.core.tensor import strides_of
@@ -89,15 +89,25 @@ def _windows_in(task: Task, elements: int) -> int:
     return (elements // task.dense_channels - columns.kernel) // columns.stride + 1
 
 
+def _blocks(task: Task, layer: Layer) -> list[int]:
+    """The windows in a row of each body, from the widest down."""
+    widest = _capacity(task, layer)
+    if layer.reducer.needs_order:  # Its time goes by the vectors of the output.
+        return [widest >> halvings for halvings in range(widest.bit_length())]
+    lanes = _lanes(task, layer)
+    loads = ceil_div(task.problem.columns.span(widest) * task.dense_channels, lanes)
+    elements = [quarters * lanes // 4 for quarters in (32, 16, 12, 8, 4, 2, 1) if quarters < 4 * loads]
+    blocks = {_windows_in(task, count) for count in elements if count >= 8}
+    return [widest, *sorted((block for block in blocks if 0 < block < widest), reverse=True)]
+
+
 def _bodies(task: Task, layer: Layer) -> list[Body]:
-    """From the widest down, each with half the elements of the one before."""
+    """Rows that are too short for the widest have a kernel of their own, with the narrowest bodies."""
     channels = task.dense_channels
     columns = task.problem.columns
-    blocks = [_capacity(task, layer)]
-    elements = floor_power_of_two(columns.span(blocks[0]) * channels * 2 // 3)
-    while elements >= max(_lanes(task, layer) // 4, 8) and (block := _windows_in(task, elements)) >= 1:
-        blocks.append(block)
-        elements //= 2
+    blocks = _blocks(task, layer)
+    is_short = blocks[_BODIES:] and task.problem.box.w <= blocks[-_BODIES]
+    blocks = blocks[-_BODIES:] if is_short else blocks[:_BODIES]
     bodies = []
     for block in blocks:
         span = columns.span(block) * channels
@@ -113,9 +123,7 @@ def _plan(task: Task) -> Plan:
     problem = task.problem
     layer = _layer(task)
     bodies = _bodies(task, layer)
-    if bodies[_BODIES:] and problem.box.w <= bodies[_BODIES].windows:
-        del bodies[:_BODIES]
-    variant = SmallWindows(layer, _pieces(problem, layer), task.dense_channels, tuple(bodies[:_BODIES]))
+    variant = SmallWindows(layer, _pieces(problem, layer), task.dense_channels, tuple(bodies))
     parameters, items = _tiles(problem, task.dense_channels, bodies[0].windows)
     return Plan(variant, layer_parameters(problem) | parameters, items, task.work())
 

@@ -172,5 +172,7 @@ def _reducer(problem: RoiProblem, target: Target) -> Reducer:
         is_mean = problem.info.mode == "avg"
         return WeightedMean(results, "avg") if is_mean else GreatestTerm(results, "max", problem.has_indices)
     if problem.info.position_sensitive:
-        return FloatSum(results, "avg", element.real) if element.is_float else IntegerSum(results, "avg")
+        # One number at a time, float64 costs less than stretches of float32 do.
+        real = F64 if element.size == 4 and problem.planes_each > 1 and not target.is_32_bit else element.real
+        return FloatSum(results, "avg", real) if element.is_float else IntegerSum(results, "avg")
     return OrderedExtreme(results, "max") if problem.has_indices else extreme(results, "max", target, 0)

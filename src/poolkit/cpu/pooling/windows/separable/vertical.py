@@ -23,13 +23,12 @@ class _Column:
     spot: Spot
     plane: Value
 
-    def cell(self, row: Value, prefetch: bool = False) -> State:
-        """The lifted vector of any row, in the input or not."""
+    def cell(self, row: Value, prefetch: bool = False, is_tap: bool = False) -> State:
+        """The lifted vector of any row. If it is no tap of the band, even an unpadded layer may lack it."""
         tile = self.tile
         rows = tile.frame.rows
         spot = self.spot
-        # An unrolled step can run past the band's last row, so even an unpadded layer clamps.
-        inside = rows.mirrored(row).clamp(tile.top, tile.bottom - 1)
+        inside = row if is_tap and not rows.padded else rows.mirrored(row).clamp(tile.top, tile.bottom - 1)
         if self.slab:
             line = depth.slab(tile, self.plane, inside, tile.left, spot.element, self.slab)
             lifted = line.load(self.spot.lanes, spot.mask).to(self.spec.types)
@@ -155,7 +154,7 @@ def _looped(column: _Column, row: Value) -> None:
     top = frame.rows.start(row)
 
     def term(tap: Value) -> State:
-        return column.cell(top + tap * frame.rows.dilation)
+        return column.cell(top + tap * frame.rows.dilation, is_tap=True)
 
     column.put(row, frame.reducer.loop(frame.b, column.empty(), frame.rows.taps(row), term))
 
