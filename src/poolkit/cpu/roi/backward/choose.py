@@ -14,7 +14,7 @@ from poolkit.cpu.reducers.state import Types
 from poolkit.cpu.roi import bundles
 from poolkit.cpu.roi.backward.canvas import MARK_LANES, Canvas, StagedCanvas
 from poolkit.cpu.roi.backward.max import STREAMS, Chosen, Matched
-from poolkit.cpu.roi.backward.mean import Spread, SpreadLines
+from poolkit.cpu.roi.backward.mean import Spread, SpreadLines, SpreadRuns
 from poolkit.cpu.roi.backward.sums import Gradient, total_type
 from poolkit.cpu.roi.boxes import Parameters, Reader
 from poolkit.cpu.roi.footprints import Cells
@@ -161,7 +161,8 @@ def _bins_terms(task: Task) -> Terms:
 def _bins_gradient(task: Task) -> Gradient:
     element, footprint, widths = task.element, task.footprint, _widths(task)
     if not task.layer.has_indices:
-        return Spread(element, footprint, widths, packed=task.is_last)
+        kind = SpreadRuns if isinstance(footprint, Cells) and not task.is_last else Spread
+        return kind(element, footprint, widths, packed=task.is_last)
     by_pixels = task.is_last and task.channels >= 2 * STREAMS
     if by_pixels and isinstance(footprint, Cells):
         return Matched(element, footprint, by_pixels, min(widths[0], task.vector))

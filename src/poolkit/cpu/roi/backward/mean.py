@@ -1,8 +1,9 @@
 """The gradient of a mean goes to all the taps of its bin."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.values import Value
@@ -14,6 +15,10 @@ from poolkit.cpu.roi.transposes import load_transposed, store_all, transposed
 
 #: The most bins of a line that add to one column in float32.
 _PILE = 32
+_RUN = 4
+
+#: From a cell's coordinates to its place in the sums.
+Offset: TypeAlias = Callable[..., Value]
 
 
 @dataclass(frozen=True)
@@ -52,8 +57,30 @@ class Spread(Gradient):
         stored = place.load(element.stored, lanes, step)
         share = b.constant(element.real, 1) / self.footprint.count(b, box, at).max(1).to(element.real)
         grad = (element.widen(b, stored) * share).to(self.total)
+        self._add_taps(b, box, sums, at, partial(sums.offset, b, c=c, bin=number), grad)
+
+    def _add_taps(
+        self, b: KernelBuilder, box: Box, sums: Sums, at: Point, offset: Offset, grad: Value
+    ) -> None:
         for tap in sums.taps(b, self.footprint, box, at):
-            sums.add(b, sums.offset(b, c=c, bin=number, **tap.cell), grad, tap.weight)
+            sums.add(b, offset(**tap.cell), grad, tap.weight)
+
+
+class SpreadRuns(Spread):
+    """For bins of whole cells on a plane. The cells of a row take one term, in vectors."""
+
+    @property
+    def widest(self) -> int:
+        return _RUN
+
+    def _add_taps(
+        self, b: KernelBuilder, box: Box, sums: Sums, at: Point, offset: Offset, grad: Value
+    ) -> None:
+        first, last = self.footprint.entries(b, "w", at["w"])
+        for (row,) in self.footprint.groups(b, box, self.footprint.outer(at)):
+            with sums.if_in_band(b, row.cell):
+                for cell, lanes in b.cover(last - first, _RUN):
+                    sums.add(b, offset(**row.cell, w=first + cell), grad.splat(lanes))
 
 
 @dataclass(frozen=True)
