@@ -176,7 +176,7 @@ class Reducer(ABC):
             b.leave(end, start >= count)
             self.add(b, earlier, total.get().to(lasting))
             total.set(self.empty(b, first.types, first.lanes))
-        with b.when(start > STRETCH):
+        with b.when(start > STRETCH, rare=True):  # Or LLVM would have short loops convert too.
             total.set(self.combine(b, earlier.get(), total.get().to(lasting)).to(first.types))
         return total.get()
 

@@ -66,7 +66,8 @@ def _block(task: Task) -> tuple[int, int]:
         return 1, (4 if overlaps else 2) // (1 if is_light else 2)
     if problem.has_indices:
         return 1, 2 if overlaps else 1
-    if target.vector_bytes < 64 or problem.src.dtype.itemsize < task.lane_bytes:
+    is_line = problem.taps == problem.columns.kernel
+    if is_line or target.vector_bytes < 64 or problem.src.dtype.itemsize < task.lane_bytes:
         return rows, 4 // rows if overlaps else 2
     # Memory bounds vectors that are a whole cache line and need no lifting, so only a deep overlap repays
     # the further streams of a block.

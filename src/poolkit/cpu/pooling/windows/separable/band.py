@@ -69,6 +69,8 @@ class Horizontal:
     pieces: Pieces
     cells: int = 0
     """In one vector of a folded window."""
+    is_one_vector: bool = False
+    """Whether that holds the whole window."""
     in_registers: bool = False
     """Whether each cell is loaded once, and taps and levels are made by shuffles."""
 

@@ -156,12 +156,10 @@ class _Pass:
         width = tile.form.channels
         assert width
         for column, mask in run.sweep(tile.b, self._outputs, width):
-
-            def total(lines: Levels, column: Value = column) -> State:
-                if self.spec.way == "folded":
-                    return self._folded(lines[0], column, width)
-                return self._tapped(lines, self._start(column), run.lanes, width)
-
+            if self.spec.way == "folded":
+                total = self._folded(column, width)
+            else:
+                total = partial(self._tapped, at=self._start(column), windows=run.lanes, width=width)
             lanes = tile.frame.row_lanes(run.lanes, width, mask)
             entries = (column * width, run.lanes * width) if tile.form.flat else (column, 1)
             yield _Vector(column, 0, lanes, *entries, total)
@@ -241,8 +239,11 @@ class _Pass:
             frame.b, frame.reducer.empty(frame.b, frame.layer.total, lanes), length, term
         )
 
-    def _folded(self, line: Buffer, first: Value, channels: int) -> State:
-        """Each window is read in vectors, the last of which is cut short, and then their lanes are folded."""
+    def _folded(self, first: Value, channels: int) -> Callable[[Levels], State]:
+        """Each window is read in vectors, the last of which is cut short, and then their lanes are folded.
+
+        What is the same for all lines is worked out here, which for narrow ones is outside their loop.
+        """
         frame = self.tile.frame
         b = frame.b
         reducer = frame.reducer
@@ -250,22 +251,28 @@ class _Pass:
         width = ceil_power_of_two(channels)
         lanes = cells * width
         columns = [(first + i).min(self._outputs - 1) for i in range(self.run.lanes)]
-        windows = [line.plus(self._start(column)) for column in columns]
-
-        def read(vector: Index) -> list[State]:
-            return [w.plus(vector * (cells * channels)).load(lanes).to(frame.layer.total) for w in windows]
-
-        vectors = (frame.columns.kernel - 1) // cells
+        starts = [*map(self._start, columns)]
+        vectors = 0 if self.spec.is_one_vector else (frame.columns.kernel - 1) // cells
         numbers = b.vector(I32, [lane // channels for lane in range(lanes)])
-        rests = [(b.word(self._length(column)) - vectors * cells).to(I32) for column in columns]
-        empty = reducer.identity(b, frame.layer.total)
-        last = [state.where(numbers < rest, empty) for state, rest in zip(read(vectors), rests, strict=True)]
-        totals = reducer.loop(b, State.joined(last), vectors, lambda vector: State.joined(read(vector)))
+        masks = [numbers < (b.word(self._length(column)) - vectors * cells).to(I32) for column in columns]
         # Cells of three channels get a fourth lane, so that they halve evenly.
         spread = [lane // width * channels + min(lane % width, channels - 1) for lane in range(lanes)]
-        totals = totals.pick([start + lane for start in range(0, totals.lanes, lanes) for lane in spread])
-        result = reducer.fold_lanes(b, totals, len(windows), width)
-        return result.pick([lane for lane in range(result.lanes) if lane % width < channels])
+
+        def read(line: Buffer, vector: Index) -> list[State]:
+            windows = (line.plus(start, vector * (cells * channels)) for start in starts)
+            return [window.load(lanes).to(frame.layer.total) for window in windows]
+
+        def total(lines: Levels) -> State:
+            empty = reducer.identity(b, frame.layer.total)
+            last = [
+                state.where(mask, empty) for state, mask in zip(read(lines[0], vectors), masks, strict=True)
+            ]
+            totals = reducer.loop(b, State.joined(last), vectors, lambda at: State.joined(read(lines[0], at)))
+            totals = totals.pick([start + lane for start in range(0, totals.lanes, lanes) for lane in spread])
+            result = reducer.fold_lanes(b, totals, len(starts), width)
+            return result.pick([lane for lane in range(result.lanes) if lane % width < channels])
+
+        return total
 
     def _in_registers(self, first: Buffer, outputs: int) -> State:
         tile = self.tile

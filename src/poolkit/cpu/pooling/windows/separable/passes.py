@@ -139,10 +139,11 @@ class Passes:
     def _horizontal(self, form: Form) -> Horizontal:
         columns = self.problem.columns
         layer = self.layer
-        adaptive = self.problem.placement.adaptive
         masks = self._masks(form.dst_packed)
         lanes = self._lanes(layer.total)
-        pieces = Pieces() if adaptive else Pieces.of(columns, layer.reducer, self.height)
+        pieces = (
+            Pieces() if self.problem.placement.adaptive else Pieces.of(columns, layer.reducer, self.height)
+        )
         if pieces.shuffles and form.flat and columns.stride == 1 and form.channels != 1:
             runs = self._line_runs(form, lanes, form.dst_packed)
             return Horizontal("flat", runs, pieces, in_registers=self._fits_registers())
@@ -152,14 +153,8 @@ class Passes:
             windows = floor_power_of_two(load_bytes // (columns.stride * form.channels * layer.total.size))
             runs = self._line_runs(form, min(lanes, windows), form.dst_packed)
             return Horizontal("shuffled", runs, pieces, in_registers=self._fits_registers())
-        if not pieces.shuffles and (cells := self._folded_cells()):
-            if not form.flat:
-                return Horizontal("folded", (Run(1),), Pieces(), cells)
-            if adaptive:
-                return Horizontal(
-                    "folded", (Run.of(self.problem.box.w, FOLDED_WINDOWS, masks),), Pieces(), cells
-                )
-            return Horizontal("folded", self._line_runs(form, FOLDED_WINDOWS, False), Pieces(), cells)
+        if not pieces.shuffles and (folded := self._folded(form)):
+            return folded
         if sliding := self._sliding_lanes(pieces, form):
             return Horizontal("sliding", (Run.of(self.channels, sliding, masks),), Pieces())
         return Horizontal("across", (Run.of(self.channels, lanes, masks),), pieces)
@@ -184,15 +179,22 @@ class Passes:
         overlap = (columns.extent - columns.stride) * self.form.channels * total.size
         return total == self.band and total.widest in (4, 8) and overlap <= 2 * self.target.vector_bytes
 
-    def _folded_cells(self) -> int:
-        """The cells in a vector of a window, or 0 if windows are better not loaded so."""
+    def _folded(self, form: Form) -> Horizontal | None:
+        """None if windows are better not loaded as vectors."""
         columns = self.problem.columns
+        adaptive = self.problem.placement.adaptive
         channels = self.task.interleaved  # The region's could change the order of a sum.
         if channels > FEW_CHANNELS or columns.dilation > 1:
-            return 0
+            return None
         room = self.target.vector_bytes // (self.layer.total.widest * ceil_power_of_two(int(channels)))
-        if not self.problem.placement.adaptive:
-            wanted = ceil_power_of_two(columns.kernel) if columns.kernel <= 32 * columns.stride else 0
+        if room < 2 or (not adaptive and columns.kernel > 32 * columns.stride):
+            return None
+        if adaptive:
+            cells = next((cells for cells in (4, 8) if cells < room and columns.kernel <= cells), room)
+            runs: tuple[Run, ...] = (
+                Run.of(self.problem.box.w, FOLDED_WINDOWS, self._masks(form.dst_packed)),
+            )
         else:
-            wanted = next((cells for cells in (4, 8) if cells < room and columns.kernel <= cells), room)
-        return min(room, wanted) if room > 1 else 0
+            cells = min(room, ceil_power_of_two(columns.kernel))
+            runs = self._line_runs(form, FOLDED_WINDOWS, False)
+        return Horizontal("folded", runs if form.flat else (Run(1),), Pieces(), cells, cells < room)
