@@ -1,5 +1,7 @@
 """The backward pass of pooling: the choice of schedule."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from poolkit.core.window import Window
@@ -26,16 +28,18 @@ def plans(problem: PoolingBackward, region: Window, target: Target) -> list[Plan
             )
         return [routing.plan(problem, layer, target)]
     is_regular = not (layer.placement.adaptive or layer.divisor_varies)
-    if is_regular and all(_transposes(axis, problem.pixel) for axis in layer.axes):
+    if is_regular and _transposes(layer.axes, problem.pixel):
         return forward.plans(_transposed(problem), region, target)
     return [mean_plan.plan(problem, layer, target)]
 
 
-def _transposes(axis: Axis, channels: int) -> bool:
+def _transposes(axes: Sequence[Axis], channels: int) -> bool:
     """With few windows, the transposed layer reads much padding. But few channels are slow to spread."""
-    if axis.stride > 1:
+    if any(axis.stride > 1 for axis in axes):
         return False
-    return 3 * axis.out > axis.size if channels <= FEW_CHANNELS else 4 * axis.out > 3 * axis.size
+    if channels > FEW_CHANNELS:
+        return all(4 * axis.out > 3 * axis.size for axis in axes)
+    return 4 * math.prod(axis.out for axis in axes) > math.prod(axis.size for axis in axes)
 
 
 def _transposed(problem: PoolingBackward) -> Pooling:
