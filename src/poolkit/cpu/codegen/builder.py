@@ -65,6 +65,7 @@ class Pointer:
         vector = type_.spell(lanes)
         if mask is None:
             return Value(self.code, self.code.emit(f"load {vector}, ptr {self.name}, align 1"), type_, lanes)
+        mask = mask.pinned()
         callee = f"{vector} @llvm.masked.load.{type_.mangle(lanes)}.p0"
         self.code.declarations.add(f"declare {callee}(ptr, i32, {mask.spelling}, {vector})")
         name = self.code.emit(
@@ -91,6 +92,9 @@ class Pointer:
         elif mask is None:
             self.code.lines.append(f"store {value.typed}, ptr {self.name}, align 1")
         else:
+            mask = mask.pinned()
+            if mask.lanes > value.lanes:
+                value = value.pick([min(lane, value.lanes - 1) for lane in range(mask.lanes)])
             callee = f"void @llvm.masked.store.{value.type.mangle(value.lanes)}.p0"
             self.code.declarations.add(f"declare {callee}({value.spelling}, ptr, i32, {mask.spelling})")
             self.code.lines.append(f"call {callee}({value.typed}, ptr {self.name}, i32 1, {mask.typed})")

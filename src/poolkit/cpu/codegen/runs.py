@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from poolkit.core.integers import floor_power_of_two
 from poolkit.cpu.codegen.builder import Builder, Index
 from poolkit.cpu.codegen.target import Target
-from poolkit.cpu.codegen.values import BOOL, I32, Value
+from poolkit.cpu.codegen.values import BOOL, I32, U8, U16, Value
 
 
 def has_masks(target: Target) -> bool:
@@ -42,16 +42,21 @@ class Run:
         return cls(int(floor_power_of_two(shortest)))
 
     def sweep(self, b: Builder, count: Index, width: int = 1) -> Iterator[tuple[Value, Value | None]]:
-        """Each vector's first element and its mask, which has ``width`` lanes for an element."""
+        """Each vector's first element and its mask, which has ``width`` lanes for an element.
+
+        A mask is filled up to a power of two, since LLVM would build any other bit by bit.
+        """
         if not self.masked:
             yield from ((at, None) for at in b.sweep(count, self.lanes))
             return
-        elements = b.vector(I32, [lane // width for lane in range(self.lanes * width)])
+        lanes = ceil_power_of_two(self.lanes * width)
+        type_ = I32 if lanes <= 16 else U16 if lanes == 32 or lanes > 128 else U8
+        elements = b.vector(type_, [lane // width for lane in range(lanes)])
         if isinstance(count, int) and count <= self.lanes:
             yield b.word(0), elements < count
             return
         for at in b.range(0, count, self.lanes):
-            yield at, elements < (b.word(count) - at).min(self.lanes).to(I32)
+            yield at, elements < (b.word(count) - at).min(self.lanes).to(type_)
 
 
 def ladder(most: int, masks: bool) -> tuple[Run, ...]:

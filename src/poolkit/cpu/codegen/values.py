@@ -296,6 +296,10 @@ class Value:
         position = index.typed if isinstance(index, Value) else f"i32 {index}"
         return self.derive(f"insertelement {self.typed}, {value.typed}, {position}")
 
+    def pinned(self) -> "Value":
+        """For a mask of AVX-512. LLVM would repeat its comparison at each use, even in a loop."""
+        return self.derive(f"freeze {self.typed}")
+
     def pick(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """The given lanes of this vector followed by ``other``."""
         if len(lanes) == 1:

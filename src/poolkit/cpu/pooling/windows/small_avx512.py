@@ -185,7 +185,7 @@ class _Block:
         return self._cells(vector) * self.b.word(self.frame.columns.stride).to(I32) + self.left.to(I32)
 
     def _inside(self, vector: int) -> Value:
-        return self._columns(vector).within(self.frame.columns.size.to(I32))
+        return self._columns(vector).within(self.frame.columns.size.to(I32)).pinned()
 
     def _lines(self, row: Value) -> Iterator[tuple[Value, Value, list[Pointer]]]:
         """For each slice of the windows: its number, how deep the nearest in the input lies, and its row."""
