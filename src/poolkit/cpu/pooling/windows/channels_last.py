@@ -171,9 +171,6 @@ class ChannelsLast(WindowKernel):
         fits = (bottom - top >= interior.rows) & (right - left >= interior.pixels)
         if frame.slices.padded:
             fits &= (at["d"] >= frame.slices.interior[0]) & (at["d"] < frame.slices.interior[1])
-        is_dilated = any(axis.dilation > 1 for axis in self.layer.axes)
-        # On Arm the selections of `_alone` take more instructions than loops do.
-        pixel = self._alone if b.target.is_x86 and not is_dilated else self._looped
         done = b.variable(top)
         for row in b.range(*rows):
             has_blocks = fits & (row >= top) & (row < bottom)
@@ -182,30 +179,7 @@ class ChannelsLast(WindowKernel):
                 self._blocks(frame, at | {"h": row.min(bottom - interior.rows), "w": left}, right - left)
             gap = has_blocks.select(left, columns[1]), has_blocks.select(right, columns[1])
             for column in b.range_around(*columns, *gap):
-                pixel(frame, at | {"h": row, "w": column}, b["channels"])
-
-    def _alone(self, frame: Frame, at: Place, channels: Value) -> None:
-        """Unrolled too. A tap outside the input loads the nearest cell, and then drops it if it must."""
-        b = frame.b
-        axes = _axes(frame)
-        first, _, divisor = _clipped(frame, at)
-        start = {name: along.start(at[name]) for name, along in axes.items()}
-        for c, mask in self.run.sweep(b, channels):
-            window = _Window(frame, at | {"c": at["c"] + c}, first, self.run.lanes, mask)
-
-            def read(cell: Place, window: _Window = window) -> State:
-                source = {
-                    name: along.source(cell[name]) if along.padded else cell[name]
-                    for name, along in axes.items()
-                }
-                state = window.read(window.address(source), source)
-                for name, along in axes.items():
-                    state = frame.or_outside(along, cell[name], state, 1)
-                return state
-
-            taps = range(self.layer.columns.kernel or 0)
-            columns = [[read(line | {"w": line["w"] + dx}) for line in self._lines(start)] for dx in taps]
-            window.write(self._window(b, columns), frame.taps, divisor)
+                self._looped(frame, at | {"h": row, "w": column}, b["channels"])
 
     def _window(self, b: KernelBuilder, columns: list[list[State]]) -> State:
         if self.reducer.needs_order:
@@ -231,18 +205,8 @@ class ChannelsLast(WindowKernel):
         for c, mask in self.interior.run.sweep(frame.b, channels):
             yield _Window(frame, at | {"c": at["c"] + c}, first, self.interior.run.lanes, mask)
 
-    def _lines(self, first: Place) -> list[Place]:
-        """The first cell of each line of a whole window."""
-        slices, rows, _ = self.layer.axes
-        assert slices.kernel and rows.kernel
-        return [
-            first | {"d": first["d"] + dz * slices.dilation, "h": first["h"] + dy * rows.dilation}
-            for dz in range(slices.kernel)
-            for dy in range(rows.kernel)
-        ]
-
     def _column(self, b: KernelBuilder, cells: list[State]) -> State:
-        """The total of a cell of each of the `_lines`, in the order that `_looped` adds them."""
+        """The total of a cell of each line of a window, in the order that `_looped` adds them."""
         height = self.layer.rows.kernel
         assert height
         slices = [self.reducer.fold(b, cells[at : at + height]) for at in range(0, len(cells), height)]

@@ -181,25 +181,25 @@ def _terms(task: Task) -> dict[str, float]:
     columns = problem.columns
     pixels = problem.dst.size // task.adjacent
     vectors = ceil_div(task.adjacent * task.lane_bytes, task.target.vector_bytes)
-    unrolled = alone = loads = 0
+    unrolled = border = loads = 0
     if _is_unrolled(task):
         inner = (where(axis.before > 0, most(axis.out - 2, 0), axis.out) for axis in problem.axes)
         unrolled = pixels // math.prod(axis.out for axis in problem.axes) * math.prod(inner)
-        alone = pixels - unrolled
+        border = pixels - unrolled
         rows, width = _block(task)
         loads = problem.slices.kernel * problem.rows.span(rows) * columns.span(width) // (rows * width)
-    looped = pixels - unrolled - alone
+    looped = pixels - unrolled - border
     lines = problem.taps // columns.kernel
     return task.terms(
-        lifts=(unrolled * loads + (alone + looped) * problem.taps) * vectors,
+        lifts=(unrolled * loads + (border + looped) * problem.taps) * vectors,
         loads=unrolled * vectors * loads,
         combines=unrolled * vectors * problem.taps,
-        alone=alone * vectors * problem.taps,
+        border=border * vectors * problem.taps,
         taps=looped * vectors * problem.taps,
         tap_steps=looped * problem.taps,
         loops=looped * lines * ceil_div(vectors, 4),
         results=pixels * vectors,
-        pixels=looped + alone,
+        pixels=looped + border,
         unrolled_pixels=unrolled,
         adaptive_pixels=looped * problem.placement.adaptive,
         narrow_taps=pixels * problem.taps * (task.adjacent * task.lane_bytes < task.target.vector_bytes),

@@ -26,7 +26,7 @@ _MOST_LOADS = 64
 #: The taps for the same, of a reducer that needs them in order and so shuffles each.
 _MOST_TAPS = 48
 #: The most bodies in a kernel.
-_BODIES = 4
+_BODIES = 5
 
 
 def _layer(task: Task) -> Layer:
@@ -102,14 +102,10 @@ def _blocks(task: Task, layer: Layer) -> list[int]:
 
 
 def _bodies(task: Task, layer: Layer) -> list[Body]:
-    """Rows that are too short for the widest have a kernel of their own, with the narrowest bodies."""
     channels = task.dense_channels
     columns = task.problem.columns
-    blocks = _blocks(task, layer)
-    is_short = blocks[_BODIES:] and task.problem.box.w <= blocks[-_BODIES]
-    blocks = blocks[-_BODIES:] if is_short else blocks[:_BODIES]
     bodies = []
-    for block in blocks:
+    for block in _blocks(task, layer)[:_BODIES]:
         span = columns.span(block) * channels
         lanes = min(_lanes(task, layer), max(ceil_power_of_two(span), 8))
         store_lanes = min(lanes, max(ceil_power_of_two(block * channels), lanes // 4))
