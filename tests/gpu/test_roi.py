@@ -10,6 +10,8 @@ import poolkit as pk
 from poolkit.api.call import call
 from poolkit.api.requests.backward import Backward
 from poolkit.api.requests.roi import AlignBoxes, AlignLevels, PoolBoxes
+from poolkit.api.size_classes import forget
+from poolkit.core import selection
 from poolkit.core.window import whole
 from poolkit.gpu.common.planning import Setting
 from poolkit.gpu.operators import OPERATORS
@@ -202,3 +204,14 @@ def test_a_large_batch_is_indexed_and_a_piecemeal_gradient_cleared(request_, sha
     setting = Setting(Traits("", max_work_group=1024, dialect={}, **H100), {}, (16,) * 3)
     steps = OPERATORS[type(problem)].steps(problem, whole(problem.dst), setting)
     assert [step.name.rpartition("_")[2] for step in steps] == kernels
+
+
+def test_a_slice_of_the_boxes_is_not_planned_again(gpu):
+    x = np.random.default_rng(0).random((2, 8, 23, 29), np.float32)
+    rois = np.float32([[0, 1, 2, 9, 11], [1, 3, 0, 20, 14]])
+    arrays = skewed.copy(x, gpu, 0), skewed.copy(rois, gpu, 5)
+    forget()
+    with selection.observed() as choices:
+        y = pk.roi_align(*arrays, 3, layout="NCHW")
+    assert len(choices) == 1
+    assert_allclose(y.get(), pk.roi_align(x, rois, 3, layout="NCHW", device="reference"), 1e-5)

@@ -58,7 +58,9 @@ class _Compiler:
         """For arrays of a kind, or for memory of our own."""
         device, nbytes = self.device, most(*(step.workspace for step in steps))
         address = kind.address if kind and not nbytes else partial(_address, kind)
-        launcher = device.launcher(steps, address, self.setting.alignments, self.batch_size)
+        relaxed = dict(pair for step in steps for pair in step.by_element)
+        alignments = [*map(relaxed.get, steps[0].operands, self.setting.alignments)]
+        launcher = device.launcher(steps, address, alignments, self.batch_size)
         if not nbytes:
             return launcher
         lend = kind.allocator(TensorInfo((nbytes,), "uint8"), device.place) if kind else None

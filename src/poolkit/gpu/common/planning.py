@@ -92,6 +92,7 @@ class Defines:
         self.constants: dict[str, Define] = {}
         self.parameters: dict[str, float] = {}
         self._offsets: set[str] = set()
+        self.by_element: dict[str, int] = {}
         self.files = ["common/packet.cl", "common/element.cl"]
         """The texts that go before the kernel's own."""
         self.types = {"offset": "int", "count": "uint"}
@@ -186,6 +187,7 @@ class Defines:
             operands=self._operands,
             local_bytes=local_bytes,
             wide=frozenset(self._offsets if self.types["offset"] == "i64" else ()),
+            by_element=(*self.by_element.items(),),
         )
 
     def step_over(self, name: str, files: tuple[str, ...], items: int, work_group: int) -> Step:

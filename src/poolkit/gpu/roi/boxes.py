@@ -37,6 +37,7 @@ def define_boxes(defines: Defines, problem: RoiProblem) -> None:
     info, size, rois = problem.info, sizes_of(problem.src), problem.rois
     defines.files.append("roi/boxes.cl")
     defines.element(rois.dtype, "BOX_")
+    defines.by_element["ROIS"] = rois.dtype.itemsize  # Boxes are often a slice of a longer list.
     defines.passed(BOXES=rois.shape[0], BOX_ROW=rois.strides[0], BOX_COLUMN=rois.strides[1])
     defines.passed(IMAGES=size.n, DEPTH=size.d, HEIGHT=size.h, WIDTH=size.w, SCALE=info.spatial_scale)
     slices, rows, columns = sizes_of(problem.dst).spatial

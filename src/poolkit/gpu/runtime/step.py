@@ -36,6 +36,8 @@ class Step:
     """Those of its ``SHARED_PIECES``, which CUDA sets aside at the launch."""
     wide: frozenset[str] = frozenset()
     """The parameters that have 64 bits even if their values fit fewer."""
+    by_element: tuple[tuple[str, int], ...] = ()
+    """The operands that may start at any element, with the bytes of one."""
 
     @property
     def arrays(self) -> int:
