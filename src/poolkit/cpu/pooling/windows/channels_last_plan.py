@@ -22,6 +22,7 @@ _PREFETCH_BYTES = 1024
 #: Under unrolled windows, the processor's own prefetcher does as well on longer pixels.
 _PREFETCHED_PIXEL_BYTES = 320
 _ENOUGH_ITEMS = 64
+_FEW_PIXELS = 16
 _MOST_UNROLLED_TAPS = 25
 _WIDE_PIXEL_BYTES = 512
 #: A window of more bytes than this leaves the first cache.
@@ -41,7 +42,11 @@ def is_preferred(task: Task) -> bool:
     """The costs were fitted on x86. On Arm, a pass through scratch repays only large windows that overlap."""
     problem, target = task
     is_apart = problem.placement.adaptive or all(axis.kernel <= axis.stride for axis in problem.axes)
-    return not target.is_x86 and (is_apart or problem.taps <= 9) and task.adjacent >= target.vector_bytes // 2
+    if task.adjacent < target.vector_bytes // 2:
+        return False
+    if target.is_x86:  # The odd tiny image under a global window does not repay a second kernel.
+        return problem.placement.adaptive and bool((problem.columns.out == 1) & (problem.taps <= _FEW_PIXELS))
+    return is_apart or problem.taps <= 9
 
 
 def _arm_registers(target: Target) -> int:
