@@ -117,7 +117,7 @@ def _streamed(task: Task, layer: Layer, lanes: int) -> Types | None:
         return None
     lasting = layer.reducer.lasting(layer.total)
     parts = problem.slices.kernel * problem.rows.kernel * ceil_div(problem.columns.kernel, STREAMS)
-    return layer.total if lasting == layer.total or parts <= 2 * STRETCH else lasting
+    return layer.total if lasting == layer.total or (is_wide and parts <= 2 * STRETCH) else lasting
 
 
 def _variant(task: Task) -> ChannelsLast:
