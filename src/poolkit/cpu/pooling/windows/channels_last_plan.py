@@ -42,11 +42,11 @@ def is_preferred(task: Task) -> bool:
     """The costs were fitted on x86. On Arm, a pass through scratch repays only large windows that overlap."""
     problem, target = task
     is_apart = problem.placement.adaptive or all(axis.kernel <= axis.stride for axis in problem.axes)
-    if task.adjacent < target.vector_bytes // 2:
-        return False
     if target.is_x86:  # The odd tiny image under a global window does not repay a second kernel.
-        return problem.placement.adaptive and bool((problem.columns.out == 1) & (problem.taps <= _FEW_PIXELS))
-    return is_apart or problem.taps <= 9
+        suits = problem.placement.adaptive and (problem.columns.out == 1) & (problem.taps <= _FEW_PIXELS)
+    else:
+        suits = is_apart or problem.taps <= 9
+    return bool(suits) and task.adjacent >= target.vector_bytes // 2
 
 
 def _arm_registers(target: Target) -> int:
