@@ -42,7 +42,7 @@ def is_preferred(task: Task) -> bool:
     """The costs were fitted on x86. On Arm, a pass through scratch repays only large windows that overlap."""
     problem, target = task
     is_apart = problem.placement.adaptive or all(axis.kernel <= axis.stride for axis in problem.axes)
-    if target.is_x86:  # The odd tiny image under a global window does not repay a second kernel.
+    if target.is_x86:  # The odd tiny image, under windows of its whole width, does not repay a second kernel.
         suits = problem.placement.adaptive and (problem.columns.out == 1) & (problem.taps <= _FEW_PIXELS)
     else:
         suits = is_apart or problem.taps <= 9

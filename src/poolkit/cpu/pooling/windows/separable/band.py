@@ -157,10 +157,9 @@ class Tile:
         size = self.layer.element.size
         if view := self.form.view:
             for cell in b.sweep(count, lanes):
-                for at in range(0, view.channels * lanes, lanes):
-                    element = cell * view.channels + at
+                for at, picks in view.vectors(lanes):
                     yield Spot(
-                        cell * b["src_w"], element, lanes, None, lambda: first, view.offsets(at, lanes)
+                        cell * b["src_w"], cell * view.channels + at, lanes, None, lambda: first, picks
                     )
         elif self.form.flat:
             step = None if self.form.src_packed else b["src_w"]
