@@ -69,6 +69,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--count", type=int, default=40, help="of layers")
     add("--rank", type=_numbers, default=[2], help="of pooling, such as 1,2,3")
     add("--times", type=int, default=1, help="as many elements as usual in a pooling layer")
+    add(
+        "--against",
+        metavar="COMMIT",
+        help="race that commit of poolkit, or a folder of it, and no other peer",
+    )
     add("--rows", type=_numbers, default=[], help="numbers of rows to repeat")
     return parser
 

@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from benchmarks import revision
 from benchmarks.checks import check
 from benchmarks.layers import Case, Function, Layer, noise
 from benchmarks.options import Options
@@ -90,12 +92,19 @@ def _contenders(case: Case, result: Result, options: Options) -> dict[str, Call]
     return calls
 
 
+def _case(subject: Subject, options: Options) -> Case:
+    if options.against and isinstance(subject, Layer):
+        library = revision.torch_module(options.against, options.threads)
+        return subject.against(options.device, options.against, library)
+    return subject.case(options.device)
+
+
 def _race(subject: Subject, options: Options) -> Iterator[Result]:
     case = None
     for mode in options.modes:
         result = Result(str(subject), subject.kind, mode, subject.dtype)
         with result.noting(OURS):
-            case = case or subject.case(options.device)
+            case = case or _case(subject, options)
             result.times = race(_contenders(case, result, options), options.clock, options.rounds)
         yield result
 
@@ -103,9 +112,10 @@ def _race(subject: Subject, options: Options) -> Iterator[Result]:
 def _compile_ours(options: Options, subject: Subject) -> None:
     """A failure comes again in the row's own turn. Autograd's one thread would compile in series."""
     with suppress(Exception), torch.autograd.set_multithreading_enabled(False):
-        case = subject.case(options.device)
-        for mode in options.modes:
-            call_in(mode, case.ours, case.leaves, case.leaves[0].dtype)
+        case = _case(subject, options)
+        functions = [case.ours, *(case.peers.values() if options.against else ())]
+        for mode, function in product(options.modes, functions):
+            call_in(mode, function, case.leaves, case.leaves[0].dtype)
 
 
 def _on_cuda(subjects: Sequence[Subject], options: Options) -> Iterator[Result]:

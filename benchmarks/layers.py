@@ -120,6 +120,10 @@ class Layer:
             keywords["output_size"] = self.shape[2:]
         return lambda x: function(x, *arguments, **keywords)
 
+    def against(self, device: str, name: str, library: Any) -> Case:
+        """The case with another library as its only peer."""
+        return self.case(device)._replace(peers={name: self.function(library, *self.tensors(device)[1:])})
+
     def case(self, device: str) -> Case:
         x, *others = self.tensors(device)
         ours = self.function(poolkit.torch, *others)

@@ -27,6 +27,7 @@ class Options:
     rows: Sequence[int]
     wall: bool = False
     times: int = 1
+    against: str | None = None
 
     def wants(self, *labels: str) -> bool:
         return matches(self.only, *labels)
