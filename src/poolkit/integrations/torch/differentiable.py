@@ -80,6 +80,7 @@ class Operator:
         self._backward = eager.Pass(("shape", "order", *self._options), self._backward_request, is_dense=True)
         #: The names of the inputs and results that the backward pass reads, which no option changes.
         self._reads: tuple[str, ...] = request(self._has_second, *[1] * len(self._options)).backward[1]
+        self._read_places = [*map(self._names.index, self._reads)]
         given = ", ".join(f"Tensor {name}" for name in inputs)
         saved = ", ".join(f"Tensor? {name}" for name in self._names)
         self._forward_op = _register(
@@ -102,11 +103,10 @@ class Operator:
             return self._dispatch(tensors, options, indexed, check)
         if (x.requires_grad or (self._other and tensors[1].requires_grad)) and is_grad_enabled():
             run, channels_last = self._training.prepare(tensors, check, None, options)
-            call = self, self._reads, (x.shape, channels_last, *options)
-            return profiled(self._name, _record, (run, indexed, call), *tensors)
-        return profiled(
-            self._name, self._forward.prepare(tensors, check, None, (indexed, *options))[0], tensors
-        )
+            call = self, run, indexed, (x.shape, channels_last, *options)
+            return profiled(self._name, _record, call, *tensors)
+        run, _ = self._forward.prepare(tensors, check, None, (indexed, *options))
+        return profiled(self._name, run, tensors)
 
     def _backward_request(self, shape: tuple[int, ...], channels_last: bool, *options: Any) -> Backward:
         return Backward(self._request(self._has_second, *options), tuple(shape), channels_last)
@@ -117,9 +117,11 @@ class Operator:
         ``saved`` is what the backward pass reads. ``layer`` is that input's shape, whether its channels lie
         last, and then the options.
         """
-        if not is_grad_enabled() and is_eager(grad):
+        if not is_grad_enabled() and is_eager(grad) and grad.numel():
             try:
-                return profiled(self._backward_name, self._gradient, (grad, *saved), layer)
+                tensors = grad, *saved
+                run, _ = self._backward.prepare(tensors, False, layer[1], layer)
+                return profiled(self._backward_name, run, tensors)
             except BadTypeError:
                 pass  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
         named, (shape, channels_last, *options) = dict(zip(self._reads, saved, strict=True)), layer
@@ -127,11 +129,6 @@ class Operator:
             return torch.autograd.grad(self._formula(x, *options), x, grad, create_graph=True)[0]
         given = *map(named.get, self._names), *self._converted(options)
         return self._backward_op(grad, *given, shape, channels_last)
-
-    def _gradient(self, tensors: Tensors, layer: Options) -> Any:
-        if not tensors[0].numel():
-            return strides.empty(tensors[0], *layer[:2]).zero_()
-        return self._backward.prepare(tensors, False, layer[1], layer)[0](tensors)
 
     def _converted(self, options: Sequence[Any]) -> list[Any]:
         return [
@@ -186,31 +183,40 @@ class Operator:
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: tuple[Tensor, Tensor]) -> None:
         tensors, options, indexed, _, channels_last = self._split(inputs)
+        ctx.layer = tensors[0].shape, channels_last, *options
         # A program that was traced without gradients has no indices, and finds them from its inputs.
-        names = self._inputs if self._has_second and not indexed else self._reads
-        self._keep(ctx, (*tensors, *output), (self, names, (tensors[0].shape, channels_last, *options)))
-
-    def _keep(self, ctx: Any, every: Tensors, call: tuple["Operator", tuple[str, ...], Options]) -> None:
-        """The first result is saved as a copy, since the next layer may change it in place."""
-        ctx.call = call
-        kept = []
-        for name in call[1]:
-            tensor = every[self._names.index(name)]
-            kept.append(tensor.clone() if name == "y" else tensor)
-        ctx.save_for_backward(*kept)
+        ctx.recomputes = self._has_second and not indexed
+        ctx.save_for_backward(*tensors if ctx.recomputes else self._kept((*tensors, *output)))
         ctx.set_materialize_grads(False)  # Or autograd would fill a tensor of zeros for the indices.
 
+    def _kept(self, every: Tensors) -> list[Tensor]:
+        """What the backward pass reads. The first result is copied: the next layer may change it in place."""
+        kept = []
+        for place in self._read_places:
+            kept.append(every[place].clone() if place == len(self._inputs) else every[place])
+        return kept
+
     def _differentiate(self, ctx: Any, grad: Tensor | None, _: Any) -> Any:
-        return _padded(ctx, *_gradients(ctx, grad)[1:])
+        if grad is None:
+            return _padded(ctx)
+        saved, options = ctx.saved_tensors, ctx.layer[2:]
+        if ctx.recomputes:
+            saved = self._kept((*saved, *self(tuple(t.detach() for t in saved), options, True)))
+        first = self.backward(grad, saved, ctx.layer)
+        return _padded(ctx, first, self._other and self._other(grad, *saved, *options))
 
     def _split_backward(self, arguments: Sequence[Any]) -> tuple[Saved, Options]:
         saved = zip(self._names, arguments, strict=False)
         return {name: t for name, t in saved if t is not None}, tuple(arguments[len(self._names) : -2])
 
     def _run_backward_op(self, grad: Tensor, *arguments: Any) -> Any:
+        saved, options = self._split_backward(arguments)
+        shape, channels_last = arguments[-2:]
         with torch.no_grad():
-            saved, options = self._split_backward(arguments)
-            return self._gradient((grad, *map(saved.__getitem__, self._reads)), (*arguments[-2:], *options))
+            if not grad.numel():
+                return strides.empty(grad, shape, channels_last).zero_()
+            tensors = grad, *map(saved.__getitem__, self._reads)
+            return self._backward(tensors, False, channels_last, (shape, channels_last, *options))
 
     def _save_again(self, ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
         saved, ctx.options = self._split_backward(inputs[1:])
@@ -226,32 +232,29 @@ class Operator:
         return _padded(ctx, self((grad, *saved.values()), ctx.options))
 
 
-def _gradients(ctx: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
-    """Nothing for `_Recorded`'s first argument, and then those of the tensors among an operator's inputs."""
-    operator, names, layer = ctx.call
-    if grad is None:
-        return (None,) * (1 + len(operator._inputs))
-    saved = ctx.saved_tensors
-    if names is not operator._reads:
-        named = dict(zip(names, saved, strict=True))
-        named["indices"] = operator(tuple(t.detach() for t in saved), layer[2:], True)[1]
-        saved = tuple(named[name] for name in operator._reads)
-    first = operator.backward(grad, saved, layer)
-    if len(operator._inputs) == 1:
-        return None, first
-    return None, first, operator._other and operator._other(grad, *saved, *layer[2:])
-
-
 class _Recorded(torch.autograd.Function):
-    backward = staticmethod(_gradients)
+    """An eager call. Its first argument holds all but the tensors."""
 
     @staticmethod
-    def forward(ctx: Any, given: tuple[Run, bool, tuple[Any, ...]], *tensors: Tensor) -> Any:
-        run, indexed, call = given
-        operator, results = call[0], run(tensors)
+    def forward(ctx: Any, call: tuple[Operator, Run, bool, Options], *tensors: Tensor) -> Any:
+        operator, run, indexed, _ = ctx.call = call
+        results = run(tensors)
         every = tensors + results if operator._has_second else (*tensors, results)
-        operator._keep(ctx, every, call)
+        if operator._reads:
+            ctx.save_for_backward(*operator._kept(every))
+        ctx.set_materialize_grads(False)
         return results if indexed else every[len(tensors)]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
+        if grad is None:
+            return _padded(ctx)
+        operator, _, _, layer = ctx.call
+        saved = ctx.saved_tensors if operator._reads else ()
+        first = operator.backward(grad, saved, layer)
+        if len(operator._inputs) == 1:
+            return None, first
+        return None, first, operator._other and operator._other(grad, *saved, *layer[2:])
 
 
 _record = without_wrappers(_Recorded)
