@@ -81,9 +81,13 @@ def test_each_forward_schedule(schedule, channels_last, name):
     [
         *quick_once(TRAINING, ("bins", True, "float32")),
         *quick_once(["pool", "ps_pool"], ("bins", False, "float16")),
+        *quick_once(TRAINING, ("bins", False, "float32")),
+        *quick_once(TRAINING, ("wide_bins", False, "float32")),
+        *quick_once(["pool", "align"], ("wide_bins", True, "float32")),
         *quick_once(["align", "3d"], ("lines", False, "float32")),
         *quick_once(["align"], ("lines", True, "float16")),
         *quick_once(MEANS, ("staged", False, "float32")),
+        *quick_once(["ps_align", "ps_pool"], ("staged", True, "float16")),
     ],
 )
 def test_each_backward_schedule(schedule, channels_last, dtype, name):
@@ -99,23 +103,48 @@ def large_inputs(shape, channels_last):
     return draws.dense(rng.standard_normal(shape, np.float32), channels_last), rois.astype(np.float32)
 
 
-@pytest.mark.parametrize(
+in_bands = pytest.mark.parametrize(
     ("schedule", "name", "shape", "channels_last"),
     [
-        ("bins", "pool", (2, 2, 61, 4000), False),
+        ("bins", "pool", (2, 2, 61, 4401), False),
         ("bins", "pool", (1, 35, 61, 600), True),
+        ("bins", "align", (1, 35, 61, 600), True),
         ("bins", "ps_align", (1, 12, 61, 900), False),
-        ("lines", "align", (1, 3, 61, 1500), False),
+        ("bins", "ps_pool", (1, 12, 61, 901), False),
+        ("wide_bins", "ps_pool", (1, 12, 61, 901), False),
+        ("lines", "align", (1, 3, 61, 1501), False),
         ("lines", "align", (1, 6, 61, 3000), True),
         ("staged", "align", (1, 18, 61, 400), False),
+        ("staged", "ps_align", (1, 30, 61, 900), True),
     ],
 )
-def test_a_large_gradient_goes_in_bands(schedule, name, shape, channels_last):
+
+
+def large_gradient(name, shape, channels_last):
     request = TRAINING[name]._replace(sampling_ratio=2) if name == "align" else TRAINING[name]
-    case = draws.backward(np.random.default_rng(1), request, *large_inputs(shape, channels_last), scale=40.0)
+    return draws.backward(np.random.default_rng(1), request, *large_inputs(shape, channels_last), scale=40.0)
+
+
+@in_bands
+def test_a_large_gradient_goes_in_bands(schedule, name, shape, channels_last):
+    case = large_gradient(name, shape, channels_last)
     with selection.observed(force=schedule):
         assert plan_of(case).parameters["bands"] > 1
     check_on(schedule, case)
+
+
+@in_bands
+def test_every_cell_of_a_band_gets_back_what_it_spilled(schedule, name, shape, channels_last):
+    """Plain float32 sums of so many copies of a box would be off by several times the tolerance."""
+    case, copies = large_gradient(name, shape, channels_last), 700
+    case.arrays[0][...] = abs(case.arrays[0])
+    case.arrays[:] = [array[:12] for array in case.arrays]
+    (once,) = case("reference")
+    repeated = [np.repeat(array, copies, 0) for array in case.arrays]
+    case.arrays[:] = [draws.dense(a, channels_last) if a.ndim == 4 else a for a in repeated]
+    with selection.observed(force=schedule):
+        (result,) = guards.run(case, [once], at_end=True)
+    np.testing.assert_allclose(result, once.astype(np.float64) * copies, 1e-6)
 
 
 def test_the_boxes_of_a_large_map_go_band_by_band():
@@ -191,7 +220,7 @@ def test_the_workspace_of_a_gradient_does_not_grow_with_the_map(name, dtype):
     grad, rois = np.zeros((20_000, 8, 3, 2), dtype), np.zeros((20_000, 5), np.float32)
     indices = [np.zeros(grad.shape, np.int32)] * (name == "pool")
     plan = plan_of(cases.Case(Backward(TRAINING[name], (1, 8, 2000, 2000), False), [grad, rois, *indices]))
-    assert plan.scratch_bytes <= 2**20 + 32 * (2000 + 2000) + 8 * len(rois) + 4096
+    assert plan.scratch_bytes <= 3.1 * 2**20 + 32 * (2000 + 2000) + 8 * len(rois) + 4096
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "max"}, {"rotated": True}])

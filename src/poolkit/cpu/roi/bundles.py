@@ -102,14 +102,20 @@ class Bundles:
         c, *indices = (self._note(b, line, 1 + i).load(I64) for i in range(1 + len(outer)))
         return c, dict(zip(outer, indices, strict=True))
 
-    def list_vectors(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> Value:
-        """List where vectors must start to cover the columns that some bins read, which may lie far apart."""
+    def list_vectors(
+        self, b: KernelBuilder, box: Box, first: Value, last: Value, aligned: bool = False
+    ) -> Value:
+        """List where vectors must start to cover the columns that some bins read, which may lie far apart.
+
+        If ``aligned``, that is at multiples of their length, or else where one ends with the row.
+        """
         pixel = self.pixel(b)
         count, begin, end = (b.variable(0) for _ in range(3))
         for left, right in self.footprint.columns(b, box, first, last, b["gap"]):
-            has_left = (left * pixel >= begin) & (left * pixel <= end)
-            begin.set(has_left.select(begin, left * pixel))
-            end.set(has_left.select(end, left * pixel))
+            near = left * pixel & -self.down if aligned else left * pixel
+            has_left = (near >= begin) & (near <= end)
+            begin.set(has_left.select(begin, near))
+            end.set(has_left.select(end, near))
             for start in b.range(end.get(), right * pixel, self.down):
                 (b.scratch + b["vectors"] + count * 8).store(start.min(b["size_w"] * pixel - self.down))
                 count.set(count + 1)
@@ -158,6 +164,6 @@ def plan(
         for i in range(len(types)):
             parameters.reserve(f"{name}{i}", length * size * types.widest)
     parameters.reserve("notes", size * _NOTE_BYTES)
-    vectors = parameters["capacity_w"] * ceil_div(pixel, down) + ceil_div(row, down)
+    vectors = parameters["capacity_w"] * (ceil_div(pixel, down) + 1) + ceil_div(row, down)
     parameters.reserve("vectors", vectors * 8)
     return Bundles(footprint, pixel > 1, size, down, least(channels * size, 2 * lanes), out)

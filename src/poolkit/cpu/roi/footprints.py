@@ -155,21 +155,22 @@ class Footprint(ABC):
         near, far, slack = self._outer_ends(b, box)
         return near.min(far) - slack, near.max(far) + slack
 
-    def bins_near(
-        self, b: KernelBuilder, box: Box, first: Value, last: Value
-    ) -> dict[str, tuple[Value, Value]]:
-        """Ranges of bins that hold all those which read a range of cells along the outermost axis."""
-        bins = {axis: (b.word(0), b[f"bins_{axis}"]) for axis in self.axes}
-        if not self.is_upright:
-            return bins
-        near, far, slack = self._outer_ends(b, box)
-        count = b[f"bins_{self.axes[0]}"].to(near.type)
-        # The bins of a box that is inverted, or under a cell long, may lie anywhere within its reach.
-        is_long = far - near >= 1
-        per_cell = count / (far - near).max(1)
-        start = is_long.select((first.to(near.type) - slack - near) * per_cell, 0)
-        stop = is_long.select((last.to(near.type) + slack - near) * per_cell + 1, count)
-        return bins | {self.axes[0]: (start.clamp(0, count).to(I64), stop.clamp(0, count).to(I64))}
+    def bins_near(self, b: KernelBuilder, box: Box, first: Value, last: Value) -> tuple[Value, Value]:
+        """Along the outermost axis, a range of bins that holds all those which read a range of cells."""
+        low, high = self.reach(b, box)
+        first, last = first.to(low.type), last.to(low.type)
+        start, stop = b.variable(0), b.variable(0)
+        with b.when((low < last) & (high >= first)):
+            stop.set(b[f"bins_{self.axes[0]}"])
+            if self.is_upright:
+                near, far, slack = self._outer_ends(b, box)
+                count = stop.to(near.type)
+                # The bins of a box that is inverted, or under a cell long, may lie anywhere within its reach.
+                with b.when(far - near >= 1):
+                    per_cell = count / (far - near)
+                    start.set(((first - slack - near) * per_cell).clamp(0, count).to(I64))
+                    stop.set(((last + slack - near) * per_cell + 1).clamp(0, count).to(I64))
+        return start.get(), stop.get()
 
     def blank(self, b: KernelBuilder, box: Box, at: Point) -> tuple[Value, Value]:
         """Whether a maximum over a bin has a term of real zero besides its taps, and that term's label."""

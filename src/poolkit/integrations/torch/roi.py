@@ -15,6 +15,7 @@ from poolkit.api.requests.roi import AlignBoxes, PoolBoxes
 from poolkit.core import checks
 from poolkit.core.errors import BadTypeError, BadValueError
 from poolkit.core.executable import Check
+from poolkit.core.tensor import SPATIAL
 from poolkit.integrations.torch.differentiable import Operator, per_axis
 from poolkit.ops.roi.problem import CUBOID, ROTATED, UPRIGHT
 
@@ -76,11 +77,12 @@ def rows_of(boxes: Boxes, columns: tuple[str, ...] = UPRIGHT) -> Tensor:
     return rows_of(torch.cat([torch.constant_pad_nd(b, (1, 0), image) for image, b in enumerate(wide)]))
 
 
-def _batched(x: Tensor, axes: str = "H, W") -> Tensor:
+def _batched(x: Tensor, rank: int = 2) -> Tensor:
     if not isinstance(x, Tensor):
         raise BadTypeError(f"input must be a tensor, not {type(x).__name__}")
-    missing = axes.count(",") + 3 - x.ndim
+    missing = rank + 2 - x.ndim
     if missing not in (0, 1):
+        axes = ", ".join(SPATIAL[rank])
         raise BadValueError(f"input has shape {tuple(x.shape)}; it must be (C, {axes}) or (N, C, {axes})")
     return x[None] if missing else x
 
@@ -134,7 +136,7 @@ def roi_align3d(
 ) -> Any:  # fmt: skip
     """`roi_align` of a volume, with rows (batch, x1, y1, z1, x2, y2, z2) and (depth, height, width) bins."""
     options = output_size, spatial_scale, sampling_ratio, aligned
-    return _CUBOID_ALIGN((_batched(input, "D, H, W"), rows_of(boxes, CUBOID)), options, check=check)
+    return _CUBOID_ALIGN((_batched(input, 3), rows_of(boxes, CUBOID)), options, check=check)
 
 
 class RoIPool(nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from poolkit.cpu.codegen.builder import KernelBuilder
 from poolkit.cpu.codegen.values import I32, I64, Value
@@ -11,7 +12,6 @@ from poolkit.cpu.roi.samples import Samples
 
 #: The parts of a plane of results that are taken in turn.
 STREAMS = 4
-_BINS_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -26,24 +26,23 @@ class Chosen(Gradient):
         for c, number in self._results(b, box, sums, first, last):
             self._add_one(b, box, sums, c, number)
 
-    def _load(self, b: KernelBuilder, result: Value, lanes: int) -> tuple[Value, Value]:
-        """Indices and gradients."""
-        stored = (b.operand("grad") + result * self.element.size).load(self.element.stored, lanes)
-        indices = (b.operand("idx") + result * I32.size).load(I32, lanes)
-        return indices, self.element.widen(b, stored).to(self.total)
+    def _indices(self, b: KernelBuilder, result: Value, lanes: int) -> Value:
+        return (b.operand("idx") + result * I32.size).load(I32, lanes)
 
     def _add_one(self, b: KernelBuilder, box: Box, sums: Sums, c: Value, number: Value) -> None:
-        index, grad = self._load(b, result_number(b, box, c, number), 1)
-        label = index.to(I64)
+        result = result_number(b, box, c, number)
+        label = self._indices(b, result, 1).to(I64)
+        grad = self.load(b, result, 1)
+        own = sums.of_channel(b, c=c)
         if isinstance(self.footprint, Samples):
             at = {"h": number // b["bins_w"], "w": number % b["bins_w"]}
             for tap in self.footprint.labelled(b, box, at, label):
                 with sums.if_in_band(b, tap.cell):
-                    sums.add(b, sums.offset(b, c=c, **tap.cell), grad, tap.weight)
+                    own.add(b, tap.cell, grad, tap.weight)
         else:
             first, last = (row * b["size_w"] for row in sums.rows)
             with b.when((label - first).within(last - first)):
-                sums.add(b, sums.offset(b, c=c, w=label), grad)
+                own.add(b, {"w": label}, grad)
 
     def _prefetch(self, b: KernelBuilder, result: Value) -> None:
         (b.operand("grad") + result * self.element.size).prefetch()
@@ -69,14 +68,14 @@ class Chosen(Gradient):
 class Matched(Chosen):
     """For channels that lie side by side: each cell of a small bin takes the lanes whose index names it.
 
-    A large bin goes one result at a time, as do the last few channels.
+    A large bin goes one result at a time.
     """
 
     lanes: int
 
     @property
-    def widest(self) -> int:
-        return self.lanes
+    def grains(self) -> tuple[int, ...]:
+        return 1, self.lanes
 
     def add(self, b: KernelBuilder, box: Box, bins: BinRanges, sums: Sums) -> None:
         self.footprint.write_tables(b, box, bins)
@@ -86,14 +85,18 @@ class Matched(Chosen):
                     self._add_bin(b, box, sums, {"h": row, "w": column})
 
     def _add_bin(self, b: KernelBuilder, box: Box, sums: Sums, at: Point) -> None:
-        first, last = sums.channels
         number = flatten(b, at, "bins")
+
+        def named(label: Value, c: Value) -> Value:
+            result = result_number(b, box, c, number)
+            is_named = self._indices(b, result, self.lanes).eq(label.to(I32))
+            return is_named.select(self.load(b, result, self.lanes), 0)
+
         is_small = self.footprint.count(b, box, at) <= self.lanes
-        whole = is_small.select(first + (last - first & -self.lanes), first)
-        for c in b.range(first, whole, self.lanes):
-            indices, grad = self._load(b, result_number(b, box, c, number), self.lanes)
-            self._prefetch(b, result_number(b, box, c, number + _BINS_AHEAD))
+        with b.when(is_small):
             for tap in sums.taps(b, self.footprint, box, at):
-                sums.add(b, sums.offset(b, c=c, **tap.cell), indices.eq(tap.label.to(I32)).select(grad, 0))
-        for c in b.range(whole, last):
-            self._add_one(b, box, sums, c, number)
+                terms = partial(named, tap.label)
+                sums.add_pixel(b, tap.cell, terms, terms(b["channels"] - self.lanes))
+        with b.when(~is_small):
+            for c in b.range(*sums.channels):
+                self._add_one(b, box, sums, c, number)

@@ -1,86 +1,113 @@
 """The gradient of a mean goes to all the taps of its bin."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
 
 from poolkit.cpu.codegen.builder import KernelBuilder
-from poolkit.cpu.codegen.values import Value
-from poolkit.cpu.roi.backward.sums import BinRanges, Gradient, Sums, add_to, result_number
+from poolkit.cpu.codegen.values import I32, Value
+from poolkit.cpu.roi.backward.sums import BinRanges, Gradient, Sums, Terms, add_to, result_number
 from poolkit.cpu.roi.boxes import Box, Point, flatten, nest
 from poolkit.cpu.roi.bundles import Bundles
 from poolkit.cpu.roi.samples import Merged
-from poolkit.cpu.roi.transposes import load_transposed, store_all, transposed
+from poolkit.cpu.roi.transposes import Matrix, copy_transposed, load_transposed, store_all, transposed
 
 #: The most bins of a line that add to one column in float32.
-_PILE = 32
-_RUN = 4
-
-#: From a cell's coordinates to its place in the sums.
-Offset: TypeAlias = Callable[..., Value]
+_PILE = 16
 
 
 @dataclass(frozen=True)
 class Spread(Gradient):
-    """In vectors along the channels."""
+    """One bin at a time, in vectors along the channels of its result, which lie side by side."""
 
-    widths: tuple[int, ...]
-    """Of the vectors. Each takes as many as it can of the channels that wider ones leave."""
-    packed: bool
-    """Whether the channels of a result lie side by side."""
+    lanes: int
 
     @property
-    def widest(self) -> int:
-        return self.widths[0]
+    def grains(self) -> tuple[int, ...]:
+        return (self.lanes,)
 
     def add(self, b: KernelBuilder, box: Box, bins: BinRanges, sums: Sums) -> None:
-        outermost, *inner = bins
         self.footprint.write_tables(b, box, bins)
-        for index in b.range(*bins[outermost]):
-            with sums.if_near(b, self.footprint, box, {outermost: index}):
-                for at in nest(b, {axis: bins[axis] for axis in inner}):
-                    for c, lanes in self._vectors(b, *sums.channels):
-                        self._add_bin(b, box, sums, {outermost: index} | at, c, lanes)
+        for outer in nest(b, {axis: bins[axis] for axis in self.footprint.axes[:-1]}):
+            with sums.if_near(b, self.footprint, box, outer):
+                self._start_line(b, box, sums, outer)
+                for index in b.range(*bins["w"]):
+                    self._add_bin(b, box, sums, outer | {"w": index})
 
-    def _vectors(self, b: KernelBuilder, first: Value, last: Value) -> Iterator[tuple[Value, int]]:
-        for lanes in self.widths:
-            stop = first + (last - first & -lanes)
-            yield from ((c, lanes) for c in b.range(first, stop, lanes))
-            first = stop
+    def _start_line(self, b: KernelBuilder, box: Box, sums: Sums, outer: Point) -> None:
+        """Comes before each row of bins."""
 
-    def _add_bin(self, b: KernelBuilder, box: Box, sums: Sums, at: Point, c: Value, lanes: int) -> None:
+    def _load_bin(self, b: KernelBuilder, box: Box, at: Point, c: Value) -> Value:
+        return self.load(b, result_number(b, box, c, flatten(b, at, "bins")), self.lanes)
+
+    def _terms(self, b: KernelBuilder, box: Box, at: Point) -> Terms:
+        """What each cell or sample of a bin takes."""
+        real = self.element.real
+        share = b.constant(real, 1) / self.footprint.count(b, box, at).max(1).to(real)
+        return lambda c: self._load_bin(b, box, at, c) * share
+
+    def _add_bin(self, b: KernelBuilder, box: Box, sums: Sums, at: Point) -> None:
+        of_channels = self._terms(b, box, at)
+        for c in b.range(*sums.channels, self.lanes):
+            terms = of_channels(c)
+            own = sums.of_channel(b, c=c, bin=flatten(b, at, "bins"))
+            for tap in sums.taps(b, self.footprint, box, at):
+                own.add(b, tap.cell, terms, tap.weight, self.lanes)
+
+
+@dataclass(frozen=True)
+class SpreadPlanes(Spread):
+    """For one vector of channels whose results are planes. Each row of bins is transposed into ``line``."""
+
+    square: int
+    """The side of the transposes. A box has at least so many bins, so a shorter row can borrow some."""
+
+    def _first_in_line(self, b: KernelBuilder, at: Point) -> Value:
+        return flatten(b, at | {"w": b.word(0)}, "bins").min(b["bins"] - self.square)
+
+    def _start_line(self, b: KernelBuilder, box: Box, sums: Sums, outer: Point) -> None:
         element = self.element
-        number = flatten(b, at, "bins")
-        step = None if self.packed else b["result_c"] * element.size
-        place = b.operand("grad") + result_number(b, box, c, number) * element.size
-        stored = place.load(element.stored, lanes, step)
-        share = b.constant(element.real, 1) / self.footprint.count(b, box, at).max(1).to(element.real)
-        grad = (element.widen(b, stored) * share).to(self.total)
-        self._add_taps(b, box, sums, at, partial(sums.offset, b, c=c, bin=number), grad)
+        first = result_number(b, box, sums.channels[0], self._first_in_line(b, outer))
+        planes = Matrix(b.operand("grad") + first * element.size, b["result_c"] * element.size)
+        line = Matrix(b.scratch + b["line"], self.lanes * element.real.size)
+        shape = self.lanes, b["bins_w"].max(self.square)
+        copy_transposed(b, planes, line, shape, self.square, element.stored, partial(element.widen, b))
 
-    def _add_taps(
-        self, b: KernelBuilder, box: Box, sums: Sums, at: Point, offset: Offset, grad: Value
-    ) -> None:
+    def _load_bin(self, b: KernelBuilder, box: Box, at: Point, c: Value) -> Value:
+        real = self.element.real
+        place = flatten(b, at, "bins") - self._first_in_line(b, at)
+        return (b.scratch + b["line"] + place * (self.lanes * real.size)).load(real, self.lanes)
+
+
+class SpreadPixels(Spread):
+    """For channels that lie side by side. Each tap takes them all."""
+
+    def _add_bin(self, b: KernelBuilder, box: Box, sums: Sums, at: Point) -> None:
+        terms = self._terms(b, box, at)
+        last = terms(b["channels"] - self.lanes)
         for tap in sums.taps(b, self.footprint, box, at):
-            sums.add(b, offset(**tap.cell), grad, tap.weight)
+            sums.add_pixel(b, tap.cell, terms, last, tap.weight)
 
 
+@dataclass(frozen=True)
 class SpreadRuns(Spread):
-    """For bins of whole cells on a plane. The cells of a row take one term, in vectors."""
+    """For bins of whole cells on a plane, in vectors along its rows."""
 
-    @property
-    def widest(self) -> int:
-        return _RUN
+    run: int
+    """Their lanes."""
 
-    def _add_taps(
-        self, b: KernelBuilder, box: Box, sums: Sums, at: Point, offset: Offset, grad: Value
-    ) -> None:
+    def _add_bin(self, b: KernelBuilder, box: Box, sums: Sums, at: Point) -> None:
+        of_channel = self._terms(b, box, at)
         first, last = self.footprint.entries(b, "w", at["w"])
-        for (row,) in self.footprint.groups(b, box, self.footprint.outer(at)):
-            with sums.if_in_band(b, row.cell):
-                for cell, lanes in b.cover(last - first, _RUN):
-                    sums.add(b, offset(**row.cell, w=first + cell), grad.splat(lanes))
+        for whole in b.range(first & -self.run, last, self.run):
+            start = whole.min(b["size_w"] - self.run)
+            begin = first.max(whole)
+            is_inside = (b.iota(self.run) + (start - begin).to(I32)).within((last - begin).to(I32))
+            for c in b.range(*sums.channels):
+                terms = is_inside.select(of_channel(c), 0)
+                own = sums.of_channel(b, c=c, bin=flatten(b, at, "bins"))
+                for (row,) in self.footprint.groups(b, box, self.footprint.outer(at)):
+                    with sums.if_in_band(b, row.cell):
+                        own.add(b, row.cell | {"w": start}, terms)
 
 
 @dataclass(frozen=True)
@@ -90,17 +117,13 @@ class SpreadLines(Gradient):
     footprint: Merged
     bundles: Bundles
 
-    @property
-    def widest(self) -> int:
-        return self.bundles.down
-
     def prepare(self, b: KernelBuilder) -> None:
         self.bundles.clear(b, "columns0", "results0")
 
     def add(self, b: KernelBuilder, box: Box, bins: BinRanges, sums: Sums) -> None:
         walk = self.bundles
         self.footprint.write_tables(b, box, bins)
-        vectors = walk.list_vectors(b, box, *bins["w"])
+        vectors = walk.list_vectors(b, box, *bins["w"], aligned=True)
         ranges = {"c": (0, 1) if walk.interleaved else sums.channels}
         ranges |= {axis: bins[axis] for axis in self.footprint.axes[:-1]}
         # A column takes terms from the bins within three cells. Of a tiny box, few bins go at a time.
@@ -152,7 +175,8 @@ class SpreadLines(Gradient):
         store_all(columns, [b.constant(real, 0, vector.lanes) for vector in vectors])
         for line in b.range(0, lines):
             c, at = walk.line(b, line)
-            grad = (rows + line * (walk.down * real.size)).load(real, walk.down).to(self.total)
+            grad = (rows + line * (walk.down * real.size)).load(real, walk.down)
+            own = sums.of_channel(b, c=c)
             for (tap,) in self.footprint.groups(b, box, at):
                 with sums.if_in_band(b, tap.cell):
-                    sums.add(b, sums.offset(b, c=c, **tap.cell) + start * self.total.size, grad, tap.weight)
+                    own.add(b, tap.cell | {"along": start}, grad, tap.weight)

@@ -1,54 +1,86 @@
 """How the gradient of a box's results goes to the cells under it, apart from where those are summed."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
 from poolkit.cpu.codegen.elements import Element
-from poolkit.cpu.codegen.values import F32, F64, I64, U8, Type, Value
+from poolkit.cpu.codegen.values import I64, Type, Value
+from poolkit.cpu.roi.backward import spills
 from poolkit.cpu.roi.boxes import Box, Point
 from poolkit.cpu.roi.footprints import Footprint, Tap
 
 #: For each axis, the first of some bins and the one past their last.
 BinRanges: TypeAlias = dict[str, tuple[Value, Value]]
+#: From a channel to a vector of terms, for it and those after it.
+Terms: TypeAlias = Callable[[Value], Value]
 
 
-def total_type(element: Element) -> Type:
-    """Thousands of terms can pile up on one cell, so they are summed in a type wider than their own."""
-    return F32 if element.size == 2 else F64
+class Storage(NamedTuple):
+    """How a canvas holds its sums."""
+
+    total: Type
+    can_spill: bool
+    is_planar: bool
 
 
 class Sums(NamedTuple):
-    """The part of an image's gradient that an item owns. Its strides are the parameters ``sum_*``."""
+    """The part of an image's gradient that an item owns.
 
+    Its strides are the parameters ``sum_*``. Planes in the gradient itself lie ``gap_*`` further apart.
+    """
+
+    storage: Storage
     canvas: Pointer
     origin: Value
     """The offset in the canvas at which channel 0 of cell 0 would be."""
-    patch: int
-    """If not 0, the canvas is cleared lazily, in patches of so many bytes. No vector is wider than one."""
     channels: tuple[Value, Value]
     rows: tuple[Value, Value]
     """The band: a range of cells along the outermost axis."""
 
-    def offset(self, b: KernelBuilder, **coordinates: Value) -> Value:
-        return sum((index * b[f"sum_{axis}"] for axis, index in coordinates.items()), self.origin)
+    def of_channel(self, b: KernelBuilder, **channel: Value) -> "Sums":
+        """Those from channel ``c`` on. If position-sensitive, its ``bin`` is also needed."""
+        gaps = (index * b[f"gap_{name}"] for name, index in channel.items() if self.storage.is_planar)
+        return self._replace(canvas=self.canvas.plus(*gaps), origin=self._offset(b, channel))
 
-    def add(self, b: KernelBuilder, offset: Value, grad: Value, weight: Value | None = None) -> None:
-        if self.patch:
-            self._clear_once(b, offset)
-        if self.patch and grad.lanes > 1:
-            self._clear_once(b, offset + (grad.lanes - 1) * grad.type.size)
-        add_to(self.canvas + offset, grad, weight)
+    def _offset(self, b: KernelBuilder, coordinates: Point) -> Value:
+        """The coordinate ``along`` counts the sums from the start of a row."""
+        offset = self.origin
+        for axis, index in coordinates.items():
+            is_adjacent = axis == "along" or (axis == "w" and self.storage.is_planar)
+            offset += index * (self.storage.total.size if is_adjacent else b[f"sum_{axis}"])
+        return offset
 
-    def _clear_once(self, b: KernelBuilder, offset: Value) -> None:
-        """Each patch has a mark in scratch, which says that it is in use."""
-        mark = b.scratch + b["marks"] + offset // self.patch
-        with b.when(mark.load(U8).eq(0), rare=True):
-            mark.store(b.constant(U8, 1))
-            (self.canvas + (offset & -self.patch)).store(b.constant(I64, 0, self.patch // I64.size))
+    def add(
+        self, b: KernelBuilder, cell: Point, terms: Value, weight: Value | None = None, grain: int = 1
+    ) -> None:
+        """Add to sums that lie side by side. `spills.count` explains the grain."""
+        offset = self._offset(b, cell)
+        add_to(self.canvas + offset, terms.to(self.storage.total), weight)
+        if self.storage.can_spill:
+            spills.count(b, self.canvas + offset, offset, terms.lanes, terms.lanes, grain)
+
+    def add_pixel(
+        self, b: KernelBuilder, cell: Point, terms: Terms, last: Value, weight: Value | None = None
+    ) -> None:
+        """Add to all the channels of a cell.
+
+        The ``last`` vector of terms may overlap its neighbour, so its sums are read first and written last.
+        """
+        total = self.storage.total
+        offset = self._offset(b, cell)
+        pixel = self.canvas + offset
+        rest = b["channels"] - last.lanes
+        end = pixel + rest * total.size
+        last_sums = _added(end, last.to(total), weight)
+        for c in b.range(0, rest, last.lanes):
+            add_to(pixel + c * total.size, terms(c).to(total), weight)
+        end.store(last_sums)
+        if self.storage.can_spill:
+            spills.count(b, pixel, offset, b["channels"], last.lanes, last.lanes)
 
     def has_row(self, row: Value) -> Value:
         return (row - self.rows[0]).within(self.rows[1] - self.rows[0])
@@ -63,10 +95,11 @@ class Sums(NamedTuple):
         if not footprint.is_upright:
             return nullcontext()
         axis = footprint.axes[0]
-        hits = b.variable(0)
-        for group in footprint.along(b, box, axis, at[axis]):
-            for tap in group:
-                hits.set(hits + self.has_row(tap.cell[axis]).to(I64))
+        hits = b.variable(b["bands"].eq(1).to(I64))
+        with b.when(hits.eq(0)):
+            for group in footprint.along(b, box, axis, at[axis]):
+                for tap in group:
+                    hits.set(hits + self.has_row(tap.cell[axis]).to(I64))
         return b.when(hits > 0)
 
     def taps(self, b: KernelBuilder, footprint: Footprint, box: Box, at: Point) -> Iterator[Tap]:
@@ -82,9 +115,13 @@ class Sums(NamedTuple):
                     yield tap
 
 
-def add_to(place: Pointer, grad: Value, weight: Value | None) -> None:
-    total = place.load(grad.type, grad.lanes)
-    place.store(total + grad if weight is None else grad.mul_add(weight.to(grad.type), total))
+def _added(place: Pointer, terms: Value, weight: Value | None) -> Value:
+    total = place.load(terms.type, terms.lanes)
+    return total + terms if weight is None else terms.mul_add(weight.to(terms.type), total)
+
+
+def add_to(place: Pointer, terms: Value, weight: Value | None) -> None:
+    place.store(_added(place, terms, weight))
 
 
 def result_number(b: KernelBuilder, box: Box, c: Value, number: Value) -> Value:
@@ -98,13 +135,14 @@ class Gradient(ABC):
     footprint: Footprint
 
     @property
-    def total(self) -> Type:
-        return total_type(self.element)
+    def grains(self) -> tuple[int, ...]:
+        """Those with which it adds to the sums."""
+        return (1,)
 
-    @property
-    def widest(self) -> int:
-        """The most lanes that it adds at once."""
-        return 1
+    def load(self, b: KernelBuilder, result: Value, lanes: int) -> Value:
+        """The gradient of some results."""
+        place = b.operand("grad") + result * self.element.size
+        return self.element.widen(b, place.load(self.element.stored, lanes))
 
     def prepare(self, b: KernelBuilder) -> None:  # noqa: B027
         """The first thing that a kernel does."""

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 
-from poolkit.core.integers import ceil_div, floor_power_of_two
+from poolkit.core.integers import ceil_div, floor_power_of_two, round_up
 from poolkit.core.selection import Schedule, Terms
 from poolkit.core.sizes import clamp, least, where
 from poolkit.core.tensor import Dims, dense_strides
@@ -158,7 +158,9 @@ def _terms(work: Work, lanes: int) -> dict[str, float]:
     vectors = work.extent.n * ceil_div(work.extent.c, lanes)
     bins = vectors * work.bin_count
     taps = vectors * math.prod(work.footprint.usual_taps(work.parameters))
-    return {"boxes": vectors, "bins": bins, "results": bins * lanes, "taps": taps, "lanes": taps * lanes}
+    scattered = bins * lanes * (work.dst.c != work.bins.element.size)
+    sizes = {"boxes": vectors, "bins": bins, "results": bins * lanes, "scattered": scattered}
+    return sizes | {"taps": taps, "lanes": taps * lanes}
 
 
 def _output(work: Work, lanes: int) -> str:
@@ -261,7 +263,10 @@ def _can_stage(work: Work) -> bool:
 
 
 def _staged_terms(work: Work) -> Terms:
-    return _terms(work, _staged_lanes(work)) | {"cells": work.size.n * work.cells * work.extent.c}
+    """Only an image with a box is staged, and a large one leaves the cache."""
+    lanes = _staged_lanes(work)
+    cells = least(work.size.n, work.extent.n) * work.cells * round_up(work.extent.c, lanes)
+    return _terms(work, lanes) | {"cells": cells, "far_cells": cells * least(work.cells * lanes, 1 << 20)}
 
 
 def _plan_staged(work: Work) -> Plan:
