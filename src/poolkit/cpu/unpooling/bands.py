@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from poolkit.cpu.codegen import tiles
 from poolkit.cpu.codegen.builder import Index, KernelBuilder, Pointer
-from poolkit.cpu.codegen.values import I8, I64, U8, U64, Type, Value
+from poolkit.cpu.codegen.values import I64, U8, U64, Type, Value
 from poolkit.cpu.unpooling.task import divide, kernel_name, name_operands, unravel, window_cell
 
 #: The values that are moved in one turn of the scalar loop, and the most indices in a vector.
@@ -60,6 +60,8 @@ class Bands:
     """Whether a band needs a halo of its neighbour's inputs."""
     stacked: bool
     backward: bool
+    sparse: bool
+    """Whether a backward pass copies only the cells that indices name."""
 
     @property
     def name(self) -> str:
@@ -93,18 +95,15 @@ class Bands:
                     (target + cell * size).store(own.load(self.cell))
 
     def _collect(self, b: KernelBuilder, band: Band) -> None:
-        """Each cell has a mask of ones. In reverse, each input takes its cell's gradient and clears the mask.
+        """A band of the gradient goes to scratch. In reverse, each input takes its cell and leaves a zero.
 
         So the last of repeated indices has the gradient. The halo after the band goes first, and gets none.
         """
-        size, pixel = self.cell.size, self._channels(b)
+        size = self.cell.size
         top, bottom = self._start(b, band.first), self._reach(b, band.last)
-        # The spare offset reads the band's first cell, which even an empty band must have.
-        source = tiles.address(b, "dst", n=band.n, c=band.c) + top.min(b["pixels"] - 1) * pixel * size
-        next_band = source + (bottom - top) * pixel * size
-        masks, zero = b.scratch + b["masks"], b.constant(I8, 0)
-        masks.fill(b.constant(U8, -1), (bottom - top) * pixel)
-        (masks + -1).store(zero)
+        copy, zero = b.scratch + b["copy"], b.constant(self.cell, 0)
+        self._copy(b, band, top, bottom, copy)
+        (copy + -size).store(zero)
         cuts = [band.last, band.first]
         if self.overlap:
             cuts = [
@@ -118,13 +117,23 @@ class Bands:
                 if self.overlap:
                     with b.when(number.eq(0)):
                         for _, cell in self._moves(b, chunk):
-                            (masks + cell).store(zero)
+                            (copy + cell * size).store(zero)
                 with b.when(number >= self.overlap):
                     for own, cell in self._moves(b, chunk):
-                        (next_band + cell * size).prefetch()
-                        mask = (masks + cell).load(I8).to(self.cell)
-                        own.store((source + cell.max(0) * size).load(self.cell) & mask)
-                        (masks + cell).store(zero)
+                        own.store((copy + cell * size).load(self.cell))
+                        (copy + cell * size).store(zero)
+
+    def _copy(self, b: KernelBuilder, band: Band, top: Value, bottom: Value, copy: Pointer) -> None:
+        size, pixel = self.cell.size, self._channels(b)
+        source = tiles.address(b, "dst", n=band.n, c=band.c) + top * pixel * size
+        if not self.sparse:
+            for at, lanes in b.cover((bottom - top) * pixel, 64 // size):
+                (copy + at * size).store((source + at * size).load(self.cell, lanes))
+            return
+        with b.when(top < bottom):  # An index outside the band copies its first cell.
+            for chunk in self._chunks(b, band, (top, bottom), 0):
+                for _, cell in self._moves(b, chunk):
+                    (copy + cell * size).store((source + cell * size).load(self.cell))
 
     def _channels(self, b: KernelBuilder) -> Value:
         return b["size_c"] if self.channels_last else b.word(1)

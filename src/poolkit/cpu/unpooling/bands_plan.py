@@ -20,6 +20,8 @@ _BAND_BYTES = 32 << 10
 _STACK = 2 * CHUNK
 #: Neighbouring bands read some inputs twice. A band has at least so many times more of its own.
 _HALOS_IN_BAND = 8
+#: From so many outputs to an input, it is quicker to pick cells of their gradient than to copy them all.
+_SPARSE = 12
 
 
 def _planes(task: Task) -> int:
@@ -61,13 +63,13 @@ def plan(task: Task, stacked: bool = False, whole_planes: bool = False) -> Plan:
     last = axis.out // parts * (parts - 1)
     rows = where(parts > 1, most(axis.span(axis.out - last + 1), axis.size - axis.start(last)), axis.size)
     homes = (axis.out - last) * inputs if stacked else channels + CHUNK + GROUP
-    masks = HOMES + 8 * (homes + 2 * GROUP)
+    copy = HOMES + 8 * (homes + 2 * GROUP)
 
     parameters = task.parameters() | tiles.share_parameters("band", 0, axis.out, parts)
     parameters |= {f"band_{key}": getattr(axis, key) for key in ("size", "kernel", "stride", "before")}
     parameters.update(planes=1 if stacked else count // size.n, halo=where(parts > 1, halo, 0))
-    parameters.update(pixels_in=pixels_in, pixels_out=pixels_out, pixels=axis.size * pixels_out)
-    parameters.update(run_pixels=run // channels, homes=homes, masks=masks)
+    parameters.update(pixels_in=pixels_in, pixels_out=pixels_out)
+    parameters.update(run_pixels=run // channels, homes=homes, copy=copy)
     parameters["complaint"] = INVALID if whole_planes else INVALID | IRREGULAR
     for name, step in zip(("src", "idx"), steps, strict=True):
         parameters |= {f"{name}_step": step, f"{name}_pixel": step * channels}
@@ -77,10 +79,10 @@ def plan(task: Task, stacked: bool = False, whole_planes: bool = False) -> Plan:
     rank = len(layer.axes) * (layer.space == "window")
     cell, index = task.types
     flat = bool(run == inputs)
-    bands = Bands(
-        cell, index, layer.space, rank, task.channels_last, lanes, flat, overlap, stacked, task.backward
-    )
-    scratch = masks + task.backward * least(rows, axis.size) * pixels_out * channels
+    sparse = task.backward and bool(math.prod(a.stride for a in layer.axes) >= _SPARSE)
+    order = task.channels_last, lanes, flat, overlap, stacked
+    bands = Bands(cell, index, layer.space, rank, *order, task.backward, sparse)
+    scratch = copy + task.backward * least(rows, axis.size) * pixels_out * channels * cell.size
     items = parts if stacked else count * parts
     return Plan(bands, parameters, items, task.cost, scratch)
 

@@ -52,7 +52,7 @@ class Routing:
                 own = canvas + plane * cells * channels * self.total.size
                 self._follow(b, own, first, cells, start, (high - low).max(0) * b["inner_windows"])
             if narrow:
-                for at, lanes in b.cover(count, b.target.vector_bytes // self.total.size):
+                for at, lanes in b.cover(count, 16):
                     total = (canvas + at * self.total.size).load(self.total, lanes)
                     (result + at * element.size).store(element.narrow(b, total.to(element.real)))
 
@@ -86,7 +86,8 @@ class Routing:
 
 def plan(problem: PoolingBackward, layer: Pooling, target: Target) -> Plan:
     element = Element(problem.dst.dtype)
-    total = F64 if math.prod(map(most_covering, layer.axes)) > LONGEST_CHAIN else element.real
+    pile = math.prod(least(most_covering(axis), axis.out) for axis in layer.axes)
+    total = F64 if pile > LONGEST_CHAIN else element.real
     outer, *inner = layer.axes
     channels = problem.pixel
     size = sizes_of(problem.dst)

@@ -115,6 +115,11 @@ class Spreading:
         run = inner.windows * b["channels"]
         plane_terms = run * product(*(extent.windows for extent in outer))
         corner = first_plane * b["plane_windows"] + inner.first_window * b["channels"]
+        if not self.divisors:
+            # Whole planes of terms follow each other, so all are one line.
+            is_one_line = plane_terms.eq(b["plane_windows"])
+            run, planes = is_one_line.select(plane_terms * planes, run), is_one_line.select(1, planes)
+            outer = [extent._replace(windows=is_one_line.select(1, extent.windows)) for extent in outer]
 
         def vectors() -> Iterator[tuple[Value, int, Value | None]]:
             if spec.run.masked:
@@ -257,7 +262,7 @@ class _Spread:
             counts = high.min((b[f"{name}_out"] - first).to(I32)) - low.max(0)
             for line in b.range(0, self.lines):
                 total = b.variable(b.constant(self.real, -0.0, self.spec.run.lanes))
-                for tap in b.repeat(self.spec.taps, unroll=5):
+                for tap in b.repeat(b["inner_taps"] if self.spec.loops else self.spec.taps, self.spec.taps):
                     terms = permute(b, self._load(line, first - extent.first_window + tap), picks)
                     total.set(total + _kept(terms, counts, tap))
                 self.sink.store(b, line, cell, 0, total.get(), mask)

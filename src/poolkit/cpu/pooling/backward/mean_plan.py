@@ -59,9 +59,10 @@ def _across(axis: Axis, run: Run, narrow: bool) -> Pass:
     return Pass(int(least(taps, _UNROLLED_TAPS)), bool(taps > _UNROLLED_TAPS), run, narrow)
 
 
-def _passes(axes: list[Axis], channels: int, line: int, lanes: int, target: Target) -> list[Pass]:
-    """For the terms, and then for each axis. Lines of ``line`` elements are of one of a few classes."""
+def _passes(axes: list[Axis], channels: int, sides: list[int], lanes: int, target: Target) -> list[Pass]:
+    """For the terms, and then for each axis of a tile with these sides. Its lines are of a few classes."""
     *outer, inner = axes
+    line = sides[-1] * channels
     masks = has_masks(target)
     has_few_channels = 2 * channels <= lanes
     enlarges = has_few_channels and inner.uneven and inner.out > inner.size
@@ -81,14 +82,15 @@ def _passes(axes: list[Axis], channels: int, line: int, lanes: int, target: Targ
         # A vector holds whole cells. Without masks they must fill it.
         cells = Run(run.lanes, masks or bool(channels != floor_power_of_two(channels)))
         repeats = not narrow and is_whole(inner)
-        taps = 2 if inner.uneven else int(most_covering(inner))
-        last = Pass(taps, False, cells, True, "repeated" if repeats else "permuted")
-    terms = (
-        Pass(1, False, pixel, True)
-        if inner.out == 1 and not outer
-        else Pass(1, False, Run(run.lanes, masks), narrow)
-    )
-    return [terms, *(_across(axis, run, narrow) for axis in outer), last]
+        taps = 2 if inner.uneven else most_covering(inner)
+        loops = bool(taps > _UNROLLED_TAPS)
+        last = Pass(0 if loops else int(taps), loops, cells, True, "repeated" if repeats else "permuted")
+    terms = Pass(1, False, Run(run.lanes, masks), narrow)
+    passes = [_across(axis, run, narrow) for axis in outer]
+    if len(outer) == 2 and narrow and 2 * line >= lanes and sides[1] > 1:
+        # The runs of the outermost pass hold several lines.
+        passes[0] = _across(outer[0], Run(lanes), False)
+    return [terms, *passes, last]
 
 
 def plan(problem: PoolingBackward, layer: Pooling, target: Target) -> Plan:
@@ -105,7 +107,7 @@ def plan(problem: PoolingBackward, layer: Pooling, target: Target) -> Plan:
     longest = [axis.size // count + axis.size % count for axis, count in zip(axes, parts, strict=True)]
     windows = list(map(_windows, axes, longest))
 
-    terms, *passes = _passes(axes, channels, shortest[-1] * channels, lanes, target)
+    terms, *passes = _passes(axes, channels, shortest, lanes, target)
     divisors = tuple(Steps.of(layer, axis, False) for axis in axes) if layer.divisor_varies else None
     parameters = axis_parameters(layer, axes)
     used = (most_covering(axes[-1]) + 1) * channels * size
@@ -133,6 +135,7 @@ def plan(problem: PoolingBackward, layer: Pooling, target: Target) -> Plan:
         "plane_cells": plane_cells,
         "plane_windows": plane_windows,
         "divisor": layer.divisor,
+        "inner_taps": least(most_covering(axes[-1]), axes[-1].out),
         "pixels": passes[-1].run.lanes // channels,
         "weights": used,
         "queue": queue,
