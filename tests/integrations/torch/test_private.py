@@ -52,6 +52,14 @@ def test_tracing_before_dispatch(private):
     assert answers == [False, True]
 
 
+def test_a_guard(torch, private):
+    x = torch.ones(2, 3)
+    fits = private.guard_for((x,))
+    assert fits(x + 1)
+    assert not any(map(fits, (x[:1], x.T.contiguous().T, x.double(), x.to("meta"), x._neg_view())))
+    assert answers_within(partial(torch.jit.trace, check_trace=False), lambda: fits(x)) == [True, False]
+
+
 def test_tracing(torch, private):
     assert answers_within(partial(torch.jit.trace, check_trace=False), private.is_tracing) == [False, True]
 

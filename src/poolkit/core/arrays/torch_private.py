@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 import torch.utils._device
-from torch.autograd import forward_ad
+from torch.autograd import forward_ad, profiler
 from torch.compiler import is_dynamo_compiling
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -40,7 +40,6 @@ is_tracing = _find("_C._is_tracing", _always)
 is_transforming = _find("_C._are_functorch_transforms_active", _always)
 is_key_included = _find("_C._dispatch_tls_is_dispatch_key_included", _always)
 PRE_DISPATCH = _find("_C.DispatchKey.PreDispatch")
-is_profiling = _find("_C._autograd._profiler_enabled", _always)
 #: Unlike ``torch.compiler.is_compiling`` in some versions, it also answers within the compiler's own code.
 compile_context = _find("_guards.CompileContext.try_get", lambda: None)
 
@@ -54,6 +53,8 @@ _push = _find("_C._push_on_torch_function_stack", _MODE.__enter__)
 DefaultDeviceMode = _find("utils._device.DeviceContext", ())
 
 _top_saving_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+
+_Guards = _find("_C._dynamo.guards.TensorGuards")
 
 _storage_users = _find("_C._storage_Use_Count", _always)
 _forbid_pointer = _find("_C._set_throw_on_mutable_data_ptr", _always)
@@ -98,6 +99,20 @@ def saving_hooks() -> Any:
 def is_in_forward_mode() -> bool:
     """Whether forward-mode differentiation is under way."""
     return getattr(forward_ad, "_current_level", 0) >= 0
+
+
+def is_profiling() -> bool:
+    return getattr(profiler, "_is_profiler_enabled", True)
+
+
+def guard_for(tensors: tuple[torch.Tensor, ...]) -> Callable[..., bool]:
+    """Tells in one step whether other tensors have the same class, type, device, shape and strides.
+
+    They must also have the same dispatch keys, which show lazy negation, tracing and transforms.
+    """
+    if not _Guards:
+        return lambda *_: False
+    return _Guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check  # type: ignore[no-any-return]
 
 
 def is_compiler_exporting() -> bool:

@@ -12,7 +12,7 @@ from poolkit.api.requests.backward import RESULTS, Backward, Differentiable, for
 from poolkit.core.arrays.torch_private import is_in_forward_mode, without_wrappers
 from poolkit.core.errors import BadTypeError, BadValueError, PoolkitError
 from poolkit.core.executable import Check
-from poolkit.integrations.torch import eager, strides
+from poolkit.integrations.torch import eager, repeats, strides
 from poolkit.integrations.torch.tracing import PLAIN_TYPES, is_eager, needs_gradient, profiled
 
 Tensors: TypeAlias = tuple[Tensor, ...]
@@ -102,25 +102,27 @@ class Operator:
         if not is_eager(x) or type(tensors[-1]) not in PLAIN_TYPES:
             return self._dispatch(tensors, options, indexed, check)
         if (x.requires_grad or (self._other and tensors[1].requires_grad)) and is_grad_enabled():
-            run, channels_last = self._training.prepare(tensors, check, None, options)
-            call = self, run, indexed, (x.shape, channels_last, *options)
+            run, channels_last, earlier = self._training.prepare(tensors, check, None, options)
+            call = self, run, indexed, (x.shape, channels_last, *options), earlier
             return profiled(self._name, _record, call, *tensors)
-        run, _ = self._forward.prepare(tensors, check, None, (indexed, *options))
+        run = self._forward.prepare(tensors, check, None, (indexed, *options))[0]
         return profiled(self._name, run, tensors)
 
     def _backward_request(self, shape: tuple[int, ...], channels_last: bool, *options: Any) -> Backward:
         return Backward(self._request(self._has_second, *options), tuple(shape), channels_last)
 
-    def backward(self, grad: Tensor, saved: Tensors, layer: Options) -> Any:
+    def backward(self, grad: Tensor, saved: Tensors, layer: Options, earlier: list[Any] | None = None) -> Any:
         """The gradient of the first input, itself open to tracing and to autograd.
 
         ``saved`` is what the backward pass reads. ``layer`` is that input's shape, whether its channels lie
-        last, and then the options.
+        last, and then the options. ``earlier`` is as for `repeats.note`.
         """
         if not is_grad_enabled() and is_eager(grad) and grad.numel():
             try:
                 tensors = grad, *saved
-                run, _ = self._backward.prepare(tensors, False, layer[1], layer)
+                run = self._backward.prepare(tensors, False, layer[1], layer)[0]
+                if earlier is not None:
+                    repeats.note(earlier, run, tensors)
                 return profiled(self._backward_name, run, tensors)
             except BadTypeError:
                 pass  # A vectorised Jacobian's batch of gradients looks plain, but has no data.
@@ -236,8 +238,8 @@ class _Recorded(torch.autograd.Function):
     """An eager call. Its first argument holds all but the tensors."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operator, Run, bool, Options], *tensors: Tensor) -> Any:
-        operator, run, indexed, _ = ctx.call = call
+    def forward(ctx: Any, call: tuple[Operator, Run, bool, Options, list[Any]], *tensors: Tensor) -> Any:
+        operator, run, indexed, _, _ = ctx.call = call
         results = run(tensors)
         every = tensors + results if operator._has_second else (*tensors, results)
         if operator._reads:
@@ -249,9 +251,10 @@ class _Recorded(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor | None, *_: Any) -> Any:
         if grad is None:
             return _padded(ctx)
-        operator, _, _, layer = ctx.call
+        operator, _, _, layer, earlier = ctx.call
         saved = ctx.saved_tensors if operator._reads else ()
-        first = operator.backward(grad, saved, layer)
+        run = repeats.find(earlier, tensors := (grad, *saved))
+        first = run(tensors) if run else operator.backward(grad, saved, layer, earlier)
         if len(operator._inputs) == 1:
             return None, first
         return None, first, operator._other and operator._other(grad, *saved, *layer[2:])

@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -19,10 +19,13 @@ from poolkit.api.call import call, hashable
 from poolkit.api.prepare import Elsewhere, Given, Request, Run, allocating, planned
 from poolkit.core.arrays.torch_kind import KIND, key_of, strided_allocator
 from poolkit.core.executable import Check
-from poolkit.core.tracing.replay import bound, mapped
+from poolkit.core.tracing.replay import bound, mapped, memory
 from poolkit.integrations.torch import strides
 from poolkit.integrations.torch.tracing import is_capturing, is_eager
 from poolkit.ops.problem import Problem
+
+#: The function of a pass's tensors, whether its results' channels lie last, and a list for `repeats`.
+Prepared: TypeAlias = tuple[Run, bool, list[Any]]
 
 
 class Pass:
@@ -47,8 +50,8 @@ class Pass:
 
     def prepare(
         self, tensors: tuple[Tensor, ...], check: Check, channels_last: bool | None, options: tuple[Any, ...]
-    ) -> tuple[Run, bool]:
-        """The function of the tensors, and the results' order, which by default is the first tensor's."""
+    ) -> Prepared:
+        """The results' order is by default the first tensor's."""
         if check and is_capturing(tensors[0]):
             check = None
         keys = (key_of(tensors[0]),) if len(tensors) == 1 else (*map(key_of, tensors),)
@@ -66,17 +69,17 @@ class Pass:
 @size_classes.cached
 def _plan(
     record: Pass, keys: Sequence[Any], check: Check, channels_last: bool | None, *options: Any, any_size: bool
-) -> tuple[Run, bool]:
+) -> Prepared:
     rank = len(keys[0][0])
     order = strides.lies_channels_last(keys[0][0], keys[0][2]) if channels_last is None else channels_last
     for shape, _, own, _ in keys if record.is_dense else ():
         if len(shape) == rank and not strides.lie_alike(shape, own, strides.dense_strides(shape, order)):
-            return bound(_on_dense, record, check, order, options), order
+            return bound(_on_dense, record, check, order, options), order, memory()
     _look_ahead(record, any_size, *mapped((keys, order, options), attrgetter("value")))
     try:
         problem, place, launch = planned(record.request(*options), KIND, keys, None, check, any_size)
     except Elsewhere:
-        return bound(_in_order, bound(_moving, record, check, options), order), order
+        return bound(_in_order, bound(_moving, record, check, options), order), order, memory()
     allocators, must_copy = [], False
     for tensor in problem.outputs:
         own = tuple(stride // tensor.dtype.itemsize for stride in tensor.strides)
@@ -85,7 +88,7 @@ def _plan(
         allocators.append(strided_allocator(tensor, wanted if fits else own, place))
         must_copy |= not fits
     run = allocating(launch, allocators)
-    return bound(_in_order, run, order) if must_copy else run, order
+    return bound(_in_order, run, order) if must_copy else run, order, memory()
 
 
 _meetings = size_classes.forgetful(lru_cache(maxsize=256)(lambda *_: itertools.count()))
