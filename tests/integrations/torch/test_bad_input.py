@@ -94,7 +94,7 @@ def test_no_call_waits_for_the_gpu(torch, ours):
     x = torch.rand(1, 4, 8, 8, device=needs.backend("cuda"), requires_grad=True)
     boxes = boxes_on(torch, "cuda", False)
     indices = torch.nn.functional.max_pool2d(x, 2, return_indices=True)[1]
-    for is_busy in (False, True):
+    for is_busy in (False, False, True):  # The second turn loads the kernel that accumulates a gradient.
         torch.cuda._sleep(400_000_000 * is_busy)
         ours.roi_align(ours.max_unpool2d(x[..., :4, :4], indices, 2), boxes, 2).sum().backward()
     assert not torch.cuda.current_stream().query()
