@@ -74,6 +74,11 @@ class Task(NamedTuple):
         return view if are_packed(problem.outputs, "w", channels) else None
 
     @property
+    def is_odd(self) -> bool:
+        """Whether vectors along the channels straddle cache lines."""
+        return self.adjacent * self.problem.src.dtype.itemsize % self.target.vector_bytes > 0
+
+    @property
     def lane_bytes(self) -> int:
         """About those of a lane of the reducer's state."""
         problem = self.problem
@@ -93,7 +98,12 @@ class Task(NamedTuple):
         kind = "indices" if problem.has_indices else "extreme" if problem.reduction.is_extreme else "sum"
         element = Element(problem.src.dtype)
         is_half = element.is_float and element.size == 2
-        amounts |= {"lifts": lifts * is_half, "bytes": problem.src.nbytes}
+        amounts |= {
+            "lifts": lifts * is_half,
+            "calls": 1,
+            "bytes": problem.src.nbytes,
+            "written": problem.dst.nbytes,
+        }
         amounts["far_bytes"] = most(problem.src.nbytes + problem.dst.nbytes - _CACHED_BYTES, 0)
         if kind != "extreme" and not element.is_float:
             kind = f"integer_{kind}"

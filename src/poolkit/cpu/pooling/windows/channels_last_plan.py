@@ -195,8 +195,11 @@ def _terms(task: Task) -> dict[str, float]:
         loads = problem.slices.kernel * problem.rows.span(rows) * columns.span(width) // (rows * width)
     looped = pixels - unrolled - border
     lines = problem.taps // columns.kernel
+    every_load = (unrolled * loads + (border + looped) * problem.taps) * vectors
     return task.terms(
-        lifts=(unrolled * loads + (border + looped) * problem.taps) * vectors,
+        lifts=every_load,
+        odd_loads=every_load * task.is_odd,
+        streams=problem.src.nbytes * least(lines, 8),
         loads=unrolled * vectors * loads,
         combines=unrolled * vectors * problem.taps,
         border=border * vectors * problem.taps,

@@ -12,7 +12,7 @@ from poolkit.cpu.roi.samples import Merged
 from poolkit.cpu.roi.transposes import Matrix, copy_transposed, load_transposed, store_all, transposed
 
 #: The most bins of a line that add to one column in float32.
-_PILE = 16
+_PILE = 32
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,6 @@ class SpreadLines(Gradient):
     def add(self, b: KernelBuilder, box: Box, bins: BinRanges, sums: Sums) -> None:
         walk = self.bundles
         self.footprint.write_tables(b, box, bins)
-        vectors = walk.list_vectors(b, box, *bins["w"], aligned=True)
         ranges = {"c": (0, 1) if walk.interleaved else sums.channels}
         ranges |= {axis: bins[axis] for axis in self.footprint.axes[:-1]}
         # A column takes terms from the bins within three cells. Of a tiny box, few bins go at a time.
@@ -137,8 +136,9 @@ class SpreadLines(Gradient):
         for lines in walk.each(b, ranges, offset, partial(sums.if_near, b, self.footprint, box)):
             self._load(b, lines)
             for first in b.range(0, b["bins_w"], together):
-                self._spread_columns(b, box, first, (first + together).min(b["bins_w"]))
-                for vector in b.range(0, vectors):
+                last = (first + together).min(b["bins_w"])
+                self._spread_columns(b, box, first, last)
+                for vector in b.range(0, walk.list_vectors(b, box, first, last, aligned=True)):
                     self._spread_rows(b, box, sums, walk.vector(b, vector), lines)
 
     def _load(self, b: KernelBuilder, lines: Value) -> None:

@@ -31,6 +31,8 @@ _BAND_BYTES = 2 << 20
 #: The cells that are staged for all channels before the next are.
 _STRETCH = 128
 _GATHERED = 8
+#: Results are transposed once so many bins wait, unless fewer than that would be left.
+_WAITING = 128
 
 
 @dataclass(frozen=True)
@@ -123,21 +125,30 @@ class Channels:
                     tiles.address(b, OUTPUTS[i], n=box.number, c=c + first, **at).store(output, step)
 
     def _through_scratch(self, b: KernelBuilder, box: Box, c: Value, ranges: Ranges) -> None:
-        """For all the bins of a box, whose results are dense."""
-        outputs = [
-            (type_, b.scratch + b[f"{name}_results"], tiles.address(b, name, n=box.number, c=c), name)
-            for type_, name in zip(self.bins.outputs, OUTPUTS, strict=False)
-        ]
-        for at in nest(b, ranges):
-            for value, (type_, results, target, _) in zip(self._bin(b, box, c, at), outputs, strict=True):
-                place = flatten(b, at, "bins") * (self.lanes * type_.size)
-                (results + place).store(value)
-                # The transposed stores come all at once, so their lines are asked for in advance.
-                for line in range(0, self.lanes * type_.size, 64):
-                    (target + place + line).prefetch(write=True)
-        for type_, results, target, name in outputs:
-            matrices = Matrix(results, self.lanes * type_.size), Matrix(target, b[f"{name}_c"])
-            copy_transposed(b, *matrices, (b["bins"], self.lanes), self.squares[1], type_)
+        """For all the bins of a box, whose results are dense. They wait in scratch for a few lines."""
+        stored = b.variable(0)
+        for outer in nest(b, {axis: ends for axis, ends in ranges.items() if axis != "w"}):
+            for index in b.range(*ranges["w"]):
+                at = outer | {"w": index}
+                number = flatten(b, at, "bins")
+                for name, value in zip(OUTPUTS, self._bin(b, box, c, at), strict=False):
+                    size = self.lanes * value.type.size
+                    (b.scratch + b[f"{name}_results"] + (number - stored) * size).store(value)
+                    # The transposed stores come all at once, so their lines are asked for in advance.
+                    target = tiles.address(b, name, n=box.number, c=c) + number * size
+                    for line in range(0, size, 64):
+                        (target + line).prefetch(write=True)
+            done = flatten(b, outer | {"w": b["bins_w"]}, "bins")
+            left = b["bins"] - done
+            with b.when(left.eq(0) | ((done - stored).min(left) >= _WAITING)):
+                self._store_waiting(b, box, c, stored.get(), done)
+                stored.set(done)
+
+    def _store_waiting(self, b: KernelBuilder, box: Box, c: Value, first: Value, last: Value) -> None:
+        for name, type_ in zip(OUTPUTS, self.bins.outputs, strict=False):
+            results = Matrix(b.scratch + b[f"{name}_results"], self.lanes * type_.size)
+            planes = Matrix(tiles.address(b, name, n=box.number, c=c) + first * type_.size, b[f"{name}_c"])
+            copy_transposed(b, results, planes, (last - first, self.lanes), self.squares[1], type_)
 
 
 def _is_dense(sides: tuple[int, ...], strides: Dims, size: int) -> bool:
@@ -171,8 +182,7 @@ def _output(work: Work, lanes: int) -> str:
         return "packed"
     can_transpose = lanes == floor_power_of_two(lanes) and min(lanes, work.bin_count) >= LEAST_SQUARE
     is_whole = _is_dense(bins, work.dst, size) and work.extent[-len(bins) :] == bins
-    is_short = work.bin_count <= 4096 and work.bin_parts(lanes) == 1
-    return "staged" if can_transpose and is_whole and is_short else "strided"
+    return "staged" if can_transpose and is_whole and work.bin_parts(lanes) == 1 else "strided"
 
 
 def _variant(work: Work, source: str, lanes: int, source_square: int = 0) -> Channels:
@@ -200,8 +210,9 @@ def _plan(work: Work, variant: Channels) -> Plan:
         runs = extent.n // (BOXES_PER_ITEM * images * bands)
     parts = 1 if "staged" in (variant.source, variant.target) else ENOUGH_ITEMS // (extent.n * blocks)
     if variant.target == "staged":
+        waiting = least(work.bin_count, 2 * (_WAITING + extent.w))
         for name, type_ in zip(OUTPUTS, work.bins.outputs, strict=False):
-            parameters.reserve(f"{name}_results", work.bin_count * lanes * type_.size)
+            parameters.reserve(f"{name}_results", waiting * lanes * type_.size)
     parameters.update(blocks=blocks, bands=bands, bins=work.bin_count)
     parameters["bands_per_row"] = bands / parameters.size(work.axes[0])
     items = work.share(extent.c if variant.whole_pixels else lanes, runs, parts, work.axes)

@@ -18,7 +18,8 @@ from poolkit.ops.pooling.canonical import Stacks
 
 INDEXED_BAND_ROWS = 16
 FOLDED_WINDOWS = 8
-_BLOCK_BYTES = 256
+#: A longer pixel is cut into blocks of channels.
+BLOCK_BYTES = 256
 _NARROW_BYTES = 192
 _NARROW_VECTORS = 3
 #: Integer sums of adaptive windows are sized for at least so many cells, so that most sizes share a type.
@@ -68,11 +69,11 @@ class Passes:
         dst_packed = are_packed(problem.outputs, "c")
         flat = (
             dst_packed
-            and channels * self.band.size <= _BLOCK_BYTES
+            and channels * self.band.size <= BLOCK_BYTES
             and are_packed(self.task.tensors, "w", channels)
             and (not problem.has_indices or 16 * problem.columns.extent * channels < MAX_FLAT_LINE)
         )
-        blocks = ceil_div(channels * self.band.size, _BLOCK_BYTES)
+        blocks = ceil_div(channels * self.band.size, BLOCK_BYTES)
         channels = least(round_up(ceil_div(channels, blocks), 16), channels)
         known = int(channels) if channels <= FEW_CHANNELS else None
         return known or channels, Form(known, bool(flat), True, dst_packed, False)

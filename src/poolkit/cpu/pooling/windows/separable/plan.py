@@ -10,6 +10,7 @@ from poolkit.cpu.pooling.shared.layer import FEW_CHANNELS, Task, layer_parameter
 from poolkit.cpu.pooling.shared.pieces import UNROLLED_TAPS
 from poolkit.cpu.pooling.windows.separable.band import MAX_FLAT_LINE
 from poolkit.cpu.pooling.windows.separable.passes import (
+    BLOCK_BYTES,
     FOLDED_WINDOWS,
     INDEXED_BAND_ROWS,
     Passes,
@@ -239,6 +240,8 @@ def _terms(task: Task) -> dict[str, float]:
         rows_read=lines * least(rows.kernel, rows.stride + UNROLLED_TAPS) * slices.kernel,
         planes=lines // rows.out,
         pixels=pixels * is_wide,
+        cut_bytes=problem.src.nbytes * (task.adjacent * task.lane_bytes > BLOCK_BYTES),
+        odd_bytes=problem.src.nbytes * task.is_odd * is_wide,
     )
 
 
