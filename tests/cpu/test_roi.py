@@ -95,7 +95,7 @@ def test_each_backward_schedule(schedule, channels_last, dtype, name):
     check_on(schedule, draws.backward(np.random.default_rng(1), TRAINING[name], *arrays, scale=40.0))
 
 
-@pytest.mark.parametrize("bins", [(20, 13), (3, 150), (129, 2), (70, 70)])
+@pytest.mark.parametrize("bins", [(41, 13), (3, 300), (257, 2), (70, 70)])
 def test_the_results_of_many_bins_are_transposed_a_few_lines_at_a_time(bins):
     case = cases.Case(PoolBoxes(bins, trains=True), list(inputs("pool", (1, 9, 11, 9), 2)))
     with selection.observed(force="staged"):

@@ -32,7 +32,7 @@ _BAND_BYTES = 2 << 20
 _STRETCH = 128
 _GATHERED = 8
 #: Results are transposed once so many bins wait, unless fewer than that would be left.
-_WAITING = 128
+_WAITING = 256
 
 
 @dataclass(frozen=True)
