@@ -168,13 +168,14 @@ class Reducer(ABC):
                 self.add(b, total, term(number))
             return total.get()
         start = b.variable(0)
-        earlier = Running(b, self.empty(b, lasting, first.lanes))
+        earlier = Running.unset(b, lasting, first.lanes)
         with b.loop() as end:
             for number in b.range(start.get(), (start + STRETCH).min(count)):
                 self.add(b, total, term(number))
             start.set(start + STRETCH)
             b.leave(end, start >= count)
-            self.add(b, earlier, total.get().to(lasting))
+            stretch = total.get().to(lasting)
+            earlier.set(stretch.where(start.eq(STRETCH), self.combine(b, earlier.get(), stretch)))
             total.set(self.empty(b, first.types, first.lanes))
         with b.when(start > STRETCH, rare=True):  # Or LLVM would have short loops convert too.
             total.set(self.combine(b, earlier.get(), total.get().to(lasting)).to(first.types))

@@ -69,6 +69,11 @@ class Running:
     def __init__(self, b: Builder, initial: State) -> None:
         self._fields = [b.variable(field) for field in initial]
 
+    @classmethod
+    def unset(cls, b: Builder, types: Types, lanes: int) -> "Running":
+        """One that costs nothing until it is first set, for what only a long loop needs."""
+        return cls(b, State(Value(b, "undef", type_, lanes) for type_ in types))
+
     def get(self) -> State:
         return State(field.get() for field in self._fields)
 
