@@ -72,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--against",
         metavar="COMMIT",
-        help="race that commit of poolkit, or a folder of it, and no other peer",
+        help="race only that commit of poolkit, or a folder of it",
     )
     add("--rows", type=_numbers, default=[], help="numbers of rows to repeat")
     return parser

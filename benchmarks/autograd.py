@@ -89,6 +89,8 @@ def _contenders(case: Case, result: Result, options: Options) -> dict[str, Call]
             else:
                 calls[name], outputs = start(function, case.leaves)
                 check(outputs, wanted)
+            if options.against and options.device != "cpu":
+                settled(calls[name])
     return calls
 
 

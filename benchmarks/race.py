@@ -1,6 +1,7 @@
 """Timing contenders in turn, so that a drift of the machine falls on all of them."""
 
 import statistics
+import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
@@ -54,7 +55,9 @@ def settled(call: Call) -> Call:
     from poolkit.gpu import refitting
 
     for _ in range(refitting.HOT_CALLS + 1):
-        refitting.wait()
+        for thread in threading.enumerate():  # By name, since the call may be another commit's.
+            if thread.name.endswith("-refitting"):
+                thread.join()
         call()
     return call
 

@@ -51,6 +51,17 @@ def test_a_row_has_a_peer_and_a_roof_and_survives_json(bench, raced, tmp_path):
     assert results.load(tmp_path / "rows.json") == ("title", found)
 
 
+def test_another_version_races_in_the_same_process(bench):
+    folder = str(needs.ROOT / "src" / "poolkit")
+    options = bench("options").Options(
+        "cpu", 1, [], ["training"], False, False, 1, 1, 1, [2], [], against=folder
+    )
+    layer = bench("layers").Layer("row", "max", "max_pool", (1, 3, 9, 9), (3, 2, 1))
+    (result,) = bench("autograd").results([layer], options)
+    assert (result.peers, result.notes) == ([folder], [])
+    assert bench("revision").torch_module(folder, 1).max_pool2d.__module__.startswith("poolkit_before.")
+
+
 def test_a_wrong_gradient_is_not_timed(bench, raced):
     forward, training = raced(
         lambda case: case._replace(ours=lambda x: 2 * case.ours(x) - case.ours(x).detach())

@@ -69,6 +69,15 @@ def test_a_gradient_that_piles_up_on_a_few_cells(compiled, request_, boxes, chan
         assert_allclose(total, float(TERM) * grad[:, 0].size, rtol=1e-6, err_msg=str(schedule))
 
 
+def test_a_pile_of_any_value():
+    """Some values round the same way at every step, in a line of bins and again on the canvas."""
+    terms = np.random.default_rng(0).uniform(1, 2, (1, 2048, 1, 1)).astype(np.float32)
+    request = Backward(AlignBoxes(64, sampling_ratio=1, aligned=True), (1, 2048, 8, 9), False)
+    case = cases.Case(request, [np.tile(terms, (64, 64)), np.float32([[0, 3.5, 4.5, 3.5, 4.5]])])
+    for schedule, result in on_each_schedule(case, "cpu"):
+        assert_allclose(result[..., 4, 3], terms[..., 0, 0] * 64 * 64, rtol=8e-7, err_msg=schedule)
+
+
 @pytest.mark.parametrize("upright", [False, True])
 @pytest.mark.parametrize(("bins", "end"), [(1, 1500), (2, 2999), (3, 5900)])
 def test_a_bin_over_1024_cells_long_takes_a_sample_for_each(compiled, bins, end, upright):

@@ -12,7 +12,7 @@ from poolkit.cpu.roi.samples import Merged
 from poolkit.cpu.roi.transposes import Matrix, copy_transposed, load_transposed, store_all, transposed
 
 #: The most bins of a line that add to one column in float32.
-_PILE = 32
+_PILE = 16
 
 
 @dataclass(frozen=True)

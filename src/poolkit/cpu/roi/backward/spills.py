@@ -20,7 +20,7 @@ _MARK_LANES = 32
 
 
 def reserve(parameters: Parameters, canvas_bytes: int, grains: Iterable[int]) -> None:
-    """For each grain, there is a count to every so many sums."""
+    """A **grain** is how many neighbouring sums share a count. Each grain has its own counts."""
     patches = ceil_div(canvas_bytes, PATCH_BYTES)
     parameters.reserve("marks", patches + _MARK_LANES)
     for grain in grains:
@@ -33,7 +33,7 @@ def clear(b: KernelBuilder) -> None:
 
 
 def count(b: KernelBuilder, sums: Pointer, offset: Value, length: Index, lanes: int, grain: int) -> None:
-    """Note that ``length >= lanes`` sums have each taken a term. No other such run may start in its grain."""
+    """Note that ``length >= lanes`` sums have each taken a term. No other run may start within their grain."""
     type_ = _counter(grain)
     counter = b.scratch + b[f"counts{grain}"] + offset // (grain * F32.size) * type_.size
     terms = counter.load(type_) + (1 << type_.bits) // _TERMS

@@ -57,7 +57,7 @@ class Sums(NamedTuple):
     def add(
         self, b: KernelBuilder, cell: Point, terms: Value, weight: Value | None = None, grain: int = 1
     ) -> None:
-        """Add to sums that lie side by side. `spills.count` explains the grain."""
+        """Add to sums that lie side by side. `spills.reserve` explains the grain."""
         offset = self._offset(b, cell)
         add_to(self.canvas + offset, terms.to(self.storage.total), weight)
         if self.storage.can_spill:
