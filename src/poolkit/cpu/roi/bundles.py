@@ -26,6 +26,8 @@ from poolkit.cpu.reducers.state import Types
 from poolkit.cpu.roi.boxes import Box, Parameters, Point, Ranges, nest
 from poolkit.cpu.roi.footprints import Footprint
 
+#: The most vectors of a row that are between steps 1 and 2 at once.
+VECTORS_AT_ONCE = 16
 #: The longest row, in elements. Scratch holds one for each line of a bundle.
 _LONGEST_ROW = 1 << 16
 #: The lanes of step 1 in a row that is too short for a whole vector.
@@ -160,7 +162,11 @@ def plan(
     down = lanes if row >= lanes else _NARROW
     out = least(floor_power_of_two(shape.bins * pixel), lanes)
     parameters["gap"] = down // pixel
-    for name, length in (("rows", 2 * down), ("columns", row), ("results", parameters.bins("w") * pixel)):
+    for name, length in (
+        ("rows", VECTORS_AT_ONCE * down),
+        ("columns", row),
+        ("results", parameters.bins("w") * pixel),
+    ):
         for i in range(len(types)):
             parameters.reserve(f"{name}{i}", length * size * types.widest)
     parameters.reserve("notes", size * _NOTE_BYTES)

@@ -1,13 +1,14 @@
 """The gradient of a mean goes to all the taps of its bin."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from poolkit.cpu.codegen.builder import KernelBuilder
-from poolkit.cpu.codegen.values import I32, Value
+from poolkit.cpu.codegen.builder import KernelBuilder, Pointer
+from poolkit.cpu.codegen.values import I32, I64, Value
 from poolkit.cpu.roi.backward.sums import BinRanges, Gradient, Sums, Terms, add_to, result_number
 from poolkit.cpu.roi.boxes import Box, Point, flatten, nest
-from poolkit.cpu.roi.bundles import Bundles
+from poolkit.cpu.roi.bundles import VECTORS_AT_ONCE, Bundles
 from poolkit.cpu.roi.samples import Merged
 from poolkit.cpu.roi.transposes import Matrix, copy_transposed, load_transposed, store_all, transposed
 
@@ -138,8 +139,9 @@ class SpreadLines(Gradient):
             for first in b.range(0, b["bins_w"], together):
                 last = (first + together).min(b["bins_w"])
                 self._spread_columns(b, box, first, last)
-                for vector in b.range(0, walk.list_vectors(b, box, first, last, aligned=True)):
-                    self._spread_rows(b, box, sums, walk.vector(b, vector), lines)
+                for vectors in self._groups(b, walk.list_vectors(b, box, first, last, aligned=True)):
+                    self._transpose_columns(b, vectors)
+                    self._spread_rows(b, box, sums, vectors, lines)
 
     def _load(self, b: KernelBuilder, lines: Value) -> None:
         """A lane without a line has the last one again."""
@@ -164,19 +166,42 @@ class SpreadLines(Gradient):
                     (column,) = walk.strips(b, "columns", [real], tap.cell["w"] * pixel)
                     add_to(column + lane * real.size, grad, tap.weight)
 
-    def _spread_rows(self, b: KernelBuilder, box: Box, sums: Sums, start: Value, lines: Value) -> None:
-        """The columns are left at zero, for the next bundle and for a vector that overlaps this one."""
+    def _groups(self, b: KernelBuilder, listed: Value) -> Iterator[tuple[Value, Value]]:
+        """Ranges of the listed vectors. One that steps back goes alone, lest it wait for its neighbour."""
+        start = b.variable(0)
+        with b.when(listed > 0), b.loop() as end:
+            stop = (start + VECTORS_AT_ONCE).min(listed)
+            steps_back = (self.bundles.vector(b, stop - 1) % self.bundles.down).ne(0)
+            stop = (stop - steps_back.to(I64)).max(start + 1)
+            yield start.get(), stop
+            start.set(stop)
+            b.leave(end, stop >= listed)
+
+    def _rows(self, b: KernelBuilder, vector: Value) -> Pointer:
+        """Where all the lines have one of the vectors that go at once."""
+        return self.bundles.strips(b, "rows", [self.element.real], vector * self.bundles.down)[0]
+
+    def _transpose_columns(self, b: KernelBuilder, vectors: tuple[Value, Value]) -> None:
+        """They are left at zero, for the next bundle and for a vector that overlaps another."""
         walk = self.bundles
         real = self.element.real
-        (rows,) = walk.strips(b, "rows", [real], 0)
-        (columns,) = walk.strips(b, "columns", [real], start)
-        vectors = load_transposed(columns, real, walk.down, walk.size)
-        store_all(rows, vectors)
-        store_all(columns, [b.constant(real, 0, vector.lanes) for vector in vectors])
+        for vector in b.range(*vectors):
+            (columns,) = walk.strips(b, "columns", [real], walk.vector(b, vector))
+            rows = load_transposed(columns, real, walk.down, walk.size)
+            store_all(self._rows(b, vector - vectors[0]), rows)
+            store_all(columns, [b.constant(real, 0, row.lanes) for row in rows])
+
+    def _spread_rows(
+        self, b: KernelBuilder, box: Box, sums: Sums, vectors: tuple[Value, Value], lines: Value
+    ) -> None:
+        walk = self.bundles
+        real = self.element.real
         for line in b.range(0, lines):
             c, at = walk.line(b, line)
-            grad = (rows + line * (walk.down * real.size)).load(real, walk.down)
             own = sums.of_channel(b, c=c)
             for (tap,) in self.footprint.groups(b, box, at):
                 with sums.if_in_band(b, tap.cell):
-                    own.add(b, tap.cell | {"along": start}, grad, tap.weight)
+                    for vector in b.range(*vectors):
+                        place = self._rows(b, vector - vectors[0]) + line * (walk.down * real.size)
+                        cell = tap.cell | {"along": walk.vector(b, vector)}
+                        own.add(b, cell, place.load(real, walk.down), tap.weight)

@@ -33,7 +33,7 @@ def clear(b: KernelBuilder) -> None:
 
 
 def count(b: KernelBuilder, sums: Pointer, offset: Value, length: Index, lanes: int, grain: int) -> None:
-    """Note that ``length >= lanes`` sums have each taken a term. No other run may start within their grain."""
+    """Note that ``length >= lanes`` sums have each taken a term. No other run may start in that grain."""
     type_ = _counter(grain)
     counter = b.scratch + b[f"counts{grain}"] + offset // (grain * F32.size) * type_.size
     terms = counter.load(type_) + (1 << type_.bits) // _TERMS
