@@ -33,6 +33,7 @@ def _passes(layer: Layer, request: Any, device: str) -> Iterator[Pass]:
     x, other = layer.tensors(device)
     y, *indices = race.as_tuple(call(request, (x, other)))
     is_last = layer.channels_last and layer.shape[1] > 1
+    y = layer.in_order(y)  # An input of one pixel does not show its order.
     yield f"{layer} forward", partial(call, request, (x, other), check=False)
     yield f"{layer} backward", partial(call, Backward(request, tuple(x.shape), is_last), (y, other, *indices))
 

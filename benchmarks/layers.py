@@ -104,10 +104,10 @@ class Layer:
             return [x, torch.from_numpy(self.boxes.rows(batch, *sides)).to(device)]
         if self.op == "max_unpool":
             pooled = getattr(F, f"max_pool{self.rank}d")(x, *self.arguments, return_indices=True)
-            return [self._in_order(tensor) for tensor in pooled]
+            return [self.in_order(tensor) for tensor in pooled]
         return [x]
 
-    def _in_order(self, x: Tensor) -> Tensor:
+    def in_order(self, x: Tensor) -> Tensor:
         return x.movedim(1, -1).contiguous().movedim(-1, 1) if self.channels_last else x.contiguous()
 
     def function(self, library: Any, *others: Any, **more: Any) -> Function:
