@@ -76,10 +76,9 @@ class Footprint(ABC):
                 parameters.reserve(f"{name}_{axis}", (parameters.bins(axis) + BIN_LANES) * I32.size)
             parameters.reserve(f"table_{axis}", (capacity + 4) * self.entry_bytes)
 
-    @property
-    def has_long_bins(self) -> bool:
-        """Whether a bin can have more than a few entries along an axis."""
-        return True
+    def has_short_bins(self, b: KernelBuilder, box: Box, taps: int) -> Value | bool:
+        """Whether a bin is sure to have no more lines than that, and no more taps in a line."""
+        return False
 
     def most_samples(self, parameters: Parameters) -> int:
         """How many are looked at, at worst, to write the tables of one box."""

@@ -72,9 +72,8 @@ class Samples(Footprint):
     def _span(self, parameters: Parameters, axis: str) -> int:
         return parameters.size(axis)
 
-    @property
-    def has_long_bins(self) -> bool:
-        return self.ratio not in (1, 2)
+    def has_short_bins(self, b: KernelBuilder, box: Box, taps: int) -> Value | bool:
+        return self.ratio in (1, 2)
 
     def most_samples(self, parameters: Parameters) -> int:
         return sum(
@@ -188,6 +187,13 @@ class Merged(Samples):
             entries = most(self.capacity(parameters, axis), 4 * parameters.bins(axis)) + 4 * BIN_LANES
             parameters.reserve(f"cells_{axis}", entries * I32.size)
             parameters.reserve(f"weights_{axis}", entries * self._weight_type.size)
+
+    def has_short_bins(self, b: KernelBuilder, box: Box, taps: int) -> Value | bool:
+        if self.ratio > 0:
+            return bool((2 * self.ratio) ** (len(self.axes) - 1) <= taps)
+        # Adaptive samples are at most a cell apart, but for rounding.
+        *outer, across = (self.grid(b, box, axis).samples + 2 for axis in self.axes)
+        return math.prod(outer, start=b.word(1)).max(across) <= taps
 
     @property
     def _weight_type(self) -> Type:

@@ -34,6 +34,8 @@ class Bins:
     footprint: Footprint
     types: Types
     """Of the reducer's state. With indices, its second field is a tap's label."""
+    are_short: bool = False
+    """Whether no loop over a bin's taps is longer than a `STRETCH`."""
 
     @property
     def element(self) -> Element:
@@ -105,9 +107,24 @@ class Bins:
         else:
             self.merge(b, total, column, tap.weight)
 
+    @property
+    def _may_drift(self) -> bool:
+        return self.reducer.order_matters and self.types == (F32,) and not self.are_short
+
+    def for_box(self, b: KernelBuilder, box: Box) -> Iterator["Bins"]:
+        """The one that suits a box. Counting taps takes a tenth of the time, which short bins can save."""
+        are_short = self._may_drift and self.footprint.has_short_bins(b, box, STRETCH)
+        if isinstance(are_short, bool):
+            yield replace(self, are_short=are_short)
+            return
+        with b.when(are_short):
+            yield replace(self, are_short=True)
+        with b.when(~are_short):
+            yield self
+
     def steadily(self, b: KernelBuilder, steps: Iterable[T], *totals: Running) -> Iterator[T]:
         """The steps of a loop that adds to some totals. Float32 sums pass each stretch on to float64 ones."""
-        if not (self.reducer.order_matters and self.types == (F32,) and self.footprint.has_long_bins):
+        if not self._may_drift:
             yield from steps
             return
         count = b.variable(0)

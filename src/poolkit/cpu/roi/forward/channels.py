@@ -5,7 +5,7 @@ share; the results of a box are transposed back.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from poolkit.core.integers import ceil_div, floor_power_of_two, round_up
@@ -59,7 +59,7 @@ class Channels:
     def build(self, b: KernelBuilder) -> None:
         b.name_operands("src", "rois", *OUTPUTS)
         ready = b.variable(-1)
-        reduce_box = self._through_scratch if self.target == "staged" else self._directly
+        reduce_box = Channels._through_scratch if self.target == "staged" else Channels._directly
         items = shared.items(b, self.bins.footprint.axes, b["blocks"], b["bands"])
         for (group, block, band), run, ranges in items:
             c = (block * self.lanes).min(b["channels"] - self.lanes)
@@ -71,7 +71,8 @@ class Channels:
                             ready.set(image * b["blocks"] + block)
                     with b.when(band.eq(self._band_of(b, box))):
                         self.bins.footprint.write_tables(b, box, ranges)
-                        reduce_box(b, box, c, ranges)
+                        for bins in self.bins.for_box(b, box):
+                            reduce_box(replace(self, bins=bins), b, box, c, ranges)
         self.bins.reducer.conclude(b)
 
     def _band_of(self, b: KernelBuilder, box: Box) -> Value:

@@ -1,6 +1,6 @@
 """The forward schedule for few channels, and for planes under few boxes: bundles of lines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from poolkit.core.integers import ceil_div
@@ -49,9 +49,11 @@ class Lines:
                 footprint.write_tables(b, box, bin_ranges)
                 vectors = walk.list_vectors(b, box, first, last)
                 for lines in walk.each(b, ranges, partial(_offset, b, box)):
-                    for vector, count in b.cover(vectors, 2):
-                        self._reduce_rows(b, box, vector, count, lines)
-                    self._reduce_columns(b, box, first, last)
+                    for bins in self.bins.for_box(b, box):
+                        suited = replace(self, bins=bins)
+                        for vector, count in b.cover(vectors, 2):
+                            suited._reduce_rows(b, box, vector, count, lines)
+                        suited._reduce_columns(b, box, first, last)
                     self._store(b, lines, first, last)
         self.bins.reducer.conclude(b)
 
