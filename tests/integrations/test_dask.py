@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -77,6 +78,23 @@ def test_float_sums_over_chunks_smaller_than_the_window(da, window):
     assert (
         pk.avg_pool2d(da.from_array(x, 3), *window).compute().tobytes() == pk.avg_pool2d(x, *window).tobytes()
     )
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_float_sums_of_many_channels_over_narrow_chunks(da, seed):
+    """Two schedules with orders of their own compete here, and their costs depend on the size."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((2, 60, 50, cases.pick(rng, [8, 16, 33, 130])))
+    kernel = rng.integers(2, 11, 2).tolist()
+    window = kernel, rng.integers(2, 5, 2).tolist(), [side // 2 for side in kernel]
+    pool = partial(pk.avg_pool2d, layout="NHWC", border=cases.pick(rng, [None, "wrap"]))
+    lazy = pool(da.from_array(x, (1, 30, 5, -1)), *window)
+    assert lazy.compute(scheduler="sync").tobytes() == pool(x, *window).tobytes()
+
+
+def test_float_sums_of_an_only_window_that_leaves_cells_out(da):
+    x = np.random.default_rng(0).standard_normal((3, 3, 7, 7), np.float32)
+    assert pk.avg_pool2d(da.from_array(x), 5, 3).compute().tobytes() == pk.avg_pool2d(x, 5, 3).tobytes()
 
 
 @pytest.mark.parametrize("block", [(2, 2, 2), (2, 30, 1), (1, 3, 30), (20, 20, 1), (1, 5, 5)])

@@ -1,7 +1,8 @@
 """Pooling on the CPU: the list of schedules."""
 
+from poolkit.core import dtypes
 from poolkit.core.selection import Selector
-from poolkit.core.window import Window
+from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import Target
 from poolkit.cpu.pooling.blocks import choose as blocks
 from poolkit.cpu.pooling.shared import retrying
@@ -37,11 +38,23 @@ WINDOWS = Selector(
 def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     if problem.placement.blocks:
         return blocks.plans(problem, target)
-    problem = for_any_size(problem, always=target.general)
-    task = Task(as_stacks(problem, region, in_place=target.general), target)
+    task = _task(problem, region, target)
     if target.general:
         return [channels_last_plan.plan(task)]
-    preferred = "channels_last" if channels_last_plan.is_preferred(task) else None
-    plan = WINDOWS.plan(task, table_for(target), preferred)
+    plan = WINDOWS.plan(task, table_for(target), _preferred(task))
     # A quick reducer finds its doubts as it combines cells.
-    return [plan] if problem.taps == 1 else retrying.plans(plan, target)
+    return [plan] if task.problem.taps == 1 else retrying.plans(plan, target)
+
+
+def _task(problem: Pooling, region: Window, target: Target) -> Task:
+    problem = for_any_size(problem, always=target.general)
+    return Task(as_stacks(problem, region, in_place=target.general), target)
+
+
+def _preferred(task: Task) -> str | None:
+    """Schedules add floats in different orders, so a tile of a sum takes that of the whole problem."""
+    problem, target = task
+    if problem.part_of and dtypes.is_float(problem.src.dtype) and not problem.reduction.is_extreme:
+        entire = _task(problem.part_of, whole(problem.part_of.dst), target)
+        return _preferred(entire) or WINDOWS.choose(entire, table_for(target))
+    return "channels_last" if channels_last_plan.is_preferred(task) else None

@@ -92,7 +92,7 @@ def _unwrapped(problem: Pooling, x: Any) -> tuple[Pooling, Any]:
     for position, axis in zip(positions, problem.axes, strict=True):
         x = _with_far_ends(x, position, axis.before, axis.after)
     axes = tuple(replace(a, size=a.before + a.size + a.after, before=0, after=0) for a in problem.axes)
-    return replace(problem, axes=axes), x
+    return replace(problem, axes=axes, part_of=problem), x
 
 
 def _wrapped_gradients(request: Any, problem: Sobel, x: Any, device: Any) -> Any:

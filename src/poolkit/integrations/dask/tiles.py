@@ -55,8 +55,8 @@ def windows(axis: Axis, sizes: Sequence[int]) -> list[Piece]:
     """An output goes with the chunk in which its stride starts.
 
     So that floats add in the order of the whole call, a tile starts where a group of overlapping windows
-    does, or where adaptive windows repeat, and spans more than one window. It also holds the cells that
-    a border mirrors.
+    does, or where adaptive windows repeat, and spans more than one window if the axis does. It also holds
+    the cells that a border mirrors.
     """
     period = axis.out // math.gcd(axis.size, axis.out) if axis.uneven else ceil_div(axis.kernel, axis.stride)
     firsts = (
@@ -69,7 +69,8 @@ def windows(axis: Axis, sizes: Sequence[int]) -> list[Piece]:
     ):
         low = max(min(start, axis.out - least), 0) // period * period
         high = min(max(stop, ceil_div(low + least, period) * period), axis.out)
-        cells = range(max(axis.start(low), 0), min(max(axis.stop(high - 1), axis.before + 1), axis.size))
+        end = max(axis.stop(high - 1) + (axis.out == 1), axis.before + 1)
+        cells = range(max(axis.start(low), 0), min(end, axis.size))
         pieces.append(Piece(range(start, stop), range(low, high), cells))
     return pieces
 
@@ -90,7 +91,8 @@ class _Part(NamedTuple):
         size = sizes_of(src).with_spatial([axis.out for axis in self.axes])
         outputs = tuple(image_like(src, size, tensor.dtype, tensor.quant) for tensor in whole.outputs)
         epilogue = replace(whole.epilogue, indices=space)
-        return replace(whole, inputs=(src,), outputs=outputs, axes=self.axes, epilogue=epilogue)
+        tile = replace(whole, inputs=(src,), outputs=outputs, axes=self.axes, epilogue=epilogue)
+        return replace(tile, part_of=whole.part_of or whole)
 
 
 def cropped(axis: Axis, piece: Piece) -> Axis:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,8 @@ class Pooling(Problem, Windowed):
     placement: Placement
     reduction: Reduction
     epilogue: Epilogue
+    part_of: "Pooling | None" = field(default=None, kw_only=True, repr=False)
+    """The problem that this is a tile of, if any. The CPU then adds floats in that one's order."""
 
     operator = "pool2d"
 
