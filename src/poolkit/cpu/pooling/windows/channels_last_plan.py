@@ -212,6 +212,7 @@ def _terms(task: Task) -> dict[str, float]:
         adaptive_pixels=looped * problem.placement.adaptive,
         narrow_taps=pixels * problem.taps * (task.adjacent * task.lane_bytes < task.target.vector_bytes),
         rows=pixels // columns.out,
+        overlapping_rows=pixels // columns.out * (problem.rows.kernel > problem.rows.stride),
     )
 
 

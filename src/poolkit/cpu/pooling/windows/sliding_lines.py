@@ -3,6 +3,7 @@
 from poolkit.core.selection import Schedule
 from poolkit.cpu.pooling.filters import running_plan, tiles
 from poolkit.cpu.pooling.shared.layer import Task
+from poolkit.cpu.reducers.choose import reducer_for
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.canonical import is_still
 from poolkit.ops.pooling.filters import Filter
@@ -45,11 +46,14 @@ def _plan(task: Task) -> Plan:
 def _terms(task: Task) -> dict[str, float]:
     problem = task.problem
     lines = problem.dst.size // (problem.columns.out * task.dense_channels)
+    cells = problem.src.size + lines * problem.columns.kernel
+    is_widened = reducer_for(problem, task.target).types(problem.taps).size > task.lane_bytes
     return task.terms(
         lines=lines,
         planar_cells=problem.src.size * (not is_still(problem.rows)),
         states=problem.src.size * task.lane_bytes,
-        cells=problem.src.size + lines * problem.columns.kernel,
+        cells=cells,
+        widened_cells=cells * is_widened,
     )
 
 

@@ -20,7 +20,7 @@ INDEXED_BAND_ROWS = 16
 FOLDED_WINDOWS = 8
 #: A longer pixel is cut into blocks of channels.
 BLOCK_BYTES = 256
-_NARROW_BYTES = 192
+NARROW_BYTES = 192
 _NARROW_VECTORS = 3
 #: Integer sums of adaptive windows are sized for at least so many cells, so that most sizes share a type.
 _LEAST_ADAPTIVE_TAPS = 1024
@@ -84,7 +84,7 @@ class Passes:
         if not self.form.flat:
             return wide
         # A scan goes down a column in registers, which suits somewhat wider lines too.
-        narrow_bytes = _NARROW_BYTES if wide.vertical.scans else _NARROW_VECTORS * self.target.vector_bytes
+        narrow_bytes = NARROW_BYTES if wide.vertical.scans else _NARROW_VECTORS * self.target.vector_bytes
         fits = self.problem.columns.size * (self.channels * self.band.size) > narrow_bytes
         sources = [spec.runs[0] for spec in (wide.depth, wide.vertical) if spec]
         elements = cells if self.form.view else cells * self.channels

@@ -13,6 +13,7 @@ from poolkit.cpu.pooling.windows.separable.passes import (
     BLOCK_BYTES,
     FOLDED_WINDOWS,
     INDEXED_BAND_ROWS,
+    NARROW_BYTES,
     Passes,
     group,
     rows_spanned,
@@ -223,23 +224,35 @@ def _terms(task: Task) -> dict[str, float]:
     vector = task.target.vector_bytes
     vectors = pixels * ceil_div(task.adjacent * task.lane_bytes, vector) * is_wide
     line_vectors = lines * ceil_div(band // lines, vector)
+    # Narrow lines go through each pass a stack of planes at a time, and long ones plane by plane.
+    is_narrow = band // lines <= NARROW_BYTES
+    long_lines = where(is_narrow, 0, lines)
     return task.terms(
         lifts=problem.src.size,
         states=problem.src.size * task.lane_bytes,
+        narrow_states=problem.src.size * task.lane_bytes * is_narrow,
         slices=0 if is_still(slices) else band // rows.out * rows.size * slices.kernel,
         rows=line_vectors * least(rows.kernel, rows.stride + UNROLLED_TAPS),
         columns=vectors * taps,
         adaptive_columns=vectors * is_adaptive,
+        adaptive_taps=vectors * taps * is_adaptive,
+        word_taps=pixels * columns.kernel * (problem.src.dtype.itemsize == 4),
         shuffles=band * taps * (not is_wide),
         strided_shuffles=band * taps * (not is_wide and columns.stride > 2),
         channel_shuffles=band * taps * (not is_wide and task.adjacent > 1 and columns.stride > 1),
         levels=band * columns.kernel.bit_length() * (not is_adaptive and columns.kernel > UNROLLED_TAPS),
         results=results,
+        strided_results=problem.dst.size * (columns.stride > 2),
         lines=lines,
+        adaptive_lines=lines * is_adaptive,
+        interleaved_lines=lines * (task.adjacent > 1),
         padded_lines=lines * problem.may_leave_input,
+        padded_long_lines=long_lines * problem.may_leave_input,
         rows_read=lines * least(rows.kernel, rows.stride + UNROLLED_TAPS) * slices.kernel,
         planes=lines // rows.out,
+        long_planes=long_lines // rows.out,
         pixels=pixels * is_wide,
+        strided_pixels=pixels * is_wide * (columns.stride > 1),
         cut_bytes=problem.src.nbytes * (task.adjacent * task.lane_bytes > BLOCK_BYTES),
         odd_bytes=problem.src.nbytes * task.is_odd * is_wide,
     )
