@@ -4,10 +4,10 @@ from poolkit.core import dtypes
 from poolkit.core.selection import Selector
 from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.costs import table_for
 from poolkit.cpu.pooling.blocks import choose as blocks
 from poolkit.cpu.pooling.shared import retrying
 from poolkit.cpu.pooling.shared.axes import for_any_size
-from poolkit.cpu.pooling.shared.costs import PACKAGE, table_for
 from poolkit.cpu.pooling.shared.layer import Task
 from poolkit.cpu.pooling.windows import (
     channels_last_plan,
@@ -23,7 +23,7 @@ from poolkit.ops.pooling.problem import Pooling
 
 WINDOWS = Selector(
     "windows",
-    PACKAGE,
+    "poolkit.cpu.pooling",
     (
         whole_plane.SCHEDULE,
         side_by_side.SCHEDULE,
@@ -41,7 +41,7 @@ def plans(problem: Pooling, region: Window, target: Target) -> list[Plan]:
     task = _task(problem, region, target)
     if target.general:
         return [channels_last_plan.plan(task)]
-    plan = WINDOWS.plan(task, table_for(target), _preferred(task))
+    plan = WINDOWS.plan(task, table_for(target, by_maker=True), _preferred(task))
     # A quick reducer finds its doubts as it combines cells.
     return [plan] if task.problem.taps == 1 else retrying.plans(plan, target)
 
@@ -56,5 +56,5 @@ def _preferred(task: Task) -> str | None:
     problem, target = task
     if problem.part_of and dtypes.is_float(problem.src.dtype) and not problem.reduction.is_extreme:
         entire = _task(problem.part_of, whole(problem.part_of.dst), target)
-        return _preferred(entire) or WINDOWS.choose(entire, table_for(target))
+        return _preferred(entire) or WINDOWS.choose(entire, table_for(target, by_maker=True))
     return "channels_last" if channels_last_plan.is_preferred(task) else None

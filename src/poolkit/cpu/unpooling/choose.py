@@ -9,6 +9,7 @@ from dataclasses import replace
 from poolkit.core.selection import Selector
 from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.costs import table_for
 from poolkit.cpu.runtime.job import Plan
 from poolkit.cpu.unpooling import bands_plan, ordered, side_by_side
 from poolkit.cpu.unpooling.task import Task
@@ -24,10 +25,10 @@ def plans(problem: Unpooling, region: Window, target: Target) -> list[Plan]:
     general = ordered.plan(task, region)
     if target.general or region != whole(problem.dst) or not task.has_dense_planes:
         return [general]
-    return [FORWARD.plan(task, "any"), general]
+    return [FORWARD.plan(task, table_for(target)), general]
 
 
 def backward_plans(problem: UnpoolingBackward, region: Window, target: Target) -> list[Plan]:
     layer = replace(problem.forward, inputs=(problem.dst, problem.inputs[1]), outputs=(problem.src,))
     task = Task(layer, target, backward=True)
-    return [BACKWARD.plan(task, "any"), bands_plan.plan(task, whole_planes=True)]
+    return [BACKWARD.plan(task, table_for(target)), bands_plan.plan(task, whole_planes=True)]

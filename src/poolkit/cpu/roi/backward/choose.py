@@ -6,6 +6,7 @@ from poolkit.core.sizes import least, most
 from poolkit.core.tensor import sizes_of
 from poolkit.core.window import Window
 from poolkit.cpu.codegen.target import Target
+from poolkit.cpu.costs import table_for
 from poolkit.cpu.reducers.state import Types
 from poolkit.cpu.roi import bundles
 from poolkit.cpu.roi.backward.canvas import Canvas, StagedCanvas
@@ -22,6 +23,11 @@ from poolkit.ops.roi.problem import RoiBackward
 _STAGED_LANES = 64
 
 
+def _has_runs(task: Task) -> bool:
+    """Whether the cells in a row of a bin lie side by side, and all take the same share."""
+    return isinstance(task.footprint, Cells) and not task.is_last
+
+
 def _vector_terms(task: Task, lanes: int) -> dict[str, float]:
     """The work of a mean's gradient, in vectors along the channels."""
     vectors = task.boxes * ceil_div(task.channels, lanes) * (not task.layer.has_indices)
@@ -29,7 +35,8 @@ def _vector_terms(task: Task, lanes: int) -> dict[str, float]:
     bins = vectors * task.bins
     taps = vectors * rows * columns
     lines = vectors * rows * task.parameters.bins("w")
-    return {"bins": bins, "results": bins * lanes, "lines": lines, "taps": taps, "lanes": taps * lanes}
+    terms = {"bins": bins, "results": bins * lanes, "lines": lines, "taps": taps, "lanes": taps * lanes}
+    return terms | {"single_taps": taps * (not _has_runs(task))}
 
 
 # The schedule for any layer: one bin at a time, in vectors along the channels if those lie side by side.
@@ -57,7 +64,7 @@ def _bins_gradient(task: Task) -> Gradient:
         return Chosen(element, footprint, by_pixels or task.bins < STREAMS)
     if lanes > 1:
         return SpreadPixels(element, footprint, lanes)
-    if isinstance(footprint, Cells) and not task.is_last:
+    if _has_runs(task):
         return SpreadRuns(element, footprint, 1, int(least(floor_power_of_two(task.row_cells), task.vector)))
     return Spread(element, footprint, 1)
 
@@ -159,4 +166,4 @@ SELECTOR = Selector[Task, Plan](
 
 
 def plans(problem: RoiBackward, region: Window, target: Target) -> list[Plan]:
-    return [SELECTOR.plan(Task(problem, target), "any")]
+    return [SELECTOR.plan(Task(problem, target), table_for(target))]
