@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import poolkit as pk
+from poolkit.core import selection
 from support import cases, needs, pyramids
 
 DRAWN = {"pool1d": 20, "pool2d": 60, "pool3d": 24, "bordered": 32, "blocks": 20, "any_blocks": 20}
@@ -90,6 +91,19 @@ def test_float_sums_of_many_channels_over_narrow_chunks(da, seed):
     pool = partial(pk.avg_pool2d, layout="NHWC", border=cases.pick(rng, [None, "wrap"]))
     lazy = pool(da.from_array(x, (1, 30, 5, -1)), *window)
     assert lazy.compute(scheduler="sync").tobytes() == pool(x, *window).tobytes()
+
+
+@pytest.mark.parametrize("kernel", [(1, 19), (25, 1)])
+def test_long_unrolled_windows_add_as_those_at_an_edge_do(da, kernel):
+    """The windows that wrap round in memory lie within a tile."""
+    x = np.random.default_rng(0).standard_normal((40, 40, 16), np.float32)
+    window = kernel, 2, [side // 2 for side in kernel]
+    pool = partial(pk.avg_pool2d, layout="HWC", border="wrap")
+    with selection.observed("channels_last") as choices:
+        assert (
+            pool(da.from_array(x), *window).compute(scheduler="sync").tobytes() == pool(x, *window).tobytes()
+        )
+    assert {choice.schedule for choice in choices} == {"channels_last"}
 
 
 def test_float_sums_of_an_only_window_that_leaves_cells_out(da):

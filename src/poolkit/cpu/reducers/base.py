@@ -149,6 +149,13 @@ class Reducer(ABC):
         """Those in which any number of states can be combined one after the other without drifting."""
         return Types(F64 if type_ == F32 and self.order_matters else type_ for type_ in types)
 
+    def chain(self, b: KernelBuilder, first: State, count: Index, term: Callable[[Value], State]) -> State:
+        """Combine ``first`` with the terms of the numbers up to ``count``, one after the other."""
+        total = Running(b, first)
+        for number in b.repeat(count, unroll=1):
+            self.add(b, total, term(number))
+        return total.get()
+
     def loop(
         self,
         b: KernelBuilder,
@@ -157,16 +164,14 @@ class Reducer(ABC):
         term: Callable[[Value], State],
         longest: Index | None = None,
     ) -> State:
-        """Combine ``first`` with the terms of the numbers up to ``count``, which is at most ``longest``.
+        """As `chain`, for a ``count`` of any size, or of at most ``longest``.
 
         A float32 sum stops growing in the end, so each `STRETCH` of terms goes into a float64 sum.
         """
-        total = Running(b, first)
         lasting = self.lasting(first.types)
         if lasting == first.types or any(isinstance(n, int) and n <= STRETCH for n in (count, longest)):
-            for number in b.repeat(count, unroll=1):
-                self.add(b, total, term(number))
-            return total.get()
+            return self.chain(b, first, count, term)
+        total = Running(b, first)
         start = b.variable(0)
         earlier = Running.unset(b, lasting, first.lanes)
         with b.loop() as end:

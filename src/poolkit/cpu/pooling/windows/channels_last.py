@@ -97,15 +97,20 @@ class _Window(NamedTuple):
             for inner in self.cells(counts, names[1:]) if names[1:] else [{}]:
                 yield self.tap(names[0], number) | inner
 
-    def summed(self, counts: dict[str, Index], names: str, outer: Place) -> State:
-        """The same loops, each with a total of its own, which keeps the rounding error of a sum small."""
+    def summed(self, counts: dict[str, Index], names: str, outer: Place, is_short: bool) -> State:
+        """The same loops, each with a total of its own, which keeps the rounding error of a sum small.
+
+        If the window ``is_short``, no loop passes its total on to a wider one.
+        """
         if not names:
             return self.cell(outer)
         name = names[0]
 
         def term(number: Value) -> State:
-            return self.summed(counts, names[1:], outer | self.tap(name, number))
+            return self.summed(counts, names[1:], outer | self.tap(name, number), is_short)
 
+        if is_short:
+            return self.frame.reducer.chain(self.frame.b, self.empty(), counts[name], term)
         longest = _axes(self.frame)[name].kernel
         return self.frame.reducer.loop(self.frame.b, self.empty(), counts[name], term, longest)
 
@@ -287,8 +292,8 @@ class ChannelsLast(WindowKernel):
         for c, mask in self.run.sweep(b, channels):
             window = _Window(frame, at | {"c": at["c"] + c}, first, self.run.lanes, mask, self.prefetches)
             if self.reducer.order_matters:
-                # The terms must come in the order of the unrolled body, which is by columns.
-                total = window.summed(counts, "wdh" if self.interior else "dhw", {})
+                # The terms must add as in the unrolled body: by columns, and all in one type.
+                total = window.summed(counts, "wdh" if self.interior else "dhw", {}, bool(self.interior))
             else:
                 running = Running(b, window.empty())
                 for cell in window.cells(counts, "dhw"):
