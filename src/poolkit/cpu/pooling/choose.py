@@ -1,6 +1,5 @@
 """Pooling on the CPU: the list of schedules."""
 
-from poolkit.core import dtypes
 from poolkit.core.selection import Selector
 from poolkit.core.window import Window, whole
 from poolkit.cpu.codegen.target import Target
@@ -17,6 +16,7 @@ from poolkit.cpu.pooling.windows import (
     whole_plane,
 )
 from poolkit.cpu.pooling.windows.separable import plan as separable
+from poolkit.cpu.reducers.choose import reducer_for
 from poolkit.cpu.runtime.job import Plan
 from poolkit.ops.pooling.canonical import as_stacks
 from poolkit.ops.pooling.problem import Pooling
@@ -54,7 +54,7 @@ def _task(problem: Pooling, region: Window, target: Target) -> Task:
 def _preferred(task: Task) -> str | None:
     """Schedules add floats in different orders, so a tile of a sum takes that of the whole problem."""
     problem, target = task
-    if problem.part_of and dtypes.is_float(problem.src.dtype) and not problem.reduction.is_extreme:
+    if problem.part_of and reducer_for(problem, target).order_matters:
         entire = _task(problem.part_of, whole(problem.part_of.dst), target)
         return _preferred(entire) or WINDOWS.choose(entire, table_for(target, by_maker=True))
     return "channels_last" if channels_last_plan.is_preferred(task) else None

@@ -175,16 +175,17 @@ def _terms(task: Task) -> dict[str, float]:
     steps = blocks * height
     cells = columns.out * columns.stride + across * max(columns.kernel - columns.stride, 0)
     loads = planes * height * ceil_div(cells * channels * task.lane_bytes, 64)
+    shuffles = loads * min(columns.kernel, UNROLLED_TAPS)
     results = planes * rows.out * ceil_div(columns.out * channels * task.lane_bytes, 64)
     return task.terms(
         lifts=loads * slices.kernel * rows.stride,
         loads=loads * slices.kernel * min(rows.kernel, rows.stride),
         rows=loads * min(rows.kernel, UNROLLED_TAPS),
-        shuffles=loads * min(columns.kernel, UNROLLED_TAPS),
+        shuffles=shuffles,
         results=results,
         cut_results=results * (across > 1),
-        dense_shuffles=loads * min(columns.kernel, UNROLLED_TAPS) * (columns.stride == 1),
-        strided_shuffles=loads * min(columns.kernel, UNROLLED_TAPS) * (columns.stride > 1),
+        dense_shuffles=shuffles * (columns.stride == 1),
+        strided_shuffles=shuffles * (columns.stride > 1),
         channel_shuffles=loads * columns.kernel.bit_length() * (channels > 1),
         levels=loads * columns.kernel.bit_length(),
         padded_steps=steps * problem.may_leave_input,
